@@ -1,0 +1,200 @@
+//! Element types, and how they promote.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail, near_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    /// Stored as 32-bit handles to interned text.
+    Text,
+}
+
+/// Families of dtypes, in the order in which they lift one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Bool,
+    Int,
+    Float,
+    Text,
+}
+
+/// The types that kernels compute in. Narrower dtypes widen to one of these as they are loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    I32,
+    I64,
+    U64,
+    F32,
+    F64,
+}
+
+use DType::*;
+
+impl DType {
+    pub const ALL: [DType; 14] = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64, Text];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Bool => "boolean",
+            I8 => "int8",
+            I16 => "int16",
+            I32 => "int32",
+            I64 => "int64",
+            U8 => "uint8",
+            U16 => "uint16",
+            U32 => "uint32",
+            U64 => "uint64",
+            F16 => "float16",
+            BF16 => "bfloat16",
+            F32 => "float32",
+            F64 => "float64",
+            Text => "string",
+        }
+    }
+
+    /// Bytes for one element.
+    pub fn width(self) -> usize {
+        match self {
+            Bool | I8 | U8 => 1,
+            I16 | U16 | F16 | BF16 => 2,
+            I32 | U32 | F32 | Text => 4,
+            I64 | U64 | F64 => 8,
+        }
+    }
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Bool => Kind::Bool,
+            I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64 => Kind::Int,
+            F16 | BF16 | F32 | F64 => Kind::Float,
+            Text => Kind::Text,
+        }
+    }
+
+    pub fn lane(self) -> Lane {
+        match self {
+            Bool | I8 | I16 | I32 | U8 | U16 | Text => Lane::I32,
+            I64 | U32 => Lane::I64,
+            U64 => Lane::U64,
+            F16 | BF16 | F32 => Lane::F32,
+            F64 => Lane::F64,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        self.kind() == Kind::Float
+    }
+
+    pub fn is_unsigned(self) -> bool {
+        matches!(self, U8 | U16 | U32 | U64)
+    }
+
+    /// The values of an integer dtype.
+    pub fn range(self) -> RangeInclusive<i128> {
+        let count = 1i128 << (8 * self.width());
+        if self.is_unsigned() { 0..=count - 1 } else { -count / 2..=count / 2 - 1 }
+    }
+
+    /// The dtype that `sqrt`, `mean` and their like give for this one.
+    pub fn floating(self) -> DType {
+        if self.kind() < Kind::Float { F32 } else { self }
+    }
+
+    /// The dtype of a binary op's operands, as in PyTorch.
+    pub fn promote(self, other: DType) -> Result<DType> {
+        let wider = if self.width() >= other.width() { self } else { other };
+        Ok(match (self.kind(), other.kind()) {
+            _ if self == other => self,
+            (Kind::Text, _) | (_, Kind::Text) => bail!("{self} and {other} values cannot be mixed"),
+            (left, right) if left > right => self,
+            (left, right) if left < right => other,
+            (Kind::Float, _) if self.width() == other.width() => F32,
+            _ if self.is_unsigned() == other.is_unsigned() => wider,
+            _ => {
+                let holds = |dtype: &DType| {
+                    [self, other].iter().all(|part| dtype.range().contains(part.range().end()))
+                };
+                match [I16, I32, I64].into_iter().find(holds) {
+                    Some(dtype) => dtype,
+                    None => bail!("no dtype holds both {self} and {other}; cast one of them"),
+                }
+            }
+        })
+    }
+}
+
+impl Lane {
+    pub fn dtype(self) -> DType {
+        match self {
+            Lane::I32 => I32,
+            Lane::I64 => I64,
+            Lane::U64 => U64,
+            Lane::F32 => F32,
+            Lane::F64 => F64,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Lane::F32 | Lane::F64)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<DType> {
+        let aliases = [("float", F32), ("int", I32), ("bool", Bool)];
+        let mut known = DType::ALL.into_iter().map(|dtype| (dtype.name(), dtype)).chain(aliases);
+        match known.find(|(known, _)| *known == name) {
+            Some((_, dtype)) => Ok(dtype),
+            None => {
+                let names = DType::ALL.map(DType::name);
+                bail!("unknown dtype \"{name}\" (there are {}){}", names.join(", "), near_name(name, names))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn promotion_follows_torch_promote_types() {
+        let cases = [
+            (U8, I8, I16),
+            (I64, F16, F16),
+            (F16, BF16, F32),
+            (Bool, U8, U8),
+            (U8, I32, I32),
+            (F32, F64, F64),
+        ];
+        for (left, right, promoted) in cases {
+            assert_eq!(left.promote(right).unwrap(), promoted);
+            assert_eq!(right.promote(left).unwrap(), promoted);
+        }
+        assert!(U64.promote(I8).is_err());
+    }
+}

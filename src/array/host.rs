@@ -1,0 +1,155 @@
+//! Dense row-major arrays in host memory.
+
+use std::rc::Rc;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use ndarray::ArrayViewD;
+
+use super::{Block, DType, Dims, Kind, Scalar, element_count, text};
+use crate::error::{Result, bail};
+
+/// Evaluates `$body` with `$T` naming the Rust type that stores `$dtype`.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_element!($dtype, $T => $body;
+            Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64, Text i32)
+    };
+    ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::array::DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_element;
+
+/// A Rust type that stores a dtype's elements.
+trait Element: Pod {
+    fn from_scalar(scalar: &Scalar) -> Self;
+    fn to_scalar(self) -> Scalar;
+}
+
+macro_rules! elements {
+    ($variant:ident by $read:ident: $($type:ty => $narrow:expr),*) => {$(
+        impl Element for $type {
+            fn from_scalar(scalar: &Scalar) -> Self {
+                $narrow(scalar.$read())
+            }
+            fn to_scalar(self) -> Scalar {
+                Scalar::$variant(self.into())
+            }
+        }
+    )*};
+}
+elements!(Int by as_int: i8 => |n| n as i8, i16 => |n| n as i16, i32 => |n| n as i32, i64 => |n| n as i64);
+elements!(Int by as_int: u8 => |n| n as u8, u16 => |n| n as u16, u32 => |n| n as u32, u64 => |n| n as u64);
+elements!(Float by as_f64: f16 => f16::from_f64, bf16 => bf16::from_f64, f32 => |x| x as f32, f64 => |x| x);
+
+/// Immutable, and cheap to clone.
+#[derive(Clone)]
+pub struct Array {
+    pub(super) dtype: DType,
+    pub(super) dims: Dims,
+    pub(super) block: Rc<Block>,
+}
+
+impl Array {
+    /// Copies elements that are already in the dtype's storage form.
+    pub fn from_slice<T: Pod>(dtype: DType, dims: &[usize], elements: &[T]) -> Result<Array> {
+        let mut block = Block::new(element_count(dims)? * dtype.width())?;
+        block.bytes_mut().copy_from_slice(bytemuck::cast_slice(elements));
+        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+    }
+
+    /// Converts one scalar for each element, as [`Scalar::convert`] does.
+    pub fn from_scalars(
+        dtype: DType,
+        dims: &[usize],
+        scalars: impl IntoIterator<Item = Scalar>,
+    ) -> Result<Array> {
+        let mut block = Block::new(element_count(dims)? * dtype.width())?;
+        with_element!(dtype, T => {
+            for (slot, scalar) in bytemuck::cast_slice_mut::<u8, T>(block.bytes_mut()).iter_mut().zip(scalars) {
+                *slot = T::from_scalar(&scalar.convert(dtype)?);
+            }
+        });
+        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+    }
+
+    pub fn scalar(dtype: DType, scalar: Scalar) -> Result<Array> {
+        Array::from_scalars(dtype, &[], [scalar])
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    pub fn len(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.block.bytes()
+    }
+
+    /// `T` must be the dtype's storage type.
+    pub fn elements<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, index: usize) -> Scalar {
+        match self.dtype {
+            DType::Bool => Scalar::Bool(self.bytes()[index] != 0),
+            DType::Text => Scalar::Text(text::lookup(self.elements()[index])),
+            dtype => with_element!(dtype, T => self.elements::<T>()[index].to_scalar()),
+        }
+    }
+
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    pub fn convert(&self, dtype: DType) -> Result<Array> {
+        if dtype == self.dtype {
+            Ok(self.clone())
+        } else {
+            Array::from_scalars(dtype, &self.dims, self.scalars())
+        }
+    }
+
+    pub fn reshape(&self, dims: &[usize]) -> Result<Array> {
+        if element_count(dims)? != self.len() {
+            bail!("{} values cannot fill the shape {dims:?}", self.len());
+        }
+        Ok(Array { dims: dims.into(), ..self.clone() })
+    }
+
+    /// A copy with the axes in reverse order.
+    pub fn transposed(&self) -> Result<Array> {
+        with_element!(self.dtype, T => {
+            let view = ArrayViewD::from_shape(self.dims(), self.elements::<T>()).expect("dims match the data");
+            let reversed = view.reversed_axes();
+            Array::from_slice(self.dtype, reversed.shape(), &reversed.iter().copied().collect::<Vec<T>>())
+        })
+    }
+
+    /// The dtype that plain values get when none is named.
+    pub fn detected_dtype(&self) -> DType {
+        match self.dtype.kind() {
+            Kind::Float => DType::F32,
+            Kind::Int if self.scalars().all(|scalar| DType::I32.range().contains(&scalar.as_int())) => {
+                DType::I32
+            }
+            _ => self.dtype,
+        }
+    }
+}

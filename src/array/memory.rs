@@ -1,0 +1,79 @@
+//! Host memory. Large blocks are pooled, since fresh ones cost a page fault for every 4 KB.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use ndarray::Array1;
+
+use crate::error::{Result, invalid};
+
+const SMALLEST_POOLED_WORDS: usize = 8 << 10;
+const MOST_POOLED_WORDS: usize = (1 << 30) / 8;
+const MOST_POOLED_BLOCKS: usize = 128;
+
+thread_local! {
+    /// Free blocks, oldest first.
+    static POOL: RefCell<VecDeque<Array1<u64>>> = const { RefCell::new(VecDeque::new()) };
+}
+
+/// Bytes aligned for any dtype.
+pub struct Block {
+    words: Array1<u64>,
+    /// Taken once from `words`, so that a kernel may fill the block while it is shared.
+    start: *mut u8,
+    len: usize,
+}
+
+impl Block {
+    /// A block whose contents are arbitrary.
+    pub fn new(len: usize) -> Result<Block> {
+        let count = len.div_ceil(8);
+        let mut words = match take_pooled(count) {
+            Some(words) => words,
+            None => bytemuck::allocation::try_zeroed_vec(count)
+                .map_err(|()| invalid!("out of memory: the host cannot hold a tensor of {len} bytes"))?
+                .into(),
+        };
+        Ok(Block { start: words.as_mut_ptr().cast(), words, len })
+    }
+
+    /// Only the kernel that produces the block may write through this, before anything reads it.
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: `words` owns at least `len` initialised bytes, and no kernel runs during the borrow.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+fn take_pooled(count: usize) -> Option<Array1<u64>> {
+    if count < SMALLEST_POOLED_WORDS {
+        return None;
+    }
+    POOL.with_borrow_mut(|pool| pool.remove(pool.iter().rposition(|words| words.len() == count)?))
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if self.words.len() < SMALLEST_POOLED_WORDS {
+            return;
+        }
+        // The pool is gone if the thread is ending.
+        let _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            pool.push_back(std::mem::take(&mut self.words));
+            while pool.len() > MOST_POOLED_BLOCKS
+                || pool.iter().map(Array1::len).sum::<usize>() > MOST_POOLED_WORDS
+            {
+                pool.pop_front();
+            }
+        });
+    }
+}

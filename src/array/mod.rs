@@ -1,0 +1,18 @@
+//! Data: dtypes, shapes, host arrays, values that may live on a device, and their printing.
+
+mod dtype;
+mod format;
+mod host;
+mod memory;
+mod scalar;
+mod shape;
+mod text;
+mod value;
+
+pub use dtype::{DType, Kind, Lane};
+pub use host::Array;
+pub(crate) use host::with_element;
+pub use memory::Block;
+pub use scalar::Scalar;
+pub use shape::{Dims, Shape, element_count, resolve_axes, resolve_axis};
+pub use value::{Buffer, DeviceId, DeviceMemory, Value};

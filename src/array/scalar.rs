@@ -1,0 +1,106 @@
+//! One element of any dtype, at full precision.
+
+use std::fmt;
+use std::rc::Rc;
+
+use half::{bf16, f16};
+
+use super::{DType, Kind, Lane, text};
+use crate::error::{Result, bail};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scalar {
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(Rc<str>),
+}
+
+impl Scalar {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Scalar::Bool(_) => Kind::Bool,
+            Scalar::Int(_) => Kind::Int,
+            Scalar::Float(_) => Kind::Float,
+            Scalar::Text(_) => Kind::Text,
+        }
+    }
+
+    /// Text counts as its handle.
+    pub fn as_f64(&self) -> f64 {
+        match self {
+            Scalar::Float(value) => *value,
+            other => other.as_int() as f64,
+        }
+    }
+
+    /// Truncates toward zero. Text counts as its handle.
+    pub fn as_int(&self) -> i128 {
+        match self {
+            Scalar::Bool(value) => i128::from(*value),
+            Scalar::Int(value) => *value,
+            Scalar::Float(value) => *value as i128,
+            Scalar::Text(value) => i128::from(text::intern(value)),
+        }
+    }
+
+    /// The nearest value that `dtype` holds. A number outside an integer dtype's range is an error.
+    pub fn convert(&self, dtype: DType) -> Result<Scalar> {
+        if (self.kind() == Kind::Text) != (dtype == DType::Text) {
+            bail!("{self} cannot be converted to {dtype}");
+        }
+        Ok(match dtype {
+            DType::Text => self.clone(),
+            DType::Bool => Scalar::Bool(self.as_f64() != 0.0),
+            DType::F16 => Scalar::Float(f16::from_f64(self.as_f64()).to_f64()),
+            DType::BF16 => Scalar::Float(bf16::from_f64(self.as_f64()).to_f64()),
+            DType::F32 => Scalar::Float(f64::from(self.as_f64() as f32)),
+            DType::F64 => Scalar::Float(self.as_f64()),
+            _ if self.as_f64().is_nan() || !dtype.range().contains(&self.as_int()) => {
+                bail!("{self} does not fit in {dtype}")
+            }
+            _ => Scalar::Int(self.as_int()),
+        })
+    }
+
+    /// The value as a kernel holds it, in the low bits.
+    pub fn bits(&self, lane: Lane) -> u64 {
+        match lane {
+            Lane::F32 => u64::from((self.as_f64() as f32).to_bits()),
+            Lane::F64 => self.as_f64().to_bits(),
+            Lane::I32 => u64::from(self.as_int() as u32),
+            Lane::I64 | Lane::U64 => self.as_int() as u64,
+        }
+    }
+
+    /// The shortest text that reads back as the same value of `dtype`.
+    pub fn show(&self, dtype: DType) -> String {
+        match self {
+            Scalar::Float(value) => Scalar::Float(shortest(*value, dtype)).to_string(),
+            other => other.to_string(),
+        }
+    }
+}
+
+/// The float64 with the fewest digits that rounds to the same value of `dtype`.
+pub(super) fn shortest(value: f64, dtype: DType) -> f64 {
+    if dtype == DType::F64 {
+        return value;
+    }
+    (0..9)
+        .filter_map(|digits| format!("{value:.digits$e}").parse().ok())
+        .find(|&short| Scalar::Float(short).convert(dtype).is_ok_and(|back| back.as_f64() == value))
+        .unwrap_or(value)
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Scalar::Bool(value) => write!(f, "{value}"),
+            Scalar::Int(value) => write!(f, "{value}"),
+            Scalar::Float(value) if value.is_nan() => f.write_str("nan"),
+            Scalar::Float(value) => write!(f, "{value:?}"),
+            Scalar::Text(value) => write!(f, "{value:?}"),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Shapes, whose extents and rank may be unknown until a run.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result, bail};
+
+/// The extents of data that exists.
+pub type Dims = SmallVec<[usize; 4]>;
+
+/// What is known of a node's shape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape(Option<SmallVec<[Option<usize>; 4]>>);
+
+impl Shape {
+    pub const UNKNOWN: Shape = Shape(None);
+
+    pub fn known(dims: &[usize]) -> Shape {
+        dims.iter().copied().map(Some).collect()
+    }
+
+    /// The extents, if the rank is known.
+    pub fn extents(&self) -> Option<&[Option<usize>]> {
+        self.0.as_deref()
+    }
+
+    pub fn rank(&self) -> Option<usize> {
+        self.extents().map(<[_]>::len)
+    }
+
+    /// The extents, if all are known.
+    pub fn dims(&self) -> Option<Dims> {
+        self.extents()?.iter().copied().collect()
+    }
+
+    pub fn size(&self) -> Option<usize> {
+        self.extents()?.iter().copied().product()
+    }
+
+    pub fn extent(&self, axis: isize) -> Result<Option<usize>> {
+        self.extents().map_or(Ok(None), |extents| Ok(extents[resolve_axis(axis, extents.len())?]))
+    }
+
+    /// Whether the two may turn out to be equal.
+    pub fn may_equal(&self, other: &Shape) -> bool {
+        let (Some(left), Some(right)) = (self.extents(), other.extents()) else { return true };
+        left.len() == right.len() && left.iter().zip(right).all(|(a, b)| a.is_none() || b.is_none() || a == b)
+    }
+
+    /// NumPy's broadcasting rule.
+    pub fn broadcast(&self, other: &Shape) -> Result<Shape> {
+        let (Some(left), Some(right)) = (self.extents(), other.extents()) else { return Ok(Shape::UNKNOWN) };
+        let from_end =
+            |extents: &[Option<usize>], back| extents.len().checked_sub(back).map_or(Some(1), |i| extents[i]);
+        (1..=left.len().max(right.len()))
+            .rev()
+            .map(|back| match (from_end(left, back), from_end(right, back)) {
+                (Some(1), extent) | (extent, Some(1)) | (None, extent) | (extent, None) => Ok(extent),
+                (a, b) if a == b => Ok(a),
+                _ => Err(Error::Broadcast(Box::new((self.clone(), other.clone())))),
+            })
+            .collect()
+    }
+}
+
+impl FromIterator<Option<usize>> for Shape {
+    fn from_iter<I: IntoIterator<Item = Option<usize>>>(extents: I) -> Shape {
+        Shape(Some(extents.into_iter().collect()))
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(extents) = self.extents() else { return f.write_str("?") };
+        let shown: Vec<_> =
+            extents.iter().map(|extent| extent.map_or("?".into(), |n| n.to_string())).collect();
+        write!(f, "[{}]", shown.join(", "))
+    }
+}
+
+/// The number of elements, if it is small enough that strides and byte counts cannot overflow.
+pub fn element_count(dims: &[usize]) -> Result<usize> {
+    match dims.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1))) {
+        Some(count) if count <= usize::MAX >> 5 => Ok(dims.iter().product()),
+        _ => bail!("the shape {dims:?} has too many elements"),
+    }
+}
+
+/// Turns an axis that may count from the end into a position.
+pub fn resolve_axis(axis: isize, rank: usize) -> Result<usize> {
+    let position = if axis < 0 { axis + rank as isize } else { axis };
+    if (0..rank as isize).contains(&position) {
+        Ok(position as usize)
+    } else {
+        Err(Error::Axis { axis, rank })
+    }
+}
+
+/// Marks the listed axes.
+pub fn resolve_axes(axes: &[isize], rank: usize) -> Result<Vec<bool>> {
+    let mut marked = vec![false; rank];
+    for &axis in axes {
+        if std::mem::replace(&mut marked[resolve_axis(axis, rank)?], true) {
+            bail!("axis {axis} is given twice");
+        }
+    }
+    Ok(marked)
+}

@@ -1,0 +1,124 @@
+//! Data that may live on the host, on devices, or on several at once.
+//!
+//! A buffer is written only by the steps that produce it, so none of its copies goes stale.
+
+use std::any::Any;
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::{Array, Block, DType, Dims, Shape};
+use crate::error::Result;
+
+/// A device's position in the runtime's list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DeviceId(pub u16);
+
+impl DeviceId {
+    pub const HOST: DeviceId = DeviceId(0);
+}
+
+/// A copy of a buffer that an evaluator holds outside host memory.
+pub trait DeviceMemory: Any {
+    fn device(&self) -> DeviceId;
+
+    /// Waits for the data, and copies it out.
+    fn read(&self, into: &mut [u8]) -> Result<()>;
+}
+
+pub struct Buffer {
+    dtype: DType,
+    len: usize,
+    home: DeviceId,
+    host: OnceCell<Rc<Block>>,
+    copies: RefCell<SmallVec<[Rc<dyn DeviceMemory>; 1]>>,
+}
+
+impl Buffer {
+    pub fn on_host(dtype: DType, len: usize, block: Rc<Block>) -> Buffer {
+        Buffer { dtype, len, home: DeviceId::HOST, host: block.into(), copies: RefCell::default() }
+    }
+
+    pub fn on_device(dtype: DType, len: usize, memory: Rc<dyn DeviceMemory>) -> Buffer {
+        let home = memory.device();
+        Buffer { dtype, len, home, host: OnceCell::new(), copies: RefCell::new([memory].into()) }
+    }
+
+    /// The device that produced the data.
+    pub fn home(&self) -> DeviceId {
+        self.home
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.len * self.dtype.width()
+    }
+
+    /// The host copy, which is fetched the first time that it is asked for.
+    pub fn host(&self) -> Result<&Rc<Block>> {
+        if let Some(block) = self.host.get() {
+            return Ok(block);
+        }
+        let mut block = Block::new(self.byte_len())?;
+        self.copies.borrow()[0].read(block.bytes_mut())?;
+        Ok(self.host.get_or_init(|| Rc::new(block)))
+    }
+
+    pub fn copy_on(&self, device: DeviceId) -> Option<Rc<dyn DeviceMemory>> {
+        self.copies.borrow().iter().find(|copy| copy.device() == device).cloned()
+    }
+
+    pub fn is_on(&self, device: DeviceId) -> bool {
+        if device == DeviceId::HOST { self.host.get().is_some() } else { self.copy_on(device).is_some() }
+    }
+
+    /// A device other than the host that holds the data, if there is one.
+    pub fn device(&self) -> Option<DeviceId> {
+        self.copies.borrow().first().map(|copy| copy.device())
+    }
+
+    pub fn add_copy(&self, memory: Rc<dyn DeviceMemory>) {
+        self.copies.borrow_mut().push(memory);
+    }
+
+    /// A new buffer in this one's memory, for an update in place by a caller that will not read this one
+    /// again. Declines if a host array still shows that memory.
+    pub fn successor(&self) -> Option<Buffer> {
+        if self.home != DeviceId::HOST {
+            return Some(Buffer::on_device(self.dtype, self.len, self.copies.borrow()[0].clone()));
+        }
+        let block = self.host.get().filter(|block| Rc::strong_count(block) == 1)?;
+        Some(Buffer::on_host(self.dtype, self.len, block.clone()))
+    }
+}
+
+/// A buffer seen as a row-major tensor.
+#[derive(Clone)]
+pub struct Value {
+    pub dims: Dims,
+    pub buffer: Rc<Buffer>,
+}
+
+impl Value {
+    pub fn dtype(&self) -> DType {
+        self.buffer.dtype
+    }
+
+    pub fn len(&self) -> usize {
+        self.buffer.len
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape::known(&self.dims)
+    }
+
+    pub fn to_host(&self) -> Result<Array> {
+        Ok(Array { dtype: self.dtype(), dims: self.dims.clone(), block: self.buffer.host()?.clone() })
+    }
+}
+
+impl From<Array> for Value {
+    fn from(array: Array) -> Value {
+        Value { buffer: Rc::new(Buffer::on_host(array.dtype, array.len(), array.block)), dims: array.dims }
+    }
+}

@@ -1,0 +1,135 @@
+//! The command line.
+
+use std::io::{IsTerminal, stdin};
+use std::path::Path;
+
+use clap::Parser;
+
+use crate::error::Result;
+use crate::evaluator::native::{Threads, set_default_threads};
+use crate::evaluator::{Device, query_device};
+use crate::script::{self, Failure};
+use crate::session::Session;
+use crate::shell::{Shell, check_device};
+use crate::{console, tuner};
+
+/// Rhai recurses for each call and bracket. Only the pages that are touched take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A tensor shell: maths, gradients and training on any GPU through OpenCL, or on the CPU.
+///
+/// With no script it opens the shell, or runs the lines that are piped in.
+#[derive(Parser)]
+#[command(name = "tensorsh", version)]
+struct Options {
+    /// A .rhai script, and the arguments that it finds in ARGS
+    #[arg(value_name = "FILE [ARG]", trailing_var_arg = true)]
+    script: Vec<String>,
+
+    /// Run code or one `:` command, and print the last value
+    #[arg(short, long, value_name = "CODE", allow_hyphen_values = true)]
+    eval: Option<String>,
+
+    /// Stay in the shell afterwards, with the variables kept
+    #[arg(short, long)]
+    interactive: bool,
+
+    /// The device for every op that names none, such as /gpu:0, /cpu:0 or /ts:opencl
+    #[arg(long, value_name = "QUERY", env = "TENSORSH_DEVICE")]
+    device: Option<String>,
+
+    /// Tune each new kernel at its first launch, rather than once it has proved hot; or never
+    #[arg(long, value_name = "MODE", value_parser = ["off", "rapid", "normal", "exhaustive"])]
+    tune: Option<String>,
+
+    /// Threads for work on the host [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+
+    /// Print each node's device when a graph is planned
+    #[arg(long)]
+    log_device_placement: bool,
+
+    /// Run every op on the chosen device and on the host, and print how they compare
+    #[arg(long, conflicts_with_all = ["script", "eval"])]
+    check_device: bool,
+
+    /// Print the function reference as Markdown
+    #[arg(long, exclusive = true)]
+    reference: bool,
+}
+
+/// Runs the command line, and ends the process with its exit status.
+pub fn main() -> ! {
+    let options = Options::parse();
+    console::catch_interrupts();
+    // Exiting from the thread spares it the freeing of every tensor, one by one.
+    let thread =
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || std::process::exit(run(&options)));
+    match thread {
+        Ok(thread) => drop(thread.join()),
+        Err(error) => console::note(format_args!("error: cannot start: {error}")),
+    }
+    std::process::exit(1)
+}
+
+fn run(options: &Options) -> i32 {
+    if options.reference {
+        console::write(&script::reference_page());
+        return 0;
+    }
+    if let Err(error) = configure(options) {
+        console::note(Failure::from(error));
+        return 2;
+    }
+    let file_count = usize::from(options.eval.is_none()).min(options.script.len());
+    let mut shell = Shell::new(&options.script[file_count..]);
+    let result = run_shell(&mut shell, options).and_then(|()| Ok(Device::synchronize_all()?));
+    let Err(failure) = result else {
+        // Dropping the variables is what warns of assignments that never ran.
+        drop(shell);
+        return 0;
+    };
+    console::note(&failure);
+    std::mem::forget(shell);
+    // A driver may crash if the process ends while it still works.
+    let _ = Device::synchronize_all();
+    if matches!(failure, Failure::Interrupted) { 130 } else { 1 }
+}
+
+fn configure(options: &Options) -> Result<()> {
+    if let (Some(file), None) = (options.script.first(), &options.eval) {
+        std::fs::metadata(file).map_err(|error| crate::error::Error::file(Path::new(file), error))?;
+    }
+    let session = Session::shared();
+    if let Some(query) = options.device.as_deref().filter(|query| !query.is_empty()) {
+        session.device.set(Some(query_device(query)?.id));
+    }
+    session.logs_placement.set(options.log_device_placement);
+    if let Some(count) = options.threads {
+        set_default_threads(Threads::new(count)?);
+    }
+    match options.tune.as_deref() {
+        None => {}
+        Some("off") => tuner::with(|tuner| tuner.tunes_new_kernels = false),
+        Some(mode) => {
+            mode.parse().map(|mode| tuner::with(|tuner| (tuner.mode, tuner.is_eager) = (mode, true)))?
+        }
+    }
+    Ok(())
+}
+
+fn run_shell(shell: &mut Shell, options: &Options) -> Result<(), Failure> {
+    let first = match (&options.eval, options.script.first()) {
+        _ if options.check_device => Some(check_device(shell)),
+        (Some(code), _) => Some(shell.execute(code, false)),
+        (None, Some(file)) => Some(shell.interpreter.run_file(Path::new(file)).map(drop)),
+        (None, None) => None,
+    };
+    match first {
+        Some(result) if !options.interactive => return result,
+        Some(Err(failure)) => console::note(failure),
+        _ => {}
+    }
+    if stdin().is_terminal() { shell.run_prompt() } else { shell.run_piped(stdin().lock()) }
+}

@@ -1,0 +1,81 @@
+//! The one error type, and the script position that an error may carry.
+
+use std::fmt;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::array::{DType, Shape};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The script line that built a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub file: Rc<str>,
+    pub line: u32,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("shapes {} and {} do not broadcast together", .0.0, .0.1)]
+    Broadcast(Box<(Shape, Shape)>),
+    #[error("axis {axis} is out of range for a tensor of rank {rank}")]
+    Axis { axis: isize, rank: usize },
+    #[error("{op} does not take {dtype} values")]
+    DType { op: &'static str, dtype: DType },
+    #[error("{path}: {problem}")]
+    File { path: String, problem: String },
+    #[error("OpenCL failed to {action}: {problem}")]
+    OpenCl { action: &'static str, problem: String },
+    /// An error met while running, with the line that built the node at fault.
+    #[error("{error} (built at {origin})")]
+    Node { error: Box<Error>, origin: Origin },
+    /// Raised by a user's closure, and on its way back to the script.
+    #[error("{0}")]
+    Script(Box<dyn std::error::Error>),
+    #[error("interrupted")]
+    Interrupted,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    pub fn file(path: &Path, problem: impl fmt::Display) -> Self {
+        Error::File { path: path.display().to_string(), problem: problem.to_string() }
+    }
+
+    pub fn built_at(self, origin: Option<&Origin>) -> Self {
+        match origin {
+            Some(origin) => Error::Node { error: Box::new(self), origin: origin.clone() },
+            None => self,
+        }
+    }
+}
+
+/// Formats an [`Error::Invalid`].
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::error::Error::Invalid(format!($($message)*)) };
+}
+
+/// Returns an [`Error::Invalid`].
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::error::invalid!($($message)*)) };
+}
+
+pub(crate) use {bail, invalid};
+
+/// `; did you mean …?` for the candidate nearest to a misspelt name, or nothing.
+pub fn near_name<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate))
+        .filter(|&(distance, _)| distance > 0 && distance <= (name.len() + 1) / 3)
+        .min()
+        .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{nearest}`?"))
+}

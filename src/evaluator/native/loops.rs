@@ -1,0 +1,174 @@
+//! The inner loops of fused kernels. Each runs one instruction over a tile, and is compiled once for every
+//! SIMD level that the processor may turn out to have.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use pulp::{Arch, Simd, WithSimd};
+
+use super::Address;
+use super::number::{Number, Stored, with_lane};
+use crate::array::{Lane, with_element};
+use crate::graph::{Binary, Reduction, Unary};
+use crate::plan::Instr;
+
+/// Expands `$body` for each listed variant with `$name` as a constant, so that every loop is specialised.
+macro_rules! specialised {
+    ($value:expr, $name:ident: $enum:ident => $body:expr; $($variant:ident)*) => {
+        match $value {
+            $($enum::$variant => {
+                const $name: $enum = $enum::$variant;
+                $body
+            })*
+        }
+    };
+}
+
+/// One elementwise instruction. Its addresses hold `len` elements of the right lanes, and `out` overlaps no
+/// operand.
+pub struct Apply<'a> {
+    pub instr: &'a Instr,
+    pub lane: Lane,
+    /// The lane of the first operand.
+    pub from: Lane,
+    pub out: Address,
+    pub args: [Address; 3],
+    pub len: usize,
+}
+
+impl Apply<'_> {
+    pub fn run(self, arch: Arch) {
+        arch.dispatch(self);
+    }
+
+    #[inline(always)]
+    fn arg<T>(&self, position: usize) -> &[T] {
+        // SAFETY: see the type's comment.
+        unsafe { from_raw_parts(self.args[position].at(0), self.len) }
+    }
+
+    #[inline(always)]
+    fn each<T>(&self, element: impl Fn(usize) -> T) {
+        // SAFETY: see the type's comment.
+        let out: &mut [T] = unsafe { from_raw_parts_mut(self.out.at(0), self.len) };
+        for (at, slot) in out.iter_mut().enumerate() {
+            *slot = element(at);
+        }
+    }
+
+    #[inline(always)]
+    fn unary<T: Number>(&self, op: Unary) {
+        let x = self.arg::<T>(0);
+        specialised!(op, OP: Unary => self.each(#[inline(always)] |at| x[at].unary(OP));
+            Negate Abs Sign Relu Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Log2 Log10 Sin Cos Tan Asin Acos
+            Atan Sinh Cosh Tanh Erf Erfc Sigmoid Softplus);
+    }
+
+    #[inline(always)]
+    fn binary<T: Number>(&self, op: Binary) {
+        let (a, b) = (self.arg::<T>(0), self.arg::<T>(1));
+        specialised!(op, OP: Binary => match OP {
+            Binary::Equal => self.each(|at| i32::from(a[at] == b[at])),
+            Binary::NotEqual => self.each(|at| i32::from(a[at] != b[at])),
+            Binary::Less => self.each(|at| i32::from(a[at] < b[at])),
+            Binary::LessEqual => self.each(|at| i32::from(a[at] <= b[at])),
+            _ => self.each(#[inline(always)] |at| a[at].binary(OP, b[at])),
+        }; Add Sub Mul Div FloorDiv Mod Pow Atan2 Maximum Minimum Equal NotEqual Less LessEqual And Or Xor Threefry);
+    }
+
+    #[inline(always)]
+    fn select<T: Number>(&self) {
+        let (holds, a, b) = (self.arg::<i32>(0), self.arg::<T>(1), self.arg::<T>(2));
+        self.each(|at| std::hint::select_unpredictable(holds[at] != 0, a[at], b[at]));
+    }
+}
+
+impl WithSimd for Apply<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each lane with itself")]
+    fn with_simd<S: Simd>(self, _: S) {
+        match *self.instr {
+            Instr::Unary(op) => with_lane!(self.lane, T => self.unary::<T>(op)),
+            Instr::Binary(op) => with_lane!(self.from, T => self.binary::<T>(op)),
+            Instr::Select => with_lane!(self.lane, T => self.select::<T>()),
+            Instr::Convert => with_lane!(self.from, From => {
+                let x = self.arg::<From>(0);
+                with_lane!(self.lane, T => self.each(|at| x[at] as T))
+            }),
+            Instr::Narrow(dtype) => with_element!(dtype, T => {
+                let x = self.arg::<<T as Stored>::Lane>(0);
+                self.each(|at| T::store(x[at]).load());
+            }),
+            _ => unreachable!("it is no elementwise instruction"),
+        }
+    }
+}
+
+/// Folds a tile into its rows' running totals, which are of the lane's wide type.
+pub struct Accumulate {
+    pub op: Reduction,
+    pub lane: Lane,
+    pub totals: Address,
+    pub tile: Address,
+    pub rows: usize,
+    pub len: usize,
+    /// The tile is `[len][rows]` rather than `[rows][len]`.
+    pub across: bool,
+}
+
+impl Accumulate {
+    pub fn run(self, arch: Arch) {
+        arch.dispatch(self);
+    }
+
+    #[inline(always)]
+    fn fold<T: Number>(&self, op: Reduction) {
+        /// Independent running totals, enough to keep the SIMD units busy.
+        const WAYS: usize = 32;
+        // SAFETY: both are registers of at least these lengths, and they do not overlap.
+        let (totals, tile): (&mut [T::Wide], &[T]) = unsafe {
+            (
+                from_raw_parts_mut(self.totals.at(0), self.rows),
+                from_raw_parts(self.tile.at(0), self.rows * self.len),
+            )
+        };
+        if self.across {
+            for slice in tile.chunks_exact(self.rows) {
+                for (total, value) in totals.iter_mut().zip(slice) {
+                    *total = total.combine(op, value.widen());
+                }
+            }
+            return;
+        }
+        for (total, row) in totals.iter_mut().zip(tile.chunks_exact(self.len)) {
+            let (chunks, rest) = row.as_chunks::<WAYS>();
+            if !chunks.is_empty() {
+                let mut ways = [T::identity(op); WAYS];
+                for chunk in chunks {
+                    for (way, value) in ways.iter_mut().zip(chunk) {
+                        *way = way.combine(op, *value);
+                    }
+                }
+                for half in [16, 8, 4, 2, 1] {
+                    for way in 0..half {
+                        ways[way] = ways[way].combine(op, ways[way + half]);
+                    }
+                }
+                *total = total.combine(op, ways[0].widen());
+            }
+            for value in rest {
+                *total = total.combine(op, value.widen());
+            }
+        }
+    }
+}
+
+impl WithSimd for Accumulate {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        with_lane!(self.lane, T => specialised!(self.op, OP: Reduction => self.fold::<T>(OP); Sum Prod Max Min));
+    }
+}

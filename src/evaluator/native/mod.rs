@@ -1,0 +1,96 @@
+//! The evaluator for the host's own cores.
+
+mod access;
+mod fused;
+mod lines;
+mod loops;
+mod math;
+mod matmul;
+mod number;
+mod threads;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+pub use threads::{Threads, set_default_threads};
+
+use super::{Device, DeviceKind, Evaluator, Executable, Registry};
+use crate::array::{Block, Buffer, DType, DeviceId};
+use crate::error::Result;
+use crate::plan::{BufferSpec, Step, Task};
+
+pub const REGISTRY: Registry = Registry { name: "native", runs_op: |_| true, runs_dtype: |_| true };
+
+pub(super) fn device() -> Device {
+    Device {
+        id: DeviceId::HOST,
+        name: "ts:native:cpu".into(),
+        model: format!("host CPU ({})", std::env::consts::ARCH),
+        kind: DeviceKind::Cpu,
+        score: 0,
+        registry: &REGISTRY,
+        limits: None,
+        start: Box::new(|_| Ok(&Native)),
+        evaluator: OnceCell::new(),
+    }
+}
+
+struct Native;
+
+impl Evaluator for Native {
+    fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
+        Ok(steps.iter().map(|step| prepare(step)).collect())
+    }
+
+    fn allocate(&'static self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
+        Ok(Buffer::on_host(dtype, len, Rc::new(Block::new(len * dtype.width())?)))
+    }
+
+    fn admit(&'static self, buffer: &Buffer) -> Result<()> {
+        buffer.host().map(drop)
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn prepare(step: &Step) -> Box<dyn Executable> {
+    let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
+    match &step.task {
+        Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
+        Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
+        &Task::Scan(op, lines) => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
+        &Task::ArgSort(lines) => Box::new(lines::ArgSort { lines, lane: dtypes[0].lane() }),
+        &Task::Scatter { target, count, per_element } => {
+            Box::new(lines::Scatter { target, count, per_element, lane: dtypes[dtypes.len() - 1].lane() })
+        }
+    }
+}
+
+/// The start of a buffer's host memory.
+///
+/// Every access through one rests on what the planner guarantees: layouts and checked indices stay inside
+/// their buffers, a step never reads what it writes at another point, and no two points write one element.
+#[derive(Clone, Copy)]
+struct Address(*mut u8);
+
+// SAFETY: threads write disjoint elements, and the buffers outlive the step.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
+
+impl Address {
+    fn of_all(buffers: &[&Buffer]) -> Result<SmallVec<[Address; 8]>> {
+        buffers.iter().map(|buffer| Ok(Address(buffer.host()?.start()))).collect()
+    }
+
+    fn at<T>(self, offset: isize) -> *mut T {
+        self.0.cast::<T>().wrapping_offset(offset)
+    }
+}

@@ -1,0 +1,270 @@
+//! What each op means for one element of each lane type. `kernels/float.cl` and `kernels/integer.cl` say
+//! the same in OpenCL C.
+
+use super::math;
+use crate::graph::{Binary, Reduction, Unary};
+
+/// Evaluates `$body` with `$T` naming a lane's Rust type.
+macro_rules! with_lane {
+    ($lane:expr, $T:ident => $body:expr) => {
+        with_lane!($lane, $T => $body; I32 i32, I64 i64, U64 u64, F32 f32, F64 f64)
+    };
+    ($lane:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
+        match $lane {
+            $($crate::array::Lane::$variant => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+pub(super) use with_lane;
+
+/// Callers pass the op as a constant, so that each `match` here folds away.
+pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
+    /// What long sums accumulate in. It is at most 8 bytes.
+    type Wide: Number;
+
+    fn unary(self, op: Unary) -> Self;
+    fn binary(self, op: Binary, other: Self) -> Self;
+    fn identity(op: Reduction) -> Self;
+    fn from_bits(bits: u64) -> Self;
+    fn widen(self) -> Self::Wide;
+    fn from_wide(wide: Self::Wide) -> Self;
+    fn as_i64(self) -> i64;
+
+    #[inline(always)]
+    fn combine(self, op: Reduction, other: Self) -> Self {
+        self.binary(op.binary(), other)
+    }
+}
+
+macro_rules! float {
+    ($T:ty, $bits:ty, exp $exp:path, log $log:path, tanh $tanh:path, erf $erf:path, erfc $erfc:path) => {
+        impl Number for $T {
+            type Wide = f64;
+
+            #[inline(always)]
+            fn unary(self, op: Unary) -> $T {
+                match op {
+                    Unary::Negate => -self,
+                    Unary::Abs => self.abs(),
+                    Unary::Sign => {
+                        if self == 0.0 {
+                            0.0
+                        } else {
+                            self.signum()
+                        }
+                    }
+                    Unary::Relu => {
+                        if self < 0.0 {
+                            0.0
+                        } else {
+                            self
+                        }
+                    }
+                    Unary::Floor => self.floor(),
+                    Unary::Ceil => self.ceil(),
+                    Unary::Round => self.round_ties_even(),
+                    Unary::Sqrt => self.sqrt(),
+                    Unary::Rsqrt => 1.0 / self.sqrt(),
+                    Unary::Exp => $exp(self),
+                    Unary::Expm1 => self.exp_m1(),
+                    Unary::Log => $log(self),
+                    Unary::Log1p => self.ln_1p(),
+                    Unary::Log2 => self.log2(),
+                    Unary::Log10 => self.log10(),
+                    Unary::Sin => self.sin(),
+                    Unary::Cos => self.cos(),
+                    Unary::Tan => self.tan(),
+                    Unary::Asin => self.asin(),
+                    Unary::Acos => self.acos(),
+                    Unary::Atan => self.atan(),
+                    Unary::Sinh => self.sinh(),
+                    Unary::Cosh => self.cosh(),
+                    Unary::Tanh => $tanh(self),
+                    Unary::Erf => $erf(self),
+                    Unary::Erfc => $erfc(self),
+                    Unary::Sigmoid => 1.0 / (1.0 + $exp(-self)),
+                    Unary::Softplus => (if self < 0.0 { 0.0 } else { self }) + $exp(-self.abs()).ln_1p(),
+                }
+            }
+
+            #[inline(always)]
+            fn binary(self, op: Binary, other: $T) -> $T {
+                let overshoots = |rest: $T| rest != 0.0 && (rest < 0.0) != (other < 0.0);
+                match op {
+                    Binary::Add => self + other,
+                    Binary::Sub => self - other,
+                    Binary::Mul => self * other,
+                    Binary::Div => self / other,
+                    Binary::FloorDiv if other == 0.0 => self / other,
+                    // From the exact remainder, since a rounded quotient may land on the next integer.
+                    Binary::FloorDiv => {
+                        let rest = self % other;
+                        ((self - rest) / other).round_ties_even() - if overshoots(rest) { 1.0 } else { 0.0 }
+                    }
+                    Binary::Mod => {
+                        let rest = self % other;
+                        if overshoots(rest) { rest + other } else { rest.copysign(other) }
+                    }
+                    Binary::Pow => self.powf(other),
+                    Binary::Atan2 => self.atan2(other),
+                    Binary::Maximum => {
+                        if self > other || self.is_nan() {
+                            self
+                        } else {
+                            other
+                        }
+                    }
+                    Binary::Minimum => {
+                        if self < other || self.is_nan() {
+                            self
+                        } else {
+                            other
+                        }
+                    }
+                    _ => unreachable!("no float results from it"),
+                }
+            }
+
+            #[inline(always)]
+            fn identity(op: Reduction) -> $T {
+                match op {
+                    Reduction::Sum => 0.0,
+                    Reduction::Prod => 1.0,
+                    Reduction::Max => <$T>::NEG_INFINITY,
+                    Reduction::Min => <$T>::INFINITY,
+                }
+            }
+
+            fn from_bits(bits: u64) -> $T {
+                <$T>::from_bits(bits as $bits)
+            }
+
+            conversions!($T, f64);
+        }
+    };
+}
+
+macro_rules! integer {
+    ($T:ty) => {
+        impl Number for $T {
+            type Wide = $T;
+
+            #[inline(always)]
+            fn unary(self, op: Unary) -> $T {
+                let zero: $T = 0;
+                match op {
+                    Unary::Negate => self.wrapping_neg(),
+                    Unary::Abs => self.abs_diff(zero) as $T,
+                    Unary::Sign => <$T>::from(self > zero) - <$T>::from(self < zero),
+                    Unary::Relu => self.max(zero),
+                    _ => unreachable!("no integer results from it"),
+                }
+            }
+
+            #[inline(always)]
+            fn binary(self, op: Binary, other: $T) -> $T {
+                let zero: $T = 0;
+                let overshoots = || self.wrapping_rem(other) != 0 && (self < zero) != (other < zero);
+                match op {
+                    Binary::Add => self.wrapping_add(other),
+                    Binary::Sub => self.wrapping_sub(other),
+                    Binary::Mul => self.wrapping_mul(other),
+                    Binary::FloorDiv | Binary::Mod if other == 0 => 0,
+                    Binary::FloorDiv => self.wrapping_div(other) - <$T>::from(overshoots()),
+                    Binary::Mod => self.wrapping_rem(other) + if overshoots() { other } else { 0 },
+                    // A negative power is a fraction, and so 0, unless the base is 1 or -1.
+                    Binary::Pow if other < zero && self.abs_diff(zero) != 1 => 0,
+                    Binary::Pow => {
+                        let (mut result, mut base, mut exponent): ($T, $T, _) =
+                            (1, self, other.abs_diff(zero));
+                        while exponent != 0 {
+                            result = if exponent & 1 == 1 { result.wrapping_mul(base) } else { result };
+                            (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
+                        }
+                        result
+                    }
+                    Binary::Maximum => self.max(other),
+                    Binary::Minimum => self.min(other),
+                    Binary::And => self & other,
+                    Binary::Or => self | other,
+                    Binary::Xor => self ^ other,
+                    Binary::Threefry => math::threefry(self as u64, other as u64) as $T,
+                    _ => unreachable!("no integer of this lane results from it"),
+                }
+            }
+
+            #[inline(always)]
+            fn identity(op: Reduction) -> $T {
+                match op {
+                    Reduction::Sum => 0,
+                    Reduction::Prod => 1,
+                    Reduction::Max => <$T>::MIN,
+                    Reduction::Min => <$T>::MAX,
+                }
+            }
+
+            fn from_bits(bits: u64) -> $T {
+                bits as $T
+            }
+
+            conversions!($T, $T);
+        }
+    };
+}
+
+macro_rules! conversions {
+    ($T:ty, $Wide:ty) => {
+        #[inline(always)]
+        fn widen(self) -> $Wide {
+            self as $Wide
+        }
+
+        #[inline(always)]
+        fn from_wide(wide: $Wide) -> $T {
+            wide as $T
+        }
+
+        fn as_i64(self) -> i64 {
+            self as i64
+        }
+    };
+}
+
+float!(f32, u32, exp math::exp, log math::log, tanh math::tanh, erf libm::erff, erfc libm::erfcf);
+float!(f64, u64, exp f64::exp, log f64::ln, tanh f64::tanh, erf libm::erf, erfc libm::erfc);
+integer!(i32);
+integer!(i64);
+integer!(u64);
+
+/// A dtype's storage type, and the lane type that it computes in.
+pub trait Stored: Copy {
+    type Lane: Number;
+
+    fn load(self) -> Self::Lane;
+    fn store(lane: Self::Lane) -> Self;
+}
+
+macro_rules! stored {
+    ($($T:ty: $Lane:ty = $narrow:expr),*) => {$(
+        impl Stored for $T {
+            type Lane = $Lane;
+
+            #[inline(always)]
+            fn load(self) -> $Lane {
+                self.into()
+            }
+
+            #[inline(always)]
+            fn store(lane: $Lane) -> $T {
+                $narrow(lane)
+            }
+        }
+    )*};
+}
+
+stored!(i8: i32 = |n| n as i8, i16: i32 = |n| n as i16, u8: i32 = |n| n as u8, u16: i32 = |n| n as u16);
+stored!(u32: i64 = |n| n as u32, half::f16: f32 = half::f16::from_f32, half::bf16: f32 = half::bf16::from_f32);
+stored!(i32: i32 = |n| n, i64: i64 = |n| n, u64: u64 = |n| n, f32: f32 = |x| x, f64: f64 = |x| x);

@@ -1,0 +1,115 @@
+//! Finds the devices of every platform, and scores them.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Mutex;
+
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle};
+use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
+use opencl3::platform::{Platform, get_platforms};
+
+use super::{OpenCl, REGISTRY, failed};
+use crate::array::DeviceId;
+use crate::error::Result;
+use crate::evaluator::{Device, DeviceKind, Evaluator, Limits};
+
+/// The devices of one platform, and the context that they share once one of them is used.
+struct SharedContext {
+    handles: Vec<Handle>,
+    context: OnceCell<&'static Context>,
+}
+
+impl SharedContext {
+    fn get(&self) -> Result<&'static Context> {
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let ids: Vec<_> = self.handles.iter().map(Handle::id).collect();
+        let context = Context::from_devices(&ids, &[], None, std::ptr::null_mut())
+            .map_err(failed("create a context"))?;
+        Ok(self.context.get_or_init(|| Box::leak(Box::new(context))))
+    }
+}
+
+/// The usable devices, or why there are none.
+pub fn discover() -> Result<Vec<Device>, String> {
+    // Some drivers cannot be started from two threads at once.
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _alone = STARTING.lock();
+    let platforms = match get_platforms() {
+        Ok(platforms) if !platforms.is_empty() => platforms,
+        Err(ClError(DLOPEN_RUNTIME_LOAD_FAILED)) => {
+            return Err("its library could not be loaded; install your GPU's driver, or PoCL".into());
+        }
+        Ok(_) | Err(ClError(CL_PLATFORM_NOT_FOUND_KHR)) => {
+            return Err("its library lists no platform; install your GPU's driver, or PoCL".into());
+        }
+        Err(error) => return Err(format!("listing its platforms gave {error}")),
+    };
+    let mut devices = Vec::new();
+    platforms.iter().for_each(|platform| add_devices(platform, &mut devices));
+    if devices.is_empty() {
+        let names: Vec<String> = platforms.iter().filter_map(|platform| platform.name().ok()).collect();
+        return Err(format!("no platform has an available device (there is {})", names.join(", ")));
+    }
+    Ok(devices)
+}
+
+fn add_devices(platform: &Platform, devices: &mut Vec<Device>) {
+    let platform_name = platform.name().unwrap_or_default();
+    let prefix = format!("ts:opencl:{}:", platform_name.trim().to_lowercase().replace([' ', ':', '/'], "_"));
+    let is_usable =
+        |handle: &Handle| handle.available() == Ok(true) && handle.compiler_available() == Ok(true);
+    let handles = platform
+        .get_devices(CL_DEVICE_TYPE_ALL)
+        .unwrap_or_default()
+        .into_iter()
+        .map(Handle::new)
+        .filter(is_usable);
+    let shared = Rc::new(SharedContext { handles: handles.collect(), context: OnceCell::new() });
+    for &handle in &shared.handles {
+        let Ok((kind, megahertz, limits)) = describe(handle) else { continue };
+        let kind_bonus = match kind {
+            DeviceKind::Gpu => 4,
+            DeviceKind::Cpu => 1,
+            DeviceKind::Other => 0,
+        };
+        let platform_bonus = if platform_name == "NVIDIA CUDA" { 1000 } else { 0 };
+        let shared = shared.clone();
+        devices.push(Device {
+            id: DeviceId(devices.len() as u16 + 1),
+            name: format!(
+                "{prefix}{}",
+                devices.iter().filter(|device| device.name.starts_with(&prefix)).count()
+            ),
+            model: handle.name().unwrap_or_default().trim().into(),
+            kind,
+            score: limits.compute_units as u64 * megahertz + kind_bonus + platform_bonus,
+            registry: &REGISTRY,
+            limits: Some(limits),
+            start: Box::new(
+                move |device| Ok(OpenCl::start(device, handle, shared.get()?)? as &dyn Evaluator),
+            ),
+            evaluator: OnceCell::new(),
+        });
+    }
+}
+
+fn describe(handle: Handle) -> Result<(DeviceKind, u64, Limits), ClError> {
+    let kind = match handle.dev_type()? {
+        bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
+        bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
+        _ => DeviceKind::Other,
+    };
+    let limits = Limits {
+        compute_units: handle.max_compute_units()? as usize,
+        max_work_group_size: handle.max_work_group_size()?,
+        max_work_item_sizes: handle.max_work_item_sizes()?,
+        local_mem_size: handle.local_mem_size()? as usize,
+        global_mem_size: handle.global_mem_size()? as usize,
+        max_buffer_size: handle.max_mem_alloc_size()? as usize,
+        has_float64: handle.extensions()?.contains("cl_khr_fp64"),
+    };
+    Ok((kind, handle.max_clock_frequency()?.into(), limits))
+}

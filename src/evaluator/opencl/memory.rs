@@ -1,0 +1,105 @@
+//! Device buffers, and the pool that spares a warm loop every call to the driver's allocator.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+
+use opencl3::memory::{Buffer as Allocation, CL_MEM_READ_WRITE, ClMem};
+use opencl3::types::cl_mem;
+use rustc_hash::FxHashMap;
+
+use super::{OpenCl, failed};
+use crate::array::{Buffer, DeviceId, DeviceMemory};
+use crate::error::{Result, bail};
+use crate::evaluator::count;
+
+#[derive(Default)]
+pub struct Pool {
+    /// By capacity. The queue runs in order, so a freed buffer can be handed out before its last reader ran.
+    free: RefCell<FxHashMap<usize, Vec<Allocation<u8>>>>,
+    free_bytes: Cell<usize>,
+    used_bytes: Cell<usize>,
+}
+
+pub struct Memory {
+    owner: &'static OpenCl,
+    /// `None` only while it is dropped.
+    allocation: Option<Allocation<u8>>,
+    len: usize,
+    capacity: usize,
+}
+
+/// Rounds up by at most an eighth, so that nearby sizes share buffers.
+fn capacity_for(len: usize) -> usize {
+    len.max(1).next_multiple_of((len.next_power_of_two() / 16).max(512))
+}
+
+impl OpenCl {
+    pub(super) fn take_memory(&'static self, len: usize) -> Result<Memory> {
+        let (name, pool, limits) = (&self.device.name, &self.pool, self.limits);
+        if len > limits.max_buffer_size {
+            bail!(
+                "a tensor of {len} bytes is too large for {name}, whose buffers hold {} at most",
+                limits.max_buffer_size
+            );
+        }
+        let capacity = capacity_for(len).min(limits.max_buffer_size);
+        let pooled = pool.free.borrow_mut().get_mut(&capacity).and_then(Vec::pop);
+        pool.free_bytes.update(|bytes| bytes - if pooled.is_some() { capacity } else { 0 });
+        let allocation = pooled.map_or_else(|| self.allocate_anew(capacity), Ok)?;
+        pool.used_bytes.update(|bytes| bytes + capacity);
+        count(|stats| stats.device_bytes += len);
+        Ok(Memory { owner: self, allocation: Some(allocation), len, capacity })
+    }
+
+    fn allocate_anew(&self, capacity: usize) -> Result<Allocation<u8>> {
+        // Drivers allocate lazily and fail only at a launch, so the books are kept here.
+        let (pool, total) = (&self.pool, self.limits.global_mem_size);
+        let (used, free) = (pool.used_bytes.get(), pool.free_bytes.get());
+        if used + capacity > total {
+            bail!(
+                "out of memory: {} has {total} bytes, {used} are in use, and {capacity} more are needed",
+                self.device.name
+            );
+        }
+        if used + free + capacity > total / 4 * 3 || free > total / 4 {
+            self.queue.finish()?;
+            pool.free.take();
+            pool.free_bytes.set(0);
+        }
+        // SAFETY: no host pointer is given.
+        unsafe { Allocation::create(self.context, CL_MEM_READ_WRITE, capacity, std::ptr::null_mut()) }
+            .map_err(failed("allocate a buffer"))
+    }
+
+    /// The handle of a buffer that has been admitted to this device.
+    pub(super) fn handle_of(&self, buffer: &Buffer) -> cl_mem {
+        let copy = buffer.copy_on(self.device.id).expect("a step's buffers are admitted before it runs");
+        (&*copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()
+    }
+}
+
+impl Memory {
+    pub fn handle(&self) -> cl_mem {
+        self.allocation.as_ref().expect("it is not being dropped").get()
+    }
+}
+
+impl DeviceMemory for Memory {
+    fn device(&self) -> DeviceId {
+        self.owner.device.id
+    }
+
+    fn read(&self, into: &mut [u8]) -> Result<()> {
+        self.owner.queue.download(self.handle(), into)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let pool = &self.owner.pool;
+        pool.free.borrow_mut().entry(self.capacity).or_default().extend(self.allocation.take());
+        pool.free_bytes.update(|bytes| bytes + self.capacity);
+        pool.used_bytes.update(|bytes| bytes - self.capacity);
+        count(|stats| stats.device_bytes -= self.len);
+    }
+}

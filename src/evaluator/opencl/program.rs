@@ -1,0 +1,79 @@
+//! Builds the kernels that a plan lacks as one program, or loads that program's binary.
+
+use std::rc::Rc;
+
+use opencl3::device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+use opencl3::kernel::Kernel;
+use opencl3::program::Program;
+
+use super::binary_cache::Entry;
+use super::codegen::{Source, program_text};
+use super::launch::Choice;
+use super::{OpenCl, failed};
+use crate::error::{Error, Result};
+use crate::evaluator::count;
+
+pub struct Built {
+    pub kernel: Kernel,
+    /// `None` if the kernel has one local size.
+    pub choice: Option<Choice>,
+}
+
+impl OpenCl {
+    pub(super) fn build_missing(&self, sources: &[Source]) -> Result<()> {
+        let mut kernels = self.kernels.borrow_mut();
+        let mut missing: Vec<&Source> =
+            sources.iter().filter(|source| !kernels.contains_key(&source.name)).collect();
+        missing.sort_by_key(|source| &source.name);
+        missing.dedup_by_key(|source| &source.name);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let program = self.program(&missing)?;
+        for source in missing {
+            let kernel = Kernel::create(&program, &source.name).map_err(failed("create a kernel"))?;
+            let most_items =
+                kernel.get_work_group_size(self.handle.id()).map_err(failed("query a kernel"))?;
+            let space = source.geometry.space(most_items, &self.limits.max_work_item_sizes);
+            let choice = space.map(|space| Choice::new(self.device, &source.configuration, space));
+            kernels.insert(source.name.clone(), Rc::new(Built { kernel, choice }));
+        }
+        Ok(())
+    }
+
+    fn program(&self, sources: &[&Source]) -> Result<Program> {
+        let (text, device) = (program_text(sources), [self.handle.id()]);
+        // Without this, `6 / 3` may be a little under 2. Warnings are off since some drivers print them.
+        let rounds_exactly =
+            self.handle.single_fp_config().is_ok_and(|bits| bits & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0);
+        let options = if rounds_exactly { "-w -cl-fp32-correctly-rounded-divide-sqrt" } else { "-w" };
+        let versions = [self.handle.version(), self.handle.driver_version()].map(Result::unwrap_or_default);
+        let entry = Entry::of(&[&self.device.model, &versions[0], &versions[1], options, &text]);
+
+        // SAFETY: the device belongs to the context, and the binary has passed its checksum.
+        let loaded = entry.load().and_then(|binary| {
+            unsafe { Program::create_from_binary(self.context, &device, &[&binary]) }.ok()
+        });
+        if let Some(mut program) = loaded
+            && program.build(&device, options).is_ok()
+        {
+            count(|stats| stats.kernels_loaded += sources.len());
+            return Ok(program);
+        }
+
+        let mut program =
+            Program::create_from_source(self.context, &text).map_err(failed("create a program"))?;
+        program.build(&device, options).map_err(|code| Error::OpenCl {
+            action: "compile a kernel",
+            problem: format!("{code}\n{}", program.get_build_log(device[0]).unwrap_or_default()),
+        })?;
+        count(|stats| stats.kernels_compiled += sources.len());
+        // Only the device that it was built for has a binary.
+        if let Some(binary) =
+            program.get_binaries().unwrap_or_default().iter().find(|binary| !binary.is_empty())
+        {
+            entry.store(binary);
+        }
+        Ok(program)
+    }
+}

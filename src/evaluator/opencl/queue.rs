@@ -1,0 +1,182 @@
+//! A device's in-order queue: launches, transfers, and the errors that kernels report.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ptr::{null, null_mut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use cl3::command_queue::{enqueue_read_buffer, enqueue_write_buffer};
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::context::Context;
+use opencl3::device::Device;
+use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::event::{CL_COMPLETE, Event};
+use opencl3::kernel::Kernel;
+use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
+
+use super::failed;
+use crate::array::Block;
+use crate::error::Result;
+use crate::evaluator::count;
+use crate::graph::fault;
+use crate::tuner::Lws;
+
+/// How far the host may run ahead, which bounds both the driver's memory and the wait after Ctrl-C.
+const MOST_PENDING: usize = 2048;
+
+/// A site, and the two halves of the value at fault.
+type FaultRecord = [u32; 3];
+
+pub struct Queue {
+    main: CommandQueue,
+    /// For the tuner alone, since profiling slows every launch.
+    timed: CommandQueue,
+    pending: Cell<usize>,
+    /// Host memory that the driver may still be reading.
+    uploads: RefCell<VecDeque<(Event, Rc<Block>)>>,
+    faults: Buffer<u32>,
+    may_have_fault: Cell<bool>,
+}
+
+impl Queue {
+    pub fn new(context: &Context, device: Device) -> Result<Queue> {
+        // SAFETY: the device belongs to the context.
+        #[allow(deprecated, reason = "its successor is missing from OpenCL 1.2 drivers")]
+        let create = |properties| unsafe { CommandQueue::create(context, device.id(), properties) };
+        let mut clear = FaultRecord::default();
+        let flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
+        // SAFETY: the driver copies from `clear`, which has this length, before it returns.
+        let faults = unsafe { Buffer::create(context, flags, clear.len(), clear.as_mut_ptr().cast()) };
+        Ok(Queue {
+            main: create(0).map_err(failed("create a queue"))?,
+            timed: create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?,
+            pending: Cell::new(0),
+            uploads: RefCell::default(),
+            faults: faults.map_err(failed("allocate a buffer"))?,
+            may_have_fault: Cell::new(false),
+        })
+    }
+
+    /// The buffer for a kernel that is about to run to report to.
+    pub fn fault_record(&self) -> cl_mem {
+        self.may_have_fault.set(true);
+        self.faults.get()
+    }
+
+    /// The kernel's arguments must be set.
+    pub fn launch(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<()> {
+        enqueue(&self.main, kernel, range, null_mut())?;
+        count(|stats| stats.opencl_launches += 1);
+        self.pending.update(|pending| pending + 1);
+        if self.pending.get() >= MOST_PENDING { self.wait() } else { Ok(()) }
+    }
+
+    /// Runs a kernel alone, and gives the time that the device took.
+    pub fn time(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<Duration> {
+        self.wait()?;
+        let mut event = null_mut();
+        enqueue(&self.timed, kernel, range, &raw mut event)?;
+        let event = Event::new(event);
+        let times = event
+            .wait()
+            .and_then(|()| Ok((event.profiling_command_start()?, event.profiling_command_end()?)));
+        times
+            .map(|(start, end)| Duration::from_nanos(end.saturating_sub(start)))
+            .map_err(failed("time a kernel"))
+    }
+
+    pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
+        let mut uploads = self.uploads.borrow_mut();
+        let is_done =
+            |event: &Event| event.command_execution_status().is_ok_and(|status| status.0 <= CL_COMPLETE);
+        while uploads.front().is_some_and(|(event, _)| is_done(event)) {
+            uploads.pop_front();
+        }
+        let (from, len) = (block.bytes().as_ptr().cast(), block.bytes().len());
+        // SAFETY: `to` holds at least `len` bytes, and `uploads` keeps the block until the copy is done.
+        let event =
+            unsafe { enqueue_write_buffer(self.main.get(), to, CL_NON_BLOCKING, 0, len, from, 0, null()) };
+        uploads.push_back((Event::new(event.map_err(failed("copy to the device"))?), block.clone()));
+        count(|stats| stats.bytes_to_device += len);
+        Ok(())
+    }
+
+    pub fn download(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
+        self.read(from, into)?;
+        count(|stats| stats.bytes_to_host += into.len());
+        self.raise_fault()
+    }
+
+    fn read(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
+        let (to, len) = (into.as_mut_ptr().cast(), into.len());
+        // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.
+        let event = unsafe { enqueue_read_buffer(self.main.get(), from, CL_BLOCKING, 0, len, to, 0, null()) };
+        drop(Event::new(event.map_err(failed("copy from the device"))?));
+        self.note_idle();
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.main.flush().map_err(failed("start the queued work"))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        self.wait()?;
+        self.raise_fault()
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.main.finish().map_err(failed("finish the queued work"))?;
+        self.note_idle();
+        Ok(())
+    }
+
+    fn note_idle(&self) {
+        self.pending.set(0);
+        self.uploads.borrow_mut().clear();
+    }
+
+    fn raise_fault(&self) -> Result<()> {
+        let mut record = FaultRecord::default();
+        if self.may_have_fault.take() {
+            self.read(self.faults.get(), bytemuck::cast_slice_mut(&mut record))?;
+        }
+        let [site, low, high] = record;
+        if site == 0 {
+            return Ok(());
+        }
+        let mut clear = Block::new(size_of::<FaultRecord>())?;
+        clear.bytes_mut().fill(0);
+        self.upload(self.faults.get(), &Rc::new(clear))?;
+        Err(fault(site, (u64::from(high) << 32 | u64::from(low)) as i64))
+    }
+}
+
+/// Calls the driver directly, since the wrappers always ask for an event, which costs time at each launch.
+fn enqueue(
+    queue: &CommandQueue,
+    kernel: &Kernel,
+    (global, local): ([usize; 3], Option<Lws>),
+    event: *mut cl_event,
+) -> Result<()> {
+    let local = local.as_ref().map_or(null(), |local| local.as_ptr());
+    let status = cl3::load_library().as_ref().ok().and_then(|library| {
+        library.clEnqueueNDRangeKernel(
+            queue.get(),
+            kernel.get(),
+            3,
+            null(),
+            global.as_ptr(),
+            local,
+            0,
+            null(),
+            event,
+        )
+    });
+    match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
+        CL_SUCCESS => Ok(()),
+        code => Err(failed("launch a kernel")(code)),
+    }
+}

@@ -1,0 +1,32 @@
+//! Counts of the work done since the process started.
+
+use std::cell::RefCell;
+
+#[derive(Clone, Copy, Default)]
+pub struct Stats {
+    pub plans_built: usize,
+    /// Built from source by an OpenCL driver.
+    pub kernels_compiled: usize,
+    /// Taken from the cache of program binaries.
+    pub kernels_loaded: usize,
+    pub kernels_tuned: usize,
+    pub opencl_launches: usize,
+    pub bytes_to_device: usize,
+    pub bytes_to_host: usize,
+    /// Held by values now.
+    pub device_bytes: usize,
+}
+
+thread_local! {
+    static STATS: RefCell<Stats> = RefCell::default();
+}
+
+pub fn count(change: impl FnOnce(&mut Stats)) {
+    STATS.with_borrow_mut(change);
+}
+
+impl Stats {
+    pub fn now() -> Stats {
+        STATS.with_borrow(|stats| *stats)
+    }
+}

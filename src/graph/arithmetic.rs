@@ -1,0 +1,180 @@
+//! Builders for the ops that compute: elementwise work, reductions and matmul, with their dtype rules.
+
+use super::operand::common_dtype;
+use super::{Binary, Op, Operand, Reduction, Tensor, Unary, promote};
+use crate::array::{DType, Kind};
+use crate::error::{Error, Result, bail};
+
+macro_rules! unary_methods {
+    ($($method:ident $op:ident),*) => {$(
+        pub fn $method(&self) -> Result<Tensor> {
+            self.unary(Unary::$op)
+        }
+    )*};
+}
+
+macro_rules! binary_methods {
+    ($($method:ident $op:ident),*) => {$(
+        pub fn $method(&self, other: impl Operand) -> Result<Tensor> {
+            self.binary(Binary::$op, &other.beside(self)?)
+        }
+    )*};
+}
+
+impl Tensor {
+    unary_methods!(neg Negate, abs Abs, sqrt Sqrt, rsqrt Rsqrt, exp Exp, log Log, sigmoid Sigmoid);
+    binary_methods!(add Add, sub Sub, mul Mul, div Div, floor_div FloorDiv, pow Pow, maximum Maximum);
+    binary_methods!(minimum Minimum, equal Equal, not_equal NotEqual, less Less, less_equal LessEqual);
+    binary_methods!(and And, or Or, xor Xor);
+
+    pub fn greater(&self, other: impl Operand) -> Result<Tensor> {
+        other.beside(self)?.less(self)
+    }
+
+    pub fn greater_equal(&self, other: impl Operand) -> Result<Tensor> {
+        other.beside(self)?.less_equal(self)
+    }
+
+    /// `other - self`.
+    pub fn sub_from(&self, other: impl Operand) -> Result<Tensor> {
+        other.beside(self)?.sub(self)
+    }
+
+    pub fn reciprocal(&self) -> Result<Tensor> {
+        1.0.beside(self)?.div(self)
+    }
+
+    pub fn square(&self) -> Result<Tensor> {
+        self.mul(self)
+    }
+
+    pub fn is_nan(&self) -> Result<Tensor> {
+        self.not_equal(self)
+    }
+
+    pub fn not(&self) -> Result<Tensor> {
+        self.cast(DType::Bool)?.xor(1)
+    }
+
+    pub fn cast(&self, dtype: DType) -> Result<Tensor> {
+        match self.plain() {
+            Some(plain) => plain.convert(dtype).map(Tensor::constant),
+            None if dtype == self.dtype => Ok(self.clone()),
+            None if dtype == DType::Text || self.dtype == DType::Text => {
+                bail!("{} values cannot be cast to {dtype}", self.dtype)
+            }
+            None => Tensor::build(Op::Cast, dtype, [self.clone()]),
+        }
+    }
+
+    /// This tensor as float32 or float64, for work of several steps that 16 bits would spoil.
+    pub fn widened(&self) -> Result<Tensor> {
+        self.cast(if self.dtype == DType::F64 { DType::F64 } else { DType::F32 })
+    }
+
+    pub fn stop_gradient(&self) -> Result<Tensor> {
+        Tensor::build(Op::StopGradient, self.dtype, [self.clone()])
+    }
+
+    pub fn unary(&self, op: Unary) -> Result<Tensor> {
+        let dtype = if op.keeps_integers() { self.dtype } else { self.dtype.floating() };
+        match (dtype.kind(), op) {
+            (Kind::Text, _) | (Kind::Bool, Unary::Negate) => Err(Error::DType { op: op.name(), dtype }),
+            (Kind::Bool, _) | (Kind::Int, Unary::Floor | Unary::Ceil | Unary::Round) => Ok(self.clone()),
+            _ => Tensor::build(Op::Unary(op), dtype, [self.cast(dtype)?]),
+        }
+    }
+
+    pub fn binary(&self, op: Binary, other: &Tensor) -> Result<Tensor> {
+        use Binary::*;
+        let mut dtype = common_dtype(&[self, other])?;
+        let op = match (dtype.kind(), op) {
+            (Kind::Text, Equal | NotEqual) => op,
+            (Kind::Text, _) | (Kind::Bool, Sub) | (Kind::Float, And | Or | Xor) => {
+                return Err(Error::DType { op: op.name(), dtype });
+            }
+            (Kind::Bool, Add) => Or,
+            _ => op,
+        };
+        match op {
+            Div | Atan2 => dtype = dtype.floating(),
+            FloorDiv | Mod | Pow if dtype == DType::Bool => dtype = DType::I32,
+            _ if op.compares() && dtype.kind() == Kind::Int => {
+                return self.compare_integers(op, other, dtype);
+            }
+            _ => {}
+        }
+        let result = if op.compares() { DType::Bool } else { dtype };
+        Tensor::build(Op::Binary(op), result, [self.cast(dtype)?, other.cast(dtype)?])
+    }
+
+    /// Compares exactly, also with a plain integer that `dtype` cannot hold.
+    fn compare_integers(&self, op: Binary, other: &Tensor, dtype: DType) -> Result<Tensor> {
+        let compare = |left: Tensor, right: Tensor| Tensor::build(Op::Binary(op), DType::Bool, [left, right]);
+        if let (Ok(left), Ok(right)) = (self.cast(dtype), other.cast(dtype)) {
+            return compare(left, right);
+        }
+        // Only a negative number misses uint64, and is below all of it: the part past int64 can be cut off.
+        let signed = |t: &Tensor| if t.dtype == DType::U64 { t.minimum(i64::MAX) } else { Ok(t.clone()) };
+        let is_negative = |t: &Tensor| signed(t)?.cast(DType::I64)?.less(0);
+        let cut = compare(signed(self)?.cast(DType::I64)?, signed(other)?.cast(DType::I64)?)?;
+        if dtype != DType::U64 {
+            return Ok(cut);
+        }
+        let wrapped = |t: &Tensor| t.identity().cast(DType::U64);
+        is_negative(self)?.or(is_negative(other)?)?.select(&cut, compare(wrapped(self)?, wrapped(other)?)?)
+    }
+
+    /// `if_true` where this tensor holds, and `if_false` elsewhere.
+    pub fn select(&self, if_true: &Tensor, if_false: impl Operand) -> Result<Tensor> {
+        let branches = promote(&[if_true, &if_false.beside(if_true)?])?;
+        Tensor::build(Op::Select, branches[0].dtype, std::iter::once(self.cast(DType::Bool)?).chain(branches))
+    }
+
+    /// Integers and booleans are summed and multiplied as int64.
+    fn accumulated(&self, op: Reduction) -> Result<Tensor> {
+        match (self.dtype.kind(), op) {
+            (Kind::Text, _) => Err(Error::DType { op: op.name(), dtype: self.dtype }),
+            (Kind::Bool | Kind::Int, Reduction::Sum | Reduction::Prod) if self.dtype != DType::U64 => {
+                self.cast(DType::I64)
+            }
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// Reduces along `axes`, or all of them, and keeps them with extent 1.
+    pub fn reduce(&self, op: Reduction, axes: Option<&[isize]>) -> Result<Tensor> {
+        let input = self.accumulated(op)?;
+        Tensor::build(Op::Reduce(op, axes.map(<[_]>::to_vec)), input.dtype, [input])
+    }
+
+    pub fn scan(&self, op: Reduction, axis: isize) -> Result<Tensor> {
+        let input = self.accumulated(op)?;
+        Tensor::build(Op::Scan(op, axis), input.dtype, [input])
+    }
+
+    pub fn argsort(&self, axis: isize) -> Result<Tensor> {
+        if self.dtype == DType::Text {
+            return Err(Error::DType { op: "sort", dtype: self.dtype });
+        }
+        Tensor::build(Op::ArgSort(axis), DType::I64, [self.clone()])
+    }
+
+    /// The product of two stacks of matrices.
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        let operands = promote(&[self, other])?;
+        match operands[0].dtype {
+            dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "matmul", dtype }),
+            dtype => Tensor::build(Op::Matmul, dtype, operands),
+        }
+    }
+
+    /// One of two tensors, chosen by this boolean scalar. The other is not computed.
+    pub fn cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
+        let branches = match if_true.has_value && if_false.has_value {
+            true => promote(&[if_true, if_false])?,
+            false => vec![if_true.clone(), if_false.clone()],
+        };
+        Tensor::build(Op::Cond, branches[0].dtype, std::iter::once(self.cast(DType::Bool)?).chain(branches))
+    }
+}

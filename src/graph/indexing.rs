@@ -1,0 +1,105 @@
+//! Builders for the ops that pick elements by position.
+
+use super::views::attach;
+use super::{Extent, Op, Span, Tensor, promote, resolve_range};
+use crate::array::{DType, Kind, Scalar};
+use crate::error::{Result, bail};
+
+impl Span<Tensor> {
+    /// `len` neighbours from `begin`.
+    pub fn at(begin: isize, len: usize) -> Result<Span<Tensor>> {
+        let begin = Tensor::argument(DType::I64, Scalar::Int(begin as i128))?;
+        Ok(Span::Counted { begin, len: Extent::Fixed(len), step: 1 })
+    }
+}
+
+fn attach_spans(inputs: &mut Vec<Tensor>, spans: &[(isize, Span<Tensor>)]) -> Vec<(isize, Span<usize>)> {
+    spans.iter().map(|(axis, span)| (*axis, span.map(|tensor| attach(inputs, tensor)))).collect()
+}
+
+impl Tensor {
+    /// Python's `start:stop:step` along an axis.
+    pub fn span(
+        &self,
+        axis: isize,
+        start: Option<isize>,
+        stop: Option<isize>,
+        step: isize,
+    ) -> Result<Span<Tensor>> {
+        if step == 0 {
+            bail!("a slice's step cannot be 0");
+        }
+        let Some(extent) = self.shape.extent(axis)? else { return Ok(Span::Range { start, stop, step }) };
+        let (begin, len) = resolve_range(start, stop, step, extent);
+        let begin = Tensor::argument(DType::I64, Scalar::Int(begin as i128))?;
+        Ok(Span::Counted { begin, len: Extent::Fixed(len), step: if len > 1 { step } else { 1 } })
+    }
+
+    pub fn slice(&self, spans: &[(isize, Span<Tensor>)]) -> Result<Tensor> {
+        let mut inputs = vec![self.clone()];
+        Tensor::build(Op::Slice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
+    }
+
+    /// The elements from `start` up to `stop` along one axis.
+    pub fn narrow(&self, axis: isize, start: Option<isize>, stop: Option<isize>) -> Result<Tensor> {
+        self.slice(&[(axis, self.span(axis, start, stop, 1)?)])
+    }
+
+    pub fn flip(&self, axis: isize) -> Result<Tensor> {
+        self.shape.extent(axis)?;
+        self.slice(&[(axis, Span::Range { start: None, stop: None, step: -1 })])
+    }
+
+    /// This tensor with a slice replaced by `update`, which is broadcast to fit.
+    pub fn splice(&self, spans: &[(isize, Span<Tensor>)], update: &Tensor) -> Result<Tensor> {
+        let mut inputs = vec![self.clone(), update.cast_to_store_in(self)?];
+        Tensor::build(Op::Splice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
+    }
+
+    /// Casts to the dtype of `target`, unless that would drop fractions unasked.
+    pub fn cast_to_store_in(&self, target: &Tensor) -> Result<Tensor> {
+        if self.dtype.kind() > target.dtype.kind() && self.shape.size() != Some(0) {
+            bail!("{} values cannot be stored in a tensor of {}; cast them first", self.dtype, target.dtype);
+        }
+        self.cast(target.dtype)
+    }
+
+    /// Indices into `axis` as int64, counted from its start and checked against its extent.
+    pub fn checked_indices(&self, indices: &Tensor, axis: isize) -> Result<Tensor> {
+        if indices.dtype.kind() != Kind::Int && indices.shape.size() != Some(0) {
+            bail!("indices must be integers, not {}; cast them first", indices.dtype);
+        }
+        let extent = self.shape.extent(axis)?;
+        let place = extent.map_or(format!("axis {axis}"), |extent| format!("axis {axis} of extent {extent}"));
+        if let (Some(plain), Some(extent)) = (indices.plain(), extent.map(|extent| extent as i128))
+            && let Some(stray) = plain.scalars().find(|index| !(-extent..extent).contains(&index.as_int()))
+        {
+            bail!("index {stray} is out of range for {place}");
+        }
+        let indices = if indices.dtype == DType::U64 { indices.minimum(i64::MAX)? } else { indices.clone() };
+        let (indices, count) = (indices.cast(DType::I64)?, self.count(Some(&[axis]))?);
+        let in_range = indices.less(&count)?.and(indices.greater_equal(count.neg()?)?)?;
+        let indices = indices.guard(&in_range, format!("index {{}} is out of range for {place}"))?;
+        indices.less(0)?.select(&indices.add(&count)?, &indices)
+    }
+
+    /// `indices` must be in range, as [`Tensor::checked_indices`] makes them.
+    pub fn gather(&self, indices: &Tensor, axis: isize, along: bool) -> Result<Tensor> {
+        Tensor::build(Op::Gather { axis, along }, self.dtype, [self.clone(), indices.clone()])
+    }
+
+    /// `indices` must be in range, as [`Tensor::checked_indices`] makes them.
+    pub fn scatter_add(
+        &self,
+        indices: &Tensor,
+        updates: &Tensor,
+        axis: isize,
+        along: bool,
+    ) -> Result<Tensor> {
+        let [base, updates] = &promote(&[self, updates])?[..] else { unreachable!("two operands give two") };
+        if base.dtype == DType::Text {
+            bail!("strings cannot be added");
+        }
+        Tensor::build(Op::ScatterAdd { axis, along }, base.dtype, [base, indices, updates].map(Tensor::clone))
+    }
+}

@@ -1,0 +1,119 @@
+//! Nodes without inputs: constants, variables, placeholders and random keys.
+
+use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
+
+use smallvec::smallvec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Label, Op, State, Tensor, WeakTensor};
+use crate::array::{Array, DType, Scalar, Shape, Value};
+use crate::error::Result;
+
+thread_local! {
+    static VARIABLES: RefCell<Vec<WeakTensor>> = RefCell::default();
+    /// The global seed, and how many streams were derived from it.
+    static SEEDS: Cell<(u64, u64)> = Cell::new((RandomState::new().hash_one(0), 0));
+}
+
+pub fn set_random_seed(seed: u64) {
+    SEEDS.set((seed, 0));
+}
+
+/// A seed for one more random node, derived from the global seed.
+pub fn next_seed() -> u64 {
+    let (seed, streams) = SEEDS.get();
+    SEEDS.set((seed, streams + 1));
+    derive(seed, streams)
+}
+
+fn derive(seed: u64, counter: u64) -> u64 {
+    xxh3_64_with_seed(&counter.to_le_bytes(), seed)
+}
+
+/// The variables that something still refers to, oldest first.
+pub fn live_variables() -> Vec<Tensor> {
+    VARIABLES.with_borrow(|variables| variables.iter().filter_map(WeakTensor::upgrade).collect())
+}
+
+impl Tensor {
+    fn leaf(op: Op, dtype: DType, shape: Shape, state: State) -> Tensor {
+        Tensor::new(op, dtype, shape, smallvec![], state)
+    }
+
+    pub fn constant(value: impl Into<Value>) -> Tensor {
+        let value: Value = value.into();
+        Tensor::leaf(Op::Constant, value.dtype(), value.shape(), State::Constant { value, plain: None })
+    }
+
+    /// A script's number or array, which takes the dtype of a tensor that it meets.
+    pub fn from_plain(plain: Array) -> Result<Tensor> {
+        let value = Value::from(plain.convert(plain.detected_dtype())?);
+        Ok(Tensor::leaf(
+            Op::Constant,
+            value.dtype(),
+            value.shape(),
+            State::Constant { value, plain: Some(plain) },
+        ))
+    }
+
+    /// A scalar that kernels get as an argument, so that another value needs no new plan.
+    pub fn argument(dtype: DType, scalar: Scalar) -> Result<Tensor> {
+        Array::scalar(dtype, scalar).map(Tensor::constant)
+    }
+
+    /// A scalar that is written into kernels.
+    pub fn literal(dtype: DType, scalar: Scalar) -> Result<Tensor> {
+        let bits = scalar.convert(dtype)?.bits(dtype.lane());
+        Ok(Tensor::leaf(Op::Literal(bits), dtype, Shape::known(&[]), State::None))
+    }
+
+    /// A constant that holds what a run computed for this node, under this node's name.
+    pub fn snapshot(&self, value: Value) -> Tensor {
+        Tensor::constant(value).named(Label {
+            name: self.name().into(),
+            given_name: self.given_name().map(String::from),
+            function: "constant",
+            operands: Vec::new(),
+        })
+    }
+
+    /// `initial` is what an initialiser assigns again.
+    pub fn variable(value: Value, trainable: bool, initial: Tensor) -> Tensor {
+        let (dtype, shape) = (value.dtype(), value.shape());
+        let state = State::Variable { value: RefCell::new(value), trainable, initial };
+        let variable = Tensor::leaf(Op::Variable, dtype, shape, state);
+        VARIABLES.with_borrow_mut(|variables| {
+            if variables.len() == variables.capacity() {
+                variables.retain(|variable| variable.upgrade().is_some());
+            }
+            variables.push(variable.downgrade());
+        });
+        variable
+    }
+
+    pub fn placeholder(dtype: DType, shape: Shape) -> Tensor {
+        Tensor::leaf(Op::Placeholder, dtype, shape, State::None)
+    }
+
+    pub fn random_key(seed: u64) -> Tensor {
+        Tensor::leaf(
+            Op::RandomKey,
+            DType::U64,
+            Shape::known(&[]),
+            State::Random { seed, draws: Cell::new(0) },
+        )
+    }
+
+    /// The key that a random node gives until its next draw.
+    pub fn current_key(&self) -> Option<u64> {
+        match &self.state {
+            State::Random { seed, draws } => Some(derive(*seed, draws.get())),
+            _ => None,
+        }
+    }
+
+    pub fn is_trainable(&self) -> bool {
+        matches!(self.state, State::Variable { trainable: true, .. })
+    }
+}

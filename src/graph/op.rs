@@ -1,0 +1,317 @@
+//! The primitive ops. Every function that users call is composed from these.
+
+/// Declares a fieldless enum whose variants have names.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident $name:literal),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $enum { $($(#[$doc])* $variant),* }
+
+        impl $enum {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+    };
+}
+
+named_enum!(Unary {
+    Negate "negate", Abs "abs", Sign "sign", Relu "relu", Floor "floor", Ceil "ceil", Round "round",
+    Sqrt "sqrt", Rsqrt "rsqrt", Exp "exp", Expm1 "expm1", Log "log", Log1p "log1p", Log2 "log2", Log10 "log10",
+    Sin "sin", Cos "cos", Tan "tan", Asin "asin", Acos "acos", Atan "atan", Sinh "sinh", Cosh "cosh",
+    Tanh "tanh", Erf "erf", Erfc "erfc", Sigmoid "sigmoid", Softplus "softplus",
+});
+
+named_enum!(Binary {
+    Add "add", Sub "sub", Mul "mul", Div "div", FloorDiv "floor_div", Mod "mod", Pow "pow", Atan2 "atan2",
+    Maximum "maximum", Minimum "minimum", Equal "equal", NotEqual "not_equal", Less "less",
+    LessEqual "less_equal", And "bit_and", Or "bit_or", Xor "bit_xor",
+    /// 64 random bits for a key and a counter, by Threefry-2x32 with 20 rounds.
+    Threefry "threefry",
+});
+
+named_enum!(Reduction { Sum "sum", Prod "prod", Max "reduce_max", Min "reduce_min" });
+
+named_enum!(
+    /// Ops whose output shape depends on the data, which therefore run on the host.
+    HostOp {
+        /// The flat positions of the true elements.
+        TruePositions "true_positions",
+        /// The positions in the first input of the values that the second lacks.
+        MissingPositions "missing_positions",
+    }
+);
+
+impl Unary {
+    /// Whether integers give integers.
+    pub fn keeps_integers(self) -> bool {
+        use Unary::*;
+        matches!(self, Negate | Abs | Sign | Relu | Floor | Ceil | Round)
+    }
+}
+
+impl Reduction {
+    /// The op that it folds with.
+    #[inline(always)]
+    pub fn binary(self) -> Binary {
+        match self {
+            Reduction::Sum => Binary::Add,
+            Reduction::Prod => Binary::Mul,
+            Reduction::Max => Binary::Maximum,
+            Reduction::Min => Binary::Minimum,
+        }
+    }
+}
+
+impl Binary {
+    pub fn compares(self) -> bool {
+        matches!(self, Binary::Equal | Binary::NotEqual | Binary::Less | Binary::LessEqual)
+    }
+}
+
+/// Part of a shape that may be known only at run time. `T` names a tensor: itself while a node is being
+/// built, then its position among the node's inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Extent<T> {
+    Fixed(usize),
+    /// Whatever a reshape leaves over.
+    Rest,
+    /// A tensor's extent along an axis, plus a margin.
+    Along(T, isize, usize),
+    /// All of a tensor's extents.
+    All(T),
+    /// The value of an integer scalar; -1 means `Rest`.
+    Value(T),
+}
+
+/// The positions taken along one axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Span<T> {
+    /// `len` positions from `begin`, a scalar that is read at run time so that loops share one plan.
+    Counted { begin: T, len: Extent<T>, step: isize },
+    /// Python's `start:stop:step`, for an axis whose extent is not known yet.
+    Range { start: Option<isize>, stop: Option<isize>, step: isize },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Permutation {
+    Reverse,
+    Swap(isize, isize),
+    Order(Vec<usize>),
+}
+
+/// Sliding windows along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub axis: usize,
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+}
+
+/// The data inputs come first; any that an [`Extent`] or a [`Span`] names follow them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Constant,
+    Variable,
+    Placeholder,
+    /// A uint64 scalar that is new on every run.
+    RandomKey,
+    /// A scalar that is part of a formula, and so of its kernel's source.
+    Literal(u64),
+    /// Each element's row-major position, as int64.
+    Iota(Vec<Extent<usize>>),
+    /// The product of the input's extents along some axes (`None` for all), as int64.
+    Count(Option<Vec<isize>>),
+    ShapeOf,
+
+    Unary(Unary),
+    Binary(Binary),
+    /// `[condition, if_true, if_false]`.
+    Select,
+    /// `[value, holds, site]`: the value, or zero and a fault where the condition fails.
+    Guard,
+    Cast,
+    Identity,
+    StopGradient,
+    /// A copy on the node's device.
+    Transfer,
+
+    Reshape(Vec<Extent<usize>>),
+    Broadcast(Vec<Extent<usize>>),
+    /// The adjoint of `Broadcast`.
+    SumTo(Vec<Extent<usize>>),
+    ExpandDims(isize),
+    /// `None` drops every axis of extent 1.
+    Squeeze(Option<Vec<isize>>),
+    Permute(Permutation),
+    Slice(Vec<(isize, Span<usize>)>),
+    /// `[base, update]`: the base with a slice replaced.
+    Splice(Vec<(isize, Span<usize>)>),
+    Concat(isize),
+    /// Turns an axis into window positions, and puts the place within the window right after it.
+    Unfold(Window),
+    /// `[windows, like]`: the adjoint of `Unfold`, which sums overlaps.
+    Fold(Window),
+
+    /// Keeps the reduced axes, with extent 1. `None` reduces all.
+    Reduce(Reduction, Option<Vec<isize>>),
+    Scan(Reduction, isize),
+    /// Stable and ascending, with NaN last.
+    ArgSort(isize),
+    /// Both inputs have rank 2 or more.
+    Matmul,
+    /// `[source, indices]`, with indices in range: NumPy's `take`, or `take_along_axis`.
+    Gather {
+        axis: isize,
+        along: bool,
+    },
+    /// `[base, indices, updates]`: the adjoint of `Gather`, added to the base.
+    ScatterAdd {
+        axis: isize,
+        along: bool,
+    },
+    Host(HostOp),
+
+    /// `[variable, value]`. With an op, the value is combined with the variable's latest one.
+    Assign(Option<Binary>),
+    /// `[value, dependencies…]`. A variable is read as those dependencies left it.
+    After,
+    /// Runs its inputs, and has no value.
+    Group,
+    /// `[predicate, if_true, if_false]`; only the branch taken runs.
+    Cond,
+}
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Op::Constant | Op::Literal(_) => "constant",
+            Op::Variable => "variable",
+            Op::Placeholder => "placeholder",
+            Op::RandomKey => "random_key",
+            Op::Iota(_) => "iota",
+            Op::Count(_) => "count",
+            Op::ShapeOf => "shape_of",
+            Op::Unary(op) => op.name(),
+            Op::Binary(op) => op.name(),
+            Op::Select => "where",
+            Op::Guard => "guard",
+            Op::Cast => "cast",
+            Op::Identity | Op::After => "identity",
+            Op::StopGradient => "stop_gradient",
+            Op::Transfer => "to_device",
+            Op::Reshape(_) => "reshape",
+            Op::Broadcast(_) => "broadcast_to",
+            Op::SumTo(_) => "sum_to",
+            Op::ExpandDims(_) => "expand_dims",
+            Op::Squeeze(_) => "squeeze",
+            Op::Permute(_) => "transpose",
+            Op::Slice(_) => "slice",
+            Op::Splice(_) => "update_slice",
+            Op::Concat(_) => "concat",
+            Op::Unfold(_) => "unfold",
+            Op::Fold(_) => "fold",
+            Op::Reduce(op, _) => op.name(),
+            Op::Scan(Reduction::Prod, _) => "cumprod",
+            Op::Scan(..) => "cumsum",
+            Op::ArgSort(_) => "argsort",
+            Op::Matmul => "matmul",
+            Op::Gather { .. } => "gather",
+            Op::ScatterAdd { .. } => "scatter_add",
+            Op::Host(op) => op.name(),
+            Op::Assign(_) => "assign",
+            Op::Group => "group",
+            Op::Cond => "cond",
+        }
+    }
+
+    /// Whether the node's value comes from outside a plan.
+    pub fn is_input(&self) -> bool {
+        matches!(self, Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey)
+    }
+
+    /// How many of a node's `inputs` give it data. The others give a shape, an offset or an order.
+    pub fn data_inputs(&self, inputs: usize) -> usize {
+        match self {
+            Op::Iota(_) | Op::Count(_) | Op::ShapeOf => 0,
+            Op::Reshape(_) | Op::Broadcast(_) | Op::SumTo(_) | Op::Slice(_) | Op::Fold(_) | Op::After => 1,
+            Op::Splice(_) => 2,
+            _ => inputs,
+        }
+    }
+
+    pub fn extents(&self) -> &[Extent<usize>] {
+        match self {
+            Op::Iota(extents) | Op::Reshape(extents) | Op::Broadcast(extents) | Op::SumTo(extents) => extents,
+            _ => &[],
+        }
+    }
+
+    pub fn extents_mut(&mut self) -> &mut [Extent<usize>] {
+        match self {
+            Op::Iota(extents) | Op::Reshape(extents) | Op::Broadcast(extents) | Op::SumTo(extents) => extents,
+            _ => &mut [],
+        }
+    }
+
+    pub fn spans(&self) -> &[(isize, Span<usize>)] {
+        match self {
+            Op::Slice(spans) | Op::Splice(spans) => spans,
+            _ => &[],
+        }
+    }
+}
+
+impl<T> Extent<T> {
+    pub fn value(&self) -> Option<&T> {
+        if let Extent::Value(tensor) = self { Some(tensor) } else { None }
+    }
+
+    pub fn map<U>(&self, mut rename: impl FnMut(&T) -> U) -> Extent<U> {
+        match self {
+            Extent::Fixed(extent) => Extent::Fixed(*extent),
+            Extent::Rest => Extent::Rest,
+            Extent::Along(tensor, axis, margin) => Extent::Along(rename(tensor), *axis, *margin),
+            Extent::All(tensor) => Extent::All(rename(tensor)),
+            Extent::Value(tensor) => Extent::Value(rename(tensor)),
+        }
+    }
+}
+
+impl<T> Span<T> {
+    pub fn map<U>(&self, mut rename: impl FnMut(&T) -> U) -> Span<U> {
+        match *self {
+            Span::Counted { ref begin, ref len, step } => {
+                Span::Counted { begin: rename(begin), len: len.map(rename), step }
+            }
+            Span::Range { start, stop, step } => Span::Range { start, stop, step },
+        }
+    }
+}
+
+impl Permutation {
+    /// For each axis of the result, the input axis that it is.
+    pub fn order(&self, rank: usize) -> crate::error::Result<Vec<usize>> {
+        use crate::array::resolve_axis;
+        let mut order: Vec<_> = (0..rank).collect();
+        match self {
+            Permutation::Reverse => order.reverse(),
+            Permutation::Swap(a, b) => order.swap(resolve_axis(*a, rank)?, resolve_axis(*b, rank)?),
+            Permutation::Order(given) if given.len() == rank => order.clone_from(given),
+            Permutation::Order(given) => {
+                crate::error::bail!("the order {given:?} does not fit a tensor of rank {rank}")
+            }
+        }
+        Ok(order)
+    }
+
+    pub fn inverse(&self) -> Permutation {
+        let Permutation::Order(order) = self else { return self.clone() };
+        let mut inverse = order.clone();
+        for (position, &axis) in order.iter().enumerate() {
+            inverse[axis] = position;
+        }
+        Permutation::Order(inverse)
+    }
+}

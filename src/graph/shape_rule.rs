@@ -1,0 +1,298 @@
+//! Each primitive's shape rule. The same rules run when a node is built, on what is known then, and when
+//! it is planned, on the real shapes.
+
+use super::{Extent, Op, Permutation, Reduction, Span, Window};
+use crate::array::{Dims, Shape, element_count, resolve_axes, resolve_axis};
+use crate::error::{Result, bail, invalid};
+
+const MOST_AXES: usize = 32;
+
+type Extents = Vec<Option<usize>>;
+
+pub fn infer_shape(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
+    let shape = apply_rule(op, inputs)?;
+    if let Some(extents) = shape.extents() {
+        if extents.len() > MOST_AXES {
+            bail!("a tensor may have {MOST_AXES} axes, not {}", extents.len());
+        }
+        element_count(&extents.iter().flatten().copied().collect::<Dims>())?;
+    }
+    Ok(shape)
+}
+
+fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
+    match op {
+        Op::Constant | Op::Variable | Op::Placeholder => unreachable!("a leaf is made with its shape"),
+        Op::RandomKey | Op::Literal(_) | Op::Group => Ok(Shape::known(&[])),
+        Op::Count(axes) => {
+            axes.iter().flatten().try_for_each(|&axis| inputs[0].extent(axis).map(drop))?;
+            Ok(Shape::known(&[]))
+        }
+        Op::ShapeOf => Ok([inputs[0].rank()].into_iter().collect()),
+        Op::Iota(extents) => resolve_extents(extents, inputs),
+        Op::Unary(_) | Op::Cast | Op::Identity | Op::StopGradient | Op::Transfer | Op::After => {
+            Ok(inputs[0].clone())
+        }
+        Op::Binary(_) | Op::Select | Op::Guard => {
+            inputs[1..].iter().try_fold(inputs[0].clone(), |shape, input| shape.broadcast(input))
+        }
+        Op::Reshape(extents) => reshape(inputs[0], extents, inputs),
+        Op::Broadcast(extents) => {
+            let target = resolve_extents(extents, inputs)?;
+            check_fits(inputs[0], &target).map(|()| target)
+        }
+        Op::SumTo(extents) => resolve_extents(extents, inputs),
+        Op::ExpandDims(axis) => edit(inputs[0], |extents| {
+            extents.insert(resolve_axis(*axis, extents.len() + 1)?, Some(1));
+            Ok(())
+        }),
+        Op::Squeeze(axes) => squeeze(inputs[0], axes.as_deref()),
+        Op::Permute(permutation) => permute(inputs[0], permutation),
+        Op::Slice(spans) => slice(spans, inputs),
+        Op::Splice(spans) => check_fits(inputs[1], &slice(spans, inputs)?).map(|()| inputs[0].clone()),
+        Op::Concat(axis) => concat(*axis, inputs),
+        Op::Unfold(window) => unfold(inputs[0], window),
+        Op::Fold(_) => Ok(inputs[1].clone()),
+        Op::Reduce(op, axes) => reduce(*op, inputs[0], axes.as_deref()),
+        Op::Scan(_, axis) | Op::ArgSort(axis) => inputs[0].extent(*axis).map(|_| inputs[0].clone()),
+        Op::Matmul => matmul(inputs[0], inputs[1]),
+        Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
+        Op::ScatterAdd { axis, along } => {
+            check_fits(inputs[2], &gather(inputs[0], inputs[1], *axis, *along)?).map(|()| inputs[0].clone())
+        }
+        Op::Host(_) => Ok([None].into_iter().collect()),
+        Op::Assign(Some(_)) => check_fits(inputs[1], inputs[0]).map(|()| inputs[0].clone()),
+        Op::Assign(None) if inputs[0].may_equal(inputs[1]) || inputs[1].rank() == Some(0) => {
+            Ok(inputs[0].clone())
+        }
+        Op::Assign(None) => {
+            bail!("a value of shape {} cannot be assigned to a variable of shape {}", inputs[1], inputs[0])
+        }
+        Op::Cond => cond(inputs),
+    }
+}
+
+/// Changes the extents, if the rank is known.
+fn edit(shape: &Shape, change: impl FnOnce(&mut Extents) -> Result<()>) -> Result<Shape> {
+    let Some(mut extents) = shape.extents().map(<[_]>::to_vec) else { return Ok(Shape::UNKNOWN) };
+    change(&mut extents)?;
+    Ok(extents.into_iter().collect())
+}
+
+fn check_fits(shape: &Shape, target: &Shape) -> Result<()> {
+    match shape.broadcast(target) {
+        Ok(joint) if joint.may_equal(target) => Ok(()),
+        _ => bail!("the shape {shape} cannot be broadcast to {target}"),
+    }
+}
+
+fn resolve_extents(extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape> {
+    let mut resolved = Extents::new();
+    for extent in extents {
+        match *extent {
+            Extent::Fixed(extent) => resolved.push(Some(extent)),
+            Extent::Rest => bail!("an extent of -1 has a meaning only in `reshape`"),
+            Extent::Value(_) => resolved.push(None),
+            Extent::Along(input, axis, margin) => {
+                resolved.push(inputs[input].extent(axis)?.map(|extent| extent.saturating_add(margin)));
+            }
+            Extent::All(input) => match inputs[input].extents() {
+                Some(all) => resolved.extend(all),
+                None => return Ok(Shape::UNKNOWN),
+            },
+        }
+    }
+    Ok(resolved.into_iter().collect())
+}
+
+fn reshape(source: &Shape, extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape> {
+    let mut pieces =
+        extents.split(|extent| *extent == Extent::Rest).map(|piece| resolve_extents(piece, inputs));
+    let (before, after) = (pieces.next().expect("split gives a piece")?, pieces.next().transpose()?);
+    if pieces.next().is_some() {
+        bail!("only one extent may be -1");
+    }
+    let joined = |rest: Option<usize>| match (before.extents(), after.as_ref().map(Shape::extents)) {
+        (Some(before), Some(Some(after))) => before.iter().chain([&rest]).chain(after).copied().collect(),
+        (_, None) => before.clone(),
+        _ => Shape::UNKNOWN,
+    };
+    let (Some(size), Some(given)) = (source.size(), joined(Some(1)).dims()) else { return Ok(joined(None)) };
+    match (element_count(&given)?, &after) {
+        (given, None) if given == size => Ok(before),
+        (given, Some(_)) if given > 0 && size % given == 0 => Ok(joined(Some(size / given))),
+        _ => {
+            let target = joined(None).to_string().replace('?', "-1");
+            bail!("the shape {source} has {size} elements, and cannot become {target}")
+        }
+    }
+}
+
+fn squeeze(shape: &Shape, axes: Option<&[isize]>) -> Result<Shape> {
+    let Some(extents) = shape.extents() else { return Ok(Shape::UNKNOWN) };
+    let dropped = match axes {
+        Some(axes) => resolve_axes(axes, extents.len())?,
+        None if extents.contains(&None) => return Ok(Shape::UNKNOWN),
+        None => extents.iter().map(|extent| *extent == Some(1)).collect(),
+    };
+    if let Some(axis) =
+        (0..extents.len()).find(|&axis| dropped[axis] && extents[axis].is_some_and(|n| n != 1))
+    {
+        bail!("axis {axis} of the shape {shape} cannot be dropped, since its extent is not 1");
+    }
+    Ok(extents.iter().zip(dropped).filter(|(_, dropped)| !dropped).map(|(extent, _)| *extent).collect())
+}
+
+fn permute(shape: &Shape, permutation: &Permutation) -> Result<Shape> {
+    match (shape.extents(), permutation) {
+        (Some(extents), _) => {
+            Ok(permutation.order(extents.len())?.into_iter().map(|axis| extents[axis]).collect())
+        }
+        (None, Permutation::Order(order)) => Ok(order.iter().map(|_| None).collect()),
+        (None, _) => Ok(Shape::UNKNOWN),
+    }
+}
+
+/// The first position and the length of Python's `start:stop:step`.
+pub fn resolve_range(
+    start: Option<isize>,
+    stop: Option<isize>,
+    step: isize,
+    extent: usize,
+) -> (usize, usize) {
+    let extent = extent as isize;
+    let (lowest, highest) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
+    let clamp = |bound: isize| (if bound < 0 { bound + extent } else { bound }).clamp(lowest, highest);
+    let (first, last) = if step > 0 { (lowest, highest) } else { (highest, lowest) };
+    let (begin, end) = (start.map_or(first, clamp), stop.map_or(last, clamp));
+    let len = (((end - begin) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs());
+    (if len == 0 { 0 } else { begin as usize }, len)
+}
+
+fn slice(spans: &[(isize, Span<usize>)], inputs: &[&Shape]) -> Result<Shape> {
+    edit(inputs[0], |extents| {
+        for (axis, span) in spans {
+            let position = resolve_axis(*axis, extents.len())?;
+            extents[position] = match span {
+                Span::Range { start, stop, step } => {
+                    extents[position].map(|n| resolve_range(*start, *stop, *step, n).1)
+                }
+                Span::Counted { begin, .. } if inputs[*begin].size().is_some_and(|size| size != 1) => {
+                    bail!("a slice must begin at a scalar, not at a tensor of shape {}", inputs[*begin])
+                }
+                Span::Counted { len, .. } => {
+                    let len = resolve_extents(std::slice::from_ref(len), inputs)?.extent(0)?;
+                    if let Some((len, extent)) =
+                        len.zip(extents[position]).filter(|(len, extent)| len > extent)
+                    {
+                        bail!("{len} elements are out of range for axis {axis} of extent {extent}");
+                    }
+                    len
+                }
+            };
+        }
+        Ok(())
+    })
+}
+
+fn concat(axis: isize, inputs: &[&Shape]) -> Result<Shape> {
+    let Some(first) = inputs.iter().find(|shape| shape.rank().is_some()) else { return Ok(Shape::UNKNOWN) };
+    edit(first, |joined| {
+        let position = resolve_axis(axis, joined.len())?;
+        joined[position] = Some(0);
+        for shape in inputs {
+            let unknown = vec![None; joined.len()];
+            let extents = shape.extents().unwrap_or(&unknown);
+            let mismatch = || invalid!("shapes {first} and {shape} cannot be joined along axis {axis}");
+            if extents.len() != joined.len() {
+                return Err(mismatch());
+            }
+            for (at, (joined, extent)) in joined.iter_mut().zip(extents).enumerate() {
+                *joined = match (*joined, *extent) {
+                    (a, b) if at == position => a.zip(b).map(|(a, b)| a.saturating_add(b)),
+                    (Some(a), Some(b)) if a != b => return Err(mismatch()),
+                    (a, b) => a.or(b),
+                };
+            }
+        }
+        Ok(())
+    })
+}
+
+fn unfold(shape: &Shape, window: &Window) -> Result<Shape> {
+    edit(shape, |extents| {
+        let reach = (window.size - 1).saturating_mul(window.dilation).saturating_add(1);
+        let position = resolve_axis(window.axis as isize, extents.len())?;
+        extents[position] = match extents[position] {
+            Some(extent) if extent < reach => {
+                bail!("a window of {reach} does not fit in an extent of {extent}")
+            }
+            extent => extent.map(|extent| (extent - reach) / window.stride + 1),
+        };
+        extents.insert(position + 1, Some(window.size));
+        Ok(())
+    })
+}
+
+fn reduce(op: Reduction, shape: &Shape, axes: Option<&[isize]>) -> Result<Shape> {
+    edit(shape, |extents| {
+        let reduced = axes.map_or(Ok(vec![true; extents.len()]), |axes| resolve_axes(axes, extents.len()))?;
+        for (extent, _) in extents.iter_mut().zip(reduced).filter(|(_, reduced)| *reduced) {
+            if *extent == Some(0) && matches!(op, Reduction::Max | Reduction::Min) {
+                bail!("an empty axis of the shape {shape} has no largest or smallest element");
+            }
+            *extent = Some(1);
+        }
+        Ok(())
+    })
+}
+
+fn matmul(left: &Shape, right: &Shape) -> Result<Shape> {
+    let (Some(a), Some(b)) = (left.extents(), right.extents()) else { return Ok(Shape::UNKNOWN) };
+    let ([a_batch @ .., rows, a_inner], [b_batch @ .., b_inner, columns]) = (a, b) else {
+        bail!("shapes {left} and {right} are not both matrices; a vector's placeholder needs a shape");
+    };
+    if let Some((a_inner, b_inner)) = a_inner.zip(*b_inner).filter(|(a, b)| a != b) {
+        bail!("shapes {left} and {right} cannot be multiplied: {a_inner} columns against {b_inner} rows");
+    }
+    let batch = Shape::from_iter(a_batch.iter().copied())
+        .broadcast(&b_batch.iter().copied().collect())
+        .map_err(|_| invalid!("the batch axes of the shapes {left} and {right} do not broadcast together"))?;
+    edit(&batch, |extents| {
+        extents.extend([*rows, *columns]);
+        Ok(())
+    })
+}
+
+fn gather(source: &Shape, indices: &Shape, axis: isize, along: bool) -> Result<Shape> {
+    let Some(picked) = indices.extents() else { return Ok(Shape::UNKNOWN) };
+    let shape = edit(source, |extents| {
+        let position = resolve_axis(axis, extents.len())?;
+        if along && picked.len() != extents.len() {
+            bail!("indices of shape {indices} must have as many axes as the tensor, of shape {source}");
+        }
+        extents.splice(position..=position, if along { &[Some(1)] } else { picked }.iter().copied());
+        Ok(())
+    })?;
+    if !along {
+        return Ok(shape);
+    }
+    shape
+        .broadcast(indices)
+        .map_err(|_| invalid!("indices of shape {indices} do not fit a tensor of shape {source}"))
+}
+
+fn cond(inputs: &[&Shape]) -> Result<Shape> {
+    if inputs[0].size().is_some_and(|size| size != 1) {
+        bail!(
+            "the predicate must be one boolean, not a tensor of shape {}; `where` chooses by element",
+            inputs[0]
+        );
+    }
+    Ok(match (inputs[1].extents(), inputs[2].extents()) {
+        (Some(a), Some(b)) if a.len() == b.len() => {
+            a.iter().zip(b).map(|(a, b)| a.filter(|_| a == b)).collect()
+        }
+        _ => Shape::UNKNOWN,
+    })
+}

@@ -1,0 +1,302 @@
+//! `Tensor`: a shared handle to one node of the graph.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Deref;
+use std::rc::{Rc, Weak};
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::names::unique_name;
+use super::{Context, Op, infer_shape};
+use crate::array::{Array, DType, DeviceId, Shape, Value};
+use crate::console;
+use crate::error::{Origin, Result, bail, invalid};
+
+#[derive(Clone)]
+pub struct Tensor(Rc<Node>);
+
+pub struct WeakTensor(Weak<Node>);
+
+/// Called with a node, its operands' values and its own whenever a run computes it.
+pub type Hook = Rc<dyn Fn(&Tensor, Vec<Option<Value>>, Option<Value>) -> Result<()>>;
+
+pub struct Node {
+    /// Rises in the order of building, and is never used again.
+    pub id: u64,
+    pub op: Op,
+    pub inputs: SmallVec<[Tensor; 2]>,
+    pub dtype: DType,
+    pub shape: Shape,
+    pub device: Option<DeviceId>,
+    pub origin: Option<Origin>,
+    pub state: State,
+    pub is_const: bool,
+    /// False for a node that only has effects, such as a training step.
+    pub has_value: bool,
+    label: OnceCell<Label>,
+    hook: RefCell<Option<Hook>>,
+    /// A constant expression's value, kept once it has been fed so that a loop computes it once.
+    pub folded: OnceCell<Value>,
+    pub has_run: Cell<bool>,
+}
+
+/// What a node holds besides its op.
+pub enum State {
+    None,
+    /// `plain` is a script's number or array at full precision, whose dtype yields to a tensor's.
+    Constant {
+        value: Value,
+        plain: Option<Array>,
+    },
+    Variable {
+        value: RefCell<Value>,
+        trainable: bool,
+        initial: Tensor,
+    },
+    Random {
+        seed: u64,
+        draws: Cell<u64>,
+    },
+}
+
+/// How a user wrote a node. Nodes without one are internal.
+pub struct Label {
+    pub name: String,
+    pub given_name: Option<String>,
+    pub function: &'static str,
+    pub operands: Vec<Tensor>,
+}
+
+thread_local! {
+    static NEXT_ID: Cell<u64> = const { Cell::new(0) };
+    static HOOKS_SET: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How many hooks were ever set, so that whoever remembers a graph can tell that it is out of date.
+pub fn hooks_set() -> u64 {
+    HOOKS_SET.get()
+}
+
+impl Tensor {
+    /// Builds a node, and checks its shapes as far as they are known.
+    pub fn build(op: Op, dtype: DType, inputs: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
+        let mut inputs: SmallVec<[Tensor; 2]> = inputs.into_iter().collect();
+        let takes_effects = matches!(op, Op::Group | Op::Cond | Op::After | Op::Identity);
+        if let Some(empty) = inputs.iter().find(|input| !input.has_value && !takes_effects) {
+            bail!("`{}` has no value to compute with; it can only be run", empty.name());
+        }
+        if op != Op::After && Context::read(|context| !context.dependencies.is_empty()) {
+            let dependencies = Context::read(|context| context.dependencies.clone());
+            let target = usize::from(matches!(op, Op::Assign(_)));
+            let read = op.data_inputs(inputs.len());
+            for input in &mut inputs[target..read] {
+                *input = input.after(&dependencies)?;
+            }
+        }
+        let shapes: SmallVec<[&Shape; 4]> = inputs.iter().map(|input| &input.shape).collect();
+        let shape = infer_shape(&op, &shapes)?;
+        drop(shapes);
+        Ok(Tensor::new(op, dtype, shape, inputs, State::None))
+    }
+
+    pub(super) fn new(
+        op: Op,
+        dtype: DType,
+        shape: Shape,
+        inputs: SmallVec<[Tensor; 2]>,
+        state: State,
+    ) -> Tensor {
+        let (origin, device) = Context::read(|context| (context.origin.clone(), context.device));
+        let varies = matches!(op, Op::Variable | Op::Placeholder | Op::RandomKey | Op::Group);
+        let has_value = match op {
+            Op::Group => false,
+            Op::After | Op::Identity => inputs[0].has_value,
+            Op::Cond => inputs[1].has_value && inputs[2].has_value,
+            _ => true,
+        };
+        Tensor(Rc::new(Node {
+            id: NEXT_ID.replace(NEXT_ID.get() + 1),
+            is_const: !varies && inputs.iter().all(|input| input.is_const),
+            op,
+            inputs,
+            dtype,
+            shape,
+            device,
+            origin,
+            state,
+            has_value,
+            label: OnceCell::new(),
+            hook: RefCell::new(None),
+            folded: OnceCell::new(),
+            has_run: Cell::new(false),
+        }))
+    }
+
+    /// The id that the next node will get.
+    pub fn next_id() -> u64 {
+        NEXT_ID.get()
+    }
+
+    /// Makes this the result of a user's call, with a name. A node from before the call, whose first new
+    /// node had the id `since`, is wrapped instead.
+    pub fn labelled(
+        self,
+        function: &'static str,
+        given: Option<&str>,
+        operands: Vec<Tensor>,
+        since: u64,
+    ) -> Tensor {
+        let is_own = self.id >= since && self.label().is_none() && self.plain().is_none();
+        let tensor = if is_own { self } else { self.identity() };
+        let stem = given.unwrap_or(match function {
+            "constant" => "Const",
+            "variable" => "Variable",
+            "placeholder" => "Placeholder",
+            other => other,
+        });
+        tensor.named(Label {
+            name: unique_name(stem),
+            given_name: given.map(String::from),
+            function,
+            operands,
+        })
+    }
+
+    pub(super) fn named(self, label: Label) -> Tensor {
+        let _ = self.label.set(label);
+        self
+    }
+
+    pub fn identity(&self) -> Tensor {
+        let dependencies = Context::read(|context| context.dependencies.clone());
+        let op = if dependencies.is_empty() { Op::Identity } else { Op::After };
+        let inputs = std::iter::once(self.clone()).chain(dependencies).collect();
+        Tensor::new(op, self.dtype, self.shape.clone(), inputs, State::None)
+    }
+
+    /// This value, once `dependencies` have run.
+    pub fn after(&self, dependencies: &[Tensor]) -> Result<Tensor> {
+        Tensor::build(Op::After, self.dtype, std::iter::once(self).chain(dependencies).cloned())
+    }
+
+    pub fn set_hook(&self, hook: Hook) {
+        self.hook.replace(Some(hook));
+        HOOKS_SET.set(HOOKS_SET.get() + 1);
+    }
+
+    pub fn downgrade(&self) -> WeakTensor {
+        WeakTensor(Rc::downgrade(&self.0))
+    }
+}
+
+impl Node {
+    pub fn label(&self) -> Option<&Label> {
+        self.label.get()
+    }
+
+    pub fn hook(&self) -> Option<Hook> {
+        self.hook.borrow().clone()
+    }
+
+    pub fn name(&self) -> &str {
+        self.label().map_or(self.op.name(), |label| &label.name)
+    }
+
+    pub fn given_name(&self) -> Option<&str> {
+        self.label()?.given_name.as_deref()
+    }
+
+    /// The function that built the node.
+    pub fn function(&self) -> &'static str {
+        self.label().map_or(self.op.name(), |label| label.function)
+    }
+
+    /// The tensors that the function was called with.
+    pub fn operands(&self) -> &[Tensor] {
+        self.label().map_or(&self.inputs, |label| &label.operands)
+    }
+
+    pub fn rank(&self) -> Result<usize> {
+        self.shape
+            .rank()
+            .ok_or_else(|| invalid!("the rank of `{}` is unknown; give its placeholder a shape", self.name()))
+    }
+
+    /// The extent along an axis, for an op that cannot wait until run time to learn it.
+    pub fn extent(&self, axis: isize) -> Result<usize> {
+        let unknown = || invalid!("the extent of axis {axis} must be known, but the shape is {}", self.shape);
+        self.shape.extent(axis)?.ok_or_else(unknown)
+    }
+
+    /// A constant's or a variable's data.
+    pub fn stored(&self) -> Option<Value> {
+        match &self.state {
+            State::Constant { value, .. } => Some(value.clone()),
+            State::Variable { value, .. } => Some(value.borrow().clone()),
+            _ => None,
+        }
+    }
+
+    pub fn plain(&self) -> Option<&Array> {
+        match &self.state {
+            State::Constant { plain, .. } => plain.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn detach(&mut self, into: &mut Vec<Tensor>) {
+        if let (Op::Assign(_), false, Some(label)) = (&self.op, self.has_run.get(), self.label.get()) {
+            let place = self.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));
+            console::warn(format_args!("{place}`{}` was built but never run; pass it to `run`", label.name));
+        }
+        into.extend(self.inputs.drain(..));
+        into.extend(self.label.take().into_iter().flat_map(|label| label.operands));
+    }
+}
+
+impl Drop for Node {
+    /// Unlinks inputs in a loop, since recursion would overflow the stack on a long chain.
+    fn drop(&mut self) {
+        let mut orphans = Vec::new();
+        self.detach(&mut orphans);
+        while let Some(Tensor(orphan)) = orphans.pop() {
+            if let Some(mut node) = Rc::into_inner(orphan) {
+                node.detach(&mut orphans);
+            }
+        }
+    }
+}
+
+impl Deref for Tensor {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl WeakTensor {
+    pub fn upgrade(&self) -> Option<Tensor> {
+        self.0.upgrade().map(Tensor)
+    }
+}
+
+/// Every node that `roots` reach through `inputs_of`, each after its inputs.
+pub fn post_order<'a, I>(roots: &'a [Tensor], inputs_of: impl Fn(&'a Tensor) -> I) -> Vec<&'a Tensor>
+where
+    I: IntoIterator<Item = &'a Tensor, IntoIter: DoubleEndedIterator>,
+{
+    let mut order = Vec::new();
+    let mut seen = FxHashSet::default();
+    let mut stack: Vec<_> = roots.iter().rev().map(|root| (root, false)).collect();
+    while let Some((tensor, inputs_done)) = stack.pop() {
+        if inputs_done {
+            order.push(tensor);
+        } else if seen.insert(tensor.id) {
+            stack.push((tensor, true));
+            stack.extend(inputs_of(tensor).into_iter().rev().map(|input| (input, false)));
+        }
+    }
+    order
+}

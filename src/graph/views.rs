@@ -1,0 +1,126 @@
+//! Builders for the ops that only rearrange elements.
+
+use super::{Extent, Op, Operand, Permutation, Tensor, Window, promote};
+use crate::array::{DType, Scalar};
+use crate::error::{Result, bail};
+
+/// Adds a tensor to a node's inputs, and gives its position.
+pub(super) fn attach(inputs: &mut Vec<Tensor>, tensor: &Tensor) -> usize {
+    inputs.push(tensor.clone());
+    inputs.len() - 1
+}
+
+impl Extent<Tensor> {
+    pub fn fixed(dims: &[usize]) -> Vec<Extent<Tensor>> {
+        dims.iter().copied().map(Extent::Fixed).collect()
+    }
+}
+
+impl Tensor {
+    /// This tensor's shape, to give to another. What is known is copied, so as not to depend on the tensor.
+    pub fn extents(&self) -> Vec<Extent<Tensor>> {
+        match self.shape.rank() {
+            Some(rank) => (0..rank as isize).map(|axis| self.extent_along(axis, 0)).collect(),
+            None => vec![Extent::All(self.clone())],
+        }
+    }
+
+    pub fn extent_along(&self, axis: isize, margin: usize) -> Extent<Tensor> {
+        match self.shape.extent(axis) {
+            Ok(Some(extent)) => Extent::Fixed(extent.saturating_add(margin)),
+            _ => Extent::Along(self.clone(), axis, margin),
+        }
+    }
+
+    fn shaped(&self, op: fn(Vec<Extent<usize>>) -> Op, extents: &[Extent<Tensor>]) -> Result<Tensor> {
+        let mut inputs = vec![self.clone()];
+        let extents: Vec<_> = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
+        let is_unchanged =
+            |dims: crate::array::Dims| dims.into_iter().map(Extent::Fixed).eq(extents.iter().cloned());
+        if self.shape.dims().is_some_and(is_unchanged) {
+            return Ok(self.clone());
+        }
+        Tensor::build(op(extents), self.dtype, inputs)
+    }
+
+    pub fn reshape(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
+        self.shaped(Op::Reshape, extents)
+    }
+
+    pub fn broadcast_to(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
+        self.shaped(Op::Broadcast, extents)
+    }
+
+    /// Sums over the axes along which `like` was broadcast to make this shape.
+    pub fn sum_to(&self, like: &Tensor) -> Result<Tensor> {
+        self.shaped(Op::SumTo, &like.extents())
+    }
+
+    /// A tensor of this shape and dtype, filled with a number.
+    pub fn filled(&self, number: i64) -> Result<Tensor> {
+        number.beside(self)?.broadcast_to(&self.extents())
+    }
+
+    /// A scalar of this dtype: zero, false or the empty string.
+    pub fn blank(&self) -> Result<Tensor> {
+        Tensor::literal(
+            self.dtype,
+            if self.dtype == DType::Text { Scalar::Text("".into()) } else { Scalar::Int(0) },
+        )
+    }
+
+    /// Each element's row-major position.
+    pub fn iota(extents: &[Extent<Tensor>]) -> Result<Tensor> {
+        let mut inputs = Vec::new();
+        let extents = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
+        Tensor::build(Op::Iota(extents), DType::I64, inputs)
+    }
+
+    /// The position along `axis`, shaped to broadcast against this tensor.
+    pub fn positions(&self, axis: isize) -> Result<Tensor> {
+        let mut extents = vec![self.extent_along(axis, 0)];
+        let trailing = if axis < 0 { -axis - 1 } else { self.rank()? as isize - axis - 1 };
+        extents.extend((0..trailing).map(|_| Extent::Fixed(1)));
+        Tensor::iota(&extents)
+    }
+
+    /// How many elements lie along `axes`, or along all, as an int64 scalar.
+    pub fn count(&self, axes: Option<&[isize]>) -> Result<Tensor> {
+        let known = match axes {
+            None => self.shape.size(),
+            Some(axes) => axes.iter().map(|&axis| self.shape.extent(axis)).product::<Result<_>>()?,
+        };
+        match known {
+            Some(count) => Tensor::literal(DType::I64, Scalar::Int(count as i128)),
+            None => Tensor::build(Op::Count(axes.map(<[_]>::to_vec)), DType::I64, [self.clone()]),
+        }
+    }
+
+    pub fn expand_dims(&self, axis: isize) -> Result<Tensor> {
+        Tensor::build(Op::ExpandDims(axis), self.dtype, [self.clone()])
+    }
+
+    pub fn squeeze(&self, axes: Option<&[isize]>) -> Result<Tensor> {
+        Tensor::build(Op::Squeeze(axes.map(<[_]>::to_vec)), self.dtype, [self.clone()])
+    }
+
+    pub fn permute(&self, permutation: Permutation) -> Result<Tensor> {
+        Tensor::build(Op::Permute(permutation), self.dtype, [self.clone()])
+    }
+
+    pub fn swap_axes(&self, a: isize, b: isize) -> Result<Tensor> {
+        self.permute(Permutation::Swap(a, b))
+    }
+
+    pub fn concat(parts: &[Tensor], axis: isize) -> Result<Tensor> {
+        if parts.is_empty() {
+            bail!("there must be at least one tensor to join");
+        }
+        let parts = promote(&parts.iter().collect::<Vec<_>>())?;
+        Tensor::build(Op::Concat(axis), parts[0].dtype, parts)
+    }
+
+    pub fn unfold(&self, window: Window) -> Result<Tensor> {
+        Tensor::build(Op::Unfold(window), self.dtype, [self.clone()])
+    }
+}

@@ -1,0 +1,20 @@
+//! tensorsh is a tensor shell: maths, gradients and training on any GPU through OpenCL, or on the CPU.
+//!
+//! Its interface is the command line and the script language. The library exports only [`main`].
+
+mod array;
+mod cli;
+mod console;
+mod error;
+mod evaluator;
+mod files;
+mod graph;
+mod io;
+mod ops;
+mod plan;
+mod script;
+mod session;
+mod shell;
+mod tuner;
+
+pub use cli::main;

@@ -1,0 +1,65 @@
+//! Elementwise functions of more than one step.
+
+use crate::array::{DType, Kind, Scalar};
+use crate::error::Result;
+use crate::graph::{Binary, Operand, Tensor, promote};
+
+/// `base ** exponent`. Common plain exponents become products and roots, which are exact and much faster.
+pub fn power(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
+    let general = base.pow(exponent)?;
+    let plain = exponent.plain().filter(|plain| plain.dims().is_empty()).map(|plain| plain.get(0).as_f64());
+    let (Some(plain), true) = (plain, general.dtype.width() >= 4) else { return Ok(general) };
+    let x = base.cast(general.dtype)?;
+    let cube = |x: &Tensor| x.square()?.mul(x);
+    match plain {
+        2.0 => x.square(),
+        3.0 => cube(&x),
+        _ if !x.dtype.is_float() => Ok(general),
+        0.5 => x.sqrt(),
+        -0.5 => x.rsqrt(),
+        -1.0 => x.reciprocal(),
+        -1.5 => cube(&x.rsqrt()?),
+        -2.0 => x.reciprocal()?.square(),
+        _ => Ok(general),
+    }
+}
+
+pub fn logical(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    a.cast(DType::Bool)?.binary(op, &b.cast(DType::Bool)?)
+}
+
+pub fn is_inf(x: &Tensor) -> Result<Tensor> {
+    if x.dtype.kind() < Kind::Float { x.not_equal(x) } else { x.abs()?.equal(f64::INFINITY) }
+}
+
+pub fn is_finite(x: &Tensor) -> Result<Tensor> {
+    if x.dtype.kind() < Kind::Float { x.equal(x) } else { x.abs()?.less(f64::INFINITY) }
+}
+
+/// A value on a bound keeps its gradient, as with `torch.clamp`.
+pub fn clip(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tensor> {
+    let mut clipped = x.clone();
+    for (bound, is_low) in [(low, true), (high, false)] {
+        let Some(bound) = bound else { continue };
+        let [x, bound] = &promote(&[&clipped, bound])?[..] else { unreachable!("two operands give two") };
+        let is_past = if is_low { x.less(bound)? } else { x.greater(bound)? };
+        clipped = is_past.or(bound.is_nan()?)?.select(bound, x)?;
+    }
+    Ok(clipped)
+}
+
+/// A square root whose gradient at 0 is 0 rather than infinite, as for PyTorch's norms.
+pub fn sqrt_of_sum(sum: &Tensor) -> Result<Tensor> {
+    let is_zero = sum.equal(0)?;
+    is_zero.select(&0.beside(sum)?, is_zero.select(&1.beside(sum)?, sum)?.sqrt()?)
+}
+
+/// A scalar that is below every other value of a dtype.
+pub fn lowest(dtype: DType) -> Result<Tensor> {
+    let scalar = match dtype.kind() {
+        Kind::Int => Scalar::Int(*dtype.range().start()),
+        Kind::Bool => Scalar::Bool(false),
+        _ => Scalar::Float(f64::NEG_INFINITY),
+    };
+    Tensor::literal(dtype, scalar)
+}

@@ -1,0 +1,64 @@
+//! Assignments, ordering and run-time checks.
+
+use super::maths::is_finite;
+use crate::array::{DType, DeviceId, Kind};
+use crate::error::{Error, Result, bail};
+use crate::graph::{Binary, Op, State, Tensor, with_context};
+
+/// With an op, the value is combined with the variable's own.
+pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<Tensor> {
+    if variable.op != Op::Variable {
+        bail!("only a variable can be assigned to, and `{}` is none", variable.name());
+    }
+    if let Some(op) = op.filter(|_| matches!(variable.dtype.kind(), Kind::Bool | Kind::Text)) {
+        return Err(Error::DType { op: op.name(), dtype: variable.dtype });
+    }
+    with_context(
+        |context| context.device = variable.device.or(context.device),
+        || {
+            Tensor::build(
+                Op::Assign(op),
+                variable.dtype,
+                [variable.clone(), value.cast_to_store_in(variable)?],
+            )
+        },
+    )
+}
+
+pub fn group(tensors: Vec<Tensor>) -> Result<Tensor> {
+    Tensor::build(Op::Group, DType::Bool, tensors)
+}
+
+/// Assigns each variable its initial value again.
+pub fn initializer(variables: &[Tensor]) -> Result<Tensor> {
+    let reset = |variable: &Tensor| match &variable.state {
+        State::Variable { initial, .. } => Some(assign(variable, None, initial)),
+        _ => None,
+    };
+    group(variables.iter().filter_map(reset).collect::<Result<_>>()?)
+}
+
+pub fn to_device(x: &Tensor, device: DeviceId) -> Result<Tensor> {
+    with_context(
+        |context| context.device = Some(device),
+        || Tensor::build(Op::Transfer, x.dtype, [x.clone()]),
+    )
+}
+
+pub fn check_numerics(x: &Tensor, message: Option<&str>) -> Result<Tensor> {
+    let prefix = message.map_or(String::new(), |message| format!("{}: ", without_slots(message)));
+    x.guard(
+        &is_finite(x)?,
+        format!("check_numerics: {prefix}`{}` holds NaN or infinity", without_slots(x.name())),
+    )
+}
+
+pub fn assert_equal(a: &Tensor, b: &Tensor, message: Option<&str>) -> Result<Tensor> {
+    let (equal, message) = (a.equal(b)?, without_slots(message.unwrap_or("the tensors differ")));
+    group(vec![equal.guard(&equal, format!("assert_equal: {message}"))?])
+}
+
+/// A user's text, with nothing that a guard would replace.
+fn without_slots(text: &str) -> String {
+    text.replace("{}", "{ }")
+}

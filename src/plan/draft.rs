@@ -1,0 +1,54 @@
+//! A step in the making, whose task still names the plan's buffers and parameters.
+
+use super::{BufferId, Line, NodeId, Task};
+use crate::array::DeviceId;
+
+pub struct Draft {
+    pub device: DeviceId,
+    pub task: Task,
+    pub role: Role,
+    /// For a task without a kernel: its buffers, of which it writes the last.
+    pub buffers: Vec<BufferId>,
+    pub node: NodeId,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The only writer of its buffers, and so free to merge and move.
+    Whole,
+    /// One of several writers of a buffer, which keep their order.
+    Part,
+    /// A `Part` that copies all of another buffer, for later parts to change.
+    Base,
+}
+
+#[derive(Default)]
+pub struct Drafts {
+    pub list: Vec<Draft>,
+    /// Buffers that are computed for the checks in their kernels.
+    pub kept: Vec<BufferId>,
+}
+
+impl Draft {
+    /// Each buffer once, in the order of first use.
+    pub fn reads(&self) -> Vec<BufferId> {
+        let Some(kernel) = self.task.kernel() else { return self.buffers[..self.buffers.len() - 1].to_vec() };
+        let mut reads = Vec::new();
+        let operands = if let Task::Matmul(matmul, _) = &self.task { &matmul.operands[..] } else { &[] };
+        for buffer in
+            operands.iter().map(|operand| operand.0).chain(kernel.lines().iter().filter_map(Line::buffer))
+        {
+            if !reads.contains(&buffer) {
+                reads.push(buffer);
+            }
+        }
+        reads
+    }
+
+    pub fn writes(&self) -> Vec<BufferId> {
+        match self.task.kernel() {
+            Some(kernel) => kernel.stores.iter().map(|store| store.buffer).collect(),
+            None => self.buffers[self.buffers.len() - 1..].to_vec(),
+        }
+    }
+}

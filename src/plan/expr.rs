@@ -1,0 +1,127 @@
+//! A value that is not stored yet: code that gives any of its elements.
+
+use super::code::Code;
+use super::{BufferId, Instr, Layout, Line, Reg};
+use crate::array::{DType, Dims, Lane, Scalar};
+use crate::graph::Binary;
+
+#[derive(Clone)]
+pub struct Expr {
+    pub dims: Dims,
+    pub code: Code,
+    pub result: Reg,
+}
+
+impl Expr {
+    pub fn leaf(dims: &[usize], instr: Instr, lane: Lane) -> Expr {
+        Expr { dims: dims.into(), code: Code(vec![Line::new(instr, lane, &[])]), result: 0 }
+    }
+
+    pub fn load(dims: &[usize], buffer: BufferId, dtype: DType) -> Expr {
+        Expr::leaf(dims, Instr::Load(buffer, Layout::contiguous(dims)), dtype.lane())
+    }
+
+    pub fn number(dims: &[usize], number: i64, lane: Lane) -> Expr {
+        Expr::leaf(dims, Instr::Literal(Scalar::Int(number.into()).bits(lane)), lane)
+    }
+
+    /// An instruction over operands of one shape.
+    pub fn apply(instr: Instr, lane: Lane, operands: &[&Expr]) -> Expr {
+        let mut code = operands[0].code.clone();
+        let mut args = vec![operands[0].result];
+        args.extend(
+            operands[1..].iter().map(|operand| operand.code.append_to(&mut code, &[operand.result])[0]),
+        );
+        let result = code.push(Line::new(instr, lane, &args));
+        Expr { dims: operands[0].dims.clone(), code, result }
+    }
+
+    pub fn binary(&self, op: Binary, other: &Expr) -> Expr {
+        // Every backward pass starts by multiplying with ones.
+        let is_one = |expr: &Expr| expr.root().instr == Instr::Literal(Scalar::Int(1).bits(expr.lane()));
+        match op {
+            Binary::Mul if is_one(other) => self.clone(),
+            Binary::Mul if is_one(self) => other.clone(),
+            _ => Expr::apply(
+                Instr::Binary(op),
+                if op.compares() { Lane::I32 } else { self.lane() },
+                &[self, other],
+            ),
+        }
+    }
+
+    pub fn with_number(&self, op: Binary, number: i64) -> Expr {
+        self.binary(op, &Expr::number(&self.dims, number, self.lane()))
+    }
+
+    pub fn select(&self, if_true: &Expr, if_false: &Expr) -> Expr {
+        Expr::apply(Instr::Select, if_true.lane(), &[self, if_true, if_false])
+    }
+
+    pub fn converted(&self, lane: Lane) -> Expr {
+        if lane == self.lane() { self.clone() } else { Expr::apply(Instr::Convert, lane, &[self]) }
+    }
+
+    /// Brought back to the values that `dtype` holds, so that fusing never changes a result.
+    pub fn narrowed(self, dtype: DType) -> Expr {
+        if dtype == dtype.lane().dtype() || matches!(dtype, DType::Bool | DType::Text) {
+            return self;
+        }
+        Expr::apply(Instr::Narrow(dtype), dtype.lane(), &[&self])
+    }
+
+    /// The expression under a change of index space, if every layout in it allows the change.
+    pub fn viewed(&self, dims: &[usize], change: impl Fn(&Layout) -> Option<Layout>) -> Option<Expr> {
+        let mut code = self.code.clone();
+        for layout in code.0.iter_mut().filter_map(Line::layout_mut) {
+            *layout = change(layout)?;
+            layout
+                .strides
+                .iter_mut()
+                .zip(dims)
+                .filter(|(_, extent)| **extent == 1)
+                .for_each(|(stride, _)| *stride = 0);
+        }
+        Some(Expr { dims: dims.into(), code, result: self.result })
+    }
+
+    /// [`Expr::viewed`] for a change that always works.
+    pub fn restrided(&self, dims: &[usize], change: impl Fn(&Layout) -> Layout) -> Expr {
+        self.viewed(dims, |layout| Some(change(layout))).expect("the change never declines")
+    }
+
+    pub fn broadcast(&self, dims: &[usize]) -> Expr {
+        self.restrided(dims, |layout| layout.broadcast(dims.len()))
+    }
+
+    pub fn reshaped(&self, dims: &[usize]) -> Option<Expr> {
+        self.viewed(dims, |layout| layout.reshaped(&self.dims, dims))
+    }
+
+    pub fn root(&self) -> &Line {
+        &self.code.0[self.result]
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.root().lane
+    }
+
+    pub fn size(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    /// Whether it computes nothing.
+    pub fn is_leaf(&self) -> bool {
+        self.root().args.is_empty()
+    }
+
+    pub fn cost(&self) -> usize {
+        self.code.0.iter().map(Line::cost).sum()
+    }
+
+    /// How many elements of buffers it reads.
+    pub fn footprint(&self) -> usize {
+        let loads = self.code.0.iter().filter(|line| line.buffer().is_some());
+        loads.map(|line| line.layout().map_or(self.size(), |layout| layout.footprint(&self.dims))).sum()
+    }
+}

@@ -1,0 +1,209 @@
+//! A fused kernel: loads, elementwise work, reductions along one set of axes, and stores.
+
+use super::code::Code;
+use super::expr::Expr;
+use super::{BufferId, Instr, Layout, Line, Reg, Walk};
+use crate::array::Dims;
+
+/// The axes that are not reduced pick a *row*; the reduced ones run along it.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// No extent is 0 or 1.
+    pub dims: Dims,
+    pub reduced: Vec<bool>,
+    pub code: Code,
+    pub stores: Vec<Store>,
+    /// Reduces each stretch of this many elements of a row apart, and stores the results `rows()` apart.
+    pub segment: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub buffer: BufferId,
+    pub layout: Layout,
+    pub value: Reg,
+}
+
+/// What a value varies with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Uniform,
+    Row,
+    Element,
+}
+
+/// One sweep along a row. A value that needs a reduction's result waits for a later sweep.
+#[derive(Default)]
+pub struct Pass {
+    /// Computed once for the row, before the sweep.
+    pub before: Vec<Reg>,
+    /// Computed for each element.
+    pub elements: Vec<Reg>,
+    pub reductions: Vec<Reg>,
+    /// Positions in [`Kernel::stores`] of the stores made for each element.
+    pub stores: Vec<usize>,
+}
+
+impl Pass {
+    pub fn sweeps(&self) -> bool {
+        !self.reductions.is_empty() || !self.stores.is_empty()
+    }
+}
+
+impl Kernel {
+    /// A kernel that stores one expression.
+    pub fn new(expr: &Expr, reduced: &[bool], buffer: BufferId, layout: Layout) -> Kernel {
+        let kept: Vec<usize> = (0..expr.dims.len()).filter(|&axis| expr.dims[axis] != 1).collect();
+        let whole = Kernel {
+            dims: kept.iter().map(|&axis| expr.dims[axis]).collect(),
+            reduced: kept.iter().map(|&axis| reduced.get(axis) == Some(&true)).collect(),
+            code: expr.code.clone(),
+            stores: vec![Store { buffer, layout, value: expr.result }],
+            segment: None,
+        };
+        let squeeze =
+            |layout: &Layout| Some(layout.with_strides(kept.iter().map(|&axis| layout.strides[axis])));
+        whole.with_layouts(squeeze).expect("squeezing never declines")
+    }
+
+    pub fn with_layouts(mut self, change: impl Fn(&Layout) -> Option<Layout>) -> Option<Kernel> {
+        for layout in self.layouts_mut() {
+            *layout = change(layout)?;
+        }
+        Some(self)
+    }
+
+    pub fn layouts_mut(&mut self) -> impl Iterator<Item = &mut Layout> {
+        let stores = self.stores.iter_mut().map(|store| &mut store.layout);
+        self.code.0.iter_mut().filter_map(Line::layout_mut).chain(stores)
+    }
+
+    pub fn lines(&self) -> &[Line] {
+        &self.code.0
+    }
+
+    pub fn stored_values(&self) -> Vec<Reg> {
+        self.stores.iter().map(|store| store.value).collect()
+    }
+
+    /// Drops the lines that no store needs.
+    pub fn remove_dead_code(&mut self) {
+        let mut code = Code::default();
+        let values = self.code.append_to(&mut code, &self.stored_values());
+        self.stores.iter_mut().zip(values).for_each(|(store, value)| store.value = value);
+        self.code = code;
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.reduced.contains(&true)
+    }
+
+    /// The reduced axes, or the others.
+    pub fn axes(&self, reduced: bool) -> impl Iterator<Item = usize> {
+        (0..self.dims.len()).filter(move |&axis| self.reduced[axis] == reduced)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.axes(false).map(|axis| self.dims[axis]).product()
+    }
+
+    pub fn row_len(&self) -> usize {
+        self.axes(true).map(|axis| self.dims[axis]).product()
+    }
+
+    pub fn size(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    pub fn segments(&self) -> usize {
+        self.segment.map_or(1, |segment| self.row_len().div_ceil(segment))
+    }
+
+    /// How a layout steps along a row, or from row to row.
+    pub fn walk(&self, layout: &Layout, reduced: bool) -> Walk {
+        Walk::new(self.axes(reduced).map(|axis| (self.dims[axis], layout.strides[axis])))
+    }
+
+    pub fn level_of(&self, layout: &Layout) -> Level {
+        let moves = |reduced| self.axes(reduced).any(|axis| layout.strides[axis] != 0);
+        if moves(true) {
+            Level::Element
+        } else if moves(false) {
+            Level::Row
+        } else {
+            Level::Uniform
+        }
+    }
+
+    pub fn levels(&self) -> Vec<Level> {
+        let mut levels: Vec<Level> = Vec::with_capacity(self.lines().len());
+        for line in self.lines() {
+            levels.push(match (&line.instr, line.layout()) {
+                (Instr::Reduce(_) | Instr::Product, _) => Level::Row,
+                (_, Some(layout)) => self.level_of(layout),
+                _ => line.args.iter().map(|&arg| levels[arg]).max().unwrap_or(Level::Uniform),
+            });
+        }
+        levels
+    }
+
+    /// The sweeps in order. Uniform lines are in none, and stores of whole-row values follow the last.
+    pub fn passes(&self) -> Vec<Pass> {
+        let levels = self.levels();
+        let mut stages: Vec<usize> = Vec::with_capacity(levels.len());
+        for line in self.lines() {
+            let ready = line.args.iter().map(|&arg| stages[arg]).max().unwrap_or(0);
+            stages.push(ready + usize::from(matches!(line.instr, Instr::Reduce(_))));
+        }
+        let mut passes: Vec<Pass> =
+            (0..=stages.iter().copied().max().unwrap_or(0)).map(|_| Pass::default()).collect();
+        for (reg, line) in self.lines().iter().enumerate() {
+            match line.instr {
+                Instr::Reduce(_) => passes[stages[reg] - 1].reductions.push(reg),
+                _ if levels[reg] == Level::Row => passes[stages[reg]].before.push(reg),
+                _ => {}
+            }
+        }
+        for (position, store) in self.stores.iter().enumerate() {
+            if self.level_of(&store.layout) == Level::Element {
+                passes[stages[store.value]].stores.push(position);
+            }
+        }
+        for pass in &mut passes {
+            let mut needed = vec![false; levels.len()];
+            pass.reductions.iter().for_each(|&reg| needed[self.lines()[reg].args[0]] = true);
+            pass.stores.iter().for_each(|&position| needed[self.stores[position].value] = true);
+            for reg in (0..levels.len()).rev().filter(|&reg| levels[reg] == Level::Element) {
+                if needed[reg] {
+                    self.lines()[reg].args.iter().for_each(|&arg| needed[arg] = true);
+                    pass.elements.push(reg);
+                }
+            }
+            pass.elements.reverse();
+        }
+        passes
+    }
+
+    /// The stores that are made once for each row.
+    pub fn row_stores(&self) -> impl Iterator<Item = &Store> {
+        self.stores.iter().filter(|store| self.level_of(&store.layout) != Level::Element)
+    }
+
+    /// Whether neighbours in memory mostly belong to different rows, as when columns are summed.
+    pub fn runs_across_rows(&self) -> bool {
+        let layouts =
+            self.lines().iter().filter_map(Line::layout).chain(self.stores.iter().map(|store| &store.layout));
+        let mut votes = [0, 0];
+        for layout in layouts.filter(|layout| self.level_of(layout) == Level::Element) {
+            let moving = (0..self.dims.len()).filter(|&axis| layout.strides[axis] != 0);
+            let nearest =
+                moving.min_by_key(|&axis| layout.strides[axis].abs()).expect("it moves along the row");
+            votes[usize::from(self.reduced[nearest])] += layout.footprint(&self.dims);
+        }
+        votes[0] > votes[1]
+    }
+
+    pub fn has_guard(&self) -> bool {
+        self.lines().iter().any(|line| line.instr == Instr::Guard)
+    }
+}

@@ -1,0 +1,112 @@
+//! Strided addressing: where in a buffer each point of an index space lies.
+
+use smallvec::SmallVec;
+
+use super::ParamId;
+
+type Strides = SmallVec<[isize; 4]>;
+
+/// `offset + Σ coordinate × stride + Σ parameter × step`. An axis of extent 1 has stride 0, so that
+/// layouts that address alike are equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub offset: isize,
+    pub strides: Strides,
+    pub shifts: Vec<(ParamId, isize)>,
+}
+
+/// Extents and strides, outermost first, with neighbours that step evenly joined into one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Walk(pub SmallVec<[(usize, isize); 4]>);
+
+impl Walk {
+    pub fn new(axes: impl IntoIterator<Item = (usize, isize)>) -> Walk {
+        let mut joined: SmallVec<[(usize, isize); 4]> = SmallVec::new();
+        for (extent, stride) in axes.into_iter().filter(|(extent, _)| *extent != 1) {
+            match joined.last_mut() {
+                Some(outer) if outer.1 == stride * extent as isize => *outer = (outer.0 * extent, stride),
+                _ => joined.push((extent, stride)),
+            }
+        }
+        Walk(joined)
+    }
+
+    /// The distance from the start to the point at a row-major position.
+    pub fn offset_of(&self, mut position: usize) -> isize {
+        let Some((first, rest)) = self.0.split_first() else { return 0 };
+        let mut offset = 0;
+        for &(extent, stride) in rest.iter().rev() {
+            offset += (position % extent) as isize * stride;
+            position /= extent;
+        }
+        offset + position as isize * first.1
+    }
+}
+
+impl Layout {
+    pub fn contiguous(dims: &[usize]) -> Layout {
+        let mut strides: Strides = dims.iter().map(|_| 0).collect();
+        let mut step = 1;
+        for (stride, &extent) in strides.iter_mut().zip(dims).rev() {
+            *stride = if extent == 1 { 0 } else { step };
+            step *= extent as isize;
+        }
+        Layout { offset: 0, strides, shifts: Vec::new() }
+    }
+
+    /// The same start, with other axes.
+    pub fn with_strides(&self, strides: impl IntoIterator<Item = isize>) -> Layout {
+        Layout { offset: self.offset, strides: strides.into_iter().collect(), shifts: self.shifts.clone() }
+    }
+
+    pub fn walk(&self, dims: &[usize]) -> Walk {
+        Walk::new(dims.iter().copied().zip(self.strides.iter().copied()))
+    }
+
+    /// The start, given the values of a step's parameters.
+    pub fn start(&self, params: &[u64]) -> isize {
+        self.offset + self.shifts.iter().map(|&(param, step)| params[param] as isize * step).sum::<isize>()
+    }
+
+    /// Whether the start is a multiple of `count`, whatever the parameters are.
+    pub fn starts_aligned(&self, count: isize) -> bool {
+        self.offset % count == 0 && self.shifts.iter().all(|(_, step)| step % count == 0)
+    }
+
+    /// How many distinct elements it addresses, if no two points overlap.
+    pub fn footprint(&self, dims: &[usize]) -> usize {
+        dims.iter().zip(&self.strides).filter(|(_, stride)| **stride != 0).map(|(extent, _)| extent).product()
+    }
+
+    /// With leading axes added up to `rank`.
+    pub fn broadcast(&self, rank: usize) -> Layout {
+        self.with_strides((self.strides.len()..rank).map(|_| 0).chain(self.strides.iter().copied()))
+    }
+
+    /// The same elements in row-major order under another shape, if strides can express that.
+    pub fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Layout> {
+        let mut runs = self.walk(from).0;
+        let mut strides: Strides = to.iter().map(|_| 0).collect();
+        for (stride, &extent) in strides.iter_mut().zip(to).rev().filter(|(_, extent)| **extent != 1) {
+            let (left, step) = runs.pop().filter(|(left, _)| left % extent == 0)?;
+            *stride = step;
+            if left > extent {
+                runs.push((left / extent, step * extent as isize));
+            }
+        }
+        Some(self.with_strides(strides))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Layout;
+
+    #[test]
+    fn a_reshape_splits_and_joins_only_even_runs() {
+        let transposed = Layout::contiguous(&[1]).with_strides([1, 6]);
+        assert_eq!(transposed.reshaped(&[6, 4], &[2, 3, 1, 4]).unwrap().strides[..], [3, 1, 0, 6]);
+        assert_eq!(transposed.reshaped(&[6, 4], &[24]), None);
+        assert_eq!(Layout::contiguous(&[6, 4]).reshaped(&[6, 4], &[3, 8]), Some(Layout::contiguous(&[3, 8])));
+    }
+}

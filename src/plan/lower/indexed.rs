@@ -1,0 +1,88 @@
+//! Lowers the ops that work along whole lines or through indices.
+
+use super::Lowering;
+use crate::array::{DType, Lane};
+use crate::error::{Result, bail};
+use crate::graph::{Binary, Reduction};
+use crate::plan::draft::Role;
+use crate::plan::expr::Expr;
+use crate::plan::{BufferId, Instr, Lines, Task};
+
+impl Lowering<'_> {
+    /// An input in a buffer of its lane's own dtype.
+    fn stored_wide(&mut self, position: usize) -> BufferId {
+        let operand = self.operand(position);
+        self.store(&operand, operand.lane().dtype())
+    }
+
+    pub(super) fn scan(&mut self, op: Reduction, axis: usize) -> Expr {
+        let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
+        let buffers = [self.stored_wide(0), self.new_buffer(wide, dims)];
+        self.add_draft(Task::Scan(op, Lines::of(dims, axis)), Role::Whole, &buffers);
+        Expr::load(dims, buffers[1], wide).narrowed(self.dtype())
+    }
+
+    pub(super) fn argsort(&mut self, axis: usize) -> Expr {
+        let dims = &self.dims[self.node];
+        let buffers = [self.stored_wide(0), self.new_buffer(DType::I64, dims)];
+        self.add_draft(Task::ArgSort(Lines::of(dims, axis)), Role::Whole, &buffers);
+        Expr::load(dims, buffers[1], DType::I64)
+    }
+
+    /// A failed index check gives index 0, which an empty axis lacks too.
+    fn check_not_empty(&self, axis: usize) -> Result<()> {
+        if self.input_dims(0)[axis] == 0 {
+            bail!("every index is out of range for axis {axis} of extent 0");
+        }
+        Ok(())
+    }
+
+    pub(super) fn gather(&mut self, axis: usize, along: bool) -> Result<Expr> {
+        self.check_not_empty(axis)?;
+        let dims = &self.dims[self.node];
+        let source = self.operand_unless(0, |expr| !matches!(expr.root().instr, Instr::Load(..)));
+        let Instr::Load(buffer, layout) = &source.root().instr else { unreachable!("it was just stored") };
+        let mut indices = self.repeated(1, dims.iter().product());
+        let picked_axes = if along { 1 } else { indices.dims.len() };
+        if !along {
+            let trailing = source.dims.len() - axis - 1;
+            let aligned: Vec<usize> = indices.dims.iter().copied().chain((0..trailing).map(|_| 1)).collect();
+            indices = indices.reshaped(&aligned).expect("axes of extent 1 can always be added");
+        }
+        let (before, after) = (&layout.strides[..axis], &layout.strides[axis + 1..]);
+        let line =
+            layout.with_strides(before.iter().chain((0..picked_axes).map(|_| &0)).chain(after).copied());
+        let distance = indices.broadcast(dims).with_number(Binary::Mul, layout.strides[axis] as i64);
+        let address = Expr::leaf(dims, Instr::Index(line), Lane::I64).binary(Binary::Add, &distance);
+        Ok(Expr::apply(Instr::Gather(*buffer), source.lane(), &[&address]))
+    }
+
+    pub(super) fn scatter_add(&mut self, axis: usize, along: bool) -> Result<Expr> {
+        let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
+        let (base, mut indices) = (self.operand(0), self.operand(1));
+        if indices.size() == 0 {
+            return Ok(base);
+        }
+        self.check_not_empty(axis)?;
+        let picked = if along { &indices.dims[axis..=axis] } else { &indices.dims[..] };
+        let (count, update_dims) =
+            (picked.iter().product(), [&dims[..axis], picked, &dims[axis + 1..]].concat());
+        if along {
+            indices = indices.broadcast(&update_dims);
+        }
+        let updates = self.spread(2, &update_dims);
+        let buffers =
+            [self.store(&indices, DType::I64), self.store(&updates, wide), self.copy_to_change(&base, wide)];
+        self.add_draft(
+            Task::Scatter { target: Lines::of(dims, axis), count, per_element: along },
+            Role::Part,
+            &buffers,
+        );
+        let sums = Expr::load(dims, buffers[2], wide);
+        Ok(if self.dtype() == DType::Bool {
+            sums.with_number(Binary::NotEqual, 0)
+        } else {
+            sums.narrowed(self.dtype())
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! From a graph to fused kernels.
+//!
+//! `trace` flattens a graph into a structure that is free of node identity, `lower` turns that into one
+//! draft for each value that must be stored, `fuse` merges drafts, and `schedule` makes steps of them.
+
+mod code;
+mod draft;
+mod expr;
+mod fuse;
+mod kernel;
+mod layout;
+mod lower;
+mod schedule;
+mod split;
+mod trace;
+
+pub use code::{Instr, Line, Reg};
+pub use kernel::{Kernel, Level, Pass, Store};
+pub use layout::{Layout, Walk};
+pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
+
+use crate::array::{DType, DeviceId, Dims};
+use crate::error::Error;
+use crate::graph::Reduction;
+
+/// A position in [`Plan::buffers`], or within a [`Task`], in its step's buffers.
+pub type BufferId = usize;
+/// A position in [`Plan::params`], or within a [`Task`], in its step's parameters.
+pub type ParamId = usize;
+/// A position in [`Trace::nodes`].
+pub type NodeId = usize;
+
+/// What a plan needs to know of an input.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Input {
+    pub dims: Dims,
+    /// A scalar that is passed to kernels as an argument, with no buffer.
+    pub by_value: bool,
+}
+
+pub struct Plan {
+    /// The inputs' buffers come first, in order.
+    pub buffers: Vec<BufferSpec>,
+    pub params: Vec<Param>,
+    pub steps: Vec<Step>,
+    /// One for each of the trace's outputs that has a value.
+    pub outputs: Vec<Option<(BufferId, Dims)>>,
+    /// Each assigned variable's input position, with its new value.
+    pub updates: Vec<(usize, BufferId)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BufferSpec {
+    pub dtype: DType,
+    pub len: usize,
+}
+
+/// A scalar argument of kernels.
+#[derive(Clone, Debug)]
+pub enum Param {
+    /// An input's value.
+    Input(usize),
+    /// An input's value as the start of a slice, whose last element lies `reach` further along the axis.
+    Begin { input: usize, extent: usize, reach: isize, node: NodeId },
+    /// A number kept out of the source, so that kernels that differ only in it are one kernel.
+    Fixed(i64),
+}
+
+pub struct Step {
+    pub device: DeviceId,
+    pub task: Task,
+    /// The task's buffers: first those that it reads, then those that it writes.
+    pub buffers: Vec<(BufferId, BufferSpec)>,
+    pub reads: usize,
+    pub params: Vec<ParamId>,
+    /// Buffers that no later step or result needs.
+    pub frees: Vec<BufferId>,
+    /// The step only copies its one input, and is that input's last reader. It may be skipped if the
+    /// output can take over the input's memory.
+    pub may_take_over: bool,
+    /// A node that the step computes, to name it by.
+    pub node: NodeId,
+}
+
+/// The work of one step. Both evaluators run the same descriptions.
+#[derive(Clone, Debug)]
+pub enum Task {
+    Fused(Kernel),
+    /// The kernel is an elementwise epilogue, in which [`Instr::Product`] is the matmul's result.
+    Matmul(Box<Matmul>, Kernel),
+    /// Buffers: source, result.
+    Scan(Reduction, Lines),
+    /// Buffers: keys, int64 positions.
+    ArgSort(Lines),
+    /// Buffers: int64 indices, updates, target. The updates have `count` elements on each of the target's
+    /// lines. There is an index for each update if `per_element`, or else `count` that all lines share.
+    Scatter {
+        target: Lines,
+        count: usize,
+        per_element: bool,
+    },
+}
+
+/// A row-major buffer of shape `[outer, len, inner]`, seen as lines along its middle axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Lines {
+    pub outer: usize,
+    pub len: usize,
+    pub inner: usize,
+}
+
+/// `[batch…, m, k]` times `[batch…, k, n]`, in float32 or float64.
+#[derive(Clone, Debug)]
+pub struct Matmul {
+    pub batch: Dims,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub dtype: DType,
+    pub operands: [(BufferId, Layout); 2],
+}
+
+/// An error, with the node at fault.
+pub type NodeError = (NodeId, Error);
+
+impl Lines {
+    fn of(dims: &[usize], axis: usize) -> Lines {
+        Lines {
+            outer: dims[..axis].iter().product(),
+            len: dims[axis],
+            inner: dims[axis + 1..].iter().product(),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.outer * self.inner
+    }
+
+    /// Where a line's first element lies.
+    pub fn start(&self, line: usize) -> usize {
+        line / self.inner * self.len * self.inner + line % self.inner
+    }
+}
+
+impl Task {
+    pub fn kernel(&self) -> Option<&Kernel> {
+        match self {
+            Task::Fused(kernel) | Task::Matmul(_, kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+
+    fn kernel_mut(&mut self) -> Option<&mut Kernel> {
+        match self {
+            Task::Fused(kernel) | Task::Matmul(_, kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+}
+
+impl Plan {
+    /// `dims` and `devices` give each node's shape and place. With `fuse` off, every op is stored.
+    pub fn build(
+        trace: &Trace,
+        inputs: &[Input],
+        dims: &[Dims],
+        devices: &[DeviceId],
+        fuse: bool,
+    ) -> Result<Plan, NodeError> {
+        let (mut plan, mut drafts) = lower::lower(trace, inputs, dims, devices, fuse)?;
+        let results = plan.results(&drafts.kept);
+        let mut list = schedule::prune(std::mem::take(&mut drafts.list), &results, plan.buffers.len());
+        if fuse {
+            list = schedule::prune(fuse::fuse(list, plan.buffers.len()), &results, plan.buffers.len());
+        }
+        let list = split::split_long_reductions(list, &mut plan.buffers);
+        plan.steps = schedule::into_steps(list, &plan.buffers, &results);
+        Ok(plan)
+    }
+
+    /// The buffers that must be computed.
+    fn results(&self, kept: &[BufferId]) -> Vec<BufferId> {
+        let outputs = self.outputs.iter().flatten().map(|(buffer, _)| *buffer);
+        outputs.chain(self.updates.iter().map(|(_, buffer)| *buffer)).chain(kept.iter().copied()).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! From drafts to steps: drops unneeded work, numbers each task's arguments, and finds when buffers die.
+
+use super::draft::{Draft, Role};
+use super::{BufferId, BufferSpec, Instr, Layout, Step, Task};
+
+/// Removes the stores and drafts that `results` do not need.
+pub fn prune(drafts: Vec<Draft>, results: &[BufferId], buffer_count: usize) -> Vec<Draft> {
+    let mut needed = vec![false; buffer_count];
+    results.iter().for_each(|&buffer| needed[buffer] = true);
+    let mut kept = Vec::with_capacity(drafts.len());
+    for mut draft in drafts.into_iter().rev() {
+        if !draft.writes().into_iter().any(|buffer| needed[buffer]) {
+            continue;
+        }
+        if let Some(kernel) = draft.task.kernel_mut() {
+            kernel.stores.retain(|store| needed[store.buffer]);
+            kernel.remove_dead_code();
+        }
+        draft.reads().into_iter().for_each(|buffer| needed[buffer] = true);
+        kept.push(draft);
+    }
+    kept.reverse();
+    kept
+}
+
+pub fn into_steps(drafts: Vec<Draft>, specs: &[BufferSpec], results: &[BufferId]) -> Vec<Step> {
+    let mut used_later = vec![false; specs.len()];
+    results.iter().for_each(|&buffer| used_later[buffer] = true);
+    let mut steps = Vec::with_capacity(drafts.len());
+    for mut draft in drafts.into_iter().rev() {
+        let mut buffers = draft.reads();
+        let reads = buffers.len();
+        buffers.extend(draft.writes());
+        let frees: Vec<_> = buffers
+            .iter()
+            .copied()
+            .filter(|&buffer| !std::mem::replace(&mut used_later[buffer], true))
+            .collect();
+        steps.push(Step {
+            device: draft.device,
+            params: number_arguments(&mut draft.task, &buffers),
+            task: draft.task,
+            may_take_over: draft.role == Role::Base && frees.contains(&buffers[0]),
+            buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
+            reads,
+            frees,
+            node: draft.node,
+        });
+    }
+    steps.reverse();
+    steps
+}
+
+/// Renames buffers and parameters by their places among the step's own, so that equal work has equal
+/// source. Gives the parameters.
+fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
+    let local =
+        |buffer: &mut BufferId| *buffer = buffers.iter().position(|own| own == buffer).expect("it is listed");
+    let mut params = Vec::new();
+    let mut local_param = |param: &mut usize| {
+        *param = params.iter().position(|own| own == param).unwrap_or_else(|| {
+            params.push(*param);
+            params.len() - 1
+        });
+    };
+    let mut layouts: Vec<&mut Layout> = Vec::new();
+    let kernel = match task {
+        Task::Fused(kernel) => kernel,
+        Task::Matmul(matmul, kernel) => {
+            for (buffer, layout) in &mut matmul.operands {
+                local(buffer);
+                layouts.push(layout);
+            }
+            kernel
+        }
+        Task::Scan(..) | Task::ArgSort(_) | Task::Scatter { .. } => return Vec::new(),
+    };
+    for line in &mut kernel.code.0 {
+        match &mut line.instr {
+            Instr::Load(buffer, _) | Instr::Gather(buffer) => local(buffer),
+            Instr::Param(param) => local_param(param),
+            _ => {}
+        }
+    }
+    kernel.stores.iter_mut().for_each(|store| local(&mut store.buffer));
+    layouts.extend(kernel.layouts_mut());
+    layouts.into_iter().flat_map(|layout| &mut layout.shifts).for_each(|(param, _)| local_param(param));
+    params
+}

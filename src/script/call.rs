@@ -1,0 +1,213 @@
+//! One call of a declared function: its arguments by name, and the labelling of its result.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use rhai::{Dynamic, EvalAltResult, FnPtr, FuncArgs, Map, NativeCallContext, Position};
+
+use super::convert::{FromScript, describe, to_dynamic};
+use super::declaration::{Body, Signature};
+use crate::array::{DType, Kind};
+use crate::error::{Error, Origin, Result, bail, invalid, near_name};
+use crate::graph::{Context, Tensor};
+use crate::session::Session;
+
+pub struct Call<'a> {
+    context: &'a NativeCallContext<'a>,
+    signature: &'a Signature,
+    args: &'a [&'a mut Dynamic],
+    options: Map,
+    /// The tensors that were read from the arguments, which formulas show.
+    operands: RefCell<Vec<Tensor>>,
+    /// While plain numbers alone are computed with: the dtype that integers are read as.
+    integers_as: Cell<Option<DType>>,
+    first_id: u64,
+}
+
+thread_local! {
+    static LAST_FILE: RefCell<Rc<str>> = RefCell::new("".into());
+    /// For maths on plain numbers, which no device should be woken for.
+    static CALCULATOR: Session = Session::native_only();
+}
+
+/// Makes the calling line the origin of the nodes that are built next.
+pub fn note_origin(context: &NativeCallContext) {
+    let name = context.call_source().unwrap_or("<script>");
+    let file = LAST_FILE.with_borrow_mut(|last| {
+        if **last != *name {
+            *last = name.into();
+        }
+        last.clone()
+    });
+    Context::set_origin(context.call_position().line().map(|line| Origin { file, line: line as u32 }));
+}
+
+/// An error as Rhai carries it. `catch` gets the message as a string.
+pub fn raise(error: Error) -> Box<EvalAltResult> {
+    match error {
+        Error::Interrupted => EvalAltResult::ErrorTerminated(Dynamic::UNIT, Position::NONE).into(),
+        Error::Script(inner) => inner.downcast().unwrap_or_else(|other| other.to_string().into()),
+        other => other.to_string().into(),
+    }
+}
+
+/// [`raise`], with the function's name in front of a message about its own arguments.
+pub fn raise_in(function: &str, error: Error) -> Box<EvalAltResult> {
+    let speaks_for_itself = matches!(function, "eval" | "run" | "assert" | "synchronize");
+    match error {
+        Error::Interrupted | Error::Script(_) | Error::Node { .. } | Error::File { .. } => raise(error),
+        _ if speaks_for_itself => raise(error),
+        _ => raise(invalid!("{function}: {error}")),
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn dispatch(
+        context: &'a NativeCallContext<'a>,
+        signature: &'a Signature,
+        body: Body,
+        args: &'a [&'a mut Dynamic],
+    ) -> Result<Dynamic, Box<EvalAltResult>> {
+        note_origin(context);
+        let result = Call::new(context, signature, args).and_then(|call| call.run(body));
+        result.map_err(|error| raise_in(signature.names[0], error))
+    }
+
+    fn new(
+        context: &'a NativeCallContext<'a>,
+        signature: &'a Signature,
+        mut args: &'a [&'a mut Dynamic],
+    ) -> Result<Call<'a>> {
+        let mut options = Map::new();
+        if let [rest @ .., last] = args
+            && rest.len() >= signature.required
+            && !signature.options.is_empty()
+        {
+            match last.read_lock::<Map>() {
+                Some(map) => (options, args) = (map.clone(), rest),
+                None if rest.len() < signature.params.len() => {}
+                None => bail!(
+                    "too many arguments; options come last, in a map such as #{{{}: …}}",
+                    signature.options[0]
+                ),
+            }
+        }
+        for key in options.keys().map(|key| key.as_str()) {
+            if !signature.options.contains(&key) {
+                let hint = near_name(key, signature.options.iter().copied());
+                bail!("unknown option `{key}` (it takes {}){hint}", signature.options.join(", "));
+            }
+            if signature.params[..args.len()].contains(&key) {
+                bail!("`{key}` is given twice");
+            }
+        }
+        let (operands, integers_as) = Default::default();
+        Ok(Call { context, signature, args, options, operands, integers_as, first_id: Tensor::next_id() })
+    }
+
+    fn run(&self, body: Body) -> Result<Dynamic> {
+        let is_number = |arg: &&mut Dynamic| arg.is_int() || arg.is_float() || arg.is_bool();
+        match body {
+            Body::Maths(build) if self.args.iter().all(is_number) => self.calculate(build),
+            Body::Op(build) | Body::Maths(build) => self.label(build(self)?).map(Dynamic::from),
+            Body::Ops(build) => self.label_all(build(self)?),
+            Body::Plain(run) => run(self),
+        }
+    }
+
+    /// At the full precision of Rhai's own numbers.
+    fn calculate(&self, build: fn(&Call) -> Result<Tensor>) -> Result<Dynamic> {
+        let build_with = |integers| {
+            self.integers_as.set(Some(integers));
+            build(self)
+        };
+        let mut result = build_with(DType::I64)?;
+        if result.dtype == DType::F32 {
+            result = build_with(DType::F64)?;
+        }
+        to_dynamic(&CALCULATOR.with(|session| session.value_of(&result))?.to_host()?)
+    }
+
+    /// Makes a node the user-level result of this call.
+    pub fn label(&self, tensor: Tensor) -> Result<Tensor> {
+        let given = self.options.get("name").map(|name| self.convert::<String>("name", name)).transpose()?;
+        Ok(tensor.labelled(
+            self.signature.names[0],
+            given.as_deref(),
+            self.operands.borrow().clone(),
+            self.first_id,
+        ))
+    }
+
+    pub fn label_all(&self, tensors: Vec<Tensor>) -> Result<Dynamic> {
+        tensors
+            .into_iter()
+            .map(|tensor| self.label(tensor).map(Dynamic::from))
+            .collect::<Result<Vec<_>>>()
+            .map(Dynamic::from)
+    }
+
+    /// An argument or option as it was given.
+    pub fn raw(&self, name: &str) -> Option<&Dynamic> {
+        let position = self.signature.params.iter().position(|param| *param == name);
+        debug_assert!(position.is_some() || self.signature.options.contains(&name), "{name} is not declared");
+        position
+            .and_then(|position| self.args.get(position))
+            .map(|arg| &**arg)
+            .or_else(|| self.options.get(name))
+    }
+
+    fn convert<T: FromScript>(&self, name: &str, value: &Dynamic) -> Result<T> {
+        T::from_script(value)?
+            .ok_or_else(|| invalid!("`{name}` must be {}, not {}", T::expected(), describe(value)))
+    }
+
+    pub fn get<T: FromScript>(&self, name: &str) -> Result<T> {
+        self.convert(name, self.raw(name).unwrap_or(&Dynamic::UNIT))
+    }
+
+    /// `()` counts as not given.
+    pub fn optional<T: FromScript>(&self, name: &str) -> Result<Option<T>> {
+        self.raw(name).filter(|value| !value.is_unit()).map(|value| self.convert(name, value)).transpose()
+    }
+
+    pub fn get_or<T: FromScript>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.optional(name)?.unwrap_or(default))
+    }
+
+    /// A tensor argument, which becomes one of the result's operands.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let mut tensor: Tensor = self.get(name)?;
+        if let Some(integers) = self.integers_as.get() {
+            tensor = tensor.cast(if tensor.dtype.kind() == Kind::Float { DType::F64 } else { integers })?;
+        }
+        self.operands.borrow_mut().push(tensor.clone());
+        Ok(tensor)
+    }
+
+    pub fn optional_tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        self.raw(name).filter(|value| !value.is_unit()).map(|_| self.tensor(name)).transpose()
+    }
+
+    /// A tensor argument that defaults to a plain number.
+    pub fn tensor_or(&self, name: &str, default: impl Into<Dynamic>) -> Result<Tensor> {
+        self.optional_tensor(name)?.map_or_else(|| self.convert(name, &default.into()), Ok)
+    }
+
+    pub fn tensors(&self, name: &str) -> Result<Vec<Tensor>> {
+        let tensors: Vec<Tensor> = self.get(name)?;
+        self.operands.borrow_mut().extend(tensors.iter().cloned());
+        Ok(tensors)
+    }
+
+    /// Calls the closure that was passed as `name`.
+    pub fn invoke(&self, name: &str, args: impl FuncArgs) -> Result<Dynamic> {
+        let result = self.get::<FnPtr>(name)?.call_within_context(self.context, args);
+        note_origin(self.context);
+        result.map_err(|error| Error::Script(error))
+    }
+
+    pub fn context(&self) -> &NativeCallContext<'_> {
+        self.context
+    }
+}

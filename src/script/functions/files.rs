@@ -1,0 +1,50 @@
+//! Files and plain output.
+
+use std::path::{Path, PathBuf};
+
+use rhai::Dynamic;
+
+use crate::error::{Result, bail};
+use crate::graph::Tensor;
+use crate::io::{self, CsvOptions};
+use crate::script::call::Call;
+use crate::script::convert::evaluate;
+use crate::script::declaration::{Function, op, plain};
+use crate::{console, files};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    op("load(path, #{dtype, header, delimiter, skip})", "Reads a .npy file, or a .csv or .tsv file of numbers as a float32 matrix without its header. The other options are for those two.",
+        r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
+    plain("save(path, value)", "Evaluates a tensor, and writes it as a .npy file.", r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, |c| {
+        let tensor: Tensor = c.get("value")?;
+        io::save(&path(c)?, &evaluate(&tensor)?.convert(tensor.dtype)?).map(Dynamic::from)
+    }),
+    plain("read_text(path)", "The text of a UTF-8 file.", r#"write_text("t.txt", "hi"); read_text("t.txt") => "hi""#, |c| files::read_text(&path(c)?).map(Dynamic::from)),
+    plain("write_text(path, text)", "Replaces a file with some text.", r#"write_text("t.txt", "hi") => ()"#, |c| {
+        let text: String = c.get("text")?;
+        files::write_atomically(&path(c)?, |file| file.write_all(text.as_bytes())).map(Dynamic::from)
+    }),
+    plain("write(text)", "Prints with no newline.", r#"write("") => ()"#, |c| {
+        let text = c.context().call_fn::<String>("to_string", (c.get::<Dynamic>("text")?,));
+        text.map(|text| console::write(&text).into()).map_err(|error| crate::error::Error::Script(error))
+    }),
+    plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
+        r#"type_of(script_dir()) => "string""#, |c| {
+        let folder = c.context().call_source().and_then(|file| Path::new(file).parent()).filter(|folder| !folder.as_os_str().is_empty());
+        Ok(folder.unwrap_or(Path::new(".")).display().to_string().into())
+    }),
+];
+
+fn path(c: &Call) -> Result<PathBuf> {
+    c.get("path")
+}
+
+fn load(c: &Call) -> Result<Tensor> {
+    let delimiter = match c.optional::<String>("delimiter")?.map(|text| text.parse::<char>()) {
+        Some(Err(_)) => bail!("`delimiter` must be one character"),
+        delimiter => delimiter.and_then(Result::ok),
+    };
+    let options = CsvOptions { header: c.optional("header")?, delimiter, skip: c.get_or("skip", 0)? };
+    io::load(&path(c)?, c.optional("dtype")?, &options).map(Tensor::constant)
+}

@@ -1,0 +1,47 @@
+//! Every function that scripts can call, declared once.
+
+mod checks;
+mod devices;
+mod elementwise;
+mod files;
+mod images;
+mod linear;
+mod making;
+mod networks;
+mod pieces;
+mod properties;
+mod random;
+mod reductions;
+mod running;
+mod shapes;
+mod state;
+mod training;
+mod tuning;
+
+pub use tuning::TunerHandle;
+
+use super::declaration::Function;
+
+pub const GROUPS: [(&str, &[Function]); 17] = [
+    ("Making tensors", making::FUNCTIONS),
+    ("Random numbers", random::FUNCTIONS),
+    ("Looking at tensors", properties::FUNCTIONS),
+    ("Running", running::FUNCTIONS),
+    ("Elementwise maths", elementwise::FUNCTIONS),
+    ("Reductions and order", reductions::FUNCTIONS),
+    ("Linear algebra", linear::FUNCTIONS),
+    ("Shapes", shapes::FUNCTIONS),
+    ("Pieces", pieces::FUNCTIONS),
+    ("Networks and losses", networks::FUNCTIONS),
+    ("Images", images::FUNCTIONS),
+    ("State and control", state::FUNCTIONS),
+    ("Gradients and training", training::FUNCTIONS),
+    ("Devices", devices::FUNCTIONS),
+    ("The tuner", tuning::FUNCTIONS),
+    ("Checks", checks::FUNCTIONS),
+    ("Files", files::FUNCTIONS),
+];
+
+pub fn all() -> impl Iterator<Item = &'static Function> {
+    GROUPS.iter().flat_map(|(_, functions)| *functions)
+}

@@ -1,0 +1,132 @@
+//! Assignments, control flow and shared variables.
+
+use std::cell::RefCell;
+
+use rhai::Dynamic;
+use rustc_hash::FxHashMap;
+
+use super::making::new_variable;
+use super::properties::in_name_scope;
+use crate::array::{DType, Scalar, Shape};
+use crate::error::{Result, bail, invalid};
+use crate::graph::{Binary, Tensor, live_variables, with_context};
+use crate::ops::random::Draw;
+use crate::ops::state;
+use crate::script::call::Call;
+use crate::script::convert::{FromScript, OneOrMore, ShapeArgument};
+use crate::script::declaration::{Function, op, plain};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    op("assign(variable, value)", "A node that sets a variable when it is run, and gives the new value.", "let v = variable(1); run(v.assign(5)); v => 5",
+        |c| assign(c, None)),
+    op("assign_add(variable, value)", "A node that adds to a variable when it is run.", "run(variable(1).assign_add(2)) => 3", |c| assign(c, Some(Binary::Add))),
+    op("assign_sub(variable, value)", "A node that subtracts from a variable when it is run.", "run(variable(1).assign_sub(2)) => -1", |c| assign(c, Some(Binary::Sub))),
+    op("group(list)", "A node without a value that runs several others.", "let v = variable(1); run(group([v.assign_add(1)])); v => 2",
+        |c| state::group(c.tensors("list")?)),
+    op("identity(t)", "The same value, as a node of its own.", "identity([1, 2]) => [1, 2]", |c| Ok(c.tensor("t")?.identity())),
+    op("stop_gradient(t)", "The same value, through which no gradient flows.", "let v = variable(3.0); gradients(v * stop_gradient(v), [v]) => [3.0]",
+        |c| c.tensor("t")?.stop_gradient()),
+    plain("control_dependencies(list, body)", "Runs a closure. The nodes that it builds run after those listed, and see their assignments.",
+        "let v = variable(1); run(control_dependencies([v.assign(5)], || v + 1)) => 6", |c| {
+        let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
+        with_context(|context| context.dependencies.extend(dependencies), || c.invoke("body", ()))
+    }),
+    op("cond(predicate, a, b)", "`a` if the predicate holds, or else `b`; each is a tensor or a closure that builds one. Only the branch taken runs.",
+        "cond(constant(2) > 1, 10, 20) => 10", |c| c.tensor("predicate")?.cond(&branch(c, "a")?, &branch(c, "b")?)),
+    op("check_numerics(t, message?)", "The same value, and an error at run time if it holds NaN or infinity.", "check_numerics([1.0]) => [1.0]",
+        |c| state::check_numerics(&c.tensor("t")?, c.optional::<String>("message")?.as_deref())),
+    op("assert_equal(a, b, message?)", "A node without a value that fails at run time if two tensors differ.", "run(assert_equal([1, 1], 1)) => ()",
+        |c| state::assert_equal(&c.tensor("a")?, &c.tensor("b")?, c.optional::<String>("message")?.as_deref())),
+    plain("get_variable(name, shape?, #{initializer, dtype, trainable})",
+        "The variable of this name in the current variable scope. If it is new, `initializer` gives its value: a tensor, a closure of the shape, or by default `glorot_uniform`.",
+        r#"get_variable("bias", [2], #{initializer: 0.0}); get_variable("bias") => [0.0, 0.0]"#, get_variable),
+    plain("variable_scope(name, body, #{reuse})", "Runs a closure, with `name/` in front of its names. With `reuse` true its variables must exist, and with false they must not.",
+        r#"variable_scope("dense", || get_variable("w", [2, 2])).name => "dense/w""#, variable_scope),
+    plain("trainable_variables()", "The trainable variables that are alive, oldest first.", "let v = variable(7); trainable_variables()[-1] => 7",
+        |_| Ok(live_variables().into_iter().filter(Tensor::is_trainable).collect::<Vec<_>>().into())),
+    plain("global_variables()", "All variables that are alive, an optimizer's too.", "let v = variable(7, #{trainable: false}); global_variables()[-1] => 7",
+        |_| Ok(live_variables().into())),
+    op("global_variables_initializer()", "A node that gives every variable its first value again. A new variable does not need it.",
+        "let v = variable(1); run(v.assign(5)); run(global_variables_initializer()); v => 1", |_| state::initializer(&live_variables())),
+];
+
+#[derive(Clone, Default)]
+struct VariableScope {
+    /// Empty, or ends in `/`.
+    prefix: String,
+    reuse: Option<bool>,
+}
+
+thread_local! {
+    static SCOPE: RefCell<VariableScope> = RefCell::default();
+    static SHARED: RefCell<FxHashMap<String, Tensor>> = RefCell::default();
+}
+
+fn assign(c: &Call, op: Option<Binary>) -> Result<Tensor> {
+    state::assign(&c.tensor("variable")?, op, &c.tensor("value")?)
+}
+
+fn branch(c: &Call, name: &str) -> Result<Tensor> {
+    if !c.raw(name).is_some_and(Dynamic::is_fnptr) {
+        return c.tensor(name);
+    }
+    Tensor::from_script(&c.invoke(name, ())?)?
+        .ok_or_else(|| invalid!("the closure `{name}` must give a tensor"))
+}
+
+fn variable_scope(c: &Call) -> Result<Dynamic> {
+    let (name, outer) = (c.get::<String>("name")?, SCOPE.with_borrow(VariableScope::clone));
+    SCOPE.set(VariableScope {
+        prefix: format!("{}{name}/", outer.prefix),
+        reuse: c.optional("reuse")?.or(outer.reuse),
+    });
+    let result = in_name_scope(&name, || c.invoke("body", ()));
+    SCOPE.set(outer);
+    result
+}
+
+fn get_variable(c: &Call) -> Result<Dynamic> {
+    let scope = SCOPE.with_borrow(VariableScope::clone);
+    let (name, dtype) = ([scope.prefix, c.get("name")?].concat(), c.optional::<DType>("dtype")?);
+    let shape = c.optional::<ShapeArgument>("shape")?;
+    let variable = match (SHARED.with_borrow(|shared| shared.get(&name).cloned()), scope.reuse) {
+        (Some(_), Some(false)) => bail!("`{name}` exists already, and its scope has `reuse: false`"),
+        (None, Some(true)) => bail!("`{name}` does not exist, and its scope has `reuse: true`"),
+        (Some(variable), _) => variable,
+        (None, _) => {
+            let since = Tensor::next_id();
+            let variable =
+                new_variable(&first_value(c, shape.as_ref(), dtype)?, dtype, c.get_or("trainable", true)?)?;
+            with_context(
+                |context| context.name_scope.clear(),
+                || variable.labelled("variable", Some(&name), Vec::new(), since),
+            )
+        }
+    };
+    let wanted = shape.map_or(Ok(Shape::UNKNOWN), |shape| shape.dims().map(|dims| Shape::known(&dims)))?;
+    if !variable.shape.may_equal(&wanted) || dtype.is_some_and(|dtype| dtype != variable.dtype) {
+        bail!("`{name}` is {} of shape {}, which is not what was asked for", variable.dtype, variable.shape);
+    }
+    SHARED.with_borrow_mut(|shared| shared.insert(name, variable.clone()));
+    Ok(Dynamic::from(variable))
+}
+
+fn first_value(c: &Call, shape: Option<&ShapeArgument>, dtype: Option<DType>) -> Result<Tensor> {
+    let value: Tensor = match (c.raw("initializer"), shape) {
+        (Some(closure), Some(_)) if closure.is_fnptr() => {
+            let value = c.invoke("initializer", (c.get::<Dynamic>("shape")?,))?;
+            Tensor::from_script(&value)?.ok_or_else(|| invalid!("the initializer must give a tensor"))?
+        }
+        (Some(_), _) => c.get("initializer")?,
+        (None, Some(shape)) => match dtype.unwrap_or(DType::F32) {
+            dtype if dtype.is_float() => {
+                Draw { shape: shape.0.clone(), dtype, seed: None }.glorot_uniform(&shape.dims()?)?
+            }
+            dtype => Tensor::literal(dtype, Scalar::Int(0))?,
+        },
+        (None, None) => bail!("a new variable needs a shape or an initializer"),
+    };
+    let typed = value.cast(dtype.unwrap_or(value.dtype))?;
+    shape.map_or(Ok(typed.clone()), |shape| typed.broadcast_to(&shape.0))
+}

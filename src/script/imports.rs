@@ -1,0 +1,93 @@
+//! Reads script files, and resolves `import` relative to the file that holds it.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rhai::{AST, Engine, EvalAltResult, Module, ModuleResolver, Position, Scope};
+use rustc_hash::FxHashMap;
+
+use super::call::raise;
+use super::report::Sources;
+use crate::error::{Error, invalid};
+use crate::files;
+
+#[derive(Clone)]
+pub struct Importer {
+    sources: Sources,
+    /// `None` while a module is still loading.
+    modules: Rc<RefCell<FxHashMap<PathBuf, Option<Rc<Module>>>>>,
+}
+
+/// Compiles a whole file's text, and keeps it for error reports.
+pub fn compile(
+    engine: &Engine,
+    sources: &Sources,
+    name: &str,
+    text: &str,
+) -> Result<AST, Box<EvalAltResult>> {
+    sources.set(name, text);
+    // A comment of the same length keeps every position as it is.
+    let code = text.strip_prefix("#!").map_or_else(|| text.into(), |rest| format!("//{rest}"));
+    let mut ast = engine.compile(code)?;
+    ast.set_source(name);
+    Ok(ast)
+}
+
+impl Importer {
+    pub fn new(sources: Sources) -> Importer {
+        Importer { sources, modules: Rc::default() }
+    }
+
+    /// Has later imports read their files again.
+    pub fn forget(&self) {
+        self.modules.take();
+    }
+
+    fn load(
+        &self,
+        engine: &Engine,
+        path: &Path,
+        position: Position,
+    ) -> Result<Rc<Module>, Box<EvalAltResult>> {
+        let (name, text) =
+            (path.display().to_string(), files::read_text(path).map_err(|error| at(error, position))?);
+        let module = compile(engine, &self.sources, &name, &text)
+            .and_then(|ast| Module::eval_ast_as_new(Scope::new(), &ast, engine));
+        module.map(Rc::new).map_err(|error| EvalAltResult::ErrorInModule(name, error, position).into())
+    }
+}
+
+fn at(error: Error, position: Position) -> Box<EvalAltResult> {
+    let mut error = raise(error);
+    error.set_position(position);
+    error
+}
+
+impl ModuleResolver for Importer {
+    fn resolve(
+        &self,
+        engine: &Engine,
+        importer: Option<&str>,
+        name: &str,
+        position: Position,
+    ) -> Result<Rc<Module>, Box<EvalAltResult>> {
+        let folder = importer.and_then(|importer| Path::new(importer).parent()).unwrap_or(Path::new(""));
+        let path = folder.join(if name.ends_with(".rhai") { name.into() } else { format!("{name}.rhai") });
+        let key = path
+            .canonicalize()
+            .map_err(|error| at(Error::file(&path, format!("cannot be imported: {error}")), position))?;
+        if let Some(known) = self.modules.borrow().get(&key) {
+            return known.clone().ok_or_else(|| {
+                at(invalid!("{} imports itself, perhaps through others", path.display()), position)
+            });
+        }
+        self.modules.borrow_mut().insert(key.clone(), None);
+        let module = self.load(engine, &path, position);
+        match &module {
+            Ok(module) => self.modules.borrow_mut().insert(key, Some(module.clone())),
+            Err(_) => self.modules.borrow_mut().remove(&key),
+        };
+        module
+    }
+}

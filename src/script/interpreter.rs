@@ -1,0 +1,218 @@
+//! Runs scripts and typed input, and keeps variables, functions and imports from one to the next.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::rc::{Rc, Weak};
+
+use rhai::{AST, Dynamic, Engine, EvalAltResult, Expr, Module, ModuleResolver, Position, Scope, Stmt};
+use rustc_hash::FxHashSet;
+
+use super::convert::FromScript;
+use super::functions::TunerHandle;
+use super::imports::{Importer, compile};
+use super::report::{Failure, Sources, report};
+use super::{declaration, operators, plain, syntax};
+use crate::error::{Result, invalid};
+use crate::graph::{Context, Tensor};
+use crate::ops::optimizer::Optimizer;
+use crate::session::Session;
+use crate::{console, files};
+
+const DEEPEST_CALLS: usize = 1000;
+const DEEPEST_EXPRESSION: usize = 1000;
+/// Rhai counts lines in 16 bits.
+const MOST_TYPED_LINES: usize = 60_000;
+
+thread_local! {
+    /// An error that Rhai would have hidden, to stop the script with at its next step.
+    static HIDDEN_ERROR: Cell<Option<Box<(String, Position)>>> = const { Cell::new(None) };
+    static ENGINE: RefCell<Weak<RefCell<Engine>>> = const { RefCell::new(Weak::new()) };
+}
+
+pub(super) fn stop_with(message: String, position: Position) {
+    HIDDEN_ERROR.set(Some(Box::new((message, position))));
+}
+
+/// The running engine, for a closure that is called after the call that it was passed to has returned.
+pub(super) fn with_engine<R>(action: impl FnOnce(&Engine) -> R) -> R {
+    let engine = ENGINE.with_borrow(Weak::upgrade).expect("only a script sets a breakpoint");
+    action(&engine.borrow())
+}
+
+pub struct Interpreter {
+    engine: Rc<RefCell<Engine>>,
+    scope: Scope<'static>,
+    functions: AST,
+    sources: Sources,
+    importer: Importer,
+    /// What typed input is called in reports, and how many lines of it came before.
+    pub input_name: &'static str,
+    typed_lines: usize,
+}
+
+/// The value of some input.
+pub struct Outcome(Dynamic);
+
+impl Outcome {
+    /// The tensor, or the array of tensors, that it is.
+    pub fn tensors(&self) -> Vec<Tensor> {
+        let items = self.0.clone().into_array().unwrap_or_else(|_| vec![self.0.clone()]);
+        items.into_iter().filter_map(Dynamic::try_cast).collect()
+    }
+
+    pub fn tensor(&self) -> Result<Tensor> {
+        Tensor::from_script(&self.0)?
+            .ok_or_else(|| invalid!("{} is no tensor", super::convert::describe(&self.0)))
+    }
+}
+
+fn new_engine(args: &[String], importer: Importer) -> Engine {
+    let mut engine = Engine::new();
+    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION);
+    engine.set_module_resolver(importer);
+    engine.on_print(|text| console::print(text)).on_debug(|text, _, _| console::print(text));
+    engine.on_progress(|_| match HIDDEN_ERROR.take() {
+        Some(error) => Some(error.0.into()),
+        None => console::interrupted().then_some(Dynamic::UNIT),
+    });
+    engine.register_type_with_name::<Tensor>("Tensor").register_type_with_name::<TunerHandle>("Tuner");
+    engine
+        .register_type_with_name::<Rc<Session>>("Session")
+        .register_type_with_name::<Rc<Optimizer>>("Optimizer");
+    syntax::extend(&mut engine);
+    plain::repair(&mut engine);
+
+    // Resolved here rather than kept in the scope, which functions cannot see. Rhai would make an unshared
+    // array a constant, and refuse even `ARGS.get(0)`.
+    let args = Dynamic::from(args.iter().cloned().map(Dynamic::from).collect::<Vec<_>>()).into_shared();
+    #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
+    engine.on_var(move |name, _, context| {
+        Ok(match name {
+            "inf" | "nan" | "ARGS" if context.scope().contains(name) => None,
+            "inf" => Some(f64::INFINITY.into()),
+            "nan" => Some(f64::NAN.into()),
+            "ARGS" => Some(args.clone()),
+            _ => None,
+        })
+    });
+
+    let mut module = Module::new();
+    declaration::register_all(&mut module);
+    operators::register_all(&mut module);
+    engine.register_global_module(module.into());
+    engine
+}
+
+impl Interpreter {
+    pub fn new(args: &[String]) -> Interpreter {
+        let sources = Sources::default();
+        let importer = Importer::new(sources.clone());
+        let engine = Rc::new(RefCell::new(new_engine(args, importer.clone())));
+        ENGINE.set(Rc::downgrade(&engine));
+        Interpreter {
+            engine,
+            scope: Scope::new(),
+            functions: AST::empty(),
+            sources,
+            importer,
+            input_name: "<input>",
+            typed_lines: 0,
+        }
+    }
+
+    pub fn is_unfinished(&self, input: &str) -> bool {
+        syntax::is_unfinished(&self.engine.borrow(), input)
+    }
+
+    pub fn run_file(&mut self, path: &Path) -> Result<Outcome, Failure> {
+        self.run_text(&path.display().to_string(), &files::read_text(path)?)
+    }
+
+    pub fn run_text(&mut self, name: &str, text: &str) -> Result<Outcome, Failure> {
+        let ast = compile(&self.engine.borrow(), &self.sources, name, text);
+        self.run(name, ast)
+    }
+
+    /// Counts lines that were typed but are no code, so that later ones keep their numbers.
+    pub fn skip_input(&mut self, input: &str) {
+        if self.typed_lines > MOST_TYPED_LINES {
+            self.sources.set(self.input_name, "");
+            self.typed_lines = 0;
+        }
+        self.sources.append(self.input_name, &format!("{input}\n"));
+        self.typed_lines += input.split('\n').count();
+    }
+
+    /// All typed input counts as one file, so that a function's errors still find its line.
+    pub fn run_input(&mut self, input: &str) -> Result<Outcome, Failure> {
+        self.skip_input(input);
+        let above = "\n".repeat(self.typed_lines - input.split('\n').count());
+        let ast = self.engine.borrow().compile(above + input);
+        self.run(self.input_name, ast.map_err(Into::into))
+    }
+
+    fn run(&mut self, name: &str, ast: Result<AST, Box<EvalAltResult>>) -> Result<Outcome, Failure> {
+        self.importer.forget();
+        let result = ast.and_then(|ast| {
+            let mut ast = self.functions.merge(&ast);
+            ast.set_source(name);
+            self.functions = ast.clone_functions_only();
+            let engine = self.engine.clone();
+            let result = self.guarded(|scope| engine.borrow().eval_ast_with_scope(scope, &ast));
+            self.keep_imports(&ast, name, result.is_ok());
+            result
+        });
+        self.drop_shadowed();
+        result.map(Outcome).map_err(|error| report(*error, name, &self.sources, &self.scope))
+    }
+
+    /// Raises what Rhai left unraised, and keeps a bug from taking the user's variables with it.
+    fn guarded<T>(
+        &mut self,
+        run: impl FnOnce(&mut Scope) -> Result<T, Box<EvalAltResult>>,
+    ) -> Result<T, Box<EvalAltResult>> {
+        let result = catch_unwind(AssertUnwindSafe(|| run(&mut self.scope))).unwrap_or_else(|_| {
+            Context::clear();
+            Err("this is a bug in tensorsh; please report it with the message above".into())
+        });
+        match (HIDDEN_ERROR.take(), console::take_interrupt()) {
+            (_, true) => Err(EvalAltResult::ErrorTerminated(Dynamic::UNIT, Position::NONE).into()),
+            (Some(error), _) if result.is_ok() => {
+                Err(EvalAltResult::ErrorRuntime(error.0.into(), error.1).into())
+            }
+            _ => result,
+        }
+    }
+
+    /// Rhai forgets imports when a run ends.
+    fn keep_imports(&mut self, ast: &AST, name: &str, succeeded: bool) {
+        for statement in ast.statements().iter().filter(|_| succeeded) {
+            let Stmt::Import(import, position) = statement else { continue };
+            let (Expr::StringConstant(path, _), alias) = &**import else { continue };
+            let module = self.importer.resolve(&self.engine.borrow(), Some(name), path, *position);
+            if let (Ok(module), false) = (module, alias.is_empty()) {
+                self.engine.borrow_mut().register_static_module(alias.as_str(), module);
+            }
+        }
+    }
+
+    /// A repeated `let` would keep the old value, and its memory, alive.
+    fn drop_shadowed(&mut self) {
+        let mut seen = FxHashSet::default();
+        let newest = self.scope.iter_raw().filter(|(name, ..)| seen.insert(*name));
+        let entries: Vec<_> =
+            newest.map(|(name, is_constant, value)| (name.to_owned(), is_constant, value.clone())).collect();
+        self.scope = entries.into_iter().rev().collect();
+    }
+
+    /// The value as `print` would show it, or `None` for `()`.
+    pub fn show(&mut self, Outcome(value): Outcome) -> Result<Option<String>, Failure> {
+        if value.is_unit() {
+            return Ok(None);
+        }
+        let engine = self.engine.clone();
+        let shown = self.guarded(|_| engine.borrow().eval_fn_call::<String>("to_string", None, (value,)));
+        shown.map(Some).map_err(|error| report(*error, self.input_name, &self.sources, &self.scope))
+    }
+}

@@ -1,0 +1,19 @@
+//! The Rhai engine and its bindings. Rhai is unknown below this module.
+
+mod call;
+mod convert;
+mod declaration;
+mod display;
+mod functions;
+mod imports;
+mod interpreter;
+mod manual;
+mod operators;
+mod plain;
+mod report;
+mod syntax;
+
+pub use display::{inspect, needs_feed};
+pub use interpreter::{Interpreter, Outcome};
+pub use manual::{function_help, overview, reference_page};
+pub use report::Failure;

@@ -1,0 +1,261 @@
+//! What Rhai's operators, indexing, loops and printing do with a tensor.
+
+use std::any::TypeId;
+use std::cell::Cell;
+use std::ops::{Range, RangeInclusive};
+use std::rc::Rc;
+
+use rhai::{Dynamic, EvalAltResult, ImmutableString, Module, Position};
+
+use super::call::{note_origin, raise, raise_in};
+use super::convert::{FromScript, describe};
+use super::declaration::register;
+use super::{display, functions, interpreter};
+use crate::error::{Result, bail, invalid, near_name};
+use crate::graph::{Binary, Op, Tensor};
+use crate::ops::index::{self, Index, Item};
+use crate::ops::{linear, maths};
+
+type Operation = fn(&Tensor, &Tensor) -> Result<Tensor>;
+
+const OPERATORS: [(&str, &str, Operation); 16] = [
+    ("+", "add", |a, b| a.add(b)),
+    ("-", "sub", |a, b| a.sub(b)),
+    ("*", "mul", |a, b| a.mul(b)),
+    ("/", "div", |a, b| a.div(b)),
+    ("%", "mod", |a, b| a.binary(Binary::Mod, b)),
+    ("**", "pow", maths::power),
+    ("&", "logical_and", |a, b| a.and(b)),
+    ("|", "logical_or", |a, b| a.or(b)),
+    ("^", "logical_xor", |a, b| a.xor(b)),
+    ("@", "matmul", linear::matmul),
+    ("==", "equal", |a, b| a.equal(b)),
+    ("!=", "not_equal", |a, b| a.not_equal(b)),
+    ("<", "less", |a, b| a.less(b)),
+    ("<=", "less_equal", |a, b| a.less_equal(b)),
+    (">", "greater", |a, b| a.greater(b)),
+    (">=", "greater_equal", |a, b| a.greater_equal(b)),
+];
+/// How many of those, from the first, have a form such as `+=`.
+const ASSIGNING: usize = 9;
+
+thread_local! {
+    /// The ids of the last tensor that was indexed, and of the result.
+    static LAST_READ: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
+}
+
+fn operand(value: &Dynamic) -> Result<Tensor> {
+    Tensor::from_script(value)?.ok_or_else(|| invalid!("{} cannot be used as a tensor", describe(value)))
+}
+
+/// Builds a user-level node from a call's arguments.
+fn build(
+    function: &'static str,
+    args: &[&mut Dynamic],
+    build: impl FnOnce(&[Tensor]) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let since = Tensor::next_id();
+    let operands = args.iter().map(|arg| operand(arg)).collect::<Result<Vec<_>>>()?;
+    Ok(build(&operands)?.labelled(function, None, operands, since))
+}
+
+fn refuse_variable(target: &Tensor, written: &str) -> Result<()> {
+    if target.op == Op::Variable {
+        bail!(
+            "`{written}` cannot change the variable `{}`; run `assign`, `assign_add` or `assign_sub`, as in `run(v.assign(…))`",
+            target.name()
+        );
+    }
+    Ok(())
+}
+
+pub fn register_all(module: &mut Module) {
+    register_operators(module);
+    register_indexing(module);
+    register_printing(module);
+    module.set_iter_result(TypeId::of::<Tensor>(), |value| {
+        let tensor: Tensor = value.cast();
+        match tensor.extent(0) {
+            Ok(rows) => Box::new((0..rows).map(move |at| row(&tensor, at).map(Dynamic::from).map_err(raise))),
+            Err(error) => Box::new(std::iter::once(Err(raise_in("for", error)))),
+        }
+    });
+}
+
+/// The types are exact, since `Dynamic` would capture `t == ()` and `"text" + t`.
+fn register_operators(module: &mut Module) {
+    let (tensor, array) = (TypeId::of::<Tensor>(), TypeId::of::<rhai::Array>());
+    let plain = [TypeId::of::<i64>(), TypeId::of::<f64>(), TypeId::of::<bool>(), array];
+    for (position, (symbol, function, operation)) in OPERATORS.into_iter().enumerate() {
+        let apply = move |args: &[&mut Dynamic]| {
+            build(function, args, |operands| operation(&operands[0], &operands[1]))
+        };
+        let native: Rc<super::declaration::Native> = Rc::new(move |context, args| {
+            note_origin(context);
+            apply(args).map(Dynamic::from).map_err(|error| raise_in(function, error))
+        });
+        let text = matches!(symbol, "==" | "!=").then(TypeId::of::<ImmutableString>);
+        for other in plain.into_iter().chain(text).chain([tensor]) {
+            register(module, symbol, &[tensor, other], native.clone());
+            register(module, symbol, &[other, tensor], native.clone());
+        }
+        if symbol == "@" {
+            register(module, symbol, &[array, array], native);
+        }
+        if position < ASSIGNING {
+            let written = format!("{symbol}=");
+            register_mutating(module, &written.clone(), 2, move |args| {
+                refuse_variable(&operand(args[0])?, &written)?;
+                apply(args).map(Some)
+            });
+        }
+    }
+    let unary: [(&str, &str, fn(&Tensor) -> Result<Tensor>); 2] =
+        [("-", "negate", Tensor::neg), ("!", "logical_not", Tensor::not)];
+    for (symbol, function, operation) in unary {
+        register(
+            module,
+            symbol,
+            &[tensor],
+            Rc::new(move |context, args| {
+                note_origin(context);
+                build(function, args, |operands| operation(&operands[0]))
+                    .map(Dynamic::from)
+                    .map_err(|error| raise_in(function, error))
+            }),
+        );
+    }
+}
+
+/// Registers a function that may rebind its first argument, a tensor.
+fn register_mutating(
+    module: &mut Module,
+    name: &str,
+    arity: usize,
+    body: impl Fn(&[&mut Dynamic]) -> Result<Option<Tensor>> + 'static,
+) {
+    let types = [TypeId::of::<Tensor>(), TypeId::of::<Dynamic>(), TypeId::of::<Dynamic>()];
+    let func = move |context: Option<rhai::NativeCallContext>, args: &mut [&mut Dynamic]| {
+        note_origin(&context.expect("it is registered with a context"));
+        if let Some(new) = body(args).map_err(raise)? {
+            *args[0].write_lock::<Tensor>().expect("the first argument is a tensor") = new;
+        }
+        Ok(Dynamic::UNIT)
+    };
+    let func =
+        rhai::RhaiFunc::Method { func: Rc::new(func), has_context: true, is_pure: false, is_volatile: true };
+    rhai::FuncRegistration::new(name).with_namespace(rhai::FnNamespace::Global).set_into_module_raw(
+        module,
+        &types[..arity],
+        func,
+    );
+}
+
+pub fn row(tensor: &Tensor, position: usize) -> Result<Tensor> {
+    let since = Tensor::next_id();
+    let row = index::get(tensor, &Index::Basic(vec![Item::Position(position as isize)]))?;
+    Ok(row.labelled("index", None, vec![tensor.clone()], since))
+}
+
+/// Rhai retries an unknown property `t.name` as `t["name"]`.
+fn as_property(index: &Dynamic) -> Option<ImmutableString> {
+    let text = index.read_lock::<ImmutableString>()?.clone();
+    let is_word = text.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && text.chars().all(|c| c.is_alphanumeric() || c == '_');
+    (is_word && text != "None").then_some(text)
+}
+
+fn parse_index(value: &Dynamic) -> Result<Index> {
+    let range = |start: i64, stop: Option<i64>| {
+        Index::Basic(vec![Item::Range {
+            start: Some(start as isize),
+            stop: stop.map(|stop| stop as isize),
+            step: 1,
+        }])
+    };
+    if let Some(position) = isize::from_script(value)? {
+        Ok(Index::Basic(vec![Item::Position(position)]))
+    } else if let Some(bounds) = value.read_lock::<Range<i64>>() {
+        Ok(range(bounds.start, Some(bounds.end)))
+    } else if let Some(bounds) = value.read_lock::<RangeInclusive<i64>>() {
+        Ok(range(*bounds.start(), bounds.end().checked_add(1).filter(|stop| *stop != 0)))
+    } else if let Some(text) = value.read_lock::<ImmutableString>() {
+        text.parse()
+    } else {
+        operand(value).map(Index::Tensor)
+    }
+}
+
+fn read_index(args: &[&mut Dynamic]) -> Result<Tensor> {
+    let (since, tensor) = (Tensor::next_id(), operand(args[0])?);
+    if let Some(property) = as_property(args[1]) {
+        let names: Vec<&str> = functions::all().flat_map(|function| function.parse().names).collect();
+        let is_function = names.contains(&property.as_str());
+        let hint =
+            if is_function { format!("; call it as `t.{property}()`") } else { near_name(&property, names) };
+        bail!("unknown property `{property}` of a tensor{hint}");
+    }
+    let index = parse_index(args[1])?;
+    let (result, mut operands) = (index::get(&tensor, &index)?, vec![tensor.clone()]);
+    operands.push(if let Index::Tensor(positions) = index { positions } else { shown_index(args[1])? });
+    let result = result.labelled("index", None, operands, since);
+    LAST_READ.set(Some((tensor.id, result.id)));
+    Ok(result)
+}
+
+/// An index as a constant, for formulas to show.
+fn shown_index(index: &Dynamic) -> Result<Tensor> {
+    Tensor::from_script(index)?.map_or_else(|| operand(&index.to_string().into()), Ok)
+}
+
+fn write_index(args: &[&mut Dynamic]) -> Result<Option<Tensor>> {
+    if as_property(args[1]).is_some() {
+        // The one error that Rhai ignores when it writes a property back, as after `t.name.contains(…)`.
+        return Err(crate::error::Error::Script(Box::new(EvalAltResult::ErrorIndexingType(
+            "Tensor".into(),
+            Position::NONE,
+        ))));
+    }
+    let (since, target, value) = (Tensor::next_id(), operand(args[0])?, operand(args[2])?);
+    // Rhai also writes an element back unchanged after some calls on it.
+    if LAST_READ.take() == Some((target.id, value.id))
+        && value.operands()[1].to_math(false, 1)? == shown_index(args[1])?.to_math(false, 1)?
+    {
+        return Ok(None);
+    }
+    refuse_variable(&target, "t[…] = …")?;
+    let result = index::set(&target, &parse_index(args[1])?, &value)?;
+    Ok(Some(result.labelled("set_index", None, vec![target, value], since)))
+}
+
+fn register_indexing(module: &mut Module) {
+    register(
+        module,
+        "index$get$",
+        &[TypeId::of::<Tensor>(), TypeId::of::<Dynamic>()],
+        Rc::new(|context, args| {
+            note_origin(context);
+            read_index(args).map(Dynamic::from).map_err(raise)
+        }),
+    );
+    register_mutating(module, "index$set$", 3, write_index);
+}
+
+fn register_printing(module: &mut Module) {
+    for (name, inline) in [("print", false), ("debug", false), ("to_string", false), ("to_debug", true)] {
+        register(
+            module,
+            name,
+            &[TypeId::of::<Tensor>()],
+            Rc::new(move |context, args| {
+                let shown =
+                    operand(args[0]).and_then(|tensor| display::show(&tensor, inline)).map(Dynamic::from);
+                // Rhai hides an error in these two behind the type's name.
+                if let (Err(error), true) = (&shown, name.starts_with("to_")) {
+                    interpreter::stop_with(error.to_string(), context.call_position());
+                }
+                shown.map_err(raise)
+            }),
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! Repairs to Rhai's own numbers.
+
+use std::cell::RefCell;
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
+use rhai::{Engine, EvalAltResult, NativeCallContext, Position};
+use rustc_hash::FxHashSet;
+
+use crate::console;
+
+thread_local! {
+    static WARNED_LINES: RefCell<FxHashSet<String>> = RefCell::default();
+}
+
+pub fn repair(engine: &mut Engine) {
+    // The fast operators compare floats within an epsilon, and cannot be overridden.
+    engine.set_fast_operators(false);
+    let comparisons: [(&str, fn(Option<Ordering>) -> bool); 6] = [
+        ("==", |order| order == Some(Equal)),
+        ("!=", |order| order != Some(Equal)),
+        ("<", |order| order == Some(Less)),
+        ("<=", |order| matches!(order, Some(Less | Equal))),
+        (">", |order| order == Some(Greater)),
+        (">=", |order| matches!(order, Some(Greater | Equal))),
+    ];
+    for (symbol, holds) in comparisons {
+        engine.register_fn(symbol, move |a: f64, b: f64| holds(a.partial_cmp(&b)));
+        engine.register_fn(symbol, move |a: i64, b: f64| holds(compare_exactly(a, b)));
+        engine.register_fn(symbol, move |a: f64, b: i64| holds(compare_exactly(b, a).map(Ordering::reverse)));
+    }
+    engine.register_fn("log", f64::ln);
+    engine.register_fn("/", divide);
+    engine.register_fn("/=", |context: NativeCallContext, a: &mut i64, b: i64| {
+        divide(context, *a, b).map(|quotient| *a = quotient)
+    });
+}
+
+/// Large integers that round to the same float still differ from it.
+fn compare_exactly(integer: i64, float: f64) -> Option<Ordering> {
+    (integer as f64).partial_cmp(&float).map(|order| order.then(i128::from(integer).cmp(&(float as i128))))
+}
+
+fn divide(context: NativeCallContext, a: i64, b: i64) -> Result<i64, Box<EvalAltResult>> {
+    let Some(quotient) = a.checked_div(b) else {
+        let problem = if b == 0 { "division by zero" } else { "division overflows" };
+        return Err(EvalAltResult::ErrorArithmetic(format!("{problem}: {a} / {b}"), Position::NONE).into());
+    };
+    if a % b != 0 {
+        let place = format!(
+            "{}:{}",
+            context.call_source().unwrap_or("<script>"),
+            context.call_position().line().unwrap_or(0)
+        );
+        if WARNED_LINES.with_borrow_mut(|warned| warned.insert(place.clone())) {
+            console::warn(format_args!(
+                "{place}: {a} / {b} is {quotient}, since both are integers; write {a}.0 / {b} for a fraction, or floor_div({a}, {b})"
+            ));
+        }
+    }
+    Ok(quotient)
+}

@@ -1,0 +1,184 @@
+//! Turns Rhai's errors into messages that point at the source.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::IsTerminal;
+use std::rc::Rc;
+
+use codespan_reporting::diagnostic::{Diagnostic, Label};
+use codespan_reporting::files::SimpleFile;
+use codespan_reporting::term::{self, termcolor::Buffer};
+use rhai::{EvalAltResult, ParseErrorType, Position, Scope};
+use rustc_hash::FxHashMap;
+
+use super::functions;
+use super::syntax::EVAL_METHOD;
+use crate::error::{Error, near_name};
+
+const MOST_CALLERS: usize = 5;
+/// A longer line is named but not quoted.
+const LONGEST_QUOTED_LINE: usize = 400;
+
+/// The text of every script so far, by name.
+#[derive(Clone, Default)]
+pub struct Sources(Rc<RefCell<FxHashMap<String, String>>>);
+
+impl Sources {
+    pub fn set(&self, name: &str, text: &str) {
+        self.0.borrow_mut().insert(name.into(), text.into());
+    }
+
+    pub fn append(&self, name: &str, text: &str) {
+        self.0.borrow_mut().entry(name.into()).or_default().push_str(text);
+    }
+}
+
+/// Why some input did not run to its end.
+pub enum Failure {
+    /// The whole report, ready to print.
+    Error(String),
+    Interrupted,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        if matches!(error, Error::Interrupted) {
+            Failure::Interrupted
+        } else {
+            Failure::Error(format!("error: {error}"))
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Failure::Error(report) = self { report } else { "interrupted" })
+    }
+}
+
+/// `file` is where the code that failed began to run.
+pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &Scope) -> Failure {
+    let (mut file, mut callers) = (file.to_owned(), Vec::new());
+    let mut position = error.position();
+    loop {
+        let (what, inner_file, inner) = match error {
+            EvalAltResult::ErrorInFunctionCall(name, source, inner, _) if name.starts_with("anon$") => {
+                ("a closure".to_owned(), source, inner)
+            }
+            EvalAltResult::ErrorInFunctionCall(name, source, inner, _) => {
+                (format!("`{name}`"), source, inner)
+            }
+            EvalAltResult::ErrorInModule(name, inner, _) => ("an import".to_owned(), name, inner),
+            _ => break,
+        };
+        error = *inner;
+        if !error.position().is_none() {
+            callers.extend(position.line().map(|line| format!("in {what}, from {file}:{line}")));
+            position = error.position();
+            file = if inner_file.is_empty() { file } else { inner_file };
+        }
+    }
+    if matches!(&error, EvalAltResult::ErrorTerminated(token, _) if token.is_unit()) {
+        return Failure::Interrupted;
+    }
+    let sources = sources.0.borrow();
+    let text = sources.get(&file).map_or("", String::as_str);
+    let (line, offset) = locate(text, position);
+    let mut notes: Vec<String> = matches!(error, EvalAltResult::ErrorParsing(..))
+        .then(|| syntax_hint(line, offset))
+        .flatten()
+        .into_iter()
+        .collect();
+    notes.extend(callers.into_iter().rev().take(MOST_CALLERS));
+    let message = message(error, scope);
+    if position.is_none() || line.len() > LONGEST_QUOTED_LINE || line.is_empty() {
+        let place = position.line().map_or(file.clone(), |line| format!("{file}:{line}"));
+        return Failure::Error(format!("error: {message}\n  at {place}"));
+    }
+    let start = line.as_ptr().addr() - text.as_ptr().addr() + offset;
+    let word = line[offset..].find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(line.len() - offset);
+    let diagnostic = Diagnostic::error()
+        .with_message(message)
+        .with_label(Label::primary((), start..start + word))
+        .with_notes(notes);
+    let has_colour =
+        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut out = if has_colour { Buffer::ansi() } else { Buffer::no_color() };
+    let _ = term::emit_to_write_style(
+        &mut out,
+        &term::Config::default(),
+        &SimpleFile::new(&file, text),
+        &diagnostic,
+    );
+    Failure::Error(String::from_utf8_lossy(out.as_slice()).trim_end().into())
+}
+
+/// The line at a position, and the byte offset within it. Past the text, that is the last line's end.
+fn locate(text: &str, position: Position) -> (&str, usize) {
+    let Some(line) = text.lines().nth(position.line().unwrap_or(1) - 1) else {
+        let last = text.lines().rfind(|line| !line.is_empty()).unwrap_or("");
+        return (last, last.len());
+    };
+    (
+        line,
+        line.char_indices()
+            .nth(position.position().unwrap_or(1) - 1)
+            .map_or(line.len(), |(offset, _)| offset),
+    )
+}
+
+/// The right spelling of a habit from Python.
+fn syntax_hint(line: &str, offset: usize) -> Option<String> {
+    if line[offset..].starts_with('#') {
+        return Some("a comment starts with //".into());
+    }
+    let open = line[..offset].rfind('[')?;
+    let inside = &line[open + 1..open + line[open..].find(']')?];
+    let target = line[..open].rsplit(|c: char| !c.is_alphanumeric() && !"_.)]".contains(c)).next()?;
+    let is_slice = !target.is_empty()
+        && !inside.contains('"')
+        && (inside.contains([':', ',']) || inside.contains("..."));
+    is_slice.then(|| format!("a NumPy slice goes in a string: {target}[\"{inside}\"]"))
+}
+
+fn message(mut error: EvalAltResult, scope: &Scope) -> String {
+    error.clear_position();
+    match &error {
+        EvalAltResult::ErrorRuntime(value, _) | EvalAltResult::ErrorTerminated(value, _) => value.to_string(),
+        EvalAltResult::ErrorMismatchDataType(wanted, actual, _) if wanted == "bool" && actual == "Tensor" => {
+            "a tensor is no condition: write `t.eval()` for one boolean, `any(t).eval()` or `all(t).eval()` for \
+             several, or `where(t, a, b)` to choose by element"
+                .into()
+        }
+        EvalAltResult::ErrorVariableNotFound(name, _) => {
+            let names: Vec<&str> = scope.iter_raw().map(|(name, ..)| name).collect();
+            match names.contains(&name.as_str()) {
+                true => format!("a function cannot see the outer variable `{name}`; pass it as an argument"),
+                false => format!("unknown variable `{name}`{}", near_name(name, names)),
+            }
+        }
+        EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call),
+        EvalAltResult::ErrorIndexingType(kind, _) if kind == "Tensor" => "a tensor's properties cannot be changed".into(),
+        EvalAltResult::ErrorStackOverflow(_) => "calls are nested too deeply; is there an endless recursion?".into(),
+        EvalAltResult::ErrorParsing(ParseErrorType::BadInput(problem), _) => problem.to_string(),
+        _ => error.to_string(),
+    }
+}
+
+fn missing_function(call: &str) -> String {
+    let (name, types) = call.split_once(" (").unwrap_or((call, ")"));
+    let types = types.replace("&str | ImmutableString | String", "string");
+    let named = functions::all().filter(|function| function.parse().names.contains(&name));
+    let signatures: Vec<String> = named.map(super::manual::usage).collect();
+    let shown = if name == EVAL_METHOD { "eval" } else { name };
+    if !signatures.is_empty() {
+        return format!("`{shown}` cannot be called with ({types}; it is {}", signatures.join(" or "));
+    }
+    match name.starts_with(char::is_alphabetic) {
+        true => format!(
+            "there is no function {name}({types}{}",
+            near_name(name, functions::all().flat_map(|f| f.parse().names))
+        ),
+        false => format!("the operator `{name}` does not take ({types}"),
+    }
+}

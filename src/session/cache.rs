@@ -1,0 +1,90 @@
+//! The plan cache. Fetches that ran before are found by identity, with no walk over their graph; new ones
+//! by structure, so that a loop that rebuilds its expression plans it once.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::execute::Compiled;
+use crate::array::DeviceId;
+use crate::graph::{Tensor, WeakTensor, hooks_set};
+use crate::plan::{Input, Trace};
+
+/// Entries in each map. A full one is emptied, and what is still in use comes back at its next run.
+const CAPACITY: usize = 1024;
+
+/// All else that a plan depends on.
+#[derive(PartialEq, Eq, Hash)]
+pub struct PlanKey {
+    pub inputs: Vec<Input>,
+    pub session_device: Option<DeviceId>,
+    /// The device that holds some of the data already, where that decides the placement.
+    pub resident: Option<DeviceId>,
+}
+
+pub struct Structure {
+    pub trace: Rc<Trace>,
+    plans: RefCell<FxHashMap<PlanKey, Rc<Compiled>>>,
+}
+
+/// It holds its inputs weakly, so as not to keep their memory alive.
+struct Binding {
+    structure: Rc<Structure>,
+    inputs: Vec<WeakTensor>,
+    hooks_set: u64,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    bindings: FxHashMap<SmallVec<[u64; 4]>, Binding>,
+    structures: FxHashMap<Rc<Trace>, Rc<Structure>>,
+}
+
+fn insert_bounded<K: Eq + std::hash::Hash, V>(map: &mut FxHashMap<K, V>, key: K, value: V) {
+    if map.len() >= CAPACITY {
+        map.clear();
+    }
+    map.insert(key, value);
+}
+
+fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
+    fetches.iter().map(|fetch| fetch.id).collect()
+}
+
+impl Cache {
+    pub fn recall(&self, fetches: &[Tensor]) -> Option<(Rc<Structure>, Vec<Tensor>)> {
+        let binding =
+            self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set())?;
+        Some((
+            binding.structure.clone(),
+            binding.inputs.iter().map(WeakTensor::upgrade).collect::<Option<_>>()?,
+        ))
+    }
+
+    pub fn remember(&mut self, fetches: &[Tensor], structure: &Rc<Structure>, inputs: &[Tensor]) {
+        let inputs = inputs.iter().map(Tensor::downgrade).collect();
+        let binding = Binding { structure: structure.clone(), inputs, hooks_set: hooks_set() };
+        insert_bounded(&mut self.bindings, identity(fetches), binding);
+    }
+
+    pub fn structure(&mut self, trace: Trace) -> Rc<Structure> {
+        if let Some(structure) = self.structures.get(&trace) {
+            return structure.clone();
+        }
+        let structure = Rc::new(Structure { trace: Rc::new(trace), plans: RefCell::default() });
+        insert_bounded(&mut self.structures, structure.trace.clone(), structure.clone());
+        structure
+    }
+}
+
+impl Structure {
+    pub fn plan(&self, key: &PlanKey) -> Option<Rc<Compiled>> {
+        self.plans.borrow().get(key).cloned()
+    }
+
+    pub fn add_plan(&self, key: PlanKey, plan: Rc<Compiled>) {
+        insert_bounded(&mut self.plans.borrow_mut(), key, plan);
+    }
+}

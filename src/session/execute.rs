@@ -1,0 +1,245 @@
+//! Finds or builds the plan for a run, and runs its steps.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::cache::PlanKey;
+use super::feed::FedValues;
+use super::placement::{Place, report};
+use super::{Prepared, Session, commit};
+use crate::array::{Buffer, DeviceId, Dims, Value};
+use crate::console;
+use crate::error::{Error, Result, invalid};
+use crate::evaluator::{Evaluator, Executable, count, device};
+use crate::graph::{Op, Tensor};
+use crate::plan::{BufferId, Input, NodeError, Param, Plan, Step};
+
+/// A plan whose steps are ready to run.
+pub struct Compiled {
+    plan: Plan,
+    places: Vec<Place>,
+    /// One for each step.
+    launches: Vec<(&'static dyn Evaluator, Box<dyn Executable>)>,
+    evaluators: Vec<&'static dyn Evaluator>,
+}
+
+impl Compiled {
+    fn new(plan: Plan, places: Vec<Place>) -> Result<Compiled> {
+        let mut devices: Vec<DeviceId> = plan.steps.iter().map(|step| step.device).collect();
+        devices.sort_by_key(|device| device.0);
+        devices.dedup();
+        let (mut launches, mut evaluators) = (Vec::new(), Vec::new());
+        for id in devices {
+            let evaluator = device(id).evaluator()?;
+            let (positions, steps): (Vec<usize>, Vec<&Step>) =
+                plan.steps.iter().enumerate().filter(|(_, step)| step.device == id).unzip();
+            launches.extend(
+                positions
+                    .into_iter()
+                    .zip(evaluator.compile(&steps)?)
+                    .map(|(at, launch)| (at, (evaluator, launch))),
+            );
+            evaluators.push(evaluator);
+        }
+        launches.sort_by_key(|(position, _)| *position);
+        Ok(Compiled {
+            plan,
+            places,
+            launches: launches.into_iter().map(|(_, launch)| launch).collect(),
+            evaluators,
+        })
+    }
+}
+
+impl Prepared<'_> {
+    /// Adds the name and line of the node at fault.
+    fn blame(&self, (node, error): NodeError) -> Error {
+        self.with_traced(|traced| {
+            let source = &traced.sources[node];
+            let call = traced.members.iter().map(|(member, _)| member).find(|member| {
+                member.id >= source.id && member.label().is_some() && member.origin == source.origin
+            });
+            invalid!("{}: {error}", call.unwrap_or(source).function()).built_at(source.origin.as_ref())
+        })
+    }
+}
+
+impl Session {
+    pub(super) fn plan_key(&self, prepared: &Prepared, values: &[Value]) -> PlanKey {
+        let input = |(tensor, value): (&Tensor, &Value)| Input {
+            dims: value.dims.clone(),
+            // A variable would change sides after its first assignment, and so need a second plan.
+            by_value: tensor.op != Op::Variable && value.len() == 1 && value.buffer.is_on(DeviceId::HOST),
+        };
+        let homes = values.iter().filter(|value| value.len() > 1).map(|value| value.buffer.home());
+        PlanKey {
+            inputs: prepared.inputs.iter().zip(values).map(input).collect(),
+            session_device: self.device.get(),
+            resident: homes.into_iter().find(|&home| home != DeviceId::HOST && self.device.get().is_none()),
+        }
+    }
+
+    pub(super) fn plan(&self, prepared: &Prepared, key: &PlanKey) -> Result<(Plan, Vec<Place>)> {
+        let trace = &prepared.structure.trace;
+        let dims = trace.infer_dims(&key.inputs).map_err(|error| prepared.blame(error))?;
+        let places = self.place(trace, &dims, key);
+        let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
+        let plan = Plan::build(trace, &key.inputs, &dims, &devices, !self.is_unfused);
+        Ok((plan.map_err(|error| prepared.blame(error))?, places))
+    }
+
+    fn compiled(&self, prepared: &Prepared, values: &[Value]) -> Result<Rc<Compiled>> {
+        let key = self.plan_key(prepared, values);
+        if let Some(compiled) = prepared.structure.plan(&key) {
+            return Ok(compiled);
+        }
+        let (plan, places) = self.plan(prepared, &key)?;
+        if self.logs_placement.get() {
+            for (tensor, place) in report(prepared, &plan, &places, values).nodes {
+                console::note(format_args!(
+                    "{} ({}): {}",
+                    tensor.name(),
+                    tensor.function(),
+                    device(place.device).name
+                ));
+            }
+        }
+        let compiled = Rc::new(Compiled::new(plan, places)?);
+        count(|stats| stats.plans_built += 1);
+        prepared.structure.add_plan(key, compiled.clone());
+        Ok(compiled)
+    }
+
+    pub(super) fn execute(
+        &self,
+        prepared: &Prepared,
+        fed: &FedValues,
+        commits: bool,
+    ) -> Result<Vec<Option<Value>>> {
+        let values = prepared.inputs.iter().map(|input| fed.value_of(input)).collect::<Result<Vec<_>>>()?;
+        let compiled = self.compiled(prepared, &values)?;
+        let plan = &compiled.plan;
+        let params = plan
+            .params
+            .iter()
+            .map(|param| param_bits(param, &values, prepared))
+            .collect::<Result<Vec<_>>>()?;
+        let mut buffers: Vec<Option<Rc<Buffer>>> =
+            values.into_iter().map(|value| Some(value.buffer)).collect();
+        buffers.resize(plan.buffers.len(), None);
+
+        let mut run = Run { session: self, plan, buffers, params, commits };
+        for (step, (evaluator, executable)) in plan.steps.iter().zip(&compiled.launches) {
+            console::check_interrupt()?;
+            run.step(step, *evaluator, executable.as_ref())?;
+        }
+        compiled.evaluators.iter().try_for_each(|evaluator| evaluator.flush())?;
+
+        let mut outputs = Vec::with_capacity(plan.outputs.len());
+        for (output, node) in plan.outputs.iter().zip(&prepared.structure.trace.outputs) {
+            let value = output.as_ref().map(|(buffer, dims)| run.value(*buffer, dims)).transpose()?;
+            // A constant that is fetched on a named device goes there, as the result of any op would.
+            if let (Some(value), Some(node)) = (&value, *node)
+                && prepared.structure.trace.nodes[node].op == Op::Constant
+                && !value.dims.is_empty()
+                && prepared.structure.trace.nodes[node].device.or(self.device.get()).is_some()
+                && compiled.places[node].device != DeviceId::HOST
+            {
+                device(compiled.places[node].device).evaluator()?.admit(&value.buffer)?;
+            }
+            outputs.push(value);
+        }
+        if commits {
+            let update = |&(input, buffer): &(usize, BufferId)| {
+                Ok((
+                    input,
+                    run.value(
+                        buffer,
+                        &prepared.inputs[input].shape.dims().expect("a variable's shape is known"),
+                    )?,
+                ))
+            };
+            commit(
+                &prepared.inputs,
+                plan.updates.iter().map(update).collect::<Result<Vec<_>>>()?.into_iter(),
+            );
+        }
+        Ok(outputs)
+    }
+}
+
+fn param_bits(param: &Param, inputs: &[Value], prepared: &Prepared) -> Result<u64> {
+    match *param {
+        Param::Fixed(value) => Ok(value as u64),
+        Param::Input(input) => Ok(inputs[input].to_host()?.get(0).bits(inputs[input].dtype().lane())),
+        Param::Begin { input, extent, reach, node } => {
+            let given = inputs[input].to_host()?.get(0).as_int();
+            let begin = if given < 0 { given + extent as i128 } else { given };
+            if [begin, begin + reach as i128].iter().all(|position| (0..extent as i128).contains(position)) {
+                return Ok(begin as u64);
+            }
+            let what = if reach == 0 {
+                format!("index {given}")
+            } else {
+                format!("a slice of {} from {given}", reach.abs() + 1)
+            };
+            Err(prepared.blame((node, invalid!("{what} is out of range for an axis of extent {extent}"))))
+        }
+    }
+}
+
+/// The state of one run.
+struct Run<'a> {
+    session: &'a Session,
+    plan: &'a Plan,
+    buffers: Vec<Option<Rc<Buffer>>>,
+    params: Vec<u64>,
+    commits: bool,
+}
+
+impl Run<'_> {
+    fn step(
+        &mut self,
+        step: &Step,
+        evaluator: &'static dyn Evaluator,
+        executable: &dyn Executable,
+    ) -> Result<()> {
+        if !(step.may_take_over && self.take_over(step)) {
+            for &(id, spec) in &step.buffers {
+                match &self.buffers[id] {
+                    Some(buffer) => evaluator.admit(buffer)?,
+                    None => self.buffers[id] = Some(Rc::new(evaluator.allocate(spec)?)),
+                }
+            }
+            let buffers: SmallVec<[&Buffer; 16]> =
+                step.buffers.iter().filter_map(|(id, _)| self.buffers[*id].as_deref()).collect();
+            let params: SmallVec<[u64; 8]> = step.params.iter().map(|&param| self.params[param]).collect();
+            if let Some(tunings) = self.session.tunings.borrow_mut().as_mut() {
+                tunings.extend(executable.tune(&buffers, &params)?);
+            }
+            executable.run(&buffers, &params)?;
+        }
+        step.frees.iter().for_each(|&id| self.buffers[id] = None);
+        Ok(())
+    }
+
+    /// Replaces a copy by a change of owner, if nothing will read the original again.
+    fn take_over(&mut self, step: &Step) -> bool {
+        let (from, to) = (step.buffers[0].0, step.buffers[1].0);
+        let is_replaced = self.commits && self.plan.updates.iter().any(|(variable, _)| *variable == from);
+        let original = self.buffers[from].as_ref().filter(|buffer| buffer.home() == step.device);
+        let unshared = original.filter(|buffer| Rc::strong_count(buffer) == 1 + usize::from(is_replaced));
+        self.buffers[to] = unshared.and_then(|buffer| buffer.successor()).map(Rc::new);
+        self.buffers[to].is_some()
+    }
+
+    fn value(&self, id: BufferId, dims: &Dims) -> Result<Value> {
+        let buffer = match &self.buffers[id] {
+            Some(buffer) => buffer.clone(),
+            // No step writes an empty buffer.
+            None => Rc::new(device(DeviceId::HOST).evaluator()?.allocate(self.plan.buffers[id])?),
+        };
+        Ok(Value { dims: dims.clone(), buffer })
+    }
+}

@@ -1,0 +1,69 @@
+//! Shows user-level nodes to breakpoints and the history. Fetching them keeps fusion from hiding them.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Session;
+use super::feed::FedValues;
+use crate::array::Value;
+use crate::error::Result;
+use crate::graph::Tensor;
+use crate::plan::{Staged, Traced};
+
+/// What one node computed.
+#[derive(Clone)]
+pub struct Record {
+    pub tensor: Tensor,
+    /// The values of its operands. One that did not run, such as an untaken branch, is `None`.
+    pub inputs: Vec<Option<Value>>,
+    pub value: Option<Value>,
+}
+
+impl Session {
+    /// The user-level nodes of the last run, under `logs_intermediates`.
+    pub fn history(&self) -> Vec<Record> {
+        self.history.borrow().clone()
+    }
+
+    pub(super) fn observed(&self, traced: &Traced) -> Vec<Tensor> {
+        let is_observed = |tensor: &&Tensor| {
+            tensor.hook().is_some() || (self.logs_intermediates && tensor.label().is_some())
+        };
+        traced.members.iter().map(|(tensor, _)| tensor).filter(is_observed).cloned().collect()
+    }
+
+    pub(super) fn run_observed(
+        &self,
+        fetches: &[Tensor],
+        observed: &[Tensor],
+        traced: &Traced,
+        fed: &FedValues,
+        staged: &mut Staged,
+    ) -> Result<Vec<Option<Value>>> {
+        let members: FxHashSet<u64> = traced.members.iter().map(|(member, _)| member.id).collect();
+        let operands = observed
+            .iter()
+            .flat_map(|tensor| tensor.operands())
+            .filter(|operand| members.contains(&operand.id));
+        let all: Vec<Tensor> = fetches.iter().chain(observed).chain(operands).cloned().collect();
+        let traced = self.trace_in_stages(&all, fed, staged)?;
+        let mut values = self.execute(&self.prepare(&all, traced), fed, true)?;
+
+        let by_id: FxHashMap<u64, &Option<Value>> = all.iter().map(|tensor| tensor.id).zip(&values).collect();
+        let value =
+            |tensor: &Tensor| by_id.get(&tensor.id).map_or_else(|| tensor.stored(), |value| (*value).clone());
+        let record = |tensor: &Tensor| Record {
+            tensor: tensor.clone(),
+            inputs: tensor.operands().iter().map(value).collect(),
+            value: value(tensor),
+        };
+        let records: Vec<Record> = observed.iter().map(record).collect();
+        if self.logs_intermediates {
+            self.history.replace(records.clone());
+        }
+        for Record { tensor, inputs, value } in records {
+            tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))?;
+        }
+        values.truncate(fetches.len());
+        Ok(values)
+    }
+}

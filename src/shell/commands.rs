@@ -1,0 +1,163 @@
+//! The `:` commands, each declared once with its help.
+
+use std::path::Path;
+
+use super::tables::{bytes, print_table};
+use super::{Shell, tune};
+use crate::console;
+use crate::error::{invalid, near_name};
+use crate::evaluator::{device, opencl_absence, query_device, ranked_devices};
+use crate::script::{self, Failure, Outcome};
+use crate::session::{Feed, Session};
+
+struct Command {
+    name: &'static str,
+    arguments: &'static str,
+    help: &'static str,
+    run: fn(&mut Shell, &str) -> Result<(), Failure>,
+}
+
+#[rustfmt::skip]
+const COMMANDS: &[Command] = &[
+    Command { name: "devices", arguments: "", help: "lists the devices, best first, with the default marked", run: devices },
+    Command { name: "device", arguments: "[QUERY|auto]", help: "shows or sets the device for ops that name none", run: choose_device },
+    Command { name: "inspect", arguments: "EXPR", help: "shows a tensor's buffer", run: inspect },
+    Command { name: "placement", arguments: "EXPR", help: "shows each node's device, why it is there, and the transfers", run: placement },
+    Command { name: "tune", arguments: "[EXPR]", help: tune::HELP, run: tune::run },
+    Command { name: "load", arguments: "FILE", help: "runs a script, and keeps its variables and functions", run: load },
+    Command { name: "help", arguments: "[NAME]", help: "shows this, or the help of a function or command, or searches for a word", run: help },
+    Command { name: "quit", arguments: "", help: "leaves, as Ctrl-D does", run: quit },
+];
+
+pub fn run(shell: &mut Shell, input: &str) -> Result<(), Failure> {
+    let (name, argument) =
+        input.split_once(char::is_whitespace).map_or((input, ""), |(name, rest)| (name, rest.trim()));
+    let name = if matches!(name, "q" | "exit") { "quit" } else { name };
+    let Some(command) = COMMANDS.iter().find(|command| command.name == name) else {
+        let hint = near_name(name, COMMANDS.iter().map(|command| command.name));
+        return Err(invalid!("unknown command `:{name}` (`:help` lists them){hint}").into());
+    };
+    if !command.arguments.starts_with('[') && command.arguments.is_empty() != argument.is_empty() {
+        return Err(invalid!("the command is `{}`", usage(command)).into());
+    }
+    (command.run)(shell, argument)
+}
+
+fn usage(command: &Command) -> String {
+    format!(":{} {}", command.name, command.arguments).trim_end().into()
+}
+
+pub fn evaluate(shell: &mut Shell, expression: &str) -> Result<Outcome, Failure> {
+    shell.interpreter.run_text("<command>", expression)
+}
+
+fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
+    let (devices, named) = (ranked_devices(), Session::shared().device.get());
+    let default = named.unwrap_or(devices[0].id);
+    let rows = devices.iter().map(|device| {
+        let limits = device.limits.as_ref();
+        [
+            format!("{}{}", device.name, if device.id == default { " (default)" } else { "" }),
+            device.kind.name().into(),
+            device.model.clone(),
+            device.score.to_string(),
+            limits.map_or(String::new(), |limits| bytes(limits.global_mem_size)),
+            limits.map_or(String::new(), |limits| limits.max_work_group_size.to_string()),
+        ]
+    });
+    print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
+    if let Some(why) = opencl_absence() {
+        console::print(format_args!("OpenCL is absent: {why}"));
+    }
+    Ok(())
+}
+
+fn choose_device(_: &mut Shell, query: &str) -> Result<(), Failure> {
+    let chosen = &Session::shared().device;
+    match query.trim_matches('"') {
+        "" => {}
+        "auto" => chosen.set(None),
+        query => chosen.set(Some(query_device(query)?.id)),
+    }
+    match chosen.get() {
+        Some(id) => console::print(&device(id).name),
+        None => console::print(format_args!(
+            "auto: small work on the host, large work on {}",
+            ranked_devices()[0].name
+        )),
+    }
+    Ok(())
+}
+
+fn inspect(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
+    console::print(script::inspect(&evaluate(shell, expression)?.tensor()?, false)?);
+    Ok(())
+}
+
+fn placement(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
+    let outcome = evaluate(shell, expression)?;
+    let fetches = Some(outcome.tensors())
+        .filter(|tensors| !tensors.is_empty())
+        .map_or_else(|| outcome.tensor().map(|t| vec![t]), Ok)?;
+    let placement = Session::shared().placement(&fetches, &Feed::new())?;
+    let nodes = placement.nodes.iter().map(|(tensor, place)| {
+        [
+            tensor.name().into(),
+            tensor.function().into(),
+            tensor.shape.to_string(),
+            device(place.device).name.clone(),
+            place.reason.into(),
+        ]
+    });
+    print_table(["node", "op", "shape", "device", "why"], nodes);
+    if placement.transfers.is_empty() {
+        console::print("no transfers");
+        return Ok(());
+    }
+    let transfers = placement.transfers.into_iter().map(|transfer| {
+        [
+            transfer.name,
+            device(transfer.from).name.clone(),
+            device(transfer.to).name.clone(),
+            bytes(transfer.bytes),
+        ]
+    });
+    print_table(["transfer", "from", "to", "size"], transfers);
+    Ok(())
+}
+
+fn load(shell: &mut Shell, path: &str) -> Result<(), Failure> {
+    shell.interpreter.run_file(Path::new(path.trim_matches('"'))).map(drop)
+}
+
+fn help(_: &mut Shell, word: &str) -> Result<(), Failure> {
+    if word.is_empty() {
+        print_table(
+            ["command", "what it does"],
+            COMMANDS.iter().map(|command| [usage(command), command.help.into()]),
+        );
+        print_table(
+            ["functions", "`:help NAME` says more"],
+            script::overview().into_iter().map(|(title, names)| [title.into(), wrapped(&names)]),
+        );
+        return Ok(());
+    }
+    let command = COMMANDS.iter().find(|command| command.name == word.trim_start_matches(':'));
+    if let Some(command) = command {
+        console::print(format_args!("{}\n  {}", usage(command), command.help.replace('\n', "\n  ")));
+    }
+    if command.is_none() || word == "load" {
+        console::print(script::function_help(word.trim_end_matches("()"))?);
+    }
+    Ok(())
+}
+
+/// Eight words to a line, since a table that goes to a pipe has no width to wrap at.
+fn wrapped(words: &str) -> String {
+    words.split(' ').collect::<Vec<_>>().chunks(8).map(|line| line.join(" ")).collect::<Vec<_>>().join("\n")
+}
+
+fn quit(shell: &mut Shell, _: &str) -> Result<(), Failure> {
+    shell.has_quit = true;
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! The `:tune` command.
+
+use std::path::Path;
+
+use super::Shell;
+use super::commands::evaluate;
+use super::tables::{duration, print_table};
+use crate::console;
+use crate::error::{Result, bail, invalid};
+use crate::script::{self, Failure};
+use crate::session::{Feed, Session};
+use crate::tuner::{self, DRIVER_CHOICE, Lws, Table, Timing, Tuner, check_row};
+
+pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernels now\n\
+    also: on, off, mode M, set ID X Y Z, load FILE, import FILE, save FILE, clear";
+
+pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
+    let (word, rest) = argument.split_once(' ').map_or((argument, ""), |(word, rest)| (word, rest.trim()));
+    let path = Path::new(rest.trim_matches('"'));
+    let done = match (word, rest) {
+        ("", _) => tuner::with(show_table),
+        ("on" | "off", "") => tuner::with(|tuner| tuner.tunes_new_kernels = word == "on"),
+        ("clear", "") => tuner::with(|tuner| tuner.replace(&Table::new())),
+        ("mode" | "set" | "load" | "import" | "save", "") => {
+            return Err(invalid!("`:tune {word}` needs more; see `:help tune`").into());
+        }
+        ("mode", mode) => mode.parse().map(|mode| tuner::with(|tuner| tuner.mode = mode))?,
+        ("set", row) => parse_row(row).map(|(id, lws)| tuner::with(|tuner| tuner.set(id, lws)))?,
+        ("load", _) => Tuner::read_file(path).map(|rows| tuner::with(|tuner| tuner.merge(&rows)))?,
+        ("import", _) => Tuner::read_file(path).map(|rows| tuner::with(|tuner| tuner.replace(&rows)))?,
+        ("save", _) => tuner::with(|tuner| tuner.save_to(path))?,
+        _ => tune_expression(shell, argument)?,
+    };
+    Ok(done)
+}
+
+fn parse_row(row: &str) -> Result<(&str, Lws)> {
+    let words: Vec<&str> = row.split_whitespace().collect();
+    let sizes: Option<Vec<usize>> = words[1..].iter().map(|word| word.parse().ok()).collect();
+    let Some(Ok(lws)) = sizes.map(Lws::try_from) else { bail!("the command is `:tune set ID X Y Z`") };
+    check_row(words[0], lws).map(|()| (words[0], lws))
+}
+
+fn size(lws @ [x, y, z]: Lws) -> String {
+    if lws == DRIVER_CHOICE { "driver's choice".into() } else { format!("{x} x {y} x {z}") }
+}
+
+fn show_table(tuner: &mut Tuner) {
+    let state = if tuner.tunes_new_kernels { "on" } else { "off" };
+    let file = tuner
+        .path()
+        .map_or("none, since there is no config folder".into(), |path| path.display().to_string());
+    console::print(format_args!("tuning new kernels: {state}\nmode: {}\nfile: {file}", tuner.mode.name()));
+    let table = tuner.table().clone();
+    if table.is_empty() {
+        return console::print("the table is empty");
+    }
+    let gain = |id: &str, lws| tuner.gain(id, lws).map_or(String::new(), |gain| format!("{gain:.2}x"));
+    print_table(
+        ["kernel", "local size", "gain"],
+        table.iter().map(|(id, &lws)| [id.clone(), size(lws), gain(id, lws)]),
+    );
+}
+
+/// Tunes what the expression itself runs, and then the tensors that it gives, without changing a variable.
+fn tune_expression(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
+    let session = Session::shared();
+    let (result, tunings) = session.tune_during(|| -> Result<(), Failure> {
+        let fetches = evaluate(shell, expression)?.tensors();
+        if let Some(name) = fetches.iter().flat_map(script::needs_feed).next() {
+            return Err(invalid!(
+                "the placeholder `{name}` needs a value; write `:tune run(…, #{{{name}: …}})`"
+            )
+            .into());
+        }
+        Ok(session.rehearse(&fetches, &Feed::new()).map(drop)?)
+    });
+    if tunings.is_empty() && result.is_ok() {
+        console::print(
+            "nothing to tune: it ran no OpenCL kernel that has a choice of local size (`:device` sets the device)",
+        );
+    } else if !tunings.is_empty() {
+        let timing = |timing: Timing| format!("{} at {}", duration(timing.time), size(timing.lws));
+        let rows = tunings.iter().map(|tuning| {
+            [
+                tuning.id.clone(),
+                timing(tuning.before),
+                timing(tuning.after),
+                format!("{:.2}x", tuning.gain()),
+                tuning.tried.to_string(),
+            ]
+        });
+        print_table(["kernel", "before", "after", "gain", "tried"], rows);
+    }
+    result
+}
