@@ -42,7 +42,8 @@ for step in 0..300 { run(train); }
 
 let directions = l2_normalize(embeddings, 1);
 for probe in ["king", "cat", "tea"] {
-    // The closest of all is the probe itself.
-    let closest = top_k(directions @ directions[words.index_of(probe)], 2)[1];
-    print(`${probe}: ${words[closest[1].to_i()]}`);
+    let id = words.index_of(probe);
+    let similarity = directions @ directions[id];
+    similarity[id] = -inf; // or the probe would find itself
+    print(`${probe}: ${words[argmax(similarity).to_i()]}`);
 }
