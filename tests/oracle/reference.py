@@ -1,0 +1,277 @@
+"""The functions of tensorsh, under their own names and options, in terms of PyTorch and NumPy."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+
+def dtype_named(name):
+    return getattr(torch, "bool" if name == "boolean" else name)
+
+
+def floating(t):
+    return t if t.is_floating_point() else t.float()
+
+
+def tensor(value):
+    return torch.as_tensor(value)
+
+
+def axes(t, axis):
+    return tuple(range(t.ndim)) if axis is None else tuple(np.atleast_1d(axis).tolist())
+
+
+def moved(t, rearrange):
+    """Lets NumPy say where each element goes, and PyTorch carry the gradient back."""
+    positions = rearrange(np.arange(t.numel()).reshape(t.shape))
+    return t.reshape(-1)[torch.tensor(np.array(positions))]
+
+
+def index(t, key):
+    return moved(t, lambda positions: positions[key])
+
+
+def put(t, key, value):
+    """`t` after `t[key] = value`."""
+    value = tensor(value).to(t.dtype)
+    positions = np.arange(t.numel()).reshape(t.shape)
+    positions[key] = t.numel() + np.arange(value.numel()).reshape(value.shape)
+    return torch.cat([t.reshape(-1), value.reshape(-1)])[torch.tensor(positions)]
+
+
+def reduction(function, prepare=tensor):
+    def reduce(t, axis=None, keepdims=False):
+        return function(prepare(t), axes(t, axis), keepdim=keepdims)
+
+    return reduce
+
+
+def prod(t, dims, keepdim):
+    for dim in dims:
+        t = t.prod(dim, keepdim=True)
+    return t if keepdim else t.squeeze(dims)
+
+
+def spread(function):
+    def reduce(t, axis=None, keepdims=False, ddof=0):
+        return function(floating(t), axes(t, axis), correction=ddof, keepdim=keepdims)
+
+    return reduce
+
+
+def scan(function):
+    return lambda t, axis=None: function(t.reshape(-1), 0) if axis is None else function(t, axis)
+
+
+def ordered(t, axis=-1, descending=False):
+    return torch.sort(t, dim=axis, descending=descending, stable=True)
+
+
+def matmul(a, b, transpose_a=False, transpose_b=False):
+    return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+
+
+def norm(t, axis=None, keepdims=False, ord=2):
+    return torch.linalg.vector_norm(floating(t), ord, axis, keepdims)
+
+
+def pad(t, margins, value=0, mode="constant"):
+    if mode == "constant":
+        return F.pad(t, [n for pair in reversed(margins) for n in pair], value=value)
+    return moved(t, lambda positions: np.pad(positions, margins, mode))
+
+
+def block(t, begin, size):
+    starts = map(int, begin)
+    return tuple(slice(b, None if n == -1 else b + n) for b, n in zip(starts, size, strict=True))
+
+
+def gather(t, indices, axis=0):
+    return moved(t, lambda positions: np.take(positions, tensor(indices).numpy(), axis))
+
+
+def take_along_axis(t, indices, axis):
+    return moved(t, lambda positions: np.take_along_axis(positions, tensor(indices).numpy(), axis))
+
+
+def scatter_add(t, indices, updates, axis=0):
+    return t.index_add(axis, tensor(indices).long() % t.shape[axis], updates)
+
+
+def split(t, parts, axis=0):
+    return t.split(t.shape[axis] // parts if isinstance(parts, int) else parts, axis)
+
+
+def dynamic_stitch(indices, data):
+    rows = {}
+    for places, part in zip(indices, data, strict=True):
+        rows.update(zip(places, part, strict=True))
+    return torch.stack([rows[i] for i in range(len(rows))])
+
+
+def setdiff1d(a, b):
+    kept = ~torch.isin(a, tensor(b))
+    return [a[kept], kept.nonzero()[:, 0]]
+
+
+def layer_norm(t, scale=None, bias=None, epsilon=1e-5, axis=-1):
+    t = t.movedim(axis, -1)
+    return F.layer_norm(t, t.shape[-1:], scale, bias, epsilon).movedim(-1, axis)
+
+
+def batch_norm(t, mean, variance, scale=1, bias=0, epsilon=1e-5):
+    # F.batch_norm has no gradient for the statistics that it is given.
+    return (t - mean) / (variance + epsilon).sqrt() * scale + bias
+
+
+def pair(value):
+    return [value, value] if isinstance(value, int) else value
+
+
+def padded(images, window, strides, padding, value=0):
+    """NHWC images as padded NCHW. "SAME" is TensorFlow's: an odd margin has its extra element last."""
+    if padding == "VALID":
+        padding = [[0, 0], [0, 0]]
+    elif padding == "SAME":
+        sides = zip(images.shape[1:3], window, strides, strict=True)
+        totals = [max((math.ceil(n / step) - 1) * step + k - n, 0) for n, k, step in sides]
+        padding = [[total // 2, total - total // 2] for total in totals]
+    return F.pad(images.permute(0, 3, 1, 2), [*padding[1], *padding[0]], value=value)
+
+
+def conv2d(images, kernel, strides=1, padding="VALID", dilations=1, groups=1):
+    window = [(k - 1) * d + 1 for k, d in zip(kernel.shape[:2], pair(dilations), strict=True)]
+    images = padded(images, window, pair(strides), padding)
+    return F.conv2d(images, kernel.permute(3, 2, 0, 1), None, strides, 0, dilations, groups).permute(
+        0, 2, 3, 1
+    )
+
+
+def max_pool(images, window, strides=None, padding="VALID"):
+    window, strides = pair(window), pair(strides or window)
+    images = padded(images, window, strides, padding, -math.inf)
+    return F.max_pool2d(images, window, strides).permute(0, 2, 3, 1)
+
+
+def avg_pool(images, window, strides=None, padding="VALID"):
+    window, strides = pair(window), pair(strides or window)
+    total, share = (
+        F.avg_pool2d(padded(t, window, strides, padding), window, strides)
+        for t in (images, torch.ones_like(images))
+    )
+    return (total / share).permute(0, 2, 3, 1)
+
+
+def resize(images, size, method="bilinear", align_corners=None):
+    images = images.permute(0, 3, 1, 2)
+    return F.interpolate(images, size, mode=method, align_corners=align_corners).permute(0, 2, 3, 1)
+
+
+def cross_entropy(logits, labels):
+    rows = logits.reshape(-1, logits.shape[-1])
+    labels = labels.reshape(rows.shape) if labels.is_floating_point() else labels.reshape(-1).long()
+    return F.cross_entropy(rows, labels, reduction="none").reshape(logits.shape[:-1])
+
+
+def clip_by_global_norm(tensors, limit):
+    total = norm(torch.cat([t.reshape(-1) for t in tensors]))
+    return [t * (limit / total.clamp(min=limit)) for t in tensors] + [total]
+
+
+SAME_NAME = """
+    abs sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh
+    tanh erf erfc floor ceil round add sub mul div pow atan2 not_equal less less_equal greater greater_equal
+    logical_not logical_and logical_or logical_xor where clip relu sigmoid tril triu zeros_like ones_like tile
+"""
+
+FUNCTIONS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
+    "np": np,
+    "true": True,
+    "false": False,
+    "inf": math.inf,
+    "nan": math.nan,
+    "index": index,
+    "put": put,
+    "cast": lambda t, dtype: t.to(dtype_named(dtype)),
+    "identity": torch.clone,
+    "stop_gradient": torch.detach,
+    "negate": torch.neg,
+    "is_nan": torch.isnan,
+    "is_inf": torch.isinf,
+    "is_finite": torch.isfinite,
+    "equal": torch.eq,
+    "floor_div": lambda a, b: torch.div(a, b, rounding_mode="floor"),
+    "mod": torch.remainder,
+    "maximum": lambda a, b: torch.maximum(a, tensor(b)),
+    "minimum": lambda a, b: torch.minimum(a, tensor(b)),
+    "max": lambda a, b=None, **o: reduction(torch.amax)(a, **o) if b is None else torch.maximum(a, b),
+    "min": lambda a, b=None, **o: reduction(torch.amin)(a, **o) if b is None else torch.minimum(a, b),
+    "squared_difference": lambda a, b: (a - b) ** 2,
+    "add_n": sum,
+    "sum": reduction(torch.sum),
+    "mean": reduction(torch.mean, floating),
+    "prod": reduction(prod),
+    "variance": spread(torch.var),
+    "std": spread(torch.std),
+    "logsumexp": reduction(torch.logsumexp),
+    "any": reduction(torch.any),
+    "all": reduction(torch.all),
+    "reduce_max": reduction(torch.amax),
+    "reduce_min": reduction(torch.amin),
+    "argmax": lambda t, axis=None, keepdims=False: torch.argmax(t, axis, keepdims),
+    "argmin": lambda t, axis=None, keepdims=False: torch.argmin(t, axis, keepdims),
+    "cumsum": scan(torch.cumsum),
+    "cumprod": scan(torch.cumprod),
+    "sort": lambda *args, **options: ordered(*args, **options).values,
+    "argsort": lambda *args, **options: ordered(*args, **options).indices,
+    "top_k": lambda t, k: [part[..., :k] for part in ordered(t, descending=True)],
+    "matmul": matmul,
+    "einsum": torch.einsum,
+    "norm": norm,
+    "l2_normalize": lambda t, axis=None: F.normalize(t, dim=axes(t, axis)),
+    "shape_of": lambda t: torch.tensor(t.shape, dtype=torch.int64),
+    "reshape": lambda t, shape: t.reshape([int(n) for n in shape]),
+    "transpose": lambda t, perm=None: moved(t, lambda positions: positions.transpose(perm)),
+    "expand_dims": torch.unsqueeze,
+    "squeeze": lambda t, axis=None: t.squeeze(axes(t, axis)),
+    "flatten": torch.flatten,
+    "broadcast_to": lambda t, shape: t.broadcast_to([int(n) for n in shape]),
+    "flip": lambda t, axis=None: t.flip(axes(t, axis)),
+    "pad": pad,
+    "concat": torch.cat,
+    "stack": torch.stack,
+    "unstack": torch.unbind,
+    "split": split,
+    "slice": lambda t, begin, size: t[block(t, begin, size)],
+    "update_slice": lambda t, update, begin: put(t, block(t, begin, update.shape), update),
+    "gather": gather,
+    "take_along_axis": take_along_axis,
+    "scatter_add": scatter_add,
+    "one_hot": lambda t, depth, dtype="float32": F.one_hot(t.long(), depth).to(dtype_named(dtype)),
+    "dynamic_partition": lambda t, parts, count: [t[tensor(parts) == i] for i in range(count)],
+    "dynamic_stitch": dynamic_stitch,
+    "setdiff1d": setdiff1d,
+    "invert_permutation": torch.argsort,
+    "relu6": F.relu6,
+    "leaky_relu": lambda t, slope=0.2: F.leaky_relu(t, slope),
+    "softplus": lambda t: F.softplus(t, threshold=50),
+    "silu": F.silu,
+    "gelu": lambda t, approximate=False: F.gelu(t, approximate="tanh" if approximate else "none"),
+    "softmax": lambda t, axis=-1: t.softmax(axis),
+    "log_softmax": lambda t, axis=-1: t.log_softmax(axis),
+    "bias_add": torch.add,
+    "dropout": lambda t, rate, training=True: F.dropout(t, rate, bool(training)),
+    "embedding_lookup": lambda table, ids: F.embedding(ids, table),
+    "layer_norm": layer_norm,
+    "batch_norm": batch_norm,
+    "softmax_cross_entropy": cross_entropy,
+    "sparse_softmax_cross_entropy": cross_entropy,
+    "sigmoid_cross_entropy": lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
+    "conv2d": conv2d,
+    "max_pool": max_pool,
+    "avg_pool": avg_pool,
+    "resize": resize,
+    "clip_by_global_norm": clip_by_global_norm,
+}
