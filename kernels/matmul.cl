@@ -16,8 +16,7 @@ INLINE void $kernel_finish($arguments, $Index first, $T4 products, int left) {
 // Each group computes a $TILE x $TILE tile of the result, and each item $PART x $PART of that in registers.
 // Operands pass through two local buffers in turn, so that the next fetch overlaps the arithmetic.
 // For small results, $SLICES teams of items share each stretch of the inner dimension.
-__kernel __attribute__((reqd_work_group_size($ITEMS, 1, 1)))
-void $kernel($arguments) {
+__kernel GROUP_OF($ITEMS) void $kernel($arguments) {
     // Rows are padded against bank conflicts.
     enum { PITCH = $TILE + 4, STAGE = $DEPTH * PITCH, SIDE = $TILE / $PART, TEAM = SIDE * SIDE };
     enum { FETCHES = $TILE * $DEPTH / 4 / $ITEMS, BLOCKS = $PART / 4, GAP = $TILE / BLOCKS };
@@ -34,17 +33,17 @@ void $kernel($arguments) {
     // Four elements are fetched along whichever axis is dense in memory.
     #define SIDE_OF(along_k, u) (along_k ? (item + u * $ITEMS) / ($DEPTH / 4) : (item + u * $ITEMS) % ($TILE / 4) * 4)
     #define DEPTH_OF(along_k, u) (along_k ? (item + u * $ITEMS) % ($DEPTH / 4) * 4 : (item + u * $ITEMS) / ($TILE / 4))
-    #define FETCH_ONE(base, corner, extent, side_stride, k_stride, along_k, aligned, k, u) fetch_$T( \
-        base + (long)(corner + SIDE_OF(along_k, u)) * side_stride + (long)(k + DEPTH_OF(along_k, u)) * k_stride, \
-        along_k ? k_stride : side_stride,                                                          \
+    #define FETCH_ONE(at, corner, extent, side_stride, k_stride, along_k, aligned, k, u) fetch_$T( \
+        at[u], along_k ? k_stride : side_stride,                                                   \
         extent % $TILE == 0 && $K % $DEPTH == 0 ? 4                                                \
             : along_k ? (corner + SIDE_OF(along_k, u) < extent ? $K - k - DEPTH_OF(along_k, u) : 0) \
                       : (k + DEPTH_OF(along_k, u) < $K ? extent - corner - SIDE_OF(along_k, u) : 0), \
-        aligned)
+        aligned);                                                                                  \
+        at[u] += (long)$DEPTH * k_stride;
     #define FETCH(k)                                                                               \
         _Pragma("unroll") for (int u = 0; u < FETCHES; u++) {                                      \
-            next_a[u] = FETCH_ONE(a, top, $M, $a_side, $a_k, $a_along_k, $a_aligned, (k), u);      \
-            next_b[u] = FETCH_ONE(b, left, $N, $b_side, $b_k, $b_along_k, $b_aligned, (k), u);     \
+            next_a[u] = FETCH_ONE(a, top, $M, $a_side, $a_k, $a_along_k, $a_aligned, (k), u)       \
+            next_b[u] = FETCH_ONE(b, left, $N, $b_side, $b_k, $b_along_k, $b_aligned, (k), u)      \
         }
     #define STAGE_ONE(tile, value, along_k, u) \
         stage_$T(tiles + (tile) * STAGE + DEPTH_OF(along_k, u) * PITCH + SIDE_OF(along_k, u), value, PITCH, along_k);
@@ -54,7 +53,12 @@ void $kernel($arguments) {
             STAGE_ONE(turn + 2, next_b[u], $b_along_k, u)                                          \
         }
 
-    __global const $T *const a = $a_start, *const b = $b_start;
+    __global const $T *a[FETCHES], *b[FETCHES];
+    #pragma unroll
+    for (int u = 0; u < FETCHES; u++) {
+        a[u] = $a_start + (long)(top + SIDE_OF($a_along_k, u)) * $a_side + (long)DEPTH_OF($a_along_k, u) * $a_k;
+        b[u] = $b_start + (long)(left + SIDE_OF($b_along_k, u)) * $b_side + (long)DEPTH_OF($b_along_k, u) * $b_k;
+    }
     $T4 next_a[FETCHES], next_b[FETCHES], sums[$PART][BLOCKS];
     #pragma unroll
     for (int i = 0; i < $PART * BLOCKS; i++) sums[i / BLOCKS][i % BLOCKS] = 0;
@@ -73,16 +77,16 @@ void $kernel($arguments) {
                 from_b[block] = memory[line + STAGE / 2 + x + block * GAP / 4];
             }
             #pragma unroll
-            for (int i = 0; i < BLOCKS * BLOCKS; i++) {
+            for (int i = 0; i < $PART * BLOCKS; i++) {
                 const int m = i / BLOCKS, n = i % BLOCKS;
-                sums[4 * m + 0][n] = fma(($T4)from_a[m].x, from_b[n], sums[4 * m + 0][n]);
-                sums[4 * m + 1][n] = fma(($T4)from_a[m].y, from_b[n], sums[4 * m + 1][n]);
-                sums[4 * m + 2][n] = fma(($T4)from_a[m].z, from_b[n], sums[4 * m + 2][n]);
-                sums[4 * m + 3][n] = fma(($T4)from_a[m].w, from_b[n], sums[4 * m + 3][n]);
+                const $T4 four = from_a[m / 4];
+                const $T factor = m % 4 == 0 ? four.x : m % 4 == 1 ? four.y : m % 4 == 2 ? four.z : four.w;
+                sums[m][n] = fma(($T4)factor, from_b[n], sums[m][n]);
             }
         }
+        // After the last stretch this stages stale values, which costs less than a branch.
         turn ^= 1;
-        if (k + $DEPTH < $K) { STAGE_BOTH(turn) }
+        STAGE_BOTH(turn)
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 

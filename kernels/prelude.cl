@@ -6,6 +6,13 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+// NVIDIA's compiler ignores a cap on registers in a kernel that states its group size.
+#ifdef REGISTERS_CAPPED
+#define GROUP_OF(items)
+#else
+#define GROUP_OF(items) __attribute__((reqd_work_group_size(items, 1, 1)))
+#endif
+
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011).
 #define MIX(bits) low += high; high = rotate(high, (uint)bits) ^ low;
 #define ODD_ROUNDS MIX(13) MIX(15) MIX(26) MIX(6)

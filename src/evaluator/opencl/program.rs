@@ -41,12 +41,23 @@ impl OpenCl {
         Ok(())
     }
 
+    fn build_options(&self) -> String {
+        // Warnings are off since some drivers print them.
+        let mut options = String::from("-w");
+        // Without this, `6 / 3` may be a little under 2.
+        if self.handle.single_fp_config().is_ok_and(|bits| bits & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0) {
+            options += " -cl-fp32-correctly-rounded-divide-sqrt";
+        }
+        // One register more leaves room for one matmul group on each compute unit rather than two.
+        if self.handle.extensions().is_ok_and(|extensions| extensions.contains("cl_nv_compiler_options")) {
+            options += " -cl-nv-maxrregcount=128 -DREGISTERS_CAPPED";
+        }
+        options
+    }
+
     fn program(&self, sources: &[&Source]) -> Result<Program> {
         let (text, device) = (program_text(sources), [self.handle.id()]);
-        // Without this, `6 / 3` may be a little under 2. Warnings are off since some drivers print them.
-        let rounds_exactly =
-            self.handle.single_fp_config().is_ok_and(|bits| bits & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0);
-        let options = if rounds_exactly { "-w -cl-fp32-correctly-rounded-divide-sqrt" } else { "-w" };
+        let options = &self.build_options();
         let versions = [self.handle.version(), self.handle.driver_version()].map(Result::unwrap_or_default);
         let entry = Entry::of(&[&self.device.model, &versions[0], &versions[1], options, &text]);
 

@@ -15,6 +15,9 @@ struct Tiling {
     slices: usize,
 }
 
+/// An item's sums may take half of the 128 registers that it can count on.
+const MOST_BYTES_OF_SUMS: usize = 256;
+
 /// Largest first. The last suits any device.
 const TILINGS: [Tiling; 5] = [
     Tiling { tile: 128, part: 8, depth: 8, slices: 1 },
@@ -37,6 +40,7 @@ impl Tiling {
     fn choose(matmul: &Matmul, limits: &Limits) -> &'static Tiling {
         let fits = |tiling: &&Tiling| {
             tiling.items() <= limits.max_work_group_size
+                && tiling.part.pow(2) * matmul.dtype.width() <= MOST_BYTES_OF_SUMS
                 && 4 * tiling.depth * (tiling.tile + 4) * matmul.dtype.width() <= limits.local_mem_size
         };
         let suits = |tiling: &&Tiling| match tiling.tile {
