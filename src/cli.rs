@@ -99,7 +99,11 @@ fn run(options: &Options) -> i32 {
 
 fn configure(options: &Options) -> Result<()> {
     if let (Some(file), None) = (options.script.first(), &options.eval) {
-        std::fs::metadata(file).map_err(|error| crate::error::Error::file(Path::new(file), error))?;
+        std::fs::metadata(file)
+            .and_then(
+                |found| if found.is_dir() { Err(std::io::ErrorKind::IsADirectory.into()) } else { Ok(()) },
+            )
+            .map_err(|error| crate::error::Error::file(Path::new(file), error))?;
     }
     let session = Session::shared();
     if let Some(query) = options.device.as_deref().filter(|query| !query.is_empty()) {

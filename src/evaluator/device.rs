@@ -109,3 +109,21 @@ impl DeviceKind {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_without_float64_declines_just_the_ops_that_touch_it() {
+        let limited =
+            Device { limits: Some(Limits::default()), registry: &opencl::REGISTRY, ..native::device() };
+        let casts = |from, to| limited.runs(&Op::Cast, [from, to].into_iter());
+        assert!(casts(DType::I64, DType::F32));
+        assert!(
+            !casts(DType::F64, DType::F32)
+                && !casts(DType::F32, DType::F64)
+                && !casts(DType::Text, DType::Text)
+        );
+    }
+}

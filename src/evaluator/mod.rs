@@ -10,6 +10,8 @@ pub use device::{Device, DeviceKind, Limits, device, opencl_absence, ranked_devi
 pub use query::query_device;
 pub use stats::{Stats, count};
 
+use std::time::{Duration, Instant};
+
 use crate::array::{Buffer, DType};
 use crate::error::Result;
 use crate::graph::Op;
@@ -38,6 +40,12 @@ pub trait Evaluator {
 /// been admitted.
 pub trait Executable {
     fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()>;
+
+    /// Runs, and gives the time that the work itself took.
+    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+        let start = Instant::now();
+        self.run(buffers, params).map(|()| start.elapsed())
+    }
 
     /// Searches for a better way to launch, if there is a choice. It may write the step's outputs.
     fn tune(&self, _buffers: &[&Buffer], _params: &[u64]) -> Result<Option<Tuning>> {

@@ -135,9 +135,7 @@ impl Tensor {
     fn accumulated(&self, op: Reduction) -> Result<Tensor> {
         match (self.dtype.kind(), op) {
             (Kind::Text, _) => Err(Error::DType { op: op.name(), dtype: self.dtype }),
-            (Kind::Bool | Kind::Int, Reduction::Sum | Reduction::Prod) if self.dtype != DType::U64 => {
-                self.cast(DType::I64)
-            }
+            (Kind::Bool | Kind::Int, Reduction::Sum | Reduction::Prod) => self.cast(DType::I64),
             _ => Ok(self.clone()),
         }
     }

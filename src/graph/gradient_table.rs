@@ -37,7 +37,9 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Select => y.inputs[0].select(&0.beside(g)?, g)?.sum_to(x),
         Op::Cast => g.cast(x.dtype),
         Op::Identity | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
-        Op::Guard | Op::Broadcast(_) => g.sum_to(x),
+        // A training step may need the gradient of a loss but not its value, and the check must still run.
+        Op::Guard => g.after(std::slice::from_ref(y))?.sum_to(x),
+        Op::Broadcast(_) => g.sum_to(x),
         Op::SumTo(_) => g.broadcast_to(&x.extents()),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => g.reshape(&x.extents()),
         Op::Permute(permutation) => g.permute(permutation.inverse()),

@@ -147,7 +147,8 @@ impl Tensor {
         operands: Vec<Tensor>,
         since: u64,
     ) -> Tensor {
-        let is_own = self.id >= since && self.label().is_none() && self.plain().is_none();
+        let must_wait = self.op == Op::Constant && Context::read(|context| !context.dependencies.is_empty());
+        let is_own = !must_wait && self.id >= since && self.label().is_none() && self.plain().is_none();
         let tensor = if is_own { self } else { self.identity() };
         let stem = given.unwrap_or(match function {
             "constant" => "Const",
@@ -225,7 +226,12 @@ impl Node {
 
     /// The extent along an axis, for an op that cannot wait until run time to learn it.
     pub fn extent(&self, axis: isize) -> Result<usize> {
-        let unknown = || invalid!("the extent of axis {axis} must be known, but the shape is {}", self.shape);
+        let unknown = || {
+            invalid!(
+                "the extent of axis {axis} must be known, but the shape is {}; feed or evaluate it first",
+                self.shape
+            )
+        };
         self.shape.extent(axis)?.ok_or_else(unknown)
     }
 
@@ -246,7 +252,9 @@ impl Node {
     }
 
     fn detach(&mut self, into: &mut Vec<Tensor>) {
-        if let (Op::Assign(_), false, Some(label)) = (&self.op, self.has_run.get(), self.label.get()) {
+        let is_effect = matches!(self.function(), "minimize" | "apply_gradients" | "assert_equal");
+        let is_wasted = !self.has_run.get() && (is_effect || matches!(self.op, Op::Assign(_)));
+        if let Some(label) = self.label.get().filter(|_| is_wasted) {
             let place = self.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));
             console::warn(format_args!("{place}`{}` was built but never run; pass it to `run`", label.name));
         }

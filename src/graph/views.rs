@@ -1,7 +1,8 @@
 //! Builders for the ops that only rearrange elements.
 
+use super::shape_rule::MOST_AXES;
 use super::{Extent, Op, Operand, Permutation, Tensor, Window, promote};
-use crate::array::{DType, Scalar};
+use crate::array::{DType, Scalar, resolve_axis};
 use crate::error::{Result, bail};
 
 /// Adds a tensor to a node's inputs, and gives its position.
@@ -78,6 +79,7 @@ impl Tensor {
 
     /// The position along `axis`, shaped to broadcast against this tensor.
     pub fn positions(&self, axis: isize) -> Result<Tensor> {
+        resolve_axis(axis, self.shape.rank().unwrap_or(MOST_AXES))?;
         let mut extents = vec![self.extent_along(axis, 0)];
         let trailing = if axis < 0 { -axis - 1 } else { self.rank()? as isize - axis - 1 };
         extents.extend((0..trailing).map(|_| Extent::Fixed(1)));

@@ -24,8 +24,13 @@ pub fn read(path: &Path, dtype: DType, options: &CsvOptions) -> Result<Array> {
     parse(&files::read_text(path)?, dtype, options).map_err(|error| Error::file(path, error))
 }
 
+/// A row that starts with `#7`, `#N/A` or a spreadsheet's `#DIV/0!` is data, and must not vanish.
 fn is_comment(line: &str) -> bool {
-    line.starts_with('#') && !line.starts_with("#N/A")
+    let Some(rest) = line.strip_prefix('#') else { return false };
+    let first_cell = rest.split([',', ';', '\t', ' ']).next().unwrap_or("");
+    !(first_cell == "N/A"
+        || first_cell.ends_with(['!', '?'])
+        || first_cell.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn detect_delimiter(lines: &[&str]) -> char {
@@ -50,8 +55,17 @@ fn parse(text: &str, dtype: DType, options: &CsvOptions) -> Result<Array> {
         bail!("a CSV file loads as numbers, not as strings");
     }
     let text = if text.contains('\r') { &text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
-    let lines: Vec<&str> = text.lines().skip(options.skip).collect();
-    let delimiter = options.delimiter.unwrap_or_else(|| detect_delimiter(&lines));
+    let mut lines: Vec<&str> = text.lines().skip(options.skip).collect();
+    // Excel's way to name the delimiter.
+    let declared = lines.first().and_then(|line| line.strip_prefix("sep=")?.parse().ok());
+    if declared.is_some() {
+        lines[0] = "";
+    }
+    let delimiter = options.delimiter.or(declared).unwrap_or_else(|| detect_delimiter(&lines));
+    let has_cells = |line: &str| !line.trim().is_empty() && !is_comment(line);
+    if lines.iter().all(|line| !has_cells(line) || line.ends_with(delimiter)) {
+        lines.iter_mut().for_each(|line| *line = line.strip_suffix(delimiter).unwrap_or(line));
+    }
     if !delimiter.is_ascii() {
         bail!("the delimiter must be an ASCII character, not {delimiter:?}");
     }
@@ -167,6 +181,9 @@ impl Table {
     }
 
     fn number(&self, cell: &str) -> Option<Scalar> {
+        if let Some(size) = cell.strip_prefix('\u{2212}') {
+            return self.number(&format!("-{size}"));
+        }
         if let Ok(integer) = cell.parse() {
             return Some(Scalar::Int(integer));
         }

@@ -6,7 +6,7 @@ use super::reduce::Over;
 use super::shape::pad_with;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Permutation, Reduction, Tensor, Window, promote};
+use crate::graph::{Extent, Permutation, Reduction, Span, Tensor, Window, promote};
 
 pub enum Padding {
     Valid,
@@ -34,18 +34,32 @@ fn check_images(x: &Tensor) -> Result<()> {
 }
 
 impl Windows {
-    fn margin(&self, x: &Tensor, side: usize) -> Result<[usize; 2]> {
-        let (stride, reach) = (
-            self.strides[side],
-            (self.size[side] - 1).saturating_mul(self.dilations[side]).saturating_add(1),
-        );
-        let total = match self.padding {
-            Padding::Valid => 0,
-            Padding::Explicit(margins) => return Ok(margins[side]),
-            Padding::Same if stride == 1 => reach - 1,
-            Padding::Same => reach.saturating_sub((x.extent(side as isize + 1)?.max(1) - 1) % stride + 1),
+    fn padded(&self, x: &Tensor, filler: &Tensor) -> Result<Tensor> {
+        let reach =
+            |side: usize| (self.size[side] - 1).saturating_mul(self.dilations[side]).saturating_add(1);
+        let margin = |side: usize| match self.padding {
+            Padding::Valid => Some([0, 0]),
+            Padding::Explicit(margins) => Some(margins[side]),
+            Padding::Same => {
+                let extent = x.extent(side as isize + 1).ok().or((self.strides[side] == 1).then_some(1))?;
+                let total = reach(side).saturating_sub((extent.max(1) - 1) % self.strides[side] + 1);
+                Some([total / 2, total - total / 2])
+            }
         };
-        Ok([total / 2, total - total / 2])
+        if let Some((vertical, horizontal)) = margin(0).zip(margin(1)) {
+            return pad_with(x, &[[0, 0], vertical, horizontal, [0, 0]], filler);
+        }
+        // The same sum at run time. The widest margin always gives the right number of windows.
+        let (mut extents, mut spans) = (x.extents(), Vec::new());
+        for (axis, side) in [(1, 0), (2, 1)] {
+            let last = x.count(Some(&[axis]))?.sub(1)?;
+            let past_start =
+                last.sub(last.floor_div(self.strides[side] as i64)?.mul(self.strides[side] as i64)?)?;
+            let begin = past_start.sub_from(reach(side) as i64 - 1)?.maximum(0)?.floor_div(2)?;
+            spans.push((axis, Span::Counted { begin, len: x.extent_along(axis, 0), step: 1 }));
+            extents[side + 1] = x.extent_along(axis, reach(side) - 1);
+        }
+        filler.broadcast_to(&extents)?.splice(&spans, x)
     }
 
     /// A view of shape `[batch, down, window height, across, window width, channels]`.
@@ -54,7 +68,7 @@ impl Windows {
         if [self.size, self.strides, self.dilations].as_flattened().contains(&0) {
             bail!("windows, strides and dilations must be at least 1");
         }
-        let padded = pad_with(x, &[[0, 0], self.margin(x, 0)?, self.margin(x, 1)?, [0, 0]], filler)?;
+        let padded = self.padded(x, filler)?;
         let window = |axis, side: usize| Window {
             axis,
             size: self.size[side],

@@ -48,6 +48,11 @@ impl FromStr for Index {
 
     fn from_str(text: &str) -> Result<Index> {
         let text = text.trim();
+        if text.contains('[') {
+            bail!(
+                "a list cannot stand in a slice; `gather(t, indices, axis)` picks positions along any axis"
+            );
+        }
         text.strip_suffix(',')
             .unwrap_or(text)
             .split(',')

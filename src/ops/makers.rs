@@ -2,7 +2,7 @@
 
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Tensor};
+use crate::graph::{Extent, Tensor, promote};
 
 pub fn eye(rows: usize, columns: usize, dtype: DType) -> Result<Tensor> {
     Tensor::iota(&Extent::fixed(&[rows, 1]))?.equal(Tensor::iota(&Extent::fixed(&[columns]))?)?.cast(dtype)
@@ -26,6 +26,19 @@ pub fn arange(start: &Scalar, stop: &Scalar, step: &Scalar, dtype: Option<DType>
         .mul(Tensor::argument(DType::I64, step.clone())?)?
         .add(Tensor::argument(DType::I64, start.clone())?)?
         .cast(dtype)
+}
+
+/// `arange` for bounds that are tensors. Without a `stop`, `first` is the stop.
+pub fn arange_at_run_time(first: &Tensor, stop: Option<&Tensor>, step: &Tensor) -> Result<Tensor> {
+    let (start, stop) = match stop {
+        Some(stop) => (first.clone(), stop),
+        None => (first.blank()?, first),
+    };
+    let [start, stop, step] = &promote(&[&start, stop, step])?[..] else {
+        unreachable!("three operands give three")
+    };
+    let count = start.sub(stop)?.floor_div(step)?.neg()?.cast(DType::I64)?.maximum(0)?;
+    Tensor::iota(&[Extent::Value(count)])?.cast(step.dtype)?.mul(step)?.add(start)
 }
 
 pub fn linspace(start: f64, stop: f64, count: usize, dtype: Option<DType>) -> Result<Tensor> {

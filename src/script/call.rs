@@ -1,12 +1,12 @@
 //! One call of a declared function: its arguments by name, and the labelling of its result.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 
 use rhai::{Dynamic, EvalAltResult, FnPtr, FuncArgs, Map, NativeCallContext, Position};
 
 use super::convert::{FromScript, describe, to_dynamic};
 use super::declaration::{Body, Signature};
+use super::sites;
 use crate::array::{DType, Kind};
 use crate::error::{Error, Origin, Result, bail, invalid, near_name};
 use crate::graph::{Context, Tensor};
@@ -25,20 +25,13 @@ pub struct Call<'a> {
 }
 
 thread_local! {
-    static LAST_FILE: RefCell<Rc<str>> = RefCell::new("".into());
     /// For maths on plain numbers, which no device should be woken for.
     static CALCULATOR: Session = Session::native_only();
 }
 
 /// Makes the calling line the origin of the nodes that are built next.
 pub fn note_origin(context: &NativeCallContext) {
-    let name = context.call_source().unwrap_or("<script>");
-    let file = LAST_FILE.with_borrow_mut(|last| {
-        if **last != *name {
-            *last = name.into();
-        }
-        last.clone()
-    });
+    let file = sites::file_at(context.call_position(), context.call_source().unwrap_or("<script>"));
     Context::set_origin(context.call_position().line().map(|line| Origin { file, line: line as u32 }));
 }
 
@@ -56,6 +49,9 @@ pub fn raise_in(function: &str, error: Error) -> Box<EvalAltResult> {
     let speaks_for_itself = matches!(function, "eval" | "run" | "assert" | "synchronize");
     match error {
         Error::Interrupted | Error::Script(_) | Error::Node { .. } | Error::File { .. } => raise(error),
+        Error::DType { dtype, .. } if !speaks_for_itself => {
+            raise(invalid!("{function} does not take {dtype} values"))
+        }
         _ if speaks_for_itself => raise(error),
         _ => raise(invalid!("{function}: {error}")),
     }

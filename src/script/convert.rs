@@ -135,7 +135,9 @@ fn extent(value: &Dynamic) -> Result<Option<Extent<Tensor>>> {
         (_, Some(tensor)) if tensor.is_const => extent(&to_dynamic(&evaluate(&tensor)?)?),
         (_, Some(tensor)) => shape::as_extent(&tensor).map(Some),
         _ if value.is_unit() => {
-            bail!("an extent of () is unknown; use -1, or `shape_of(t)` for the shape at run time")
+            bail!(
+                "an extent of () is unknown; `shape_of(t)` is the shape at run time, and `reshape` takes -1"
+            )
         }
         _ => Ok(None),
     }
@@ -272,9 +274,6 @@ pub fn describe(value: &Dynamic) -> String {
         None if value.is_unit() => "()".into(),
         None if value.is_map() => "a map".into(),
         None if value.is_fnptr() => "a closure".into(),
-        None => format!(
-            "a {}",
-            value.type_name().rsplit("::").find(|name| !name.is_empty()).unwrap_or("").trim_end_matches('>')
-        ),
+        None => format!("a {}", super::report::without_rust_paths(value.type_name())),
     }
 }

@@ -119,6 +119,9 @@ pub fn register_all(module: &mut Module) {
             if signature.is_property {
                 register(module, &format!("get${name}"), &types, native.clone());
             }
+            if ["shape", "rank", "size", "dtype"].contains(name) {
+                register(module, name, &[TypeId::of::<rhai::Array>()], native.clone());
+            }
         }
     }
 }

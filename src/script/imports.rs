@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::call::raise;
 use super::report::Sources;
+use super::sites;
 use crate::error::{Error, invalid};
 use crate::files;
 
@@ -31,6 +32,7 @@ pub fn compile(
     let code = text.strip_prefix("#!").map_or_else(|| text.into(), |rest| format!("//{rest}"));
     let mut ast = engine.compile(code)?;
     ast.set_source(name);
+    sites::record(name, &ast);
     Ok(ast)
 }
 

@@ -5,14 +5,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::rc::{Rc, Weak};
 
-use rhai::{AST, Dynamic, Engine, EvalAltResult, Expr, Module, ModuleResolver, Position, Scope, Stmt};
+use rhai::{
+    AST, Dynamic, Engine, EvalAltResult, Expr, Module, ModuleResolver, OptimizationLevel, Position, Scope,
+    Stmt,
+};
 use rustc_hash::FxHashSet;
 
 use super::convert::FromScript;
 use super::functions::TunerHandle;
 use super::imports::{Importer, compile};
 use super::report::{Failure, Sources, report};
-use super::{declaration, operators, plain, syntax};
+use super::{declaration, operators, plain, sites, syntax};
 use crate::error::{Result, invalid};
 use crate::graph::{Context, Tensor};
 use crate::ops::optimizer::Optimizer;
@@ -70,6 +73,8 @@ impl Outcome {
 fn new_engine(args: &[String], importer: Importer) -> Engine {
     let mut engine = Engine::new();
     engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION);
+    // The optimiser turns `a = a + t` into `a += t`, which means something else for an array or a variable.
+    engine.set_optimization_level(OptimizationLevel::None);
     engine.set_module_resolver(importer);
     engine.on_print(|text| console::print(text)).on_debug(|text, _, _| console::print(text));
     engine.on_progress(|_| match HIDDEN_ERROR.take() {
@@ -148,7 +153,8 @@ impl Interpreter {
     pub fn run_input(&mut self, input: &str) -> Result<Outcome, Failure> {
         self.skip_input(input);
         let above = "\n".repeat(self.typed_lines - input.split('\n').count());
-        let ast = self.engine.borrow().compile(above + input);
+        let ast =
+            self.engine.borrow().compile(above + input).inspect(|ast| sites::record(self.input_name, ast));
         self.run(self.input_name, ast.map_err(Into::into))
     }
 

@@ -11,6 +11,7 @@ mod manual;
 mod operators;
 mod plain;
 mod report;
+mod sites;
 mod syntax;
 
 pub use display::{inspect, needs_feed};

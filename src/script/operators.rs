@@ -39,6 +39,11 @@ const OPERATORS: [(&str, &str, Operation); 16] = [
 /// How many of those, from the first, have a form such as `+=`.
 const ASSIGNING: usize = 9;
 
+type PrefixOperation = fn(&Tensor) -> Result<Tensor>;
+
+const PREFIX_OPERATORS: [(&str, &str, PrefixOperation); 2] =
+    [("-", "negate", Tensor::neg), ("!", "logical_not", Tensor::not)];
+
 thread_local! {
     /// The ids of the last tensor that was indexed, and of the result.
     static LAST_READ: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
@@ -94,7 +99,8 @@ fn register_operators(module: &mut Module) {
             note_origin(context);
             apply(args).map(Dynamic::from).map_err(|error| raise_in(function, error))
         });
-        let text = matches!(symbol, "==" | "!=").then(TypeId::of::<ImmutableString>);
+        let text =
+            matches!(symbol, "==" | "!=" | "<" | "<=" | ">" | ">=").then(TypeId::of::<ImmutableString>);
         for other in plain.into_iter().chain(text).chain([tensor]) {
             register(module, symbol, &[tensor, other], native.clone());
             register(module, symbol, &[other, tensor], native.clone());
@@ -110,9 +116,7 @@ fn register_operators(module: &mut Module) {
             });
         }
     }
-    let unary: [(&str, &str, fn(&Tensor) -> Result<Tensor>); 2] =
-        [("-", "negate", Tensor::neg), ("!", "logical_not", Tensor::not)];
-    for (symbol, function, operation) in unary {
+    for (symbol, function, operation) in PREFIX_OPERATORS {
         register(
             module,
             symbol,

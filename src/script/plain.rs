@@ -8,6 +8,17 @@ use rustc_hash::FxHashSet;
 
 use crate::console;
 
+type Holds = fn(Option<Ordering>) -> bool;
+
+const COMPARISONS: [(&str, Holds); 6] = [
+    ("==", |order| order == Some(Equal)),
+    ("!=", |order| order != Some(Equal)),
+    ("<", |order| order == Some(Less)),
+    ("<=", |order| matches!(order, Some(Less | Equal))),
+    (">", |order| order == Some(Greater)),
+    (">=", |order| matches!(order, Some(Greater | Equal))),
+];
+
 thread_local! {
     static WARNED_LINES: RefCell<FxHashSet<String>> = RefCell::default();
 }
@@ -15,15 +26,7 @@ thread_local! {
 pub fn repair(engine: &mut Engine) {
     // The fast operators compare floats within an epsilon, and cannot be overridden.
     engine.set_fast_operators(false);
-    let comparisons: [(&str, fn(Option<Ordering>) -> bool); 6] = [
-        ("==", |order| order == Some(Equal)),
-        ("!=", |order| order != Some(Equal)),
-        ("<", |order| order == Some(Less)),
-        ("<=", |order| matches!(order, Some(Less | Equal))),
-        (">", |order| order == Some(Greater)),
-        (">=", |order| matches!(order, Some(Greater | Equal))),
-    ];
-    for (symbol, holds) in comparisons {
+    for (symbol, holds) in COMPARISONS {
         engine.register_fn(symbol, move |a: f64, b: f64| holds(a.partial_cmp(&b)));
         engine.register_fn(symbol, move |a: i64, b: f64| holds(compare_exactly(a, b)));
         engine.register_fn(symbol, move |a: f64, b: i64| holds(compare_exactly(b, a).map(Ordering::reverse)));

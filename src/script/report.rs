@@ -11,8 +11,8 @@ use codespan_reporting::term::{self, termcolor::Buffer};
 use rhai::{EvalAltResult, ParseErrorType, Position, Scope};
 use rustc_hash::FxHashMap;
 
-use super::functions;
 use super::syntax::EVAL_METHOD;
+use super::{functions, sites};
 use crate::error::{Error, near_name};
 
 const MOST_CALLERS: usize = 5;
@@ -73,7 +73,11 @@ pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &S
         };
         error = *inner;
         if !error.position().is_none() {
-            callers.extend(position.line().map(|line| format!("in {what}, from {file}:{line}")));
+            callers.extend(
+                position
+                    .line()
+                    .map(|line| format!("in {what}, from {}:{line}", sites::file_at(position, &file))),
+            );
             position = error.position();
             file = if inner_file.is_empty() { file } else { inner_file };
         }
@@ -81,7 +85,7 @@ pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &S
     if matches!(&error, EvalAltResult::ErrorTerminated(token, _) if token.is_unit()) {
         return Failure::Interrupted;
     }
-    let sources = sources.0.borrow();
+    let (file, sources) = (sites::file_at(position, &file).to_string(), sources.0.borrow());
     let text = sources.get(&file).map_or("", String::as_str);
     let (line, offset) = locate(text, position);
     let mut notes: Vec<String> = matches!(error, EvalAltResult::ErrorParsing(..))
@@ -145,10 +149,16 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
     error.clear_position();
     match &error {
         EvalAltResult::ErrorRuntime(value, _) | EvalAltResult::ErrorTerminated(value, _) => value.to_string(),
-        EvalAltResult::ErrorMismatchDataType(wanted, actual, _) if wanted == "bool" && actual == "Tensor" => {
+        EvalAltResult::ErrorMismatchDataType(wanted, actual, _) if wanted == "bool" && actual.ends_with("Tensor") => {
             "a tensor is no condition: write `t.eval()` for one boolean, `any(t).eval()` or `all(t).eval()` for \
              several, or `where(t, a, b)` to choose by element"
                 .into()
+        }
+        EvalAltResult::ErrorMismatchDataType(wanted, actual, _) if actual.ends_with("Tensor") => {
+            format!("a plain {} is needed here, not a tensor; `eval`, `to_i` and `to_a` give plain values", without_rust_paths(wanted))
+        }
+        EvalAltResult::ErrorVariableNotFound(name, _) if ["exit", "quit", "help"].contains(&name.as_str()) => {
+            format!("unknown variable `{name}`; the shell's command is `:{name}`")
         }
         EvalAltResult::ErrorVariableNotFound(name, _) => {
             let names: Vec<&str> = scope.iter_raw().map(|(name, ..)| name).collect();
@@ -161,13 +171,28 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
         EvalAltResult::ErrorIndexingType(kind, _) if kind == "Tensor" => "a tensor's properties cannot be changed".into(),
         EvalAltResult::ErrorStackOverflow(_) => "calls are nested too deeply; is there an endless recursion?".into(),
         EvalAltResult::ErrorParsing(ParseErrorType::BadInput(problem), _) => problem.to_string(),
-        _ => error.to_string(),
+        _ => without_rust_paths(&error.to_string()),
     }
+}
+
+/// Rhai names some types by their full paths.
+pub fn without_rust_paths(text: &str) -> String {
+    let is_in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+    let is_rust = |word: &str| {
+        ["tensorsh::", "alloc::", "core::", "std::", "rhai::"].iter().any(|root| word.starts_with(root))
+    };
+    text.split_inclusive(|c| !is_in_path(c))
+        .map(|word| if is_rust(word) { word.rsplit("::").next().unwrap_or(word) } else { word })
+        .collect()
 }
 
 fn missing_function(call: &str) -> String {
     let (name, types) = call.split_once(" (").unwrap_or((call, ")"));
-    let types = types.replace("&str | ImmutableString | String", "string");
+    let (name, types) =
+        (&*without_rust_paths(name), types.replace("&str | ImmutableString | String", "string"));
+    if name.starts_with("anon$") {
+        return format!("the closure has the wrong number of parameters: it is called with ({types}");
+    }
     let named = functions::all().filter(|function| function.parse().names.contains(&name));
     let signatures: Vec<String> = named.map(super::manual::usage).collect();
     let shown = if name == EVAL_METHOD { "eval" } else { name };

@@ -44,6 +44,7 @@ impl Scanner {
             Token::RightParen | Token::RightBracket | Token::RightBrace => {
                 self.is_negated = self.outer.pop().unwrap_or(false)
             }
+            Token::Unit => {}
             Token::Identifier(_) | Token::Reserved(_) | Token::Period | Token::Elvis | Token::DoubleColon => {
             }
             _ => self.is_negated = false,

@@ -13,7 +13,7 @@ use crate::console;
 use crate::error::{Error, Result, invalid};
 use crate::evaluator::{Evaluator, Executable, count, device};
 use crate::graph::{Op, Tensor};
-use crate::plan::{BufferId, Input, NodeError, Param, Plan, Step};
+use crate::plan::{BufferId, Input, NodeError, NodeId, Param, Plan, Step};
 
 /// A plan whose steps are ready to run.
 pub struct Compiled {
@@ -53,15 +53,21 @@ impl Compiled {
 }
 
 impl Prepared<'_> {
-    /// Adds the name and line of the node at fault.
-    fn blame(&self, (node, error): NodeError) -> Error {
+    /// The user-level node that a node of the trace is part of.
+    pub(super) fn call_of(&self, node: NodeId) -> Tensor {
         self.with_traced(|traced| {
             let source = &traced.sources[node];
-            let call = traced.members.iter().map(|(member, _)| member).find(|member| {
-                member.id >= source.id && member.label().is_some() && member.origin == source.origin
-            });
-            invalid!("{}: {error}", call.unwrap_or(source).function()).built_at(source.origin.as_ref())
+            let calls =
+                traced.members.iter().map(|(member, _)| member).filter(|member| member.label().is_some());
+            let later = calls.filter(|call| call.id >= source.id && call.origin == source.origin);
+            later.min_by_key(|call| call.id).unwrap_or(source).clone()
         })
+    }
+
+    /// Adds the name and line of the node at fault.
+    fn blame(&self, (node, error): NodeError) -> Error {
+        let call = self.call_of(node);
+        invalid!("{}: {error}", call.function()).built_at(call.origin.as_ref())
     }
 }
 
@@ -117,7 +123,7 @@ impl Session {
         fed: &FedValues,
         commits: bool,
     ) -> Result<Vec<Option<Value>>> {
-        let values = prepared.inputs.iter().map(|input| fed.value_of(input)).collect::<Result<Vec<_>>>()?;
+        let values = fed.values_of(&prepared.inputs)?;
         let compiled = self.compiled(prepared, &values)?;
         let plan = &compiled.plan;
         let params = plan
@@ -129,7 +135,7 @@ impl Session {
             values.into_iter().map(|value| Some(value.buffer)).collect();
         buffers.resize(plan.buffers.len(), None);
 
-        let mut run = Run { session: self, plan, buffers, params, commits };
+        let mut run = Run { session: self, prepared, plan, buffers, params, commits };
         for (step, (evaluator, executable)) in plan.steps.iter().zip(&compiled.launches) {
             console::check_interrupt()?;
             run.step(step, *evaluator, executable.as_ref())?;
@@ -192,6 +198,7 @@ fn param_bits(param: &Param, inputs: &[Value], prepared: &Prepared) -> Result<u6
 /// The state of one run.
 struct Run<'a> {
     session: &'a Session,
+    prepared: &'a Prepared<'a>,
     plan: &'a Plan,
     buffers: Vec<Option<Rc<Buffer>>>,
     params: Vec<u64>,
@@ -215,10 +222,12 @@ impl Run<'_> {
             let buffers: SmallVec<[&Buffer; 16]> =
                 step.buffers.iter().filter_map(|(id, _)| self.buffers[*id].as_deref()).collect();
             let params: SmallVec<[u64; 8]> = step.params.iter().map(|&param| self.params[param]).collect();
-            if let Some(tunings) = self.session.tunings.borrow_mut().as_mut() {
-                tunings.extend(executable.tune(&buffers, &params)?);
+            match self.session.current_probe() {
+                None => executable.run(&buffers, &params)?,
+                Some(probe) => {
+                    self.session.run_probed(probe, self.prepared, step, executable, (&buffers, &params))?
+                }
             }
-            executable.run(&buffers, &params)?;
         }
         step.frees.iter().for_each(|&id| self.buffers[id] = None);
         Ok(())

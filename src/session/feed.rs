@@ -1,13 +1,24 @@
 //! Gives a plan's inputs their values, and checks those that are fed.
 
+use smallvec::SmallVec;
+
 use super::Session;
 use crate::array::{Array, DType, Scalar, Value};
-use crate::error::{Result, bail, invalid, near_name};
-use crate::graph::Tensor;
+use crate::error::{Result, bail, invalid};
+use crate::graph::{Op, Tensor};
 
 pub enum FeedKey {
     Name(String),
     Placeholder(Tensor),
+}
+
+impl FeedKey {
+    fn name(&self) -> &str {
+        match self {
+            FeedKey::Name(name) => name,
+            FeedKey::Placeholder(tensor) => tensor.name(),
+        }
+    }
 }
 
 pub type Feed = Vec<(FeedKey, Tensor)>;
@@ -46,6 +57,19 @@ impl Session {
 }
 
 impl FedValues<'_> {
+    pub fn values_of(&self, inputs: &[Tensor]) -> Result<Vec<Value>> {
+        let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.0.iter().map(|_| None).collect();
+        for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
+            if let Some(rival) = self.position(input).and_then(|position| takers[position].replace(input)) {
+                let (first, second) = (rival.name(), input.name());
+                bail!(
+                    "one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart"
+                );
+            }
+        }
+        inputs.iter().map(|input| self.value_of(input)).collect()
+    }
+
     /// The value of a constant, variable, random key or placeholder in this run.
     pub fn value_of(&self, input: &Tensor) -> Result<Value> {
         if let Some(value) = input.stored() {
@@ -55,7 +79,7 @@ impl FedValues<'_> {
             return Ok(Array::scalar(DType::U64, Scalar::Int(key.into()))?.into());
         }
         let (name, dtype) = (input.name(), input.dtype);
-        let value = match self.find(input) {
+        let value = match self.position(input).map(|position| &self.0[position].1) {
             Some(Fed::Plain(plain)) if plain.dtype().kind() <= dtype.kind() || plain.len() == 0 => plain
                 .convert(dtype)
                 .map_err(|error| invalid!("the feed for the placeholder `{name}`: {error}"))?
@@ -77,27 +101,27 @@ impl FedValues<'_> {
     }
 
     pub fn has(&self, placeholder: &Tensor) -> bool {
-        self.find(placeholder).is_some()
+        self.position(placeholder).is_some()
     }
 
-    fn find(&self, placeholder: &Tensor) -> Option<&Fed<'_>> {
+    fn position(&self, placeholder: &Tensor) -> Option<usize> {
         let by_name = |wanted: Option<&str>| {
-            self.0.iter().find(|(key, _)| match key {
+            self.0.iter().position(|(key, _)| match key {
                 FeedKey::Name(name) => Some(name.as_str()) == wanted,
                 FeedKey::Placeholder(tensor) => tensor.id == placeholder.id,
             })
         };
-        by_name(Some(placeholder.name())).or_else(|| by_name(placeholder.given_name())).map(|(_, fed)| fed)
+        by_name(Some(placeholder.name())).or_else(|| by_name(placeholder.given_name()))
     }
 
     fn describe_missing(&self, placeholder: &Tensor) -> String {
         let name = placeholder.given_name().unwrap_or(placeholder.name());
-        let given = self
-            .0
-            .iter()
-            .filter_map(|(key, _)| if let FeedKey::Name(name) = key { Some(name) } else { None });
-        let misspelt = given.into_iter().find(|given| !near_name(given, [name]).is_empty() && name.len() > 2);
-        let hint = misspelt.map_or(String::new(), |given| format!(" (the feed has `{given}`)"));
+        let keys: Vec<&str> = self.0.iter().map(|(key, _)| key.name()).collect();
+        let hint = if keys.is_empty() {
+            String::new()
+        } else {
+            format!(", and the feed has only `{}`", keys.join("`, `"))
+        };
         let (dtype, shape) = (placeholder.dtype, &placeholder.shape);
         format!(
             "the placeholder `{name}` ({dtype}, shape {shape}) needs a value{hint}; feed it as in `t.eval(#{{{name}: …}})`"

@@ -5,6 +5,7 @@ mod execute;
 mod feed;
 mod observe;
 mod placement;
+mod probe;
 mod staging;
 
 use std::cell::{Cell, RefCell};
@@ -12,13 +13,13 @@ use std::rc::Rc;
 
 pub use feed::{Feed, FeedKey};
 pub use observe::Record;
+pub use probe::{Probe, StepReport};
 
 use crate::array::{DeviceId, Value};
 use crate::error::{Result, bail, invalid};
 use crate::evaluator::native::Threads;
 use crate::graph::{Op, State, Tensor, post_order};
 use crate::plan::{Staged, Traced};
-use crate::tuner::Tuning;
 use cache::{Cache, Structure};
 use feed::FedValues;
 
@@ -31,12 +32,15 @@ pub struct Session {
     pub threads: Option<Threads>,
     pub logs_placement: Cell<bool>,
     pub logs_intermediates: bool,
+    /// Times each step of every run, and keeps the last run's times.
+    pub profiles: bool,
     /// Stores the result of every op. It is slow, and serves to check fusion.
     pub is_unfused: bool,
     cache: RefCell<Cache>,
     history: RefCell<Vec<Record>>,
-    /// While it is `Some`, each kernel that runs is tuned, with its result noted here.
-    tunings: RefCell<Option<Vec<Tuning>>>,
+    /// What is asked of each step that runs, and the answers so far.
+    probe: Cell<Option<Probe>>,
+    reports: RefCell<Vec<StepReport>>,
     is_closed: Cell<bool>,
 }
 
@@ -73,6 +77,11 @@ impl Session {
         Session { is_native_only: true, ..Session::default() }
     }
 
+    /// The slowest and plainest way to run, to check the others against.
+    pub fn reference() -> Session {
+        Session { is_unfused: true, ..Session::native_only() }
+    }
+
     /// Computes the fetches, then applies the run's assignments. A node without a value gives `None`.
     pub fn run(&self, fetches: &[Tensor], feed: &Feed) -> Result<Vec<Option<Value>>> {
         self.run_with(fetches, feed, true)
@@ -92,6 +101,9 @@ impl Session {
         if self.is_closed.get() {
             bail!("the session is closed");
         }
+        if self.profiles {
+            self.reports.take();
+        }
         let run = || self.run_fed(fetches, &self.evaluate_feed(feed)?, commits);
         self.threads.as_ref().map_or_else(run, |threads| threads.during(run))
     }
@@ -105,13 +117,13 @@ impl Session {
         let traced = self.trace_in_stages(fetches, fed, &mut staged)?;
         if commits {
             mark_as_run(fetches, &traced, &staged);
-            let observed = self.observed(&traced);
-            if !observed.is_empty() {
-                return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
-            }
+        }
+        let observed = self.observed(&traced);
+        if commits && !observed.is_empty() && !observe::is_in_hook() {
+            return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
         }
         let prepared = self.prepare(fetches, traced);
-        if staged.is_empty() && commits {
+        if staged.is_empty() && observed.is_empty() && commits {
             self.cache.borrow_mut().remember(fetches, &prepared.structure, &prepared.inputs);
         }
         self.execute(&prepared, fed, commits)
@@ -121,12 +133,6 @@ impl Session {
         let inputs = traced.trace.inputs.iter().map(|&node| traced.sources[node].clone()).collect();
         let structure = self.cache.borrow_mut().structure(std::mem::take(&mut traced.trace));
         Prepared { fetches, structure, inputs, traced: Some(traced) }
-    }
-
-    /// Tunes every kernel that runs during `body`.
-    pub fn tune_during<R>(&self, body: impl FnOnce() -> R) -> (R, Vec<Tuning>) {
-        self.tunings.replace(Some(Vec::new()));
-        (body(), self.tunings.take().unwrap_or_default())
     }
 
     pub fn close(&self) {

@@ -8,8 +8,8 @@ use super::tables::{duration, print_table};
 use crate::console;
 use crate::error::{Result, bail, invalid};
 use crate::script::{self, Failure};
-use crate::session::{Feed, Session};
-use crate::tuner::{self, DRIVER_CHOICE, Lws, Table, Timing, Tuner, check_row};
+use crate::session::{Feed, Probe, Session};
+use crate::tuner::{self, DRIVER_CHOICE, Lws, Table, Timing, Tuner, Tuning, check_row};
 
 pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernels now\n\
     also: on, off, mode M, set ID X Y Z, load FILE, import FILE, save FILE, clear";
@@ -17,7 +17,7 @@ pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernel
 pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let (word, rest) = argument.split_once(' ').map_or((argument, ""), |(word, rest)| (word, rest.trim()));
     let path = Path::new(rest.trim_matches('"'));
-    let done = match (word, rest) {
+    match (word, rest) {
         ("", _) => tuner::with(show_table),
         ("on" | "off", "") => tuner::with(|tuner| tuner.tunes_new_kernels = word == "on"),
         ("clear", "") => tuner::with(|tuner| tuner.replace(&Table::new())),
@@ -30,8 +30,8 @@ pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
         ("import", _) => Tuner::read_file(path).map(|rows| tuner::with(|tuner| tuner.replace(&rows)))?,
         ("save", _) => tuner::with(|tuner| tuner.save_to(path))?,
         _ => tune_expression(shell, argument)?,
-    };
-    Ok(done)
+    }
+    Ok(())
 }
 
 fn parse_row(row: &str) -> Result<(&str, Lws)> {
@@ -65,7 +65,7 @@ fn show_table(tuner: &mut Tuner) {
 /// Tunes what the expression itself runs, and then the tensors that it gives, without changing a variable.
 fn tune_expression(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let session = Session::shared();
-    let (result, tunings) = session.tune_during(|| -> Result<(), Failure> {
+    let (result, reports) = session.probe_during(Probe::Tune, || -> Result<(), Failure> {
         let fetches = evaluate(shell, expression)?.tensors();
         if let Some(name) = fetches.iter().flat_map(script::needs_feed).next() {
             return Err(invalid!(
@@ -75,6 +75,7 @@ fn tune_expression(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
         }
         Ok(session.rehearse(&fetches, &Feed::new()).map(drop)?)
     });
+    let tunings: Vec<Tuning> = reports.into_iter().filter_map(|report| report.tuning).collect();
     if tunings.is_empty() && result.is_ok() {
         console::print(
             "nothing to tune: it ran no OpenCL kernel that has a choice of local size (`:device` sets the device)",

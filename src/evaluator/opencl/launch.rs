@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use opencl3::types::cl_mem;
 use smallvec::SmallVec;
@@ -130,6 +131,12 @@ impl Executable for Launch {
         self.enqueue(&self.handles(buffers), params)
     }
 
+    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+        self.set_arguments(&self.handles(buffers), params)?;
+        count(|stats| stats.opencl_launches += 1);
+        self.owner.queue.time(&self.built.kernel, self.geometry.range(self.local_size()?))
+    }
+
     fn tune(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Option<Tuning>> {
         self.set_arguments(&self.handles(buffers), params)?;
         self.tunable().map(|choice| self.search(choice, true)).transpose()
@@ -143,6 +150,12 @@ struct MergeSort {
 }
 
 impl Executable for MergeSort {
+    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+        let queue = &self.round.owner.queue;
+        let start = queue.finish().map(|()| Instant::now())?;
+        self.run(buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
+    }
+
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (handles, spare) =
             (self.round.handles(buffers), self.round.owner.take_memory(buffers[1].byte_len())?);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rhai::Dynamic;
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::graph::Tensor;
 use crate::io::{self, CsvOptions};
 use crate::script::call::Call;
@@ -27,7 +27,7 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     plain("write(text)", "Prints with no newline.", r#"write("") => ()"#, |c| {
         let text = c.context().call_fn::<String>("to_string", (c.get::<Dynamic>("text")?,));
-        text.map(|text| console::write(&text).into()).map_err(|error| crate::error::Error::Script(error))
+        text.map(|text| console::write(&text)).map(Dynamic::from).map_err(|error| Error::Script(error))
     }),
     plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
         r#"type_of(script_dir()) => "string""#, |c| {

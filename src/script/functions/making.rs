@@ -33,11 +33,7 @@ pub const FUNCTIONS: &[Function] = &[
     op("eye(rows, columns?, #{dtype})", "Ones on the diagonal, and zeros elsewhere.", "eye(2) => [[1.0, 0.0], [0.0, 1.0]]",
         |c| makers::eye(c.get("rows")?, c.get_or("columns", c.get("rows")?)?, c.get_or("dtype", DType::F32)?)),
     op("arange(start, stop?, step?, #{dtype})", "Evenly spaced values, without `stop`. One argument is the stop.",
-        "arange(1, 7, 2) => [1, 3, 5]", |c| {
-        let first: Scalar = c.get("start")?;
-        let (start, stop) = c.optional("stop")?.map_or((Scalar::Int(0), first.clone()), |stop| (first, stop));
-        makers::arange(&start, &stop, &c.get_or("step", Scalar::Int(1))?, c.optional("dtype")?)
-    }),
+        "arange(1, 7, 2) => [1, 3, 5]", arange),
     op("linspace(start, stop, count, #{dtype})", "`count` evenly spaced values, with both ends.", "linspace(0, 1, 3) => [0.0, 0.5, 1.0]",
         |c| makers::linspace(c.get("start")?, c.get("stop")?, c.get("count")?, c.optional("dtype")?)),
     op("cast(t, dtype)", "Converts to another dtype. Fractions are cut toward zero, and 0 is false.",
@@ -85,6 +81,18 @@ fn placeholder(c: &Call) -> Result<Tensor> {
         .optional::<Vec<Dynamic>>("shape")?
         .map_or(Ok(Shape::UNKNOWN), |items| items.iter().map(extent).collect())?;
     Ok(Tensor::placeholder(c.get("dtype")?, shape))
+}
+
+fn arange(c: &Call) -> Result<Tensor> {
+    let is_tensor = |name| c.raw(name).is_some_and(|bound| bound.is::<Tensor>());
+    if !["start", "stop", "step"].into_iter().any(is_tensor) {
+        let first: Scalar = c.get("start")?;
+        let (start, stop) = c.optional("stop")?.map_or((Scalar::Int(0), first.clone()), |stop| (first, stop));
+        return makers::arange(&start, &stop, &c.get_or("step", Scalar::Int(1))?, c.optional("dtype")?);
+    }
+    let (first, stop) = (c.tensor("start")?, c.optional_tensor("stop")?);
+    let range = makers::arange_at_run_time(&first, stop.as_ref(), &c.tensor_or("step", 1i64)?)?;
+    range.cast(c.get_or("dtype", range.dtype)?)
 }
 
 fn filled(c: &Call, number: i128, like: Option<Tensor>) -> Result<Tensor> {

@@ -77,7 +77,9 @@ fn this(c: &Call) -> Result<Tensor> {
 }
 
 pub fn in_name_scope<R>(name: &str, body: impl FnOnce() -> R) -> R {
-    with_context(|context| context.name_scope += &format!("{}/", name.trim_end_matches('/')), body)
+    let prefix: String =
+        name.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
+    with_context(|context| context.name_scope += &prefix, body)
 }
 
 fn shape_to_dynamic(shape: &Shape) -> Dynamic {

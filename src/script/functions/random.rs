@@ -17,10 +17,10 @@ pub const FUNCTIONS: &[Function] = &[
         "all(random_uniform([9], #{min: 2, max: 3}) >= 2) => true", uniform),
     op("random_normal(shape, #{mean, stddev, seed, dtype})", "Normal values, drawn anew on every run.",
         "round(mean(random_normal([9999], #{mean: 5}))) => 5.0",
-        |c| draw(c)?.normal(&c.tensor_or("mean", 0.0)?, &c.tensor_or("stddev", 1.0)?)),
+        |c| draw(c)?.normal(&c.tensor_or("mean", 0.0)?, &deviation(c)?)),
     op("truncated_normal(shape, #{mean, stddev, seed, dtype})", "Normal values within two deviations of the mean, drawn anew on every run.",
         "all(abs(truncated_normal([999])) <= 2) => true",
-        |c| draw(c)?.truncated_normal(&c.tensor_or("mean", 0.0)?, &c.tensor_or("stddev", 1.0)?)),
+        |c| draw(c)?.truncated_normal(&c.tensor_or("mean", 0.0)?, &deviation(c)?)),
     op("glorot_uniform(shape, #{seed, dtype})", "First weights for a layer: uniform within ±sqrt(6 / (inputs + outputs)).",
         "all(abs(glorot_uniform([12, 12])) <= 0.5) => true", |c| draw(c)?.glorot_uniform(&c.get::<ShapeArgument>("shape")?.dims()?)),
     op("rand(shape, #{seed, dtype})", "One fixed draw of values from 0 up to 1.", "let r = rand([3]); r.to_a() == r.to_a() => true",
@@ -51,6 +51,14 @@ fn draw(c: &Call) -> Result<Draw> {
         dtype: c.get_or("dtype", DType::F32)?,
         seed: seed(c)?,
     })
+}
+
+fn deviation(c: &Call) -> Result<Tensor> {
+    let stddev = c.tensor_or("stddev", 1.0)?;
+    if stddev.plain().is_some_and(|plain| plain.scalars().any(|value| value.as_f64() < 0.0)) {
+        bail!("`stddev` cannot be negative");
+    }
+    Ok(stddev)
 }
 
 fn uniform(c: &Call) -> Result<Tensor> {

@@ -12,7 +12,7 @@ use crate::graph::{Op, Tensor};
 use crate::script::call::Call;
 use crate::script::convert::{FromScript, OneOrMore, describe, integer, map_of, result_of};
 use crate::script::declaration::{Function, plain};
-use crate::session::{Feed, FeedKey, Record, Session};
+use crate::session::{Feed, FeedKey, Record, Session, StepReport};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -24,7 +24,7 @@ pub const FUNCTIONS: &[Function] = &[
         |_| Device::synchronize_all().map(Dynamic::from)),
     plain("stats()", "Counts since the start: `plans_built`, `kernels_compiled`, `kernels_loaded` (from the disk cache), `kernels_tuned`, `opencl_launches`, `bytes_to_device` and `bytes_to_host`; and `device_bytes` now in use.",
         "run(eye(7) + 7); stats().plans_built > 0 => true", stats),
-    plain("session(#{device, evaluators, threads, log_device_placement, log_intermediates, fuse})",
+    plain("session(#{device, evaluators, threads, log_device_placement, log_intermediates, profile, fuse})",
         "A session with its own settings. `evaluators` lists `\"native\"`, `\"opencl\"` or both; `fuse: false` gives each op its own kernel.",
         r#"session(#{device: "/cpu:0"}).run(constant(1) + 1) => 2"#, session),
     plain("Session.run(fetches, feed?)", "As `run`, in this session.", "session().run(#{a: constant(1)}).a => 1", |c| run(&*this(c)?, c, "fetches")),
@@ -36,6 +36,9 @@ pub const FUNCTIONS: &[Function] = &[
     plain("Session.history()", "Under `log_intermediates`: the `name`, `op`, `inputs` (names), `input_values` and `value` of each node of the last run.",
         "let s = session(#{log_intermediates: true}); s.run(constant(2) * 3 + 1); s.history().map(|node| node.value) => [2, 6, 7]",
         |c| this(c)?.history().into_iter().map(history_entry).collect::<Result<Vec<_>>>().map(Dynamic::from)),
+    plain("Session.profile()", "Under `profile`: the `name`, `source`, `device`, `seconds` and `bytes` of each kernel of the last run.",
+        "let s = session(#{profile: true}); s.run(exp(ones([9])) + 1); s.profile().map(|kernel| kernel.bytes) => [36]",
+        |c| Ok(this(c)?.profile().into_iter().map(profile_entry).collect())),
     plain("Session.close()", "Frees the session's plans. It cannot run afterwards.", "session().close() => ()", |c| {
         this(c)?.close();
         Ok(Dynamic::UNIT)
@@ -65,7 +68,13 @@ fn feed(c: &Call) -> Result<Feed> {
             Some(placeholder) => Ok((FeedKey::Placeholder(placeholder.clone()), value(fed)?)),
             None => bail!("only a placeholder can be fed, not {}", describe(key)),
         };
-    pairs.iter().map(entry).collect()
+    let feed: Feed = pairs.iter().map(entry).collect::<Result<_>>()?;
+    let id =
+        |key: &FeedKey| if let FeedKey::Placeholder(placeholder) = key { Some(placeholder.id) } else { None };
+    if (1..feed.len()).any(|at| feed[..at].iter().any(|(key, _)| id(key) == id(&feed[at].0))) {
+        bail!("a placeholder is fed twice");
+    }
+    Ok(feed)
 }
 
 /// Calls `visit` on each tensor within arrays and maps, and puts what it gives in the tensor's place.
@@ -142,8 +151,20 @@ fn session(c: &Call) -> Result<Dynamic> {
     session.threads = c.optional("threads")?.map(Threads::new).transpose()?;
     session.logs_placement.set(c.get_or("log_device_placement", Session::shared().logs_placement.get())?);
     session.logs_intermediates = c.get_or("log_intermediates", false)?;
+    session.profiles = c.get_or("profile", false)?;
     session.is_unfused = !c.get_or("fuse", true)?;
     Ok(Dynamic::from(Rc::new(session)))
+}
+
+fn profile_entry(report: StepReport) -> Dynamic {
+    map_of([
+        ("name", report.name.into()),
+        ("source", report.origin.map_or(Dynamic::UNIT, |origin| origin.to_string().into())),
+        ("device", device(report.device).name.clone().into()),
+        ("seconds", report.time.as_secs_f64().into()),
+        ("bytes", integer(report.bytes)),
+    ])
+    .into()
 }
 
 fn history_entry(Record { tensor, inputs, value }: Record) -> Result<Dynamic> {

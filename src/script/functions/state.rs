@@ -32,8 +32,8 @@ pub const FUNCTIONS: &[Function] = &[
         let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
         with_context(|context| context.dependencies.extend(dependencies), || c.invoke("body", ()))
     }),
-    op("cond(predicate, a, b)", "`a` if the predicate holds, or else `b`; each is a tensor or a closure that builds one. Only the branch taken runs.",
-        "cond(constant(2) > 1, 10, 20) => 10", |c| c.tensor("predicate")?.cond(&branch(c, "a")?, &branch(c, "b")?)),
+    plain("cond(predicate, a, b, #{name})", "`a` if the predicate holds, or else `b`; each is a tensor, an array of tensors, or a closure that builds those. Only the branch taken runs.",
+        "cond(constant(2) > 1, 10, 20) => 10", cond),
     op("check_numerics(t, message?)", "The same value, and an error at run time if it holds NaN or infinity.", "check_numerics([1.0]) => [1.0]",
         |c| state::check_numerics(&c.tensor("t")?, c.optional::<String>("message")?.as_deref())),
     op("assert_equal(a, b, message?)", "A node without a value that fails at run time if two tensors differ.", "run(assert_equal([1, 1], 1)) => ()",
@@ -47,7 +47,7 @@ pub const FUNCTIONS: &[Function] = &[
         |_| Ok(live_variables().into_iter().filter(Tensor::is_trainable).collect::<Vec<_>>().into())),
     plain("global_variables()", "All variables that are alive, an optimizer's too.", "let v = variable(7, #{trainable: false}); global_variables()[-1] => 7",
         |_| Ok(live_variables().into())),
-    op("global_variables_initializer()", "A node that gives every variable its first value again. A new variable does not need it.",
+    op("global_variables_initializer()", "A node that assigns every variable its `init` again, which draws a random one anew. A new variable does not need it.",
         "let v = variable(1); run(v.assign(5)); run(global_variables_initializer()); v => 1", |_| state::initializer(&live_variables())),
 ];
 
@@ -67,12 +67,35 @@ fn assign(c: &Call, op: Option<Binary>) -> Result<Tensor> {
     state::assign(&c.tensor("variable")?, op, &c.tensor("value")?)
 }
 
-fn branch(c: &Call, name: &str) -> Result<Tensor> {
-    if !c.raw(name).is_some_and(Dynamic::is_fnptr) {
-        return c.tensor(name);
+fn cond(c: &Call) -> Result<Dynamic> {
+    let built =
+        |name| if c.raw(name).is_some_and(Dynamic::is_fnptr) { c.invoke(name, ()) } else { c.get(name) };
+    let (predicate, a, b) = (c.tensor("predicate")?, built("a")?, built("b")?);
+    let is_list = |branch: &Dynamic| {
+        branch.read_lock::<rhai::Array>().is_some_and(|items| items.iter().any(Dynamic::is::<Tensor>))
+    };
+    let choose = |a: &Dynamic, b: &Dynamic| {
+        let [a, b] = [a, b].map(|branch| {
+            Tensor::from_script(branch)?.ok_or_else(|| invalid!("a branch must give a tensor"))
+        });
+        let (since, a, b) = (Tensor::next_id(), a?, b?);
+        let name = c.optional::<String>("name")?;
+        Ok(Dynamic::from(predicate.cond(&a, &b)?.labelled(
+            "cond",
+            name.as_deref(),
+            vec![predicate.clone(), a, b],
+            since,
+        )))
+    };
+    if !is_list(&a) && !is_list(&b) {
+        return choose(&a, &b);
     }
-    Tensor::from_script(&c.invoke(name, ())?)?
-        .ok_or_else(|| invalid!("the closure `{name}` must give a tensor"))
+    match Vec::<Dynamic>::from_script(&a)?.zip(Vec::<Dynamic>::from_script(&b)?) {
+        Some((a, b)) if a.len() == b.len() => {
+            a.iter().zip(&b).map(|(a, b)| choose(a, b)).collect::<Result<Vec<_>>>().map(Dynamic::from)
+        }
+        _ => bail!("both branches must give the same number of tensors"),
+    }
 }
 
 fn variable_scope(c: &Call) -> Result<Dynamic> {

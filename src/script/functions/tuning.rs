@@ -20,11 +20,11 @@ pub const FUNCTIONS: &[Function] = &[
     plain("Tuner.tune_new_kernels()", "Whether kernels without a row get tuned.", "tuner().set_tune_new_kernels(true); tuner().tune_new_kernels() => true",
         |_| Ok(tuner::with(|tuner| tuner.tunes_new_kernels).into())),
     plain("Tuner.set_tune_new_kernels(on)", "Turns that on or off. Rows in the table are used either way.", "tuner().set_tune_new_kernels(false) => ()",
-        |c| c.get("on").map(|on| tuner::with(|tuner| tuner.tunes_new_kernels = on).into())),
+        |c| c.get("on").map(|on| tuner::with(|tuner| tuner.tunes_new_kernels = on)).map(Dynamic::from)),
     plain("Tuner.get_tuner_mode()", "How widely it searches: \"rapid\", \"normal\" or \"exhaustive\".", r#"tuner().set_tuner_mode("normal"); tuner().get_tuner_mode() => "normal""#,
         |_| Ok(tuner::with(|tuner| tuner.mode.name()).into())),
     plain("Tuner.set_tuner_mode(mode)", "Sets that.", r#"tuner().set_tuner_mode("rapid") => ()"#,
-        |c| c.get::<String>("mode")?.parse().map(|mode| tuner::with(|tuner| tuner.mode = mode).into())),
+        |c| c.get::<String>("mode")?.parse().map(|mode| tuner::with(|tuner| tuner.mode = mode)).map(Dynamic::from)),
     plain("Tuner.lws_table()", "A map from each kernel's id to its `[x, y, z]`.", r#"type_of(tuner().lws_table()) => "map""#, |_| {
         let row = |(id, lws): (&String, &Lws)| (id.into(), lws.map(integer).to_vec().into());
         Ok(tuner::with(|tuner| tuner.table().iter().map(row).collect::<Map>()).into())
@@ -34,7 +34,8 @@ pub const FUNCTIONS: &[Function] = &[
         |c| merge(&Table::from([row(&c.get::<String>("id")?, &c.get("lws")?)?]))),
     plain("Tuner.import_lws_table(table)", "Replaces the table. The old file is kept as a backup.", "tuner().import_lws_table(tuner().lws_table()) => ()", |c| {
         let rows = c.get::<Map>("table")?.iter().map(|(id, lws)| row(id, lws)).collect::<Result<Table>>()?;
-        Ok(tuner::with(|tuner| tuner.replace(&rows)).into())
+        tuner::with(|tuner| tuner.replace(&rows));
+        Ok(Dynamic::UNIT)
     }),
     plain("Tuner.save_to_file(path)", "Writes the table as rows of `kernel_id;x;y;z`.", r#"tuner().save_to_file("sizes.csv") => ()"#,
         |c| path(c).and_then(|path| tuner::with(|tuner| tuner.save_to(&path))).map(Dynamic::from)),
