@@ -1,0 +1,96 @@
+//! The example scripts converge, and the manual's code does what it says.
+
+use crate::sandbox::{NATIVE, Sandbox, all_devices, project_file};
+
+fn run_example(name: &str, device: &str) -> String {
+    Sandbox::on(device).run(&["--tune", "off", &project_file(&format!("scripts/{name}.rhai"))]).text()
+}
+
+/// The number on the line `name: number`.
+fn figure(output: &str, name: &str) -> f64 {
+    let line = output.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    line.unwrap_or_else(|| panic!("no {name} in:\n{output}")).parse().unwrap()
+}
+
+#[test]
+fn digits_are_read_on_every_device() {
+    for device in all_devices() {
+        let output = run_example("digits", device);
+        assert!(
+            figure(&output, "accuracy") >= 0.96 && output.contains(&format!("device: {device}")),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn regressions_find_the_parameters_that_made_their_data() {
+    let linear = run_example("linear_regression", NATIVE);
+    assert!(
+        (figure(&linear, "slope") - 3.0).abs() < 0.05 && (figure(&linear, "intercept") + 2.0).abs() < 0.05,
+        "{linear}"
+    );
+    let logistic = run_example("logistic_regression", NATIVE);
+    for (name, truth) in [("weight a", 2.0), ("weight b", -3.0), ("bias", 1.0)] {
+        assert!((figure(&logistic, name) - truth).abs() < 0.25, "{logistic}");
+    }
+}
+
+#[test]
+fn nearest_neighbour_gets_as_many_right_as_numpy() {
+    assert_eq!(figure(&run_example("nearest_neighbour", NATIVE), "correct"), 352.0);
+}
+
+#[test]
+fn the_convolutional_network_reads_digits() {
+    assert!(figure(&run_example("digits_cnn", NATIVE), "accuracy") >= 0.96);
+}
+
+#[test]
+fn the_recurrent_network_learns_its_text() {
+    assert!(
+        run_example("char_rnn", NATIVE).contains("text: the cat sat on the mat and the rat ran to the hat")
+    );
+}
+
+#[test]
+fn embeddings_bring_like_words_together() {
+    assert!(run_example("word_embeddings", NATIVE).ends_with("king: queen\ncat: dog\ntea: coffee"));
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let page = std::fs::read_to_string(project_file("docs/reference.md")).unwrap();
+    assert!(
+        Sandbox::new().run(&["--reference"]).text() == page.trim_end(),
+        "run `tensorsh --reference > docs/reference.md`"
+    );
+}
+
+fn code_blocks(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(project_file(page)).unwrap();
+    text.split("```rhai\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().into()).collect()
+}
+
+#[test]
+fn each_example_in_the_reference_gives_its_value() {
+    let examples = code_blocks("docs/reference.md");
+    assert!(examples.len() > 150);
+    let check = project_file("tests/scripts/check");
+    for example in examples {
+        let (code, value) = example.rsplit_once(" // => ").unwrap();
+        let script = format!("import {check:?} as check; check::same(\"example\", {{ {code} }}, {value});");
+        let output = Sandbox::on(NATIVE).eval(&script);
+        assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{example}");
+    }
+}
+
+#[test]
+fn the_code_in_the_manual_runs() {
+    for page in ["README.md", "docs/language.md"] {
+        let (sandbox, blocks) = (Sandbox::on(NATIVE), code_blocks(page));
+        assert!(!blocks.is_empty());
+        let output = sandbox.eval(&blocks.join("\n"));
+        assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{page}");
+    }
+}

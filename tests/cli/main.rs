@@ -1,0 +1,12 @@
+//! End-to-end tests. Each runs the real binary in a home folder of its own.
+
+mod command_line;
+mod devices;
+mod errors;
+mod examples;
+mod files;
+mod language;
+mod ops;
+mod sandbox;
+mod shell;
+mod tuner;

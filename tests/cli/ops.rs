@@ -1,0 +1,103 @@
+//! Right answers from every op, on every device.
+
+use crate::sandbox::{NATIVE, Sandbox, all_devices, opencl_devices, project_file, run_everywhere};
+
+#[test]
+fn the_core_of_the_language_works() {
+    assert!(run_everywhere("tests/scripts/core.rhai", &[]).iter().all(|output| output == "core: ok"));
+}
+
+#[test]
+fn edge_cases_are_right() {
+    assert!(run_everywhere("tests/scripts/edges.rhai", &[]).iter().all(|output| output == "edges: ok"));
+}
+
+#[test]
+fn state_and_control_work() {
+    assert!(run_everywhere("tests/scripts/state.rhai", &[]).iter().all(|output| output == "state: ok"));
+}
+
+/// Every other generated file, so that two tests can share the work.
+fn agree_with_the_oracles(half: usize) {
+    let entries = std::fs::read_dir(project_file("tests/oracle/cases")).unwrap();
+    let mut files: Vec<String> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    files.sort();
+    assert!(files.len() > 2);
+    for file in files.iter().skip(half).step_by(2) {
+        let outputs = run_everywhere(&format!("tests/oracle/cases/{file}"), &[]);
+        assert!(outputs.iter().all(|output| output.contains("cases")), "{file}: {outputs:?}");
+    }
+}
+
+#[test]
+fn values_and_gradients_agree_with_numpy_and_pytorch_part_1() {
+    agree_with_the_oracles(0);
+}
+
+#[test]
+fn values_and_gradients_agree_with_numpy_and_pytorch_part_2() {
+    agree_with_the_oracles(1);
+}
+
+#[test]
+fn random_graphs_agree_with_the_unfused_host() {
+    let script = project_file("tests/scripts/random_graphs.rhai");
+    assert_eq!(Sandbox::on(NATIVE).run(&[&script, "0", "1000"]).text(), "1000 graphs agree");
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).run(&[&script, "0", "20"]).text(), "20 graphs agree");
+    }
+}
+
+#[test]
+fn the_device_check_is_clean_and_covers_every_op() {
+    // These are computed when they are built, or name a device themselves.
+    let unchecked = ["variable", "placeholder", "load", "rand", "randn", "permutation", "to_device"];
+    let steps = ["minimize", "apply_gradients", "global_variables_initializer"];
+    let ops = Sandbox::new().eval(r#"for op in supported_ops("opencl") { print(op); }"#).text();
+    for device in all_devices() {
+        let table = Sandbox::on(device).run(&["--check-device"]).text();
+        for op in ops.lines().filter(|op| !unchecked.contains(op) && !steps.contains(op)) {
+            assert!(table.contains(&format!(" {op} ")), "{op} is not checked");
+        }
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_draws_on_every_device() {
+    let code = "set_random_seed(7); let u = random_uniform([4]); [u.to_a(), u.to_a(), permutation(9).to_a()]";
+    let draws: Vec<String> = all_devices().map(|device| Sandbox::on(device).eval(code).text()).collect();
+    assert!(draws.iter().all(|drawn| *drawn == draws[0]), "{draws:?}");
+}
+
+#[test]
+fn draws_have_their_distributions_moments() {
+    let code = r#"
+        set_random_seed(1);
+        let moments = |t| [mean(t), std(t), mean(((t - mean(t)) / std(t)) ** 4)].run();
+        let close = #{atol: 0.02, rtol: 0.0};
+        assert_close(moments.call(random_uniform([1000000], #{min: 2, max: 4})), [3.0, 0.57735, 1.8], close);
+        assert_close(moments.call(random_normal([1000000], #{mean: 1, stddev: 2})), [1.0, 2.0, 3.0], close);
+        assert_close(moments.call(truncated_normal([1000000])), [0.0, 0.87963, 2.36554], close);
+        assert_close(mean(dropout(ones([1000000]), 0.25) == 0), 0.25, close);
+        let u = random_uniform([3]);
+        u.to_a() != u.to_a()"#;
+    assert_eq!(Sandbox::on(NATIVE).eval(code).text(), "true");
+}
+
+#[test]
+fn sums_stay_accurate_past_two_to_the_24_terms_along_any_axis() {
+    let code = "let n = 20000001; let t = variable(fill([n, 2], 0.1));
+        assert_close([sum(t, 0)[1], sum(transpose(t), 1)[0], sum(t) / 2, mean(t) * n], n * 0.1, #{rtol: 1e-4});
+        assert_close(cumsum(t[\":, 0\"], 0)[-1], n * 0.1, #{rtol: 1e-3}); true";
+    for device in all_devices() {
+        assert_eq!(Sandbox::on(device).eval(code).text(), "true");
+    }
+}
+
+#[test]
+fn native_results_do_not_depend_on_the_number_of_threads() {
+    let code = "let t = randn([700, 3001], #{seed: 1}); [sum(t), sum(t, 0)[5], variance(t)].run()";
+    let on_threads = |count| Sandbox::on(NATIVE).run(&["--threads", count, "-e", code]).text();
+    assert_eq!(on_threads("1"), on_threads("5"));
+}

@@ -1,0 +1,132 @@
+//! Runs the binary apart from the user's own settings, and finds the devices to test on.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use assert_cmd::Command;
+use tempfile::TempDir;
+
+pub const NATIVE: &str = "ts:native:cpu";
+
+pub struct Sandbox {
+    home: TempDir,
+    variables: Vec<(&'static str, String)>,
+}
+
+pub struct Output {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The output of a run that must have succeeded.
+    #[track_caller]
+    pub fn text(self) -> String {
+        assert_eq!(self.status, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout.trim_end().into()
+    }
+
+    /// Checks for a script error whose report holds each of the words.
+    #[track_caller]
+    pub fn fails_with(&self, words: &[&str]) {
+        assert_eq!(self.status, 1, "{}{}", self.stdout, self.stderr);
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in:\n{}", self.stderr);
+        }
+        assert!(!self.stderr.contains("panicked") && !self.stderr.contains("tensorsh::"), "{}", self.stderr);
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Sandbox {
+        Sandbox { home: TempDir::new().unwrap(), variables: Vec::new() }
+    }
+
+    pub fn on(device: &str) -> Sandbox {
+        Sandbox::new().with("TENSORSH_DEVICE", device)
+    }
+
+    pub fn with(mut self, variable: &'static str, value: &str) -> Sandbox {
+        self.variables.push((variable, value.into()));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tensorsh"));
+        command.current_dir(self.home.path()).env_remove("TENSORSH_DEVICE").env("HOME", self.home.path());
+        for (variable, folder) in
+            [("XDG_CONFIG_HOME", "config"), ("XDG_CACHE_HOME", "cache"), ("XDG_DATA_HOME", "data")]
+        {
+            command.env(variable, self.path(folder));
+        }
+        // PoCL's compiler is most of the tests' time: it keeps its own cache, and builds each kernel once.
+        command.env("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl"));
+        command.env("POCL_WORK_GROUP_SPECIALIZATION", "0").envs(self.variables.iter().cloned());
+        command
+    }
+
+    pub fn run_with_input(&self, args: &[&str], input: &str) -> Output {
+        let output = Command::from_std(self.command()).args(args).write_stdin(input).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Output { status: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+
+    pub fn run(&self, args: &[&str]) -> Output {
+        self.run_with_input(args, "")
+    }
+
+    pub fn eval(&self, code: &str) -> Output {
+        self.run(&["-e", code])
+    }
+
+    pub fn pipe(&self, lines: &str) -> Output {
+        self.run_with_input(&[], lines)
+    }
+}
+
+/// A file of the project, by its full path.
+pub fn project_file(name: &str) -> String {
+    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+static DEVICES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let names = Sandbox::new().eval("for device in devices() { print(device.name); }").text();
+    let devices: Vec<String> = names.lines().map(String::from).collect();
+    if devices == [NATIVE] {
+        assert!(std::env::var_os("TENSORSH_REQUIRE_OPENCL").is_none(), "there is no OpenCL device to test");
+        // Straight to the stream, since the harness hides what `eprintln!` writes in a test that passes.
+        std::io::stderr()
+            .write_all(b"\nnote: there is no OpenCL device, so only the native evaluator is tested\n")
+            .unwrap();
+    }
+    devices
+});
+
+pub fn all_devices() -> impl Iterator<Item = &'static str> {
+    DEVICES.iter().map(String::as_str)
+}
+
+pub fn opencl_devices() -> impl Iterator<Item = &'static str> {
+    all_devices().filter(|device| *device != NATIVE)
+}
+
+/// Runs a script of the project on every device, and gives each output.
+pub fn run_everywhere(script: &str, args: &[&str]) -> Vec<String> {
+    let script = project_file(script);
+    all_devices().map(|device| Sandbox::on(device).run(&[&[script.as_str()], args].concat()).text()).collect()
+}

@@ -1,0 +1,95 @@
+//! The tuner and its table. Only on Linux can a test choose the config folder.
+#![cfg(target_os = "linux")]
+
+use crate::sandbox::{Sandbox, opencl_devices};
+
+const TABLE: &str = "config/tensorsh/lws.csv";
+const HOT_LOOP: &str = "let v = variable(zeros([5000])); for i in 0..20 { run(v.assign_add(1)); } [v[-1].eval(), stats().kernels_tuned]";
+
+#[test]
+fn a_hot_kernel_is_tuned_once_and_a_second_process_reuses_its_row() {
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        assert_eq!(sandbox.run(&["--tune", "off", "-e", HOT_LOOP]).text(), "[20.0, 0]");
+        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[20.0, 1]");
+        let table = sandbox.read(TABLE);
+        let fields: Vec<&str> = table.trim_end().split(';').collect();
+        assert!(fields.len() == 4 && fields[0].contains("_MP") && !fields[0].contains(' '), "{table}");
+        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[20.0, 0]");
+
+        // Any size gives the right result, and one that the device cannot run gives one warning.
+        for (size, warnings) in [("0;0;0", 0), ("7;1;1", 0), ("999999;1;1", 1)] {
+            sandbox.write(TABLE, format!("{};{size}\n", fields[0]));
+            let output = sandbox.eval(HOT_LOOP);
+            assert_eq!((output.stderr.lines().count(), output.text()), (warnings, "[20.0, 0]".into()));
+        }
+    }
+}
+
+#[test]
+fn reductions_are_right_at_any_local_size() {
+    let code = "let t = variable(arange(3003).reshape([3, 1001])); [sum(t, 1), sum(transpose(t) * 1, 0), sum(t.reshape([1001, 3]), 0)].run()";
+    let expected = "[[500500, 1502501, 2504502], [500500, 1502501, 2504502], [1501500, 1502501, 1503502]]";
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        assert_eq!(sandbox.run(&["--tune", "rapid", "-e", code]).text(), expected);
+        let table = sandbox.read(TABLE);
+        let ids: Vec<&str> = table
+            .lines()
+            .filter_map(|row| row.split(';').next())
+            .filter(|id| id.starts_with("reduce"))
+            .collect();
+        assert!(!ids.is_empty());
+        for size in ["1;1;1", "7;5;1", "2;100;1"] {
+            sandbox.write(TABLE, ids.iter().map(|id| format!("{id};{size}\n")).collect::<String>());
+            assert_eq!(sandbox.eval(code).text(), expected);
+        }
+    }
+}
+
+#[test]
+fn tuning_an_expression_shows_times_and_moves_no_variable() {
+    for device in opencl_devices() {
+        let output = Sandbox::on(device)
+            .pipe("let v = variable(zeros([5000]));\n:tune v.assign_add(1)\n:tune\nsum(v)")
+            .text();
+        assert!(
+            ["before", "after", "mode: normal", "lws.csv"].iter().all(|word| output.contains(word)),
+            "{output}"
+        );
+        assert!(output.ends_with("\n0.0"), "{output}");
+    }
+}
+
+#[test]
+fn the_table_is_edited_merged_and_backed_up() {
+    let sandbox = Sandbox::new();
+    sandbox.write("arm.csv", "\u{feff}lws wbsm\r\na;9;9;9;0\r\n\r\nb;4;2;1;-1\r\n");
+    sandbox.pipe(":tune set a 1 2 3\n:tune load arm.csv\ntuner().add_lws_to_table(\"b\", [8, 8, 8])").text();
+    assert_eq!(sandbox.read(TABLE), "a;1;2;3\nb;4;2;1\n");
+    sandbox.eval("tuner().import_lws_table(#{c: [0, 0, 0]})").text();
+    assert_eq!(
+        [sandbox.read(TABLE), sandbox.read("config/tensorsh/lws.csv.bak")],
+        ["c;0;0;0\n", "a;1;2;3\nb;4;2;1\n"]
+    );
+    sandbox.write("bad.csv", "a;1;1;1\nb;1;x\n");
+    sandbox.eval(":tune load bad.csv").fails_with(&["bad.csv", "line 2", "b;1;x", "kernel_id;x;y;z"]);
+}
+
+#[test]
+fn a_damaged_table_warns_once_and_is_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.write(TABLE, "a;1;1;1\nrubbish\n");
+    assert_eq!(sandbox.pipe(":tune set b 2 1 1\n:tune set c 3 1 1").stderr.lines().count(), 1);
+    assert_eq!(sandbox.read(TABLE), "a;1;1;1\nb;2;1;1\nc;3;1;1\n");
+    assert_eq!(sandbox.read("config/tensorsh/lws.csv.damaged"), "a;1;1;1\nrubbish\n");
+}
+
+#[test]
+fn processes_that_save_at_once_lose_no_row() {
+    let sandbox = Sandbox::new();
+    let add = |name| format!("for i in 0..20 {{ tuner().add_lws_to_table(`{name}${{i}}`, [1, 1, 1]); }}");
+    let children = ["a", "b", "c"].map(|name| sandbox.command().args(["-e", &add(name)]).spawn().unwrap());
+    assert!(children.into_iter().all(|mut child| child.wait().unwrap().success()));
+    assert_eq!(sandbox.read(TABLE).lines().count(), 60);
+}
