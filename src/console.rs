@@ -1,7 +1,7 @@
 //! The process's link to its terminal: results, warnings and Ctrl-C.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
@@ -28,6 +28,14 @@ pub fn print(line: impl Display) {
 /// Writes a line to stderr. Unlike `eprintln!`, it survives a closed stream.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Rewrites one line of progress, if stderr is a terminal. Empty text clears it.
+pub fn status(text: &str) {
+    if io::stderr().is_terminal() {
+        // Wrapping is off while it is written, so that a long line can be erased again.
+        let _ = write!(io::stderr(), "\r\x1b[K\x1b[?7l{text}\x1b[?7h");
+    }
 }
 
 pub fn warn(message: impl Display) {

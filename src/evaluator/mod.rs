@@ -47,7 +47,12 @@ pub trait Executable {
         self.run(buffers, params).map(|()| start.elapsed())
     }
 
-    /// Searches for a better way to launch, if there is a choice. It may write the step's outputs.
+    /// The code that was generated for it, if any was.
+    fn source(&self) -> Option<String> {
+        None
+    }
+
+    /// Searches for a better way to launch, if there is a choice. The step's outputs are left alone.
     fn tune(&self, _buffers: &[&Buffer], _params: &[u64]) -> Result<Option<Tuning>> {
         Ok(None)
     }

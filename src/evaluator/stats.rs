@@ -1,6 +1,7 @@
 //! Counts of the work done since the process started.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
 pub struct Stats {
@@ -15,6 +16,9 @@ pub struct Stats {
     pub bytes_to_host: usize,
     /// Held by values now.
     pub device_bytes: usize,
+    /// Spent on planning and compiling.
+    pub compile_time: Duration,
+    pub tuning_time: Duration,
 }
 
 thread_local! {

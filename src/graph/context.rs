@@ -12,6 +12,8 @@ pub struct Context {
     pub device: Option<DeviceId>,
     /// Empty, or ends in `/`.
     pub name_scope: String,
+    /// Nodes get no names, as within one of our own functions.
+    pub is_internal: bool,
     pub dependencies: Vec<Tensor>,
 }
 

@@ -18,6 +18,11 @@ pub fn differentiable_inputs(tensor: &Tensor) -> &[Tensor] {
 /// Given the gradient `g` of `y`, the gradients of its `needed` inputs, each with its position.
 pub fn input_gradients(y: &Tensor, g: &Tensor, needed: &[bool]) -> Result<Vec<(usize, Tensor)>> {
     let positions = (0..needed.len()).filter(|&position| needed[position]);
+    if let Op::Custom(call, output) = &y.op {
+        let mut gradients = super::custom::input_gradients(call, *output, y, g)?;
+        gradients.retain(|(position, _)| needed[*position]);
+        return Ok(gradients);
+    }
     if let Op::Concat(axis) = y.op {
         let parts = concat_gradients(y, g, axis)?;
         return Ok(positions.map(|position| (position, parts[position].clone())).collect());
@@ -62,7 +67,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::ScatterAdd { .. } if position == 0 => Ok(g.clone()),
         Op::ScatterAdd { axis, along } => g.gather(&y.inputs[1], *axis, *along)?.sum_to(x),
         Op::Assign(_) => bail!("`{}` has no gradient; wrap it in `stop_gradient` if that is meant", y.name()),
-        Op::Concat(_) => unreachable!("all of its gradients are built at once"),
+        Op::Concat(_) | Op::Custom(..) => unreachable!("all of its gradients are built at once"),
         Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey | Op::Literal(_) | Op::Iota(_) => {
             unreachable!("it has no inputs")
         }

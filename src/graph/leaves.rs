@@ -11,7 +11,8 @@ use crate::array::{Array, DType, Scalar, Shape, Value};
 use crate::error::Result;
 
 thread_local! {
-    static VARIABLES: RefCell<Vec<WeakTensor>> = RefCell::default();
+    /// The variables, and the constants that are more than a scalar.
+    static HOLDERS: RefCell<Vec<WeakTensor>> = RefCell::default();
     /// The global seed, and how many streams were derived from it.
     static SEEDS: Cell<(u64, u64)> = Cell::new((RandomState::new().hash_one(0), 0));
 }
@@ -31,14 +32,29 @@ fn derive(seed: u64, counter: u64) -> u64 {
     xxh3_64_with_seed(&counter.to_le_bytes(), seed)
 }
 
-/// The variables that something still refers to, oldest first.
+/// The variables and larger constants that something still refers to, oldest first.
+pub fn live_values() -> Vec<Tensor> {
+    HOLDERS.with_borrow(|holders| holders.iter().filter_map(WeakTensor::upgrade).collect())
+}
+
 pub fn live_variables() -> Vec<Tensor> {
-    VARIABLES.with_borrow(|variables| variables.iter().filter_map(WeakTensor::upgrade).collect())
+    live_values().into_iter().filter(|tensor| tensor.op == Op::Variable).collect()
 }
 
 impl Tensor {
     fn leaf(op: Op, dtype: DType, shape: Shape, state: State) -> Tensor {
-        Tensor::new(op, dtype, shape, smallvec![], state)
+        let is_listed = op == Op::Variable || (op == Op::Constant && shape.rank() != Some(0));
+        let tensor = Tensor::new(op, dtype, shape, smallvec![], state);
+        if is_listed {
+            HOLDERS.with_borrow_mut(|holders| {
+                if holders.len() == holders.capacity() {
+                    holders.retain(|holder| holder.upgrade().is_some());
+                    holders.reserve(holders.len());
+                }
+                holders.push(tensor.downgrade());
+            });
+        }
+        tensor
     }
 
     pub fn constant(value: impl Into<Value>) -> Tensor {
@@ -82,14 +98,7 @@ impl Tensor {
     pub fn variable(value: Value, trainable: bool, initial: Tensor) -> Tensor {
         let (dtype, shape) = (value.dtype(), value.shape());
         let state = State::Variable { value: RefCell::new(value), trainable, initial };
-        let variable = Tensor::leaf(Op::Variable, dtype, shape, state);
-        VARIABLES.with_borrow_mut(|variables| {
-            if variables.len() == variables.capacity() {
-                variables.retain(|variable| variable.upgrade().is_some());
-            }
-            variables.push(variable.downgrade());
-        });
-        variable
+        Tensor::leaf(Op::Variable, dtype, shape, state)
     }
 
     pub fn placeholder(dtype: DType, shape: Shape) -> Tensor {

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod checks;
 mod context;
+mod custom;
 mod formula;
 mod gradient;
 mod gradient_table;
@@ -17,8 +18,9 @@ mod views;
 
 pub use checks::fault;
 pub use context::{Context, with_context};
+pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Setting};
 pub use gradient::gradients;
-pub use leaves::{live_variables, next_seed, set_random_seed};
+pub use leaves::{live_values, live_variables, next_seed, set_random_seed};
 pub use names::reset_counters;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
 pub use operand::{Operand, promote};

@@ -1,5 +1,9 @@
 //! The primitive ops. Every function that users call is composed from these.
 
+use std::rc::Rc;
+
+use super::CustomCall;
+
 /// Declares a fieldless enum whose variants have names.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident $name:literal),* $(,)? }) => {
@@ -172,6 +176,8 @@ pub enum Op {
         along: bool,
     },
     Host(HostOp),
+    /// One output of a user's op.
+    Custom(Rc<CustomCall>, usize),
 
     /// `[variable, value]`. With an op, the value is combined with the variable's latest one.
     Assign(Option<Binary>),
@@ -220,6 +226,7 @@ impl Op {
             Op::Gather { .. } => "gather",
             Op::ScatterAdd { .. } => "scatter_add",
             Op::Host(op) => op.name(),
+            Op::Custom(call, _) => call.op.name,
             Op::Assign(_) => "assign",
             Op::Group => "group",
             Op::Cond => "cond",
@@ -252,6 +259,17 @@ impl Op {
         match self {
             Op::Iota(extents) | Op::Reshape(extents) | Op::Broadcast(extents) | Op::SumTo(extents) => extents,
             _ => &mut [],
+        }
+    }
+
+    /// The inputs whose values the host reads, to pass them to kernels as arguments.
+    pub fn host_scalars(&self) -> Vec<usize> {
+        let begin = |(_, span): &(isize, Span<usize>)| {
+            if let Span::Counted { begin, .. } = span { Some(*begin) } else { None }
+        };
+        match self {
+            Op::Custom(call, _) => call.scalar_inputs().collect(),
+            _ => self.spans().iter().filter_map(begin).collect(),
         }
     }
 

@@ -68,6 +68,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Assign(None) => {
             bail!("a value of shape {} cannot be assigned to a variable of shape {}", inputs[1], inputs[0])
         }
+        Op::Custom(call, output) => call.output_shape(*output, inputs),
         Op::Cond => cond(inputs),
     }
 }

@@ -147,6 +147,9 @@ impl Tensor {
         operands: Vec<Tensor>,
         since: u64,
     ) -> Tensor {
+        if Context::read(|context| context.is_internal) {
+            return self;
+        }
         let must_wait = self.op == Op::Constant && Context::read(|context| !context.dependencies.is_empty());
         let is_own = !must_wait && self.id >= since && self.label().is_none() && self.plain().is_none();
         let tensor = if is_own { self } else { self.identity() };

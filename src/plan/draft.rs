@@ -7,7 +7,7 @@ pub struct Draft {
     pub device: DeviceId,
     pub task: Task,
     pub role: Role,
-    /// For a task without a kernel: its buffers, of which it writes the last.
+    /// For a task without a kernel: its buffers, the outputs last.
     pub buffers: Vec<BufferId>,
     pub node: NodeId,
 }
@@ -30,9 +30,13 @@ pub struct Drafts {
 }
 
 impl Draft {
+    fn first_output(&self) -> usize {
+        self.buffers.len() - if let Task::Custom(custom) = &self.task { custom.outputs } else { 1 }
+    }
+
     /// Each buffer once, in the order of first use.
     pub fn reads(&self) -> Vec<BufferId> {
-        let Some(kernel) = self.task.kernel() else { return self.buffers[..self.buffers.len() - 1].to_vec() };
+        let Some(kernel) = self.task.kernel() else { return self.buffers[..self.first_output()].to_vec() };
         let mut reads = Vec::new();
         let operands = if let Task::Matmul(matmul, _) = &self.task { &matmul.operands[..] } else { &[] };
         for buffer in
@@ -48,7 +52,7 @@ impl Draft {
     pub fn writes(&self) -> Vec<BufferId> {
         match self.task.kernel() {
             Some(kernel) => kernel.stores.iter().map(|store| store.buffer).collect(),
-            None => self.buffers[self.buffers.len() - 1..].to_vec(),
+            None => self.buffers[self.first_output()..].to_vec(),
         }
     }
 }

@@ -4,15 +4,19 @@
 //! draft for each value that must be stored, `fuse` merges drafts, and `schedule` makes steps of them.
 
 mod code;
+mod cost;
 mod draft;
 mod expr;
 mod fuse;
 mod kernel;
 mod layout;
+mod listing;
 mod lower;
 mod schedule;
 mod split;
 mod trace;
+
+use std::rc::Rc;
 
 pub use code::{Instr, Line, Reg};
 pub use kernel::{Kernel, Level, Pass, Store};
@@ -21,7 +25,7 @@ pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
 
 use crate::array::{DType, DeviceId, Dims};
 use crate::error::Error;
-use crate::graph::Reduction;
+use crate::graph::{CustomCall, Range, Reduction};
 
 /// A position in [`Plan::buffers`], or within a [`Task`], in its step's buffers.
 pub type BufferId = usize;
@@ -66,6 +70,7 @@ pub enum Param {
     Fixed(i64),
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub device: DeviceId,
     pub task: Task,
@@ -86,6 +91,8 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub enum Task {
     Fused(Kernel),
+    /// Buffers: the inputs that it takes by pointer, then its outputs.
+    Custom(Box<CustomTask>),
     /// The kernel is an elementwise epilogue, in which [`Instr::Product`] is the matmul's result.
     Matmul(Box<Matmul>, Kernel),
     /// Buffers: source, result.
@@ -118,6 +125,15 @@ pub struct Matmul {
     pub k: usize,
     pub dtype: DType,
     pub operands: [(BufferId, Layout); 2],
+}
+
+#[derive(Clone, Debug)]
+pub struct CustomTask {
+    pub call: Rc<CustomCall>,
+    /// One for each of the op's settings.
+    pub ranges: Vec<Range>,
+    pub outputs: usize,
+    pub params: Vec<ParamId>,
 }
 
 /// An error, with the node at fault.

@@ -73,6 +73,7 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
             }
             kernel
         }
+        Task::Custom(custom) => return custom.params.clone(),
         Task::Scan(..) | Task::ArgSort(_) | Task::Scatter { .. } => return Vec::new(),
     };
     for line in &mut kernel.code.0 {

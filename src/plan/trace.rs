@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Input, NodeError, NodeId};
 use crate::array::{DType, DeviceId, Dims, Scalar, Shape, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Op, Span, Tensor, infer_shape, post_order};
+use crate::graph::{Extent, Op, Tensor, infer_shape, post_order};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TraceNode {
@@ -102,11 +102,7 @@ fn prerequisites(tensor: &Tensor) -> SmallVec<[&Tensor; 2]> {
         op => op.extents().iter().filter_map(Extent::value).map(input).collect(),
     };
     needed.retain(|needed| needed.op != Op::Constant);
-    for (_, span) in tensor.op.spans() {
-        if let Span::Counted { begin, .. } = span {
-            needed.extend(Some(input(begin)).filter(|begin| !begin.op.is_input()));
-        }
-    }
+    needed.extend(tensor.op.host_scalars().iter().map(input).filter(|scalar| !scalar.op.is_input()));
     needed
 }
 
@@ -197,12 +193,10 @@ impl Tracer<'_> {
                 value => Extent::Fixed(value as usize),
             };
         }
-        for (_, span) in tensor.op.spans() {
-            if let Span::Counted { begin, .. } = *span
-                && !tensor.inputs[begin].op.is_input()
-            {
-                node.inputs[begin] = self.add_staged(&tensor.inputs[begin]);
-            }
+        for scalar in
+            tensor.op.host_scalars().into_iter().filter(|&scalar| !tensor.inputs[scalar].op.is_input())
+        {
+            node.inputs[scalar] = self.add_staged(&tensor.inputs[scalar]);
         }
         if let Op::Assign(_) = node.op {
             let (variable, id) = (node.inputs[0], self.traced.trace.nodes.len());

@@ -273,6 +273,8 @@ pub fn describe(value: &Dynamic) -> String {
         Some(items) => format!("an array of {} items", items.len()),
         None if value.is_unit() => "()".into(),
         None if value.is_map() => "a map".into(),
+        None if value.is::<Rc<Session>>() => "a session".into(),
+        None if value.is::<Rc<Optimizer>>() => "an optimizer".into(),
         None if value.is_fnptr() => "a closure".into(),
         None => format!("a {}", super::report::without_rust_paths(value.type_name())),
     }

@@ -39,12 +39,13 @@ pub(super) fn stop_with(message: String, position: Position) {
 
 /// The running engine, for a closure that is called after the call that it was passed to has returned.
 pub(super) fn with_engine<R>(action: impl FnOnce(&Engine) -> R) -> R {
-    let engine = ENGINE.with_borrow(Weak::upgrade).expect("only a script sets a breakpoint");
+    let engine = ENGINE.with_borrow(Weak::upgrade).expect("only a script keeps a closure");
     action(&engine.borrow())
 }
 
 pub struct Interpreter {
     engine: Rc<RefCell<Engine>>,
+    args: Vec<String>,
     scope: Scope<'static>,
     functions: AST,
     sources: Sources,
@@ -64,9 +65,16 @@ impl Outcome {
         items.into_iter().filter_map(Dynamic::try_cast).collect()
     }
 
+    pub fn as_tensor(&self) -> Option<Tensor> {
+        self.0.clone().try_cast()
+    }
+
+    pub fn describe(&self) -> String {
+        super::convert::describe(&self.0)
+    }
+
     pub fn tensor(&self) -> Result<Tensor> {
-        Tensor::from_script(&self.0)?
-            .ok_or_else(|| invalid!("{} is no tensor", super::convert::describe(&self.0)))
+        Tensor::from_script(&self.0)?.ok_or_else(|| invalid!("{} is no tensor", self.describe()))
     }
 }
 
@@ -111,12 +119,13 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
 
 impl Interpreter {
     pub fn new(args: &[String]) -> Interpreter {
-        let sources = Sources::default();
+        let sources = Sources::shared();
         let importer = Importer::new(sources.clone());
         let engine = Rc::new(RefCell::new(new_engine(args, importer.clone())));
         ENGINE.set(Rc::downgrade(&engine));
         Interpreter {
             engine,
+            args: args.to_vec(),
             scope: Scope::new(),
             functions: AST::empty(),
             sources,
@@ -210,6 +219,22 @@ impl Interpreter {
         let entries: Vec<_> =
             newest.map(|(name, is_constant, value)| (name.to_owned(), is_constant, value.clone())).collect();
         self.scope = entries.into_iter().rev().collect();
+    }
+
+    /// Each variable's name and value, oldest first.
+    pub fn variables(&self) -> Vec<(String, Outcome)> {
+        self.scope.iter().map(|(name, _, value)| (name.into(), Outcome(value))).collect()
+    }
+
+    /// Forgets all variables, functions, imports and names.
+    pub fn reset(&mut self) {
+        *self = Interpreter {
+            input_name: self.input_name,
+            typed_lines: self.typed_lines,
+            ..Interpreter::new(&self.args)
+        };
+        crate::graph::reset_counters();
+        super::functions::forget_definitions();
     }
 
     /// The value as `print` would show it, or `None` for `()`.

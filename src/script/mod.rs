@@ -1,12 +1,14 @@
 //! The Rhai engine and its bindings. Rhai is unknown below this module.
 
 mod call;
+mod closure;
 mod convert;
 mod declaration;
 mod display;
 mod functions;
 mod imports;
 mod interpreter;
+mod kernel_source;
 mod manual;
 mod operators;
 mod plain;
@@ -15,6 +17,7 @@ mod sites;
 mod syntax;
 
 pub use display::{inspect, needs_feed};
+pub use functions::{device_of, op_names};
 pub use interpreter::{Interpreter, Outcome};
 pub use manual::{function_help, overview, reference_page};
 pub use report::Failure;

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::syntax::EVAL_METHOD;
 use super::{functions, sites};
-use crate::error::{Error, near_name};
+use crate::error::{Error, Origin, near_name};
 
 const MOST_CALLERS: usize = 5;
 /// A longer line is named but not quoted.
@@ -23,7 +23,25 @@ const LONGEST_QUOTED_LINE: usize = 400;
 #[derive(Clone, Default)]
 pub struct Sources(Rc<RefCell<FxHashMap<String, String>>>);
 
+thread_local! {
+    static SOURCES: Sources = Sources::default();
+}
+
 impl Sources {
+    pub fn shared() -> Sources {
+        SOURCES.with(Sources::clone)
+    }
+
+    /// The line on which some text starts in a script: the one nearest to `at`, if it occurs twice.
+    pub fn line_of(&self, text: &str, at: &Origin) -> Option<u32> {
+        let sources = self.0.borrow();
+        let script = sources.get(&*at.file)?;
+        let lines = || {
+            script.match_indices(text).map(|(offset, _)| script[..offset].matches('\n').count() as u32 + 1)
+        };
+        lines().min_by_key(|line| line.abs_diff(at.line))
+    }
+
     pub fn set(&self, name: &str, text: &str) {
         self.0.borrow_mut().insert(name.into(), text.into());
     }

@@ -1,6 +1,7 @@
 //! Finds or builds the plan for a run, and runs its steps.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
@@ -100,6 +101,7 @@ impl Session {
         if let Some(compiled) = prepared.structure.plan(&key) {
             return Ok(compiled);
         }
+        let started = Instant::now();
         let (plan, places) = self.plan(prepared, &key)?;
         if self.logs_placement.get() {
             for (tensor, place) in report(prepared, &plan, &places, values).nodes {
@@ -112,7 +114,10 @@ impl Session {
             }
         }
         let compiled = Rc::new(Compiled::new(plan, places)?);
-        count(|stats| stats.plans_built += 1);
+        count(|stats| {
+            (stats.plans_built, stats.compile_time) =
+                (stats.plans_built + 1, stats.compile_time + started.elapsed())
+        });
         prepared.structure.add_plan(key, compiled.clone());
         Ok(compiled)
     }

@@ -6,7 +6,7 @@ use super::cache::PlanKey;
 use super::{Feed, Prepared, Session};
 use crate::array::{Block, Buffer, DeviceId, Dims, Value};
 use crate::error::Result;
-use crate::evaluator::{Device, device, ranked_devices};
+use crate::evaluator::{device, ranked_devices};
 use crate::graph::{Op, Tensor};
 use crate::plan::{Plan, Staged, Trace, TraceNode};
 
@@ -48,13 +48,18 @@ fn work(trace: &Trace, dims: &[Dims]) -> usize {
 }
 
 /// The node's own device if it has one, or else `usual`; but the host if that device cannot run it.
-fn place_each(trace: &Trace, usual: Place, device: impl Fn(DeviceId) -> &'static Device) -> Vec<Place> {
+fn place_each(trace: &Trace, usual: Place) -> Vec<Place> {
     let place = |node: &TraceNode| {
         let wanted = node.device.map_or(usual, |device| Place { device, reason: "asked for" });
         let data = &node.inputs[..node.op.data_inputs(node.inputs.len())];
         let dtypes = data.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
         match device(wanted.device).runs(&node.op, dtypes) {
             true => wanted,
+            false if wanted.device == DeviceId::HOST => {
+                let other =
+                    ranked_devices().into_iter().map(|device| device.id).find(|&id| id != DeviceId::HOST);
+                Place { device: other.unwrap_or(DeviceId::HOST), reason: "only OpenCL has this op" }
+            }
             false => Place { device: DeviceId::HOST, reason: "the device lacks this op or dtype" },
         }
     };
@@ -75,7 +80,7 @@ impl Session {
             _ if work(trace, dims) >= LARGE_WORK => (ranked_devices()[0].id, "large work: the best device"),
             _ => (DeviceId::HOST, "small work"),
         };
-        place_each(trace, Place { device: usual, reason }, device)
+        place_each(trace, Place { device: usual, reason })
     }
 
     /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.

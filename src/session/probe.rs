@@ -1,6 +1,6 @@
-//! Tunes or times the steps of runs, one by one.
+//! Tunes, times or lists the steps of runs, one by one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Prepared, Session};
 use crate::array::{Buffer, DeviceId};
@@ -13,6 +13,7 @@ use crate::tuner::Tuning;
 pub enum Probe {
     Tune,
     Time,
+    Source,
 }
 
 #[derive(Clone)]
@@ -22,8 +23,11 @@ pub struct StepReport {
     pub origin: Option<Origin>,
     pub device: DeviceId,
     pub time: Duration,
-    /// The size of the buffers that it reads and writes.
+    pub ended: Instant,
+    pub kind: &'static str,
     pub bytes: usize,
+    pub flops: Option<usize>,
+    pub source: Option<String>,
     pub tuning: Option<Tuning>,
 }
 
@@ -54,10 +58,20 @@ impl Session {
         (buffers, params): (&[&Buffer], &[u64]),
     ) -> Result<()> {
         let tuning = if probe == Probe::Tune { executable.tune(buffers, params)? } else { None };
-        let (time, call) = (executable.time(buffers, params)?, prepared.call_of(step.node));
-        let (name, origin, bytes) =
-            (call.name().into(), call.origin.clone(), buffers.iter().map(|buffer| buffer.byte_len()).sum());
-        self.reports.borrow_mut().push(StepReport { name, origin, device: step.device, time, bytes, tuning });
+        let (time, ended) = (executable.time(buffers, params)?, Instant::now());
+        let call = prepared.call_of(step.node);
+        self.reports.borrow_mut().push(StepReport {
+            name: call.name().into(),
+            origin: call.origin.clone(),
+            device: step.device,
+            kind: step.task.kind(),
+            bytes: step.bytes_moved(),
+            flops: step.flops(),
+            source: (probe == Probe::Source).then(|| executable.source().unwrap_or_else(|| step.to_string())),
+            time,
+            ended,
+            tuning,
+        });
         Ok(())
     }
 }

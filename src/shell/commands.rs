@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::tables::{bytes, print_table};
-use super::{Shell, tune};
+use super::tables::print_table;
+use super::{Shell, graph, listings, profile, tune};
 use crate::console;
 use crate::error::{invalid, near_name};
-use crate::evaluator::{device, opencl_absence, query_device, ranked_devices};
+use crate::evaluator::{device, query_device, ranked_devices};
 use crate::script::{self, Failure, Outcome};
-use crate::session::{Feed, Session};
+use crate::session::Session;
 
 struct Command {
     name: &'static str,
@@ -19,11 +19,19 @@ struct Command {
 
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
-    Command { name: "devices", arguments: "", help: "lists the devices, best first, with the default marked", run: devices },
+    Command { name: "devices", arguments: "", help: "lists the devices, best first, with the default marked", run: listings::devices },
     Command { name: "device", arguments: "[QUERY|auto]", help: "shows or sets the device for ops that name none", run: choose_device },
+    Command { name: "buffers", arguments: "", help: "lists the live buffers, with their devices, sizes and host copies", run: listings::buffers },
     Command { name: "inspect", arguments: "EXPR", help: "shows a tensor's buffer", run: inspect },
-    Command { name: "placement", arguments: "EXPR", help: "shows each node's device, why it is there, and the transfers", run: placement },
+    Command { name: "placement", arguments: "EXPR", help: "shows each node's device, why it is there, and the transfers", run: graph::placement },
     Command { name: "tune", arguments: "[EXPR]", help: tune::HELP, run: tune::run },
+    Command { name: "kernels", arguments: "EXPR", help: "shows the code of each kernel", run: profile::kernels },
+    Command { name: "profile", arguments: "EXPR [FILE.json]", help: "times each kernel, and can write a trace for Perfetto", run: profile::profile },
+    Command { name: "time", arguments: "EXPR", help: "shows the wall time, with compiling and tuning apart", run: profile::time },
+    Command { name: "graph", arguments: "EXPR [FILE.dot]", help: "lists the nodes, or writes them for Graphviz", run: graph::graph },
+    Command { name: "vars", arguments: "", help: "lists the shell's variables", run: listings::variables },
+    Command { name: "ops", arguments: "", help: "lists the ops, and the evaluators that run them", run: listings::ops },
+    Command { name: "reset", arguments: "", help: "forgets all variables, functions and names", run: reset },
     Command { name: "load", arguments: "FILE", help: "runs a script, and keeps its variables and functions", run: load },
     Command { name: "help", arguments: "[NAME]", help: "shows this, or the help of a function or command, or searches for a word", run: help },
     Command { name: "quit", arguments: "", help: "leaves, as Ctrl-D does", run: quit },
@@ -51,25 +59,16 @@ pub fn evaluate(shell: &mut Shell, expression: &str) -> Result<Outcome, Failure>
     shell.interpreter.run_text("<command>", expression)
 }
 
-fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
-    let (devices, named) = (ranked_devices(), Session::shared().device.get());
-    let default = named.unwrap_or(devices[0].id);
-    let rows = devices.iter().map(|device| {
-        let limits = device.limits.as_ref();
-        [
-            format!("{}{}", device.name, if device.id == default { " (default)" } else { "" }),
-            device.kind.name().into(),
-            device.model.clone(),
-            device.score.to_string(),
-            limits.map_or(String::new(), |limits| bytes(limits.global_mem_size)),
-            limits.map_or(String::new(), |limits| limits.max_work_group_size.to_string()),
-        ]
-    });
-    print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
-    if let Some(why) = opencl_absence() {
-        console::print(format_args!("OpenCL is absent: {why}"));
+/// Splits off a last word with this extension.
+pub fn split_file<'a>(argument: &'a str, extension: &str) -> (&'a str, Option<&'a Path>) {
+    let last = match argument.strip_suffix('"') {
+        Some(quoted) => quoted.rsplit_once(" \""),
+        None => argument.rsplit_once(' '),
+    };
+    match last.filter(|(_, file)| file.ends_with(extension)) {
+        Some((expression, file)) => (expression, Some(Path::new(file))),
+        None => (argument, None),
     }
-    Ok(())
 }
 
 fn choose_device(_: &mut Shell, query: &str) -> Result<(), Failure> {
@@ -94,35 +93,8 @@ fn inspect(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-fn placement(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
-    let outcome = evaluate(shell, expression)?;
-    let fetches = Some(outcome.tensors())
-        .filter(|tensors| !tensors.is_empty())
-        .map_or_else(|| outcome.tensor().map(|t| vec![t]), Ok)?;
-    let placement = Session::shared().placement(&fetches, &Feed::new())?;
-    let nodes = placement.nodes.iter().map(|(tensor, place)| {
-        [
-            tensor.name().into(),
-            tensor.function().into(),
-            tensor.shape.to_string(),
-            device(place.device).name.clone(),
-            place.reason.into(),
-        ]
-    });
-    print_table(["node", "op", "shape", "device", "why"], nodes);
-    if placement.transfers.is_empty() {
-        console::print("no transfers");
-        return Ok(());
-    }
-    let transfers = placement.transfers.into_iter().map(|transfer| {
-        [
-            transfer.name,
-            device(transfer.from).name.clone(),
-            device(transfer.to).name.clone(),
-            bytes(transfer.bytes),
-        ]
-    });
-    print_table(["transfer", "from", "to", "size"], transfers);
+fn reset(shell: &mut Shell, _: &str) -> Result<(), Failure> {
+    shell.interpreter.reset();
     Ok(())
 }
 

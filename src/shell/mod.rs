@@ -3,6 +3,9 @@
 mod commands;
 mod device_check;
 mod editor;
+mod graph;
+mod listings;
+mod profile;
 mod tables;
 mod tune;
 

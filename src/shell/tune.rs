@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::Shell;
-use super::commands::evaluate;
+use super::profile::probe;
 use super::tables::{duration, print_table};
 use crate::console;
 use crate::error::{Result, bail, invalid};
-use crate::script::{self, Failure};
-use crate::session::{Feed, Probe, Session};
+use crate::script::Failure;
+use crate::session::Probe;
 use crate::tuner::{self, DRIVER_CHOICE, Lws, Table, Timing, Tuner, Tuning, check_row};
 
 pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernels now\n\
@@ -55,43 +55,42 @@ fn show_table(tuner: &mut Tuner) {
     if table.is_empty() {
         return console::print("the table is empty");
     }
-    let gain = |id: &str, lws| tuner.gain(id, lws).map_or(String::new(), |gain| format!("{gain:.2}x"));
-    print_table(
-        ["kernel", "local size", "gain"],
-        table.iter().map(|(id, &lws)| [id.clone(), size(lws), gain(id, lws)]),
-    );
+    let rows = table.iter().map(|(id, &lws)| {
+        let gain = tuner.gain(id, lws).map_or(String::new(), |gain| format!("{gain:.2}x"));
+        [id.clone(), size(lws), tuner.variant(id).unwrap_or("").into(), gain]
+    });
+    print_table(["kernel", "local size", "variant", "gain"], rows);
 }
 
-/// Tunes what the expression itself runs, and then the tensors that it gives, without changing a variable.
 fn tune_expression(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
-    let session = Session::shared();
-    let (result, reports) = session.probe_during(Probe::Tune, || -> Result<(), Failure> {
-        let fetches = evaluate(shell, expression)?.tensors();
-        if let Some(name) = fetches.iter().flat_map(script::needs_feed).next() {
-            return Err(invalid!(
-                "the placeholder `{name}` needs a value; write `:tune run(…, #{{{name}: …}})`"
-            )
-            .into());
-        }
-        Ok(session.rehearse(&fetches, &Feed::new()).map(drop)?)
-    });
+    let (result, reports) = probe(shell, expression, Probe::Tune);
     let tunings: Vec<Tuning> = reports.into_iter().filter_map(|report| report.tuning).collect();
     if tunings.is_empty() && result.is_ok() {
         console::print(
-            "nothing to tune: it ran no OpenCL kernel that has a choice of local size (`:device` sets the device)",
+            "nothing to tune: it ran no OpenCL kernel that can be tuned (`:device` sets the device)",
         );
     } else if !tunings.is_empty() {
-        let timing = |timing: Timing| format!("{} at {}", duration(timing.time), size(timing.lws));
+        let timing = |timing: &Timing| {
+            format!("{}\n{}\n{}", duration(timing.time), size(timing.config.lws), timing.variant)
+                .trim_end()
+                .to_owned()
+        };
         let rows = tunings.iter().map(|tuning| {
+            let wrong = if tuning.rejected == 0 {
+                String::new()
+            } else {
+                format!("\n{} gave wrong results", tuning.rejected)
+            };
+            let search = format!("{} tried in {}{wrong}", tuning.tried, duration(tuning.took));
             [
                 tuning.id.clone(),
-                timing(tuning.before),
-                timing(tuning.after),
+                timing(&tuning.before),
+                timing(&tuning.after),
                 format!("{:.2}x", tuning.gain()),
-                tuning.tried.to_string(),
+                search,
             ]
         });
-        print_table(["kernel", "before", "after", "gain", "tried"], rows);
+        print_table(["kernel", "before", "after", "gain", "search"], rows);
     }
     result
 }

@@ -1,10 +1,11 @@
-//! Finds good local work sizes by timing candidates, and keeps them in a table that outlives the process.
-//! It knows nothing of OpenCL: it is handed a way to time a launch.
+//! Finds the fastest way to launch each kernel by timing candidates, and keeps what it found in tables that
+//! outlive the process. It knows nothing of OpenCL: it is handed a [`Trial`].
 
 mod search;
 mod space;
 mod store;
 mod table;
+mod variants;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -12,34 +13,47 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-pub use search::{Timing, Tuning};
-pub use space::{Mode, Space};
+pub use search::{Config, Effort, Timing, Trial, Tuning};
+pub use space::{Freedom, Mode, Space};
 use store::Store;
 pub use table::{Table, check_row};
 
-use crate::console;
 use crate::error::Result;
+use crate::{console, files};
 
 /// A local work size.
 pub type Lws = [usize; 3];
 
 pub const DRIVER_CHOICE: Lws = [0; 3];
 
-/// Launches before a kernel is tuned unasked, so that a result that is wanted once never waits for a search.
-const PATIENCE: usize = 16;
-/// How long one kernel's search may take, if nobody asked for it.
-const UNASKED_BUDGET: Duration = Duration::from_millis(150);
+/// A search of local sizes takes about as many launches as this, or about this long for a small kernel.
+const SIZES_AFTER_LAUNCHES: usize = 64;
+const SIZES_AFTER: Duration = Duration::from_millis(50);
+const SIZES_BUDGET: Duration = Duration::from_millis(150);
+/// Variants must be compiled, which takes a second or so.
+const VARIANTS_AFTER: Duration = Duration::from_secs(5);
+const VARIANTS_BUDGET: Duration = Duration::from_secs(2);
 
 pub struct Tuner {
     pub tunes_new_kernels: bool,
     pub mode: Mode,
-    /// Tune a kernel at its first launch, and for as long as that takes.
+    /// Tune a kernel fully at its first launch.
     pub is_eager: bool,
-    store: Store,
+    sizes: Store<table::Format>,
+    variants: Store<variants::Format>,
     edition: u64,
     /// What this process measured, by id.
     tunings: FxHashMap<String, Tuning>,
     warned_of: BTreeSet<String>,
+}
+
+/// How much a kernel has run, and what the tables hold for it.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub launches: usize,
+    pub time: Duration,
+    pub lacks_size: bool,
+    pub lacks_variant: bool,
 }
 
 thread_local! {
@@ -47,7 +61,8 @@ thread_local! {
         tunes_new_kernels: true,
         mode: Mode::Normal,
         is_eager: false,
-        store: Store::new(crate::files::config_file("lws.csv")),
+        sizes: Store::new(files::config_file("lws.csv")),
+        variants: Store::new(files::config_file("variants.csv")),
         edition: 0,
         tunings: FxHashMap::default(),
         warned_of: BTreeSet::new(),
@@ -59,22 +74,26 @@ pub fn with<R>(action: impl FnOnce(&mut Tuner) -> R) -> R {
 }
 
 impl Tuner {
-    /// Rises whenever the table changes.
+    /// Rises whenever a table changes.
     pub fn edition(&self) -> u64 {
         self.edition
     }
 
     pub fn path(&self) -> Option<&Path> {
-        self.store.path()
+        self.sizes.path()
     }
 
     pub fn table(&mut self) -> &Table {
-        self.store.table()
+        self.sizes.table()
+    }
+
+    pub fn variant(&mut self, id: &str) -> Option<&str> {
+        self.variants.table().get(id).map(String::as_str)
     }
 
     /// The speed-up that this process measured for a row.
     pub fn gain(&self, id: &str, lws: Lws) -> Option<f64> {
-        self.tunings.get(id).filter(|tuning| tuning.after.lws == lws).map(Tuning::gain)
+        self.tunings.get(id).filter(|tuning| tuning.after.config.lws == lws).map(Tuning::gain)
     }
 
     /// A kernel's row. One that the kernel cannot run with gives way to the first guess.
@@ -83,33 +102,55 @@ impl Tuner {
         if space.allows(row) {
             return Some(row);
         }
-        if row != DRIVER_CHOICE && self.warned_of.insert(id.into()) {
-            console::warn(format_args!(
-                "the device cannot run {id} with the local size {row:?} that the tuner's table gives"
-            ));
+        if row != DRIVER_CHOICE {
+            self.warn_of_row(id, row);
         }
         Some(space.first_guess())
     }
 
-    /// Whether a kernel that has no row should get one at this launch.
-    pub fn is_due(&self, launches: usize) -> bool {
-        self.tunes_new_kernels && (self.is_eager || launches >= PATIENCE)
+    pub fn warn_of_row(&mut self, id: &str, row: Lws) {
+        if self.warned_of.insert(id.into()) {
+            console::warn(format_args!(
+                "the device cannot run {id} with the local size {row:?} that the tuner's table gives"
+            ));
+        }
+    }
+
+    /// The search that a kernel has earned by now, if any. A result that is wanted once waits for none.
+    pub fn due(&self, usage: Usage) -> Option<Effort> {
+        let effort = |tries_variants, budget| {
+            Some(Effort { mode: self.mode, tries_variants, budget, shows_progress: false })
+        };
+        let is_hot = usage.launches >= SIZES_AFTER_LAUNCHES || usage.time >= SIZES_AFTER;
+        match usage {
+            _ if !self.tunes_new_kernels => None,
+            Usage { lacks_size: true, .. } if self.is_eager => effort(true, Duration::MAX),
+            Usage { lacks_size: true, .. } if is_hot => effort(false, SIZES_BUDGET),
+            Usage { lacks_variant: true, .. } if usage.time >= VARIANTS_AFTER => {
+                effort(true, VARIANTS_BUDGET)
+            }
+            _ => None,
+        }
+    }
+
+    /// The search that a user asks for.
+    pub fn full_effort(&self) -> Effort {
+        Effort { mode: self.mode, tries_variants: true, budget: Duration::MAX, shows_progress: true }
     }
 
     /// Searches, and records the result.
     pub fn tune(
         &mut self,
         id: &str,
-        space: &Space,
-        is_requested: bool,
-        time: &mut dyn FnMut(Lws) -> Result<Duration>,
+        incumbent: Config,
+        effort: Effort,
+        trial: &mut dyn Trial,
     ) -> Result<Tuning> {
-        let incumbent = self.usable_row(id, space).unwrap_or_else(|| space.first_guess());
-        let budget = if is_requested || self.is_eager { Duration::MAX } else { UNASKED_BUDGET };
-        let tuning = search::search(id, incumbent, &space.candidates(self.mode), budget, time)?;
-        self.change(false, |table| {
-            table.insert(id.into(), tuning.after.lws);
-        });
+        let tuning = search::search(id, incumbent, effort, trial)?;
+        if effort.tries_variants && trial.variants().len() > 1 {
+            self.variants.change(false, |table| drop(table.insert(id.into(), tuning.after.variant.clone())));
+        }
+        self.set(id, tuning.after.config.lws);
         self.tunings.insert(id.into(), tuning.clone());
         Ok(tuning)
     }
@@ -129,21 +170,22 @@ impl Tuner {
         });
     }
 
-    /// Replaces the table. The old file is kept as a backup.
+    /// Replaces the table, and forgets the variants of the rows that go. The old files are kept as backups.
     pub fn replace(&mut self, rows: &Table) {
+        self.variants.change(true, |table| table.retain(|id, _| rows.contains_key(id)));
         self.change(true, |table| table.clone_from(rows));
     }
 
     pub fn read_file(path: &Path) -> Result<Table> {
-        table::read(path)
+        store::read::<table::Format>(path)
     }
 
     pub fn save_to(&mut self, path: &Path) -> Result<()> {
-        table::write(path, self.table())
+        store::write::<table::Format>(path, self.table())
     }
 
     fn change(&mut self, keeps_backup: bool, edit: impl Fn(&mut Table)) {
-        self.store.change(keeps_backup, edit);
+        self.sizes.change(keeps_backup, edit);
         self.edition += 1;
     }
 }

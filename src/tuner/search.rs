@@ -1,18 +1,52 @@
-//! Times candidates against an incumbent.
+//! Times candidates against an incumbent: first each variant, then the local sizes of the best ones.
 
 use std::time::{Duration, Instant};
 
-use super::Lws;
+use super::{Lws, Mode, Space};
 use crate::console;
 use crate::error::Result;
 
 /// A challenger must take less than this share of the incumbent's time, so that noise changes nothing.
 const CLEAR_WIN: f64 = 0.97;
 const REPEATS: usize = 5;
+/// The fastest of many is partly the luckiest, so this many meet again, in turns.
+const FINALISTS: usize = 3;
+const FINAL_ROUNDS: usize = 9;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
+/// One way to launch a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// A position in [`Trial::variants`].
+    pub variant: usize,
     pub lws: Lws,
+}
+
+/// A kernel with its arguments, which can be run any number of times without an effect.
+pub trait Trial {
+    /// The names of its variants. The first is the usual one.
+    fn variants(&self) -> &[String];
+
+    /// Builds a variant if need be, and gives the local sizes that it can run with.
+    fn space(&mut self, variant: usize) -> Result<Space>;
+
+    fn time(&mut self, config: Config) -> Result<Duration>;
+
+    /// Whether the two give the same results, but for rounding.
+    fn agree(&mut self, config: Config, reference: Config) -> Result<bool>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub mode: Mode,
+    pub tries_variants: bool,
+    pub budget: Duration,
+    pub shows_progress: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub config: Config,
+    pub variant: String,
     pub time: Duration,
 }
 
@@ -22,6 +56,9 @@ pub struct Tuning {
     pub before: Timing,
     pub after: Timing,
     pub tried: usize,
+    /// Candidates that were fast but gave other results.
+    pub rejected: usize,
+    pub took: Duration,
 }
 
 impl Tuning {
@@ -30,60 +67,174 @@ impl Tuning {
     }
 }
 
-/// Stops early when the budget is spent or at Ctrl-C, and gives the best so far.
-pub fn search(
-    id: &str,
-    incumbent: Lws,
-    candidates: &[Lws],
-    budget: Duration,
-    time: &mut dyn FnMut(Lws) -> Result<Duration>,
-) -> Result<Tuning> {
-    let started = Instant::now();
-    let before = measure(incumbent, Duration::MAX, time)?;
-    let (mut best, mut tried) = (before, 1);
-    for &lws in candidates.iter().filter(|&&lws| lws != incumbent) {
-        if started.elapsed() > budget || console::interrupted() {
-            break;
-        }
-        tried += 1;
-        // A driver may refuse a size that its limits allow.
-        best = measure(lws, best.time, time).ok().filter(|timing| timing.time < best.time).unwrap_or(best);
-    }
-    if best.lws == incumbent {
-        return Ok(Tuning { id: id.into(), before, after: before, tried });
-    }
-    // The fastest of many is partly the luckiest, and the first timing was the coldest, so both run again.
-    let (before, best) = (measure(incumbent, Duration::MAX, time)?, measure(best.lws, Duration::MAX, time)?);
-    let after = if best.time < before.time.mul_f64(CLEAR_WIN) { best } else { before };
-    Ok(Tuning { id: id.into(), before, after, tried })
+struct Search<'a> {
+    id: &'a str,
+    effort: Effort,
+    trial: &'a mut dyn Trial,
+    started: Instant,
+    /// Fastest first.
+    timed: Vec<(Duration, Config)>,
+    tried: usize,
 }
 
-/// The median of a few runs after one to warm up. It gives up on a size that is far behind `to_beat`.
-fn measure(lws: Lws, to_beat: Duration, time: &mut dyn FnMut(Lws) -> Result<Duration>) -> Result<Timing> {
-    time(lws)?;
-    let mut times = vec![time(lws)?];
-    while times.len() < REPEATS && times[0] / 2 < to_beat {
-        times.push(time(lws)?);
+/// Stops early when the budget is spent or at Ctrl-C, and gives the best so far.
+pub fn search(id: &str, incumbent: Config, effort: Effort, trial: &mut dyn Trial) -> Result<Tuning> {
+    let mut search = Search { id, effort, trial, started: Instant::now(), timed: Vec::new(), tried: 1 };
+    let time = search.measure(incumbent)?;
+    search.timed.push((time, incumbent));
+    search.explore();
+    if effort.shows_progress {
+        console::status("");
     }
+
+    let (mut finalists, mut rejected) = (vec![incumbent], 0);
+    for &(_, config) in search.timed.iter().take_while(|(_, config)| *config != incumbent) {
+        if finalists.len() > FINALISTS {
+            break;
+        }
+        if search.trial.agree(config, incumbent)? { finalists.push(config) } else { rejected += 1 }
+    }
+    let times = if finalists.len() == 1 { vec![time] } else { search.race(&finalists)? };
+    let fastest =
+        (0..times.len()).min_by_key(|&at| times[at]).filter(|&at| times[at] < times[0].mul_f64(CLEAR_WIN));
+    let timing = |at: usize| {
+        let config: Config = finalists[at];
+        Timing { config, variant: search.trial.variants()[config.variant].clone(), time: times[at] }
+    };
+    let (before, after) = (timing(0), timing(fastest.unwrap_or(0)));
+    Ok(Tuning { id: id.into(), before, after, tried: search.tried, rejected, took: search.started.elapsed() })
+}
+
+impl Search<'_> {
+    fn is_over(&self) -> bool {
+        self.started.elapsed() > self.effort.budget || console::interrupted()
+    }
+
+    /// A variant that fails to build, or a size that the driver refuses, just drops out.
+    fn explore(&mut self) {
+        let count = if self.effort.tries_variants { self.trial.variants().len() } else { 0 };
+        let (tried, refined) = match self.effort.mode {
+            Mode::Rapid => (count.min(3), 1),
+            Mode::Normal => (count, 2),
+            Mode::Exhaustive => (count, usize::MAX),
+        };
+        for variant in 0..tried {
+            if let Some(Ok(space)) = (!self.is_over()).then(|| self.trial.space(variant)) {
+                self.attempt(Config { variant, lws: space.first_guess() });
+            }
+        }
+        let mut best_variants: Vec<usize> = Vec::new();
+        for (_, config) in &self.timed {
+            if !best_variants.contains(&config.variant) && best_variants.len() < refined {
+                best_variants.push(config.variant);
+            }
+        }
+        for variant in best_variants {
+            let candidates =
+                self.trial.space(variant).map_or(Vec::new(), |space| space.candidates(self.effort.mode));
+            candidates.into_iter().for_each(|lws| self.attempt(Config { variant, lws }));
+        }
+    }
+
+    fn attempt(&mut self, config: Config) {
+        if self.is_over() || self.timed.iter().any(|(_, timed)| *timed == config) {
+            return;
+        }
+        self.tried += 1;
+        if self.effort.shows_progress {
+            console::status(&format!(
+                "tuning {}: {} tried, best {:.1?}",
+                self.id, self.tried, self.timed[0].0
+            ));
+        }
+        if let Ok(time) = self.measure(config) {
+            self.timed.insert(self.timed.partition_point(|(other, _)| *other <= time), (time, config));
+        }
+    }
+
+    /// The median of a few runs after one to warm up. It gives up on a candidate that is far behind.
+    fn measure(&mut self, config: Config) -> Result<Duration> {
+        self.trial.time(config)?;
+        let mut times = vec![self.trial.time(config)?];
+        while times.len() < REPEATS
+            && self.timed.first().is_none_or(|(best, _)| times[0] / 2 < *best)
+            && !self.is_over()
+        {
+            times.push(self.trial.time(config)?);
+        }
+        Ok(median(times))
+    }
+
+    /// Taking turns, so that a drift in the device's clock favours none.
+    fn race(&mut self, configs: &[Config]) -> Result<Vec<Duration>> {
+        let mut times = vec![Vec::new(); configs.len()];
+        for round in 0..FINAL_ROUNDS {
+            if round > 0 && self.started.elapsed() / 2 > self.effort.budget {
+                break;
+            }
+            for (times, &config) in times.iter_mut().zip(configs) {
+                times.push(self.trial.time(config)?);
+            }
+        }
+        Ok(times.into_iter().map(median).collect())
+    }
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    Ok(Timing { lws, time: times[times.len() / 2] })
+    times[times.len() / 2]
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::error::invalid;
+    use crate::tuner::Freedom;
 
-    fn winner(nanoseconds: fn(usize) -> Option<u64>) -> usize {
-        let mut time =
-            |[x, ..]: Lws| nanoseconds(x).map(Duration::from_nanos).ok_or_else(|| invalid!("refused"));
-        search("k", [64, 1, 1], &[[32, 1, 1], [128, 1, 1]], Duration::MAX, &mut time).unwrap().after.lws[0]
+    /// Takes a variant and a size along x. `None` is a refusal, and a time of 1 comes with a wrong result.
+    struct Fake(Vec<String>, fn(usize, usize) -> Option<u64>);
+
+    impl Trial for Fake {
+        fn variants(&self) -> &[String] {
+            &self.0
+        }
+
+        fn space(&mut self, _: usize) -> Result<Space> {
+            Ok(Space { work: [4096, 1], freedom: Freedom::Any, most_items: 256, most_along: [256, 1] })
+        }
+
+        fn time(&mut self, config: Config) -> Result<Duration> {
+            self.1(config.variant, config.lws[0]).map(Duration::from_nanos).ok_or_else(|| invalid!("refused"))
+        }
+
+        fn agree(&mut self, config: Config, _: Config) -> Result<bool> {
+            Ok(self.1(config.variant, config.lws[0]) != Some(1))
+        }
+    }
+
+    fn winner(nanoseconds: fn(usize, usize) -> Option<u64>) -> (usize, usize) {
+        let effort =
+            Effort { mode: Mode::Normal, tries_variants: true, budget: Duration::MAX, shows_progress: false };
+        let mut trial = Fake(vec!["a".into(), "b".into()], nanoseconds);
+        let best =
+            search("k", Config { variant: 0, lws: [64, 1, 1] }, effort, &mut trial).unwrap().after.config;
+        (best.variant, best.lws[0])
     }
 
     #[test]
-    fn only_a_clear_win_by_a_size_that_runs_changes_the_incumbent() {
-        assert_eq!(winner(|x| Some(if x == 128 { 800 } else { 1000 })), 128);
-        assert_eq!(winner(|x| Some(if x == 128 { 990 } else { 1000 })), 64);
-        assert_eq!(winner(|x| (x != 128).then_some(x as u64 * 10)), 32);
+    fn only_a_clear_win_with_the_right_result_changes_the_incumbent() {
+        assert_eq!(winner(|variant, x| Some(if (variant, x) == (1, 128) { 800 } else { 1000 })), (1, 128));
+        assert_eq!(winner(|_, x| Some(if x == 128 { 990 } else { 1000 })), (0, 64));
+        assert_eq!(winner(|variant, x| (variant == 0 && x > 0).then_some(x as u64 * 10)), (0, 32));
+        assert_eq!(
+            winner(|variant, x| Some(if variant == 1 {
+                1
+            } else if x == 256 {
+                500
+            } else {
+                1000
+            })),
+            (0, 256)
+        );
     }
 }

@@ -36,13 +36,23 @@ impl FromStr for Mode {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freedom {
+    /// The range is padded to whole groups.
+    Any,
+    /// A group's items share a row along this axis. The driver cannot choose, since the global size follows
+    /// from the local one.
+    SharedAlong(usize),
+    /// The size must divide the range.
+    Divisors,
+    Only(Lws),
+}
+
 #[derive(Clone, Debug)]
 pub struct Space {
     /// How many items could be busy along x and y.
     pub work: [usize; 2],
-    /// The axis along which a group's items share one row. The driver cannot choose for such a kernel,
-    /// since its global size follows from its local size.
-    pub shared_axis: Option<usize>,
+    pub freedom: Freedom,
     pub most_items: usize,
     pub most_along: [usize; 2],
 }
@@ -56,19 +66,32 @@ const LONGEST_SERIAL_SUM: usize = 1 << 12;
 
 impl Space {
     pub fn allows(&self, lws @ [x, y, z]: Lws) -> bool {
-        if lws == DRIVER_CHOICE {
-            return self.shared_axis.is_none();
-        }
-        (1..=self.most_along[0]).contains(&x)
+        let is_in_limits = (1..=self.most_along[0]).contains(&x)
             && (1..=self.most_along[1]).contains(&y)
             && z == 1
-            && x * y <= self.most_items
+            && x * y <= self.most_items;
+        match self.freedom {
+            Freedom::Only(only) => lws == only,
+            Freedom::SharedAlong(_) => is_in_limits,
+            Freedom::Any => is_in_limits || lws == DRIVER_CHOICE,
+            Freedom::Divisors => {
+                (is_in_limits && self.work[0].is_multiple_of(x) && self.work[1].is_multiple_of(y))
+                    || lws == DRIVER_CHOICE
+            }
+        }
     }
 
     /// A good size, from the shape and the limits alone.
     pub fn first_guess(&self) -> Lws {
+        match self.freedom {
+            Freedom::Only(only) => only,
+            _ => Some(self.usual_size()).filter(|lws| self.allows(*lws)).unwrap_or(DRIVER_CHOICE),
+        }
+    }
+
+    fn usual_size(&self) -> Lws {
         let group = USUAL_GROUP.min(self.most_items);
-        let most_x = if self.shared_axis == Some(1) { WARP } else { group };
+        let most_x = if self.work[1] > 1 && self.freedom != Freedom::SharedAlong(0) { WARP } else { group };
         let x = self.work[0].next_power_of_two().min(most_x).min(group).min(self.most_along[0]);
         [x, self.work[1].next_power_of_two().min(group / x).min(self.most_along[1]), 1]
     }
@@ -76,12 +99,13 @@ impl Space {
     /// Those nearest the first guess come first, so that a search that is cut short has tried the likeliest.
     pub fn candidates(&self, mode: Mode) -> Vec<Lws> {
         let [xs, ys] = [0, 1].map(|axis| self.sizes_along(axis, mode));
-        let guess = self.first_guess();
+        let guess = self.usual_size();
         let fewest = (guess[0] * guess[1]).min(WARP);
-        let sums_well = |lws: &Lws| {
-            self.shared_axis.is_none_or(|axis| {
+        let sums_well = |lws: &Lws| match self.freedom {
+            Freedom::SharedAlong(axis) => {
                 lws[axis] >= guess[axis] || self.work[axis] <= lws[axis] * LONGEST_SERIAL_SUM
-            })
+            }
+            _ => true,
         };
         let mut candidates: Vec<Lws> = xs.iter().flat_map(|&x| ys.iter().map(move |&y| [x, y, 1])).collect();
         candidates.retain(|lws| self.allows(*lws) && lws[0] * lws[1] >= fewest && sums_well(lws));
@@ -101,10 +125,9 @@ impl Space {
     fn sizes_along(&self, axis: usize, mode: Mode) -> Vec<usize> {
         let work = self.work[axis];
         let is_tried = |size: &usize| match mode {
-            Mode::Rapid => size.is_power_of_two(),
-            Mode::Normal => {
-                size.is_power_of_two() || (axis == 0 && work.is_multiple_of(*size) && *size >= WARP)
-            }
+            Mode::Rapid if self.freedom != Freedom::Divisors => size.is_power_of_two(),
+            Mode::Rapid => work.is_multiple_of(*size),
+            Mode::Normal => size.is_power_of_two() || work.is_multiple_of(*size),
             Mode::Exhaustive => {
                 *size <= 8
                     || size.is_power_of_two()
@@ -124,7 +147,7 @@ mod tests {
 
     #[test]
     fn candidates_keep_to_the_limits_and_grow_with_the_mode() {
-        let space = Space { work: [600, 1], shared_axis: None, most_items: 200, most_along: [128, 1] };
+        let space = Space { work: [600, 1], freedom: Freedom::Any, most_items: 200, most_along: [128, 1] };
         let sizes = |mode| {
             let mut sizes: Vec<usize> = space.candidates(mode).iter().map(|lws| lws[0]).collect();
             sizes.sort_unstable();

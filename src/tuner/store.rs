@@ -1,83 +1,146 @@
-//! Keeps the table in step with its file, which other processes change too.
+//! Keeps a table in step with its file, which other processes change too.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::table::{self, Table};
 use crate::error::{Error, Result};
 use crate::{console, files};
 
-pub struct Store {
-    path: Option<PathBuf>,
-    /// `None` until it is first needed.
-    table: Option<Table>,
-    /// The file cannot be written, so changes last only as long as the process.
-    is_detached: bool,
-    has_warned: bool,
+/// A file of rows that each start with a kernel's id and a `;`.
+pub trait RowFormat {
+    type Row: Clone + PartialEq;
+    /// A row's form, for errors.
+    const FORM: &str;
+    /// The words and the number of the first line, if the format has versions.
+    const VERSION_LINE: Option<(&str, u32)>;
+
+    fn parse(row: &str) -> Option<(&str, Self::Row)>;
+    /// The row after its id.
+    fn show(row: &Self::Row) -> String;
+
+    fn is_header(_line: &str) -> bool {
+        false
+    }
 }
 
-impl Store {
-    pub fn new(path: Option<PathBuf>) -> Store {
-        Store { is_detached: path.is_none(), path, table: None, has_warned: false }
+type Rows<F> = BTreeMap<String, <F as RowFormat>::Row>;
+
+enum Flaw {
+    Damaged(Error),
+    /// A later release wrote it, so it must be left as it is.
+    Newer(Error),
+}
+
+/// The rows that are well formed, and the first flaw.
+fn parse<F: RowFormat>(path: &Path, text: &str) -> (Rows<F>, Option<Flaw>) {
+    let (mut rows, mut flaw) = (Rows::<F>::new(), None);
+    for (line, row) in
+        (1..).zip(text.lines().map(str::trim)).filter(|(_, row)| !row.is_empty() && !F::is_header(row))
+    {
+        let version = F::VERSION_LINE
+            .and_then(|(words, ours)| Some((row.strip_prefix(words)?.trim().parse::<u32>().ok()?, ours)));
+        match (version, F::parse(row)) {
+            (Some((theirs, ours)), _) if theirs > ours => {
+                let problem = format!("it has version {theirs}, and this tensorsh reads up to {ours}");
+                return (Rows::<F>::new(), Some(Flaw::Newer(Error::file(path, problem))));
+            }
+            (Some(_), _) => {}
+            (None, Some((id, row))) => drop(rows.entry(id.into()).or_insert(row)),
+            (None, None) => {
+                let problem = format!("line {line} is {row:?}, but a row has the form {}", F::FORM);
+                flaw.get_or_insert_with(|| Flaw::Damaged(Error::file(path, problem)));
+            }
+        }
+    }
+    (rows, flaw)
+}
+
+pub fn read<F: RowFormat>(path: &Path) -> Result<Rows<F>> {
+    match parse::<F>(path, &files::read_text(path)?) {
+        (rows, None) => Ok(rows),
+        (_, Some(Flaw::Damaged(error) | Flaw::Newer(error))) => Err(error),
+    }
+}
+
+fn read_leniently<F: RowFormat>(path: &Path) -> (Rows<F>, Option<Flaw>) {
+    match fs::read(path) {
+        Ok(bytes) => parse::<F>(path, String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')),
+        Err(error) => (Rows::<F>::new(), path.exists().then(|| Flaw::Damaged(Error::file(path, error)))),
+    }
+}
+
+pub fn write<F: RowFormat>(path: &Path, rows: &Rows<F>) -> Result<()> {
+    files::write_atomically(path, |file| {
+        F::VERSION_LINE.map_or(Ok(()), |(words, version)| writeln!(file, "{words} {version}"))?;
+        rows.iter().try_for_each(|(id, row)| writeln!(file, "{id};{}", F::show(row)))
+    })
+}
+
+pub struct Store<F: RowFormat> {
+    path: Option<PathBuf>,
+    /// `None` until they are first needed.
+    rows: Option<Rows<F>>,
+    /// The file cannot be written, so changes last only as long as the process.
+    is_detached: bool,
+}
+
+/// Once for both files, since one cause, such as a read-only folder, tends to strike both.
+fn warn_once(message: String) {
+    static WARNING: std::sync::Once = std::sync::Once::new();
+    WARNING.call_once(|| console::warn(message));
+}
+
+impl<F: RowFormat> Store<F> {
+    pub fn new(path: Option<PathBuf>) -> Store<F> {
+        Store { is_detached: path.is_none(), path, rows: None }
     }
 
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
-    pub fn table(&mut self) -> &mut Table {
-        if self.table.is_none() {
-            let (table, damage) = self.path().map(read_leniently).unwrap_or_default();
-            if let Some(damage) = damage {
-                self.warn(format!("{damage}; the tuner uses the rest"));
+    pub fn table(&mut self) -> &mut Rows<F> {
+        self.rows.get_or_insert_with(|| {
+            let (rows, flaw) = self.path.as_deref().map(read_leniently::<F>).unwrap_or_default();
+            if let Some(Flaw::Damaged(error) | Flaw::Newer(error)) = flaw {
+                warn_once(format!("{error}; the tuner uses what it can read"));
             }
-            self.table = Some(table);
-        }
-        self.table.get_or_insert_default()
+            rows
+        })
     }
 
     /// Applies an edit to the file as it is now, so that no other process's rows are lost or brought back.
-    pub fn change(&mut self, keeps_backup: bool, edit: impl Fn(&mut Table)) {
+    pub fn change(&mut self, keeps_backup: bool, edit: impl Fn(&mut Rows<F>)) {
         edit(self.table());
         let Some(path) = self.path().filter(|_| !self.is_detached) else { return };
-        match edit_file(path, keeps_backup, edit) {
-            Ok(table) => self.table = Some(table),
+        match edit_file::<F>(path, keeps_backup, edit) {
+            Ok(rows) => self.rows = Some(rows),
             Err(error) => {
                 self.is_detached = true;
-                self.warn(format!("the tuner's table cannot be saved: {error}"));
+                warn_once(format!("the tuner's table cannot be saved: {error}"));
             }
         }
     }
-
-    fn warn(&mut self, message: String) {
-        if !std::mem::replace(&mut self.has_warned, true) {
-            console::warn(message);
-        }
-    }
 }
 
-fn read_leniently(path: &Path) -> (Table, Option<Error>) {
-    match fs::read(path) {
-        Ok(bytes) => table::parse(path, String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')),
-        Err(error) => (Table::new(), path.exists().then(|| Error::file(path, error))),
-    }
-}
-
-fn edit_file(path: &Path, keeps_backup: bool, edit: impl Fn(&mut Table)) -> Result<Table> {
+fn edit_file<F: RowFormat>(path: &Path, keeps_backup: bool, edit: impl Fn(&mut Rows<F>)) -> Result<Rows<F>> {
     files::create_parent(path)?;
     // The table itself is replaced on each save, so it cannot carry the lock.
-    let lock = File::create(path.with_extension("lock")).and_then(|file| file.lock().map(|()| file));
+    let lock = File::create(path.with_file_name("tuner.lock")).and_then(|file| file.lock().map(|()| file));
     let _lock = lock.map_err(|error| Error::file(path, error))?;
-    let (old, damage) = read_leniently(path);
-    let mut table = old.clone();
-    edit(&mut table);
-    if table == old {
-        return Ok(table);
-    }
-    if damage.is_some() || (keeps_backup && !old.is_empty()) {
+    let (old, flaw) = read_leniently::<F>(path);
+    let mut rows = old.clone();
+    edit(&mut rows);
+    let backup = match flaw {
+        Some(Flaw::Newer(error)) => return Err(error),
+        _ if rows == old => return Ok(rows),
+        Some(Flaw::Damaged(_)) => Some("csv.damaged"),
+        None => (keeps_backup && !old.is_empty()).then_some("csv.bak"),
+    };
+    if let Some(extension) = backup {
         let bytes = files::read(path)?;
-        let backup = path.with_extension(if damage.is_some() { "csv.damaged" } else { "csv.bak" });
-        files::write_atomically(&backup, |file| file.write_all(&bytes))?;
+        files::write_atomically(&path.with_extension(extension), |file| file.write_all(&bytes))?;
     }
-    table::write(path, &table).map(|()| table)
+    write::<F>(path, &rows).map(|()| rows)
 }

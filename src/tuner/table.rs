@@ -1,11 +1,10 @@
-//! The table's file format, which is that of Arm Compute Library's CLTuner: rows of `kernel_id;x;y;z`.
+//! The file of local sizes, in the format of Arm Compute Library's CLTuner: rows of `kernel_id;x;y;z`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
+use super::store::RowFormat;
 use super::{DRIVER_CHOICE, Lws};
-use crate::error::{Error, Result, bail};
-use crate::files;
+use crate::error::{Result, bail};
 
 pub type Table = BTreeMap<String, Lws>;
 
@@ -19,42 +18,27 @@ pub fn check_row(id: &str, lws: Lws) -> Result<()> {
     Ok(())
 }
 
-/// The rows that are well formed, and an error for the first that is not.
-pub fn parse(path: &Path, text: &str) -> (Table, Option<Error>) {
-    let (mut table, mut error) = (Table::new(), None);
-    for (line, row) in (1..).zip(text.lines().map(str::trim)) {
-        // Newer versions of that library write a header, and a fifth column that has no meaning here.
-        if row.is_empty()
-            || matches!(row.split_whitespace().collect::<Vec<_>>()[..], ["lws"] | ["lws", "wbsm"])
-        {
-            continue;
-        }
-        match parse_row(row) {
-            Some((id, lws)) => drop(table.entry(id.into()).or_insert(lws)),
-            None => {
-                let problem = format!("line {line} is {row:?}, but a row has the form kernel_id;x;y;z");
-                error.get_or_insert_with(|| Error::file(path, problem));
-            }
-        }
+pub struct Format;
+
+/// Newer versions of that library write a header, and a fifth column that has no meaning here.
+impl RowFormat for Format {
+    type Row = Lws;
+    const FORM: &str = "kernel_id;x;y;z";
+    const VERSION_LINE: Option<(&str, u32)> = None;
+
+    fn parse(row: &str) -> Option<(&str, Lws)> {
+        let fields: Vec<&str> = row.split(';').map(str::trim).collect();
+        let [id, x, y, z, ref extra @ ..] = fields[..] else { return None };
+        let is_known = matches!(extra, [] | [""]) || matches!(extra, [batch] if batch.parse::<i64>().is_ok());
+        let lws = [x.parse().ok()?, y.parse().ok()?, z.parse().ok()?];
+        (is_known && check_row(id, DRIVER_CHOICE).is_ok()).then_some((id, lws))
     }
-    (table, error)
-}
 
-fn parse_row(row: &str) -> Option<(&str, Lws)> {
-    let fields: Vec<&str> = row.split(';').map(str::trim).collect();
-    let [id, x, y, z, ref extra @ ..] = fields[..] else { return None };
-    let is_known = matches!(extra, [] | [""]) || matches!(extra, [batch] if batch.parse::<i64>().is_ok());
-    let lws = [x.parse().ok()?, y.parse().ok()?, z.parse().ok()?];
-    (is_known && check_row(id, DRIVER_CHOICE).is_ok()).then_some((id, lws))
-}
+    fn show([x, y, z]: &Lws) -> String {
+        format!("{x};{y};{z}")
+    }
 
-pub fn read(path: &Path) -> Result<Table> {
-    let (table, error) = parse(path, &files::read_text(path)?);
-    error.map_or(Ok(table), Err)
-}
-
-pub fn write(path: &Path, table: &Table) -> Result<()> {
-    files::write_atomically(path, |file| {
-        table.iter().try_for_each(|(id, [x, y, z])| writeln!(file, "{id};{x};{y};{z}"))
-    })
+    fn is_header(line: &str) -> bool {
+        matches!(line.split_whitespace().collect::<Vec<_>>()[..], ["lws"] | ["lws", "wbsm"])
+    }
 }

@@ -113,3 +113,24 @@ fn binaries_are_cached_and_a_damaged_one_is_built_again() {
         assert_eq!(run(), "[[0, 3, 6], 1, 0]");
     }
 }
+
+#[test]
+fn one_graph_spans_two_opencl_devices_and_the_host() {
+    if !opencl_devices().any(|device| device.contains("portable")) {
+        return;
+    }
+    let lines = r#"let a = with_device("/ts:opencl:portable:0", || arange(4) * 2);
+        let b = with_device("/ts:opencl:portable:1", || a + 1);
+        let c = with_device("/ts:opencl:portable:1", || constant(["x", "y"])[b % 2]);
+        :placement c
+        [c.to_a(), stats().bytes_to_device]"#;
+    let output = Sandbox::new().with("POCL_DEVICES", "pthread pthread").pipe(lines).text();
+    let row = |start: &str, words: &[&str]| {
+        output.lines().any(|row| row.starts_with(start) && words.iter().all(|word| row.contains(word)))
+    };
+    assert!(
+        row("│ mul", &["language:0", "language:1", "16 B"]) && row("│ index", &[NATIVE, "lacks"]),
+        "{output}"
+    );
+    assert!(output.ends_with(r#"[["y", "y", "y", "y"], 16]"#), "{output}");
+}

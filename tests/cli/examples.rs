@@ -87,10 +87,35 @@ fn each_example_in_the_reference_gives_its_value() {
 
 #[test]
 fn the_code_in_the_manual_runs() {
-    for page in ["README.md", "docs/language.md"] {
+    for page in ["README.md", "docs/language.md", "docs/custom-ops.md"] {
         let (sandbox, blocks) = (Sandbox::on(NATIVE), code_blocks(page));
         assert!(!blocks.is_empty());
         let output = sandbox.eval(&blocks.join("\n"));
         assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{page}");
+    }
+}
+
+#[test]
+fn a_custom_kernel_trains_on_every_device() {
+    for device in all_devices() {
+        let output = run_example("custom_kernel", device);
+        assert!((figure(&output, "scale") - 1.5).abs() < 0.01 && output.contains(device), "{output}");
+    }
+}
+
+#[test]
+fn work_is_split_across_two_devices() {
+    // PoCL then offers two devices.
+    let sandbox = Sandbox::new().with("POCL_DEVICES", "pthread pthread");
+    let script = project_file("scripts/two_devices.rhai");
+    assert!(figure(&sandbox.run(&[&script]).text(), "largest error") < 1e-4);
+    if let Some(first) = all_devices().find(|device| device.contains("portable")) {
+        let second = first.replace(":0", ":1");
+        let output = sandbox.run(&[&script, first, &second]).text();
+        assert!(
+            output.contains(&format!("half 0: {first}\nhalf 1: {second}"))
+                && figure(&output, "largest error") < 1e-4,
+            "{output}"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Piped input and `:` commands.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{NATIVE, Sandbox, all_devices, opencl_devices};
 
 #[test]
 fn piped_lines_keep_their_state_and_continue_when_unfinished() {
@@ -34,4 +34,64 @@ fn commands_answer_and_explain_their_misuse() {
     );
     sandbox.eval(":devcies").fails_with(&["`devices`"]);
     sandbox.eval(":inspect").fails_with(&[":inspect EXPR"]);
+}
+
+#[track_caller]
+fn shows(sandbox: &Sandbox, lines: &str, words: &[&str]) -> String {
+    let output = sandbox.pipe(lines).text();
+    assert!(words.iter().all(|word| output.contains(word)), "{output}");
+    output
+}
+
+#[test]
+fn listings_show_what_there_is() {
+    let sandbox = Sandbox::new();
+    let setup = "let w = variable(ones([2, 300]), #{name: \"w\"});\nlet n = 7;\n";
+    shows(&sandbox, &format!("{setup}:vars"), &["│ w ", "variable", "[2, 300]", "float32", "│ n ", "┆ 7 "]);
+    shows(&sandbox, &format!("{setup}:buffers"), &["│ w ", "2.3 KiB", "current"]);
+    shows(&sandbox, ":ops", &["matmul", "setdiff1d", " no "]);
+    shows(&sandbox, ":device /cpu:0\n:device", &["ts:native:cpu"]);
+    assert!(
+        !shows(&sandbox, &format!("{setup}:reset\n:vars\n:buffers\nconstant(1).name"), &["Const"])
+            .contains("│ w ")
+    );
+    for device in opencl_devices() {
+        shows(
+            &Sandbox::on(device),
+            "let t = ones([256]).eval();\n:buffers",
+            &[device, "none", "1.0 KiB in use"],
+        );
+    }
+}
+
+#[test]
+fn a_graph_is_listed_or_written_with_its_names_as_text() {
+    let sandbox = Sandbox::new();
+    let setup = "let w = variable(1.0, #{name: \"a\\\"]; b\"});\n";
+    shows(&sandbox, &format!("{setup}:graph relu(w * 2)"), &["relu", "mul", "<stdin>:1"]);
+    sandbox.pipe(&format!("{setup}:graph relu(w * 2) g.dot")).text();
+    let dot = sandbox.read("g.dot");
+    assert!(dot.contains(r#"n0 [label="a\"]; b\nfloat32 []"]"#) && dot.contains("n2 -> n3;"), "{dot}");
+}
+
+#[test]
+fn kernels_are_shown_timed_and_traced_without_moving_a_variable() {
+    let setup = "let a = variable(ones([64, 64]));\nlet step = a.assign(softmax(a @ a));\n";
+    for device in all_devices() {
+        let sandbox = Sandbox::on(device);
+        shows(
+            &sandbox,
+            &format!("{setup}:kernels step"),
+            &[if device == NATIVE { "reduce_max(" } else { "__kernel" }, "<stdin>:2"],
+        );
+        shows(&sandbox, &format!("{setup}:time step"), &["wall time", "compiling", "median"]);
+        shows(
+            &sandbox,
+            &format!("{setup}:profile step t.json\nsum(a)"),
+            &["GFLOP/s", "(matmul)", "<stdin>:2", "2 launches", "\n4096.0"],
+        );
+        let trace: serde_json::Value = serde_json::from_str(&sandbox.read("t.json")).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap();
+        assert_eq!((events.len(), &events[1]["args"]["flops"]), (3, &(2 * 64 * 64 * 64).into()));
+    }
 }

@@ -4,24 +4,25 @@
 use crate::sandbox::{Sandbox, opencl_devices};
 
 const TABLE: &str = "config/tensorsh/lws.csv";
-const HOT_LOOP: &str = "let v = variable(zeros([5000])); for i in 0..20 { run(v.assign_add(1)); } [v[-1].eval(), stats().kernels_tuned]";
+const VARIANTS: &str = "config/tensorsh/variants.csv";
+const HOT_LOOP: &str = "let v = variable(zeros([5000])); for i in 0..70 { run(v.assign_add(1)); } [v[-1].eval(), stats().kernels_tuned]";
 
 #[test]
 fn a_hot_kernel_is_tuned_once_and_a_second_process_reuses_its_row() {
     for device in opencl_devices() {
         let sandbox = Sandbox::on(device);
-        assert_eq!(sandbox.run(&["--tune", "off", "-e", HOT_LOOP]).text(), "[20.0, 0]");
-        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[20.0, 1]");
+        assert_eq!(sandbox.run(&["--tune", "off", "-e", HOT_LOOP]).text(), "[70.0, 0]");
+        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[70.0, 1]");
         let table = sandbox.read(TABLE);
         let fields: Vec<&str> = table.trim_end().split(';').collect();
         assert!(fields.len() == 4 && fields[0].contains("_MP") && !fields[0].contains(' '), "{table}");
-        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[20.0, 0]");
+        assert_eq!(sandbox.eval(HOT_LOOP).text(), "[70.0, 0]");
 
         // Any size gives the right result, and one that the device cannot run gives one warning.
         for (size, warnings) in [("0;0;0", 0), ("7;1;1", 0), ("999999;1;1", 1)] {
             sandbox.write(TABLE, format!("{};{size}\n", fields[0]));
             let output = sandbox.eval(HOT_LOOP);
-            assert_eq!((output.stderr.lines().count(), output.text()), (warnings, "[20.0, 0]".into()));
+            assert_eq!((output.stderr.lines().count(), output.text()), (warnings, "[70.0, 0]".into()));
         }
     }
 }
@@ -92,4 +93,68 @@ fn processes_that_save_at_once_lose_no_row() {
     let children = ["a", "b", "c"].map(|name| sandbox.command().args(["-e", &add(name)]).spawn().unwrap());
     assert!(children.into_iter().all(|mut child| child.wait().unwrap().success()));
     assert_eq!(sandbox.read(TABLE).lines().count(), 60);
+}
+
+#[test]
+fn a_first_result_waits_for_no_search_and_nearby_lengths_share_a_row() {
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        assert_eq!(
+            sandbox.eval("[sum(exp(zeros([9000]))).eval(), stats().kernels_tuned]").text(),
+            "[9000.0, 0]"
+        );
+        sandbox.run(&["--tune", "rapid", "-e", "for n in [5000, 6000, 7000] { run(arange(n) * 2); }"]).text();
+        assert_eq!(sandbox.read(TABLE).lines().count(), 1);
+    }
+}
+
+#[test]
+fn every_variant_gives_the_right_result() {
+    // The sums are 0 + 1 + … + 2052, twice that, and 70 × 35 × 130.
+    let code = "let t = variable(arange(2053)); let m = variable(ones([70, 130]));
+        let doubled = (t * 2).eval(); let product = (m @ transpose(m[\":35\"])).eval();
+        [sum(t).eval(), doubled.to_a().reduce(|a, b| a + b, 0), flatten(product.to_device(\"/cpu:0\")).to_a().reduce(|a, b| a + b, 0.0)]";
+    let choices = [
+        ["width=1,turns=4", "width=1,unroll=8", "tile=128,depth=8"],
+        ["width=4,turns=2", "width=4,unroll=1", "tile=32,depth=32"],
+        ["gone", "gone", "tile=16,depth=16"],
+    ];
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        assert_eq!(sandbox.run(&["--tune", "rapid", "-e", code]).text(), "[2106378, 4212756, 318500.0]");
+        let table = sandbox.read(TABLE);
+        std::fs::remove_file(sandbox.path(TABLE)).unwrap();
+        for variants in choices {
+            let variant = |id: &str| {
+                variants[["map", "reduce", "matmul"].iter().position(|kind| id.starts_with(kind)).unwrap()]
+            };
+            let rows = table
+                .lines()
+                .map(|row| row.split(';').next().unwrap())
+                .map(|id| format!("{id};{}\n", variant(id)));
+            sandbox.write(VARIANTS, format!("tensorsh variants 1\n{}", rows.collect::<String>()));
+            assert_eq!(sandbox.eval(code).text(), "[2106378, 4212756, 318500.0]");
+        }
+    }
+}
+
+#[test]
+fn a_table_that_cannot_be_saved_or_is_from_a_later_release_warns_once_and_stays() {
+    for device in opencl_devices() {
+        for (file, text) in [(TABLE, "a;1;1;1\n"), (VARIANTS, "tensorsh variants 2\nnew things\n")] {
+            let sandbox = Sandbox::on(device);
+            sandbox.write(file, text);
+            let mut permissions = std::fs::metadata(sandbox.path(file)).unwrap().permissions();
+            permissions.set_readonly(file == TABLE);
+            std::fs::set_permissions(sandbox.path(file), permissions).unwrap();
+            let output = sandbox.run(&["--tune", "rapid", "-e", HOT_LOOP]);
+            assert_eq!(
+                (output.stderr.lines().count(), sandbox.read(file)),
+                (1, text.into()),
+                "{}",
+                output.stderr
+            );
+            assert!(output.text().starts_with("[70.0, "));
+        }
+    }
 }

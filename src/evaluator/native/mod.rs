@@ -18,9 +18,14 @@ pub use threads::{Threads, set_default_threads};
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};
 use crate::error::Result;
+use crate::graph::Op;
 use crate::plan::{BufferSpec, Step, Task};
 
-pub const REGISTRY: Registry = Registry { name: "native", runs_op: |_| true, runs_dtype: |_| true };
+pub const REGISTRY: Registry = Registry {
+    name: "native",
+    runs_op: |op| !matches!(op, Op::Custom(call, _) if !call.has_fallback),
+    runs_dtype: |_| true,
+};
 
 pub(super) fn device() -> Device {
     Device {
@@ -65,6 +70,7 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
     match &step.task {
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
+        Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
         &Task::Scan(op, lines) => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
         &Task::ArgSort(lines) => Box::new(lines::ArgSort { lines, lane: dtypes[0].lane() }),
         &Task::Scatter { target, count, per_element } => {

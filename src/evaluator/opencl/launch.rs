@@ -1,145 +1,227 @@
-//! Launches a step's kernel, with the local size that the tuner gives.
+//! Launches a step's kernel, in the variant and with the local size that the tuner gives.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
 use smallvec::SmallVec;
 
-use super::codegen::Source;
-use super::geometry::Geometry;
-use super::program::Built;
+use super::codegen::{self, Argument, Source, Variant};
+use super::trial::Rehearsal;
 use super::{OpenCl, failed};
 use crate::array::Buffer;
 use crate::error::Result;
-use crate::evaluator::{Device, Executable, count};
+use crate::evaluator::{Executable, count};
 use crate::plan::{Step, Task};
-use crate::tuner::{self, DRIVER_CHOICE, Lws, Space, Tuning};
+use crate::tuner::{self, Config, Effort, Space, Tuning, Usage};
 
-/// What a kernel remembers of the tuner's table, so that a launch need not look there.
-pub struct Choice {
-    id: String,
-    space: Space,
-    /// The table's edition when it was last consulted, and the row that it had.
-    seen: Cell<Option<(u64, Option<Lws>)>>,
-    untuned_launches: Cell<usize>,
+/// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
+const TIMED_LAUNCH: usize = 4;
+
+/// One variant, built.
+pub struct Ready {
+    pub source: Source,
+    pub kernel: Rc<Kernel>,
+    pub space: Space,
 }
 
-impl Choice {
-    pub fn new(device: &Device, configuration: &str, space: Space) -> Choice {
-        let model: String = device
+pub struct Launch {
+    pub owner: &'static OpenCl,
+    pub step: Step,
+    /// What the tuner knows the kernel by.
+    id: String,
+    variants: Vec<Variant>,
+    pub variant_names: Vec<String>,
+    ready: Vec<OnceCell<Ready>>,
+    /// The edition of the tuner's tables that was last consulted, and what it gave.
+    choice: Cell<Option<(u64, Config)>>,
+    usage: Cell<Usage>,
+    time_each: Cell<Duration>,
+}
+
+impl Launch {
+    pub fn new(owner: &'static OpenCl, step: &Step) -> Launch {
+        let variants = codegen::variants(step, owner.limits);
+        let model: String = owner
+            .device
             .model
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
             .collect();
-        let units = device.limits.as_ref().map_or(0, |limits| limits.compute_units);
-        Choice {
-            id: format!("{configuration}_{model}_MP{units}"),
-            space,
-            seen: Cell::new(None),
-            untuned_launches: Cell::new(0),
+        Launch {
+            id: format!("{}_{model}_MP{}", codegen::configuration(step), owner.limits.compute_units),
+            variant_names: variants.iter().map(Variant::to_string).collect(),
+            ready: variants.iter().map(|_| OnceCell::new()).collect(),
+            step: step.clone(),
+            choice: Cell::new(None),
+            usage: Cell::default(),
+            time_each: Cell::default(),
+            owner,
+            variants,
         }
     }
 
-    fn row(&self) -> Option<Lws> {
-        tuner::with(|tuner| match self.seen.get() {
-            Some((edition, row)) if edition == tuner.edition() => row,
-            _ => {
-                let row = tuner.usable_row(&self.id, &self.space);
-                self.seen.set(Some((tuner.edition(), row)));
-                row
-            }
+    pub fn into_executable(self) -> Box<dyn Executable> {
+        match self.step.task {
+            Task::ArgSort(lines) => Box::new(MergeSort { round: self, len: lines.len }),
+            _ => Box::new(self),
+        }
+    }
+
+    /// The variant that the tuner's table names, if this kernel has it.
+    fn chosen_variant(&self) -> Option<usize> {
+        tuner::with(|tuner| {
+            tuner.variant(&self.id).and_then(|name| self.variant_names.iter().position(|own| own == name))
         })
     }
-}
 
-struct Launch {
-    owner: &'static OpenCl,
-    built: Rc<Built>,
-    geometry: Geometry,
-    checks: bool,
-    /// Running it twice gives what running it once does, so the tuner may try it.
-    repeatable: bool,
-}
-
-pub fn executable(owner: &'static OpenCl, step: &Step, source: &Source) -> Box<dyn Executable> {
-    let built = owner.kernels.borrow()[&source.name].clone();
-    let repeatable = !matches!(step.task, Task::Scatter { .. });
-    let launch = Launch { owner, built, geometry: source.geometry, checks: source.checks, repeatable };
-    match step.task {
-        Task::ArgSort(lines) => Box::new(MergeSort { round: launch, len: lines.len }),
-        _ => Box::new(launch),
+    pub fn chosen_source(&self) -> Source {
+        codegen::generate(&self.step, &self.variants[self.chosen_variant().unwrap_or(0)])
     }
-}
 
-impl Launch {
+    pub fn ready(&self, variant: usize) -> Result<&Ready> {
+        if let Some(ready) = self.ready[variant].get() {
+            return Ok(ready);
+        }
+        let source = codegen::generate(&self.step, &self.variants[variant]);
+        let kernel = self.owner.kernel(&source)?;
+        let most_items =
+            kernel.get_work_group_size(self.owner.handle.id()).map_err(failed("query a kernel"))?;
+        let space = source.geometry.space(most_items, &self.owner.limits.max_work_item_sizes);
+        Ok(self.ready[variant].get_or_init(|| Ready { source, kernel, space }))
+    }
+
+    /// Whether running it again on other outputs gives the same results, and its author allows that.
+    fn is_tunable(&self) -> bool {
+        match &self.step.task {
+            Task::Scatter { .. } | Task::ArgSort(_) => false,
+            Task::Custom(custom) => custom.call.op.is_tunable,
+            _ => true,
+        }
+    }
+
+    fn config(&self) -> Result<Config> {
+        let edition = tuner::with(|tuner| tuner.edition());
+        if let Some((_, config)) = self.choice.get().filter(|(seen, _)| *seen == edition) {
+            return Ok(config);
+        }
+        let variant = self.chosen_variant().unwrap_or(0);
+        let space = &self.ready(variant)?.space;
+        let (row, has_variant) =
+            tuner::with(|tuner| (tuner.usable_row(&self.id, space), tuner.variant(&self.id).is_some()));
+        let (lacks_size, lacks_variant) = (row.is_none(), !has_variant && self.variants.len() > 1);
+        self.usage.update(|usage| Usage { lacks_size, lacks_variant, ..usage });
+        let config = Config { variant, lws: row.unwrap_or_else(|| space.first_guess()) };
+        self.choice.set(Some((edition, config)));
+        Ok(config)
+    }
+
     fn handles(&self, buffers: &[&Buffer]) -> SmallVec<[cl_mem; 16]> {
         buffers.iter().map(|buffer| self.owner.handle_of(buffer)).collect()
     }
 
-    fn set_arguments(&self, buffers: &[cl_mem], params: &[u64]) -> Result<()> {
-        let kernel = &self.built.kernel;
-        let fault = self.checks.then(|| self.owner.queue.fault_record());
-        let (first_param, last) = (buffers.len() as u32, (buffers.len() + params.len()) as u32);
-        // SAFETY: the kernel was generated with these arguments, in this order.
-        let set = unsafe {
-            (0..)
-                .zip(buffers)
-                .try_for_each(|(position, buffer)| kernel.set_arg(position, buffer))
-                .and_then(|()| {
-                    (first_param..)
-                        .zip(params)
-                        .try_for_each(|(position, param)| kernel.set_arg(position, param))
-                })
-                .and_then(|()| fault.map_or(Ok(()), |fault| kernel.set_arg(last, &fault)))
-        };
-        set.map_err(failed("set a kernel's argument"))
+    /// Readies a variant's kernel to be enqueued with these arguments.
+    pub fn bind(&self, variant: usize, buffers: &[cl_mem], params: &[u64]) -> Result<&Ready> {
+        let ready = self.ready(variant)?;
+        for (index, argument) in (0..).zip(&ready.source.arguments) {
+            // SAFETY: the list of arguments was made from the kernel's source, and the driver checks sizes.
+            let set = unsafe {
+                match *argument {
+                    Argument::Buffer(position) => ready.kernel.set_arg(index, &buffers[position]),
+                    Argument::Param { position, bytes: 1 } => {
+                        ready.kernel.set_arg(index, &(params[position] as u8))
+                    }
+                    Argument::Param { position, bytes: 2 } => {
+                        ready.kernel.set_arg(index, &(params[position] as u16))
+                    }
+                    Argument::Param { position, bytes: 4 } => {
+                        ready.kernel.set_arg(index, &(params[position] as u32))
+                    }
+                    Argument::Param { position, .. } => ready.kernel.set_arg(index, &params[position]),
+                    Argument::FaultRecord => ready.kernel.set_arg(index, &self.owner.queue.fault_record()),
+                }
+            };
+            set.map_err(failed("set a kernel's argument"))?;
+        }
+        if matches!(&self.step.task, Task::Custom(custom) if custom.call.op.is_zeroed) {
+            self.fill_outputs(buffers, 0)?;
+        }
+        Ok(ready)
     }
 
-    fn tunable(&self) -> Option<&Choice> {
-        self.built.choice.as_ref().filter(|_| self.repeatable)
+    pub fn fill_outputs(&self, buffers: &[cl_mem], byte: u8) -> Result<()> {
+        let mut outputs = buffers.iter().zip(&self.step.buffers).skip(self.step.reads);
+        outputs.try_for_each(|(&handle, (_, spec))| {
+            self.owner.queue.fill(handle, byte, spec.len * spec.dtype.width())
+        })
     }
 
-    fn search(&self, choice: &Choice, is_requested: bool) -> Result<Tuning> {
-        let mut time = |lws| self.owner.queue.time(&self.built.kernel, self.geometry.range(lws));
-        let tuning = tuner::with(|tuner| tuner.tune(&choice.id, &choice.space, is_requested, &mut time))?;
-        count(|stats| stats.kernels_tuned += 1);
+    fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {
+        let (incumbent, mut rehearsal) = (self.config()?, Rehearsal::new(self, buffers, params)?);
+        let tuning = tuner::with(|tuner| tuner.tune(&self.id, incumbent, effort, &mut rehearsal))?;
+        count(|stats| {
+            (stats.kernels_tuned, stats.tuning_time) =
+                (stats.kernels_tuned + 1, stats.tuning_time + tuning.took)
+        });
         Ok(tuning)
     }
 
-    fn local_size(&self) -> Result<Lws> {
-        let Some(choice) = &self.built.choice else { return Ok(DRIVER_CHOICE) };
-        if let Some(row) = choice.row() {
-            return Ok(row);
-        }
-        choice.untuned_launches.update(|launches| launches + 1);
-        if self.repeatable && tuner::with(|tuner| tuner.is_due(choice.untuned_launches.get())) {
-            return self.search(choice, false).map(|tuning| tuning.after.lws);
-        }
-        Ok(choice.space.first_guess())
-    }
-
-    fn enqueue(&self, buffers: &[cl_mem], params: &[u64]) -> Result<()> {
-        self.set_arguments(buffers, params)?;
-        self.owner.queue.launch(&self.built.kernel, self.geometry.range(self.local_size()?))
+    /// Gives the device's time if `is_timed`, which waits for it.
+    fn enqueue(&self, buffers: &[cl_mem], params: &[u64], is_timed: bool) -> Result<Duration> {
+        let config = self.config()?;
+        let (ready, queue) = (self.bind(config.variant, buffers, params)?, &self.owner.queue);
+        let attempt = |lws| match ready.source.geometry.range(lws) {
+            (global, _) if global.contains(&0) => Ok(Duration::ZERO),
+            range if is_timed => queue.time(&ready.kernel, range),
+            range => queue.launch(&ready.kernel, range).map(|()| Duration::ZERO),
+        };
+        count(|stats| stats.opencl_launches += 1);
+        // A driver may refuse a size that its limits allow.
+        attempt(config.lws).or_else(|error| {
+            let lws = ready.space.first_guess();
+            let time = attempt(lws).map_err(|_| error)?;
+            tuner::with(|tuner| tuner.warn_of_row(&self.id, config.lws));
+            self.choice.update(|choice| choice.map(|(edition, _)| (edition, Config { lws, ..config })));
+            Ok(time)
+        })
     }
 }
 
 impl Executable for Launch {
     fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
-        self.enqueue(&self.handles(buffers), params)
+        let handles = self.handles(buffers);
+        self.config()?;
+        let mut usage = self.usage.get();
+        if !(usage.lacks_size || usage.lacks_variant) || !self.is_tunable() {
+            return self.enqueue(&handles, params, false).map(drop);
+        }
+        (usage.launches, usage.time) = (usage.launches + 1, usage.time + self.time_each.get());
+        self.usage.set(usage);
+        let (due, is_on) = tuner::with(|tuner| (tuner.due(usage), tuner.tunes_new_kernels));
+        if let Some(effort) = due {
+            self.search(effort, &handles, params)?;
+        }
+        let is_timed = is_on && usage.launches >= TIMED_LAUNCH && self.time_each.get().is_zero();
+        let time = self.enqueue(&handles, params, is_timed)?;
+        if is_timed {
+            self.time_each.set(time.max(Duration::from_nanos(1)));
+        }
+        Ok(())
     }
 
     fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
-        self.set_arguments(&self.handles(buffers), params)?;
-        count(|stats| stats.opencl_launches += 1);
-        self.owner.queue.time(&self.built.kernel, self.geometry.range(self.local_size()?))
+        self.enqueue(&self.handles(buffers), params, true)
     }
 
     fn tune(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Option<Tuning>> {
-        self.set_arguments(&self.handles(buffers), params)?;
-        self.tunable().map(|choice| self.search(choice, true)).transpose()
+        let effort = tuner::with(|tuner| tuner.full_effort());
+        self.is_tunable().then(|| self.search(effort, &self.handles(buffers), params)).transpose()
+    }
+
+    fn source(&self) -> Option<String> {
+        Some(self.chosen_source().text)
     }
 }
 
@@ -150,12 +232,6 @@ struct MergeSort {
 }
 
 impl Executable for MergeSort {
-    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
-        let queue = &self.round.owner.queue;
-        let start = queue.finish().map(|()| Instant::now())?;
-        self.run(buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
-    }
-
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (handles, spare) =
             (self.round.handles(buffers), self.round.owner.take_memory(buffers[1].byte_len())?);
@@ -166,7 +242,17 @@ impl Executable for MergeSort {
             } else {
                 (handles[1], spare.handle())
             };
-            self.round.enqueue(&[handles[0], from, to], &[1 << round])
+            self.round.enqueue(&[handles[0], from, to], &[1 << round], false).map(drop)
         })
+    }
+
+    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+        let queue = &self.round.owner.queue;
+        let start = queue.finish().map(|()| Instant::now())?;
+        self.run(buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
+    }
+
+    fn source(&self) -> Option<String> {
+        self.round.source()
     }
 }

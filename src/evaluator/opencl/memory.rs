@@ -71,14 +71,18 @@ impl OpenCl {
             .map_err(failed("allocate a buffer"))
     }
 
-    /// The handle of a buffer that has been admitted to this device.
+    /// The handle of a buffer that has been admitted to this device. An empty one is null.
     pub(super) fn handle_of(&self, buffer: &Buffer) -> cl_mem {
-        let copy = buffer.copy_on(self.device.id).expect("a step's buffers are admitted before it runs");
+        let Some(copy) = buffer.copy_on(self.device.id) else { return std::ptr::null_mut() };
         (&*copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()
     }
 }
 
 impl Memory {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn handle(&self) -> cl_mem {
         self.allocation.as_ref().expect("it is not being dropped").get()
     }

@@ -8,13 +8,16 @@ mod launch;
 mod memory;
 mod program;
 mod queue;
+mod trial;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 pub(super) use discover::discover;
+use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
+use opencl3::kernel::Kernel;
 use rustc_hash::FxHashMap;
 
 use super::{Device, Evaluator, Executable, Limits, Registry};
@@ -38,7 +41,7 @@ struct OpenCl {
     queue: queue::Queue,
     pool: memory::Pool,
     /// Every kernel built so far, by name.
-    kernels: RefCell<FxHashMap<String, Rc<program::Built>>>,
+    kernels: RefCell<FxHashMap<String, Rc<Kernel>>>,
 }
 
 impl OpenCl {
@@ -56,9 +59,9 @@ impl OpenCl {
 
 impl Evaluator for OpenCl {
     fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
-        let sources: Vec<_> = steps.iter().map(|step| codegen::generate(step, self.limits)).collect();
-        self.build_missing(&sources)?;
-        Ok(steps.iter().zip(&sources).map(|(step, source)| launch::executable(self, step, source)).collect())
+        let launches: Vec<Launch> = steps.iter().map(|step| Launch::new(self, step)).collect();
+        self.build_missing(&launches.iter().map(Launch::chosen_source).collect::<Vec<_>>())?;
+        Ok(launches.into_iter().map(Launch::into_executable).collect())
     }
 
     fn allocate(&'static self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {

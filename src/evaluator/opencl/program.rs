@@ -8,35 +8,28 @@ use opencl3::program::Program;
 
 use super::binary_cache::Entry;
 use super::codegen::{Source, program_text};
-use super::launch::Choice;
 use super::{OpenCl, failed};
 use crate::error::{Error, Result};
 use crate::evaluator::count;
 
-pub struct Built {
-    pub kernel: Kernel,
-    /// `None` if the kernel has one local size.
-    pub choice: Option<Choice>,
-}
-
 impl OpenCl {
+    pub(super) fn kernel(&self, source: &Source) -> Result<Rc<Kernel>> {
+        self.build_missing(std::slice::from_ref(source))?;
+        Ok(self.kernels.borrow()[&source.name].clone())
+    }
+
     pub(super) fn build_missing(&self, sources: &[Source]) -> Result<()> {
         let mut kernels = self.kernels.borrow_mut();
         let mut missing: Vec<&Source> =
             sources.iter().filter(|source| !kernels.contains_key(&source.name)).collect();
-        missing.sort_by_key(|source| &source.name);
+        missing.sort_by_key(|source| (source.entry.is_some(), &source.name));
         missing.dedup_by_key(|source| &source.name);
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let program = self.program(&missing)?;
-        for source in missing {
-            let kernel = Kernel::create(&program, &source.name).map_err(failed("create a kernel"))?;
-            let most_items =
-                kernel.get_work_group_size(self.handle.id()).map_err(failed("query a kernel"))?;
-            let space = source.geometry.space(most_items, &self.limits.max_work_item_sizes);
-            let choice = space.map(|space| Choice::new(self.device, &source.configuration, space));
-            kernels.insert(source.name.clone(), Rc::new(Built { kernel, choice }));
+        for together in missing.chunk_by(|a, b| a.entry.is_none() && b.entry.is_none()) {
+            let program = self.program(together)?;
+            for source in together {
+                let kernel = Kernel::create(&program, source.entry.as_ref().unwrap_or(&source.name));
+                kernels.insert(source.name.clone(), Rc::new(kernel.map_err(failed("create a kernel"))?));
+            }
         }
         Ok(())
     }
@@ -56,7 +49,8 @@ impl OpenCl {
     }
 
     fn program(&self, sources: &[&Source]) -> Result<Program> {
-        let (text, device) = (program_text(sources), [self.handle.id()]);
+        let text = if sources[0].entry.is_some() { sources[0].text.clone() } else { program_text(sources) };
+        let device = [self.handle.id()];
         let options = &self.build_options();
         let versions = [self.handle.version(), self.handle.driver_version()].map(Result::unwrap_or_default);
         let entry = Entry::of(&[&self.device.model, &versions[0], &versions[1], options, &text]);

@@ -6,7 +6,7 @@ use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use cl3::command_queue::{enqueue_read_buffer, enqueue_write_buffer};
+use cl3::command_queue::{enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer};
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::Device;
@@ -68,7 +68,6 @@ impl Queue {
     /// The kernel's arguments must be set.
     pub fn launch(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<()> {
         enqueue(&self.main, kernel, range, null_mut())?;
-        count(|stats| stats.opencl_launches += 1);
         self.pending.update(|pending| pending + 1);
         if self.pending.get() >= MOST_PENDING { self.wait() } else { Ok(()) }
     }
@@ -109,7 +108,22 @@ impl Queue {
         self.raise_fault()
     }
 
-    fn read(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
+    pub fn fill(&self, buffer: cl_mem, byte: u8, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: `buffer` holds at least `len` bytes, and the driver copies the pattern before it returns.
+        let event = unsafe {
+            enqueue_fill_buffer(self.main.get(), buffer, (&raw const byte).cast(), 1, 0, len, 0, null())
+        };
+        event.map(|event| drop(Event::new(event))).map_err(failed("fill a buffer"))
+    }
+
+    /// A download that is not counted, and raises no fault.
+    pub fn read(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
+        if into.is_empty() {
+            return Ok(());
+        }
         let (to, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.
         let event = unsafe { enqueue_read_buffer(self.main.get(), from, CL_BLOCKING, 0, len, to, 0, null()) };

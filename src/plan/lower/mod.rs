@@ -1,10 +1,14 @@
 //! Turns a trace into drafts. A value stays an expression inside its consumers for as long as that pays,
 //! and is stored when it must be.
 
+mod custom;
 mod indexed;
 mod matmul;
 mod views;
 
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::draft::{Draft, Drafts, Role};
@@ -14,7 +18,7 @@ use super::{
 };
 use crate::array::{DType, DeviceId, Dims, Lane, resolve_axes, resolve_axis};
 use crate::error::Result;
-use crate::graph::{Binary, Op, Reduction};
+use crate::graph::{Binary, CustomCall, Op, Reduction};
 
 /// Bounds on an expression, which keep planning linear and kernels within a driver's limits.
 const MOST_LINES: usize = 64;
@@ -32,6 +36,8 @@ struct Lowering<'a> {
     values: Vec<Option<Expr>>,
     plan: Plan,
     drafts: Drafts,
+    /// The results of each call of a user's op so far, by its inputs.
+    custom_outputs: FxHashMap<(Rc<CustomCall>, Vec<NodeId>), Vec<BufferId>>,
     /// The node being lowered.
     node: NodeId,
 }
@@ -52,7 +58,16 @@ pub fn lower(
         updates: Vec::new(),
     };
     let values = vec![None; trace.nodes.len()];
-    let mut lowering = Lowering { trace, dims, devices, values, plan, drafts: Drafts::default(), node: 0 };
+    let mut lowering = Lowering {
+        trace,
+        dims,
+        devices,
+        values,
+        plan,
+        drafts: Drafts::default(),
+        custom_outputs: FxHashMap::default(),
+        node: 0,
+    };
     for (input, &node) in inputs.iter().zip(&trace.inputs) {
         lowering.add_input(input, node);
     }
@@ -123,10 +138,14 @@ impl Lowering<'_> {
 
     /// The nodes whose data this one reads, each once.
     fn data_inputs(&self, node: NodeId) -> SmallVec<[NodeId; 4]> {
-        let node = &self.trace.nodes[node];
-        let skipped = usize::from(node.op == Op::Assign(None));
-        let mut inputs: SmallVec<[NodeId; 4]> =
-            node.inputs[skipped..node.op.data_inputs(node.inputs.len())].into();
+        let (is_on_host, node) = (self.devices[node] == DeviceId::HOST, &self.trace.nodes[node]);
+        let read = match &node.op {
+            Op::Assign(None) => 1..2,
+            Op::Custom(call, _) if is_on_host => call.inputs.len()..node.inputs.len(),
+            Op::Custom(call, _) => 0..call.inputs.len(),
+            op => 0..op.data_inputs(node.inputs.len()),
+        };
+        let mut inputs: SmallVec<[NodeId; 4]> = node.inputs[read].into();
         inputs.sort_unstable();
         inputs.dedup();
         inputs
@@ -186,6 +205,7 @@ impl Lowering<'_> {
             }
             Op::SumTo(_) => self.sum_to(),
             Op::Matmul => self.matmul(),
+            Op::Custom(call, output) => self.custom(call, *output)?,
             Op::Scan(op, axis) => self.scan(*op, resolve_axis(*axis, dims.len())?),
             Op::ArgSort(axis) => self.argsort(resolve_axis(*axis, dims.len())?),
             Op::Gather { axis, along } => {
@@ -203,6 +223,11 @@ impl Lowering<'_> {
 
     fn input(&self, position: usize) -> NodeId {
         self.trace.nodes[self.node].inputs[position]
+    }
+
+    /// The position among the plan's inputs of an input that the host reads.
+    fn host_scalar(&self, position: usize) -> usize {
+        self.trace.inputs.binary_search(&self.input(position)).expect("tracing makes it an input")
     }
 
     fn input_dims(&self, position: usize) -> &Dims {

@@ -63,8 +63,7 @@ impl Lowering<'_> {
                         Extent::Fixed(len) => len,
                         _ => unreachable!("a span's length is fixed, or another tensor's"),
                     };
-                    let input =
-                        self.trace.inputs.binary_search(&self.input(begin)).expect("a begin is an input");
+                    let input = self.host_scalar(begin);
                     let reach = (len as isize - 1) * step;
                     let param = Param::Begin { input, extent: whole[axis], reach, node: self.node };
                     Cut { axis, begin: 0, shift: (len > 0).then(|| self.new_param(param)), len, step }

@@ -4,7 +4,7 @@ use rhai::Dynamic;
 
 use super::all;
 use crate::error::{Result, bail};
-use crate::evaluator::{Device, REGISTRIES, query_device, ranked_devices};
+use crate::evaluator::{Device, REGISTRIES, Registry, query_device, ranked_devices};
 use crate::graph::{HostOp, Op, with_context};
 use crate::ops::state::to_device;
 use crate::script::call::Call;
@@ -63,13 +63,19 @@ fn supported_ops(c: &Call) -> Result<Dynamic> {
     let Some(registry) = REGISTRIES.iter().find(|registry| registry.name == name) else {
         bail!("unknown evaluator \"{name}\"; it is native or opencl");
     };
+    Ok(op_names(registry).into_iter().map(Dynamic::from).collect())
+}
+
+/// The ops that an evaluator can run, users' own included.
+pub fn op_names(registry: &Registry) -> Vec<&'static str> {
     let ops = all()
         .filter(|function| !matches!(function.body, Body::Plain(_)))
         .map(|function| function.parse().names[0]);
     let is_supported = |name: &&str| {
         PARTLY_SUPPORTED.iter().all(|(function, op)| function != name || (registry.runs_op)(op))
     };
-    let mut names: Vec<&str> = ops.filter(is_supported).collect();
+    let mut names: Vec<&str> =
+        ops.filter(is_supported).chain(super::extending::registered_for(registry)).collect();
     names.sort_unstable();
-    Ok(names.into_iter().map(Dynamic::from).collect())
+    names
 }

@@ -71,16 +71,18 @@ pub fn new_variable(init: &Tensor, dtype: Option<DType>, trainable: bool) -> Res
 }
 
 fn placeholder(c: &Call) -> Result<Tensor> {
+    Ok(Tensor::placeholder(c.get("dtype")?, partial_shape(c.optional("shape")?)?))
+}
+
+/// A shape whose extents, or rank, may be unknown.
+pub fn partial_shape(items: Option<Vec<Dynamic>>) -> Result<Shape> {
     let extent = |item: &Dynamic| match item.as_int() {
         Ok(-1) => Ok(None),
         Ok(extent @ 0..) => Ok(Some(extent as usize)),
         _ if item.is_unit() => Ok(None),
         _ => Err(invalid!("an extent is a count, or -1 or () if it is unknown, and not {}", describe(item))),
     };
-    let shape = c
-        .optional::<Vec<Dynamic>>("shape")?
-        .map_or(Ok(Shape::UNKNOWN), |items| items.iter().map(extent).collect())?;
-    Ok(Tensor::placeholder(c.get("dtype")?, shape))
+    items.map_or(Ok(Shape::UNKNOWN), |items| items.iter().map(extent).collect())
 }
 
 fn arange(c: &Call) -> Result<Tensor> {

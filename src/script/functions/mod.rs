@@ -3,6 +3,7 @@
 mod checks;
 mod devices;
 mod elementwise;
+mod extending;
 mod files;
 mod images;
 mod linear;
@@ -18,11 +19,13 @@ mod state;
 mod training;
 mod tuning;
 
+pub use devices::op_names;
+pub use properties::device_of;
 pub use tuning::TunerHandle;
 
 use super::declaration::Function;
 
-pub const GROUPS: [(&str, &[Function]); 17] = [
+pub const GROUPS: [(&str, &[Function]); 18] = [
     ("Making tensors", making::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
@@ -38,9 +41,16 @@ pub const GROUPS: [(&str, &[Function]); 17] = [
     ("Gradients and training", training::FUNCTIONS),
     ("Devices", devices::FUNCTIONS),
     ("The tuner", tuning::FUNCTIONS),
+    ("Your own ops", extending::FUNCTIONS),
     ("Checks", checks::FUNCTIONS),
     ("Files", files::FUNCTIONS),
 ];
+
+/// Forgets users' ops and the variables that `get_variable` shares.
+pub fn forget_definitions() {
+    extending::forget_ops();
+    state::forget_shared_variables();
+}
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
     GROUPS.iter().flat_map(|(_, functions)| *functions)

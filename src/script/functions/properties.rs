@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 
-use rhai::{AST, Dynamic, FnPtr};
+use rhai::Dynamic;
 
 use crate::array::{DType, DeviceId, Scalar, Shape};
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Result, bail, invalid};
 use crate::evaluator::device;
 use crate::graph::{Hook, Op, Tensor, reset_counters, with_context};
 use crate::script::call::Call;
+use crate::script::closure::KeptClosure;
 use crate::script::convert::{evaluate, integer, map_of, result_of, scalar_to_dynamic, to_dynamic};
 use crate::script::declaration::{Function, plain};
-use crate::script::{display, interpreter, operators};
+use crate::script::{display, operators};
 use crate::session::{Feed, Session};
 
 #[rustfmt::skip]
@@ -82,7 +83,7 @@ pub fn in_name_scope<R>(name: &str, body: impl FnOnce() -> R) -> R {
     with_context(|context| context.name_scope += &prefix, body)
 }
 
-fn shape_to_dynamic(shape: &Shape) -> Dynamic {
+pub fn shape_to_dynamic(shape: &Shape) -> Dynamic {
     shape.extents().map_or(Dynamic::UNIT, |extents| {
         extents.iter().map(|extent| extent.map_or(Dynamic::UNIT, integer)).collect()
     })
@@ -100,7 +101,7 @@ fn only_element(c: &Call) -> Result<Scalar> {
     Ok(array.get(0))
 }
 
-fn device_of(tensor: &Tensor) -> DeviceId {
+pub fn device_of(tensor: &Tensor) -> DeviceId {
     let session = Session::shared();
     let found = match tensor.stored() {
         Some(value) if tensor.op == Op::Constant => tensor.device.or(value.buffer.device()),
@@ -116,14 +117,7 @@ fn device_of(tensor: &Tensor) -> DeviceId {
 }
 
 fn breakpoint(c: &Call) -> Result<Dynamic> {
-    let (tensor, closure): (Tensor, FnPtr) = (this(c)?, c.get("hook")?);
-    // The script's own functions, which the closure may call after this call has returned.
-    let mut functions = rhai::Module::new();
-    for namespace in c.context().iter_namespaces() {
-        functions.merge(namespace);
-    }
-    let mut functions = AST::new_from_module(functions);
-    functions.set_source(c.context().call_source().unwrap_or(""));
+    let (tensor, closure) = (this(c)?, KeptClosure::new(c, c.get("hook")?));
     let hook: Hook = Rc::new(move |tensor, inputs, value| {
         let inputs: Vec<Dynamic> = tensor
             .operands()
@@ -131,10 +125,7 @@ fn breakpoint(c: &Call) -> Result<Dynamic> {
             .zip(inputs)
             .map(|(operand, value)| result_of(operand, value))
             .collect::<Result<_>>()?;
-        let args = (tensor.clone(), inputs, result_of(tensor, value)?);
-        interpreter::with_engine(|engine| closure.call::<Dynamic>(engine, &functions, args))
-            .map(drop)
-            .map_err(|error| Error::Script(error))
+        closure.call(vec![Dynamic::from(tensor.clone()), inputs.into(), result_of(tensor, value)?]).map(drop)
     });
     tensor.set_hook(hook);
     Ok(Dynamic::from(tensor))

@@ -63,6 +63,10 @@ thread_local! {
     static SHARED: RefCell<FxHashMap<String, Tensor>> = RefCell::default();
 }
 
+pub fn forget_shared_variables() {
+    SHARED.take();
+}
+
 fn assign(c: &Call, op: Option<Binary>) -> Result<Tensor> {
     state::assign(&c.tensor("variable")?, op, &c.tensor("value")?)
 }

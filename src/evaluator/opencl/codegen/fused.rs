@@ -1,7 +1,7 @@
 //! Fused kernels, without reductions and with them.
 
 use super::body::{Body, VECTOR, reduction};
-use super::{Generated, fill, lane_type, template};
+use super::{Generated, Variant, fill, lane_type, template};
 use crate::evaluator::opencl::geometry::{Geometry, MOST_ITEMS};
 use crate::plan::{Instr, Kernel, Pass, Reg, Step};
 
@@ -10,9 +10,34 @@ const LONGEST_UNSHARED_ROW: usize = 16;
 /// Below this many elements an item for each is quicker than vectors, since the device is not full.
 const FEWEST_FOR_VECTORS: usize = 256;
 
-pub fn elementwise(step: &Step, kernel: &Kernel) -> Generated {
-    let (body, size) = (Body::new(step, kernel), kernel.size());
-    let width = if size >= FEWEST_FOR_VECTORS { VECTOR } else { 1 };
+/// Each pair of choices, with the first of each list varying last.
+fn pairs(first: (&str, &[usize]), second: (&str, &[usize])) -> Vec<Variant> {
+    second
+        .1
+        .iter()
+        .flat_map(|&b| first.1.iter().map(move |&a| Variant::new([(first.0, a), (second.0, b)])))
+        .collect()
+}
+
+pub fn elementwise_variants(kernel: &Kernel) -> Vec<Variant> {
+    if kernel.size() < FEWEST_FOR_VECTORS {
+        return pairs(("width", &[1]), ("turns", &[1]));
+    }
+    pairs(("width", &[VECTOR, 1]), ("turns", &[1, 2, 4]))
+}
+
+pub fn row_variants(kernel: &Kernel) -> Vec<Variant> {
+    let row_len = kernel.row_len();
+    let rows_stay_aligned = row_len.is_multiple_of(VECTOR) || kernel.rows() == 1;
+    let has_vectors = !kernel.runs_across_rows() && row_len >= FEWEST_FOR_VECTORS && rows_stay_aligned;
+    let unrolls = if kernel.lines().len() > 32 { [1, 2, 4] } else { [4, 1, 8] };
+    pairs(("width", if has_vectors { &[VECTOR, 1] } else { &[1] }), ("unroll", &unrolls))
+}
+
+pub fn elementwise(step: &Step, kernel: &Kernel, variant: &Variant) -> Generated {
+    let (body, size, width, turns) =
+        (Body::new(step, kernel), kernel.size(), variant.get("width"), variant.get("turns"));
+    let items = size.div_ceil(width * turns);
     let single = if size % width == 0 { String::new() } else { body.elementwise(1) };
     let text = fill(
         template!("elementwise.cl"),
@@ -21,21 +46,22 @@ pub fn elementwise(step: &Step, kernel: &Kernel) -> Generated {
             ("Index", &body.index_type()),
             ("width", &width),
             ("size", &size),
+            ("turns", &turns),
+            ("items", &items),
             ("uniforms", &body.uniforms()),
             ("whole", &body.elementwise(width)),
             ("single", &single),
         ],
     );
-    ("map", text, Geometry::Items(size.div_ceil(width)))
+    (text, Geometry::Items(items))
 }
 
-pub fn rows(step: &Step, kernel: &Kernel) -> Generated {
+pub fn rows(step: &Step, kernel: &Kernel, variant: &Variant) -> Generated {
     let (body, rows, row_len) = (Body::new(step, kernel), kernel.rows(), kernel.row_len());
     let shared = row_len > LONGEST_UNSHARED_ROW;
     let across = !shared || kernel.runs_across_rows();
-    let rows_stay_aligned = row_len.is_multiple_of(VECTOR) || rows == 1;
-    let width = if !across && row_len >= FEWEST_FOR_VECTORS && rows_stay_aligned { VECTOR } else { 1 };
-    let sweeper = Sweeper { body: &body, kernel, width, shared };
+    let width = variant.get("width");
+    let sweeper = Sweeper { body: &body, kernel, width, unroll: variant.get("unroll"), shared };
 
     let mut statements = body.uniforms();
     for pass in kernel.passes() {
@@ -71,12 +97,10 @@ pub fn rows(step: &Step, kernel: &Kernel) -> Generated {
         ],
     );
     match shared {
-        true => (
-            "reduce",
-            text,
-            Geometry::Rows { rows, len: segment_len / width, segments: kernel.segments(), across },
-        ),
-        false => ("reduce", text, Geometry::Items(rows)),
+        true => {
+            (text, Geometry::Rows { rows, len: segment_len / width, segments: kernel.segments(), across })
+        }
+        false => (text, Geometry::Items(rows)),
     }
 }
 
@@ -84,6 +108,7 @@ struct Sweeper<'a> {
     body: &'a Body<'a>,
     kernel: &'a Kernel,
     width: usize,
+    unroll: usize,
     shared: bool,
 }
 
@@ -113,7 +138,7 @@ impl Sweeper<'_> {
                 ("Index", &self.body.index_type()),
                 ("width", &self.width),
                 ("row_len", &row_len),
-                ("unroll", &if pass.elements.len() > 24 { 1 } else { 4 }),
+                ("unroll", &self.unroll),
                 ("whole", &self.turn(pass, self.width)),
                 ("single", &single),
             ],

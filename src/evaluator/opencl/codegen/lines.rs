@@ -25,7 +25,7 @@ pub fn scan(op: Reduction, lines: &Lines, lane: Lane) -> Generated {
             ("identity", &identity),
         ],
     );
-    ("scan", text, Geometry::Rows { rows: lines.count(), len: lines.len, segments: 1, across })
+    (text, Geometry::Rows { rows: lines.count(), len: lines.len, segments: 1, across })
 }
 
 pub fn sort(lines: &Lines, lane: Lane) -> Generated {
@@ -34,7 +34,7 @@ pub fn sort(lines: &Lines, lane: Lane) -> Generated {
         template!("sort.cl"),
         &[("T", &lane_type(lane)), ("size", &size), ("len", &lines.len), ("inner", &lines.inner)],
     );
-    ("sort", text, Geometry::Items(size))
+    (text, Geometry::Items(size))
 }
 
 pub fn scatter(target: &Lines, count: usize, per_element: bool, lane: Lane) -> Generated {
@@ -52,5 +52,5 @@ pub fn scatter(target: &Lines, count: usize, per_element: bool, lane: Lane) -> G
             ("per_element", &per_element),
         ],
     );
-    ("scatter", text, Geometry::Items(items))
+    (text, Geometry::Items(items))
 }

@@ -1,7 +1,7 @@
 //! The register-tiled matmul, with a tiling chosen for the shape and the device.
 
 use super::body::{Body, VECTOR, start_terms, sum, walk_terms};
-use super::{Generated, fill, lane_type, template};
+use super::{Generated, Variant, fill, lane_type, template};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::plan::{Kernel, Matmul, Step};
@@ -36,19 +36,30 @@ impl Tiling {
         matmul.batch.iter().product::<usize>() * matmul.m.div_ceil(self.tile) * matmul.n.div_ceil(self.tile)
     }
 
-    /// The largest tiling that fits the device, keeps it busy, and is not mostly padding.
-    fn choose(matmul: &Matmul, limits: &Limits) -> &'static Tiling {
-        let fits = |tiling: &&Tiling| {
-            tiling.items() <= limits.max_work_group_size
-                && tiling.part.pow(2) * matmul.dtype.width() <= MOST_BYTES_OF_SUMS
-                && 4 * tiling.depth * (tiling.tile + 4) * matmul.dtype.width() <= limits.local_mem_size
-        };
-        let suits = |tiling: &&Tiling| match tiling.tile {
-            16 => 2 * matmul.k > tiling.depth,
-            tile => 2 * matmul.m.min(matmul.n) > tile && tiling.groups(matmul) >= limits.compute_units,
-        };
-        TILINGS.iter().filter(fits).find(suits).unwrap_or(&TILINGS[TILINGS.len() - 1])
+    fn variant(&self) -> Variant {
+        Variant::new([("tile", self.tile), ("depth", self.depth)])
     }
+}
+
+/// The tilings that fit the device. First is the largest that keeps it busy and is not mostly padding.
+pub fn variants(matmul: &Matmul, limits: &Limits) -> Vec<Variant> {
+    let width = matmul.dtype.width();
+    let fits = |tiling: &&Tiling| {
+        tiling.items() <= limits.max_work_group_size
+            && tiling.part.pow(2) * width <= MOST_BYTES_OF_SUMS
+            && 4 * tiling.depth * (tiling.tile + 4) * width <= limits.local_mem_size
+    };
+    let suits = |tiling: &&Tiling| match tiling.tile {
+        16 => 2 * matmul.k > tiling.depth,
+        tile => 2 * matmul.m.min(matmul.n) > tile && tiling.groups(matmul) >= limits.compute_units,
+    };
+    let (smallest, others) = TILINGS.split_last().expect("there are tilings");
+    let mut tilings: Vec<&Tiling> = others.iter().filter(fits).chain([smallest]).collect();
+    let usual = tilings.iter().position(suits).unwrap_or(tilings.len() - 1);
+    let usual_tile = tilings[usual].tile.ilog2();
+    tilings[..=usual].rotate_right(1);
+    tilings.sort_by_key(|tiling| tiling.tile.ilog2().abs_diff(usual_tile));
+    tilings.into_iter().map(Tiling::variant).collect()
 }
 
 /// How one operand is fetched.
@@ -80,8 +91,9 @@ impl Operand {
     }
 }
 
-pub fn tiled(step: &Step, matmul: &Matmul, epilogue: &Kernel, limits: &Limits) -> Generated {
-    let (body, tiling) = (Body::new(step, epilogue), Tiling::choose(matmul, limits));
+pub fn tiled(step: &Step, matmul: &Matmul, epilogue: &Kernel, variant: &Variant) -> Generated {
+    let tiling = TILINGS.iter().find(|tiling| tiling.variant() == *variant).expect("the variant is a tiling");
+    let body = Body::new(step, epilogue);
     let (a, b) = (Operand::new(matmul, 0), Operand::new(matmul, 1));
     let (whole, single) = match matmul.n % VECTOR {
         0 => (body.elementwise(VECTOR), String::new()),
@@ -119,5 +131,6 @@ pub fn tiled(step: &Step, matmul: &Matmul, epilogue: &Kernel, limits: &Limits) -
             ("b_aligned", &b.aligned),
         ],
     );
-    ("matmul", text, Geometry::Groups { count: tiling.groups(matmul), items: tiling.items() })
+    let (global, local) = ([tiling.groups(matmul) * tiling.items(), 1, 1], [tiling.items(), 1, 1]);
+    (text, Geometry::Given { global, local: Some(local), is_padded: false })
 }

@@ -1,6 +1,7 @@
 //! Writes a step as OpenCL C, by filling in the templates under `kernels/`.
 
 mod body;
+mod custom;
 mod fused;
 mod lines;
 mod matmul;
@@ -12,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::geometry::Geometry;
 use crate::array::Lane;
 use crate::evaluator::Limits;
-use crate::plan::{Step, Task};
+use crate::plan::{Layout, Step, Task};
 
 macro_rules! template {
     ($name:literal) => {
@@ -21,48 +22,126 @@ macro_rules! template {
 }
 use template;
 
-/// One kernel. Its arguments are the step's buffers, its parameters, then the fault record if it `checks`.
 pub struct Source {
     /// A hash of the text, so that equal kernels are built once.
     pub name: String,
     pub text: String,
-    /// What the tuner knows it by: its formula, and its sizes to the nearest power of two.
-    pub configuration: String,
+    /// For a user's kernel, which is a program of its own: the function to call.
+    pub entry: Option<String>,
+    pub arguments: Vec<Argument>,
     pub geometry: Geometry,
-    pub checks: bool,
 }
 
-pub fn generate(step: &Step, limits: &Limits) -> Source {
-    let lane = step.buffers[0].1.dtype.lane();
-    let (family, text, geometry) = match &step.task {
-        Task::Fused(kernel) if kernel.reduces() => fused::rows(step, kernel),
-        Task::Fused(kernel) => fused::elementwise(step, kernel),
-        Task::Matmul(matmul, epilogue) => matmul::tiled(step, matmul, epilogue, limits),
-        Task::Scan(op, lines) => lines::scan(*op, lines, lane),
-        Task::ArgSort(lines) => lines::sort(lines, lane),
-        Task::Scatter { target, count, per_element } => {
-            lines::scatter(target, *count, *per_element, step.buffers[1].1.dtype.lane())
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Buffer(usize),
+    Param { position: usize, bytes: usize },
+    FaultRecord,
+}
+
+/// The choices in a kernel's text that the tuner may make.
+#[derive(Clone, Default, PartialEq)]
+pub struct Variant(Vec<(String, i64)>);
+
+impl Variant {
+    fn new<const N: usize>(choices: [(&str, usize); N]) -> Variant {
+        Variant(choices.into_iter().map(|(name, value)| (name.into(), value as i64)).collect())
+    }
+
+    fn get(&self, wanted: &str) -> usize {
+        self.0.iter().find(|(name, _)| name == wanted).expect("a variant is read by the code that made it").1
+            as usize
+    }
+}
+
+impl Display for Variant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(
+            &self.0.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","),
+        )
+    }
+}
+
+/// The likeliest first.
+pub fn variants(step: &Step, limits: &Limits) -> Vec<Variant> {
+    match &step.task {
+        Task::Fused(kernel) if kernel.reduces() => fused::row_variants(kernel),
+        Task::Fused(kernel) => fused::elementwise_variants(kernel),
+        Task::Matmul(matmul, _) => matmul::variants(matmul, limits),
+        Task::Custom(task) => custom::variants(task),
+        Task::Scan(..) | Task::ArgSort(_) | Task::Scatter { .. } => vec![Variant::default()],
+    }
+}
+
+pub fn generate(step: &Step, variant: &Variant) -> Source {
+    let lane = |position: usize| step.buffers[position].1.dtype.lane();
+    let (text, geometry) = match &step.task {
+        Task::Fused(kernel) if kernel.reduces() => fused::rows(step, kernel, variant),
+        Task::Fused(kernel) => fused::elementwise(step, kernel, variant),
+        Task::Matmul(matmul, epilogue) => matmul::tiled(step, matmul, epilogue, variant),
+        Task::Scan(op, lines) => lines::scan(*op, lines, lane(0)),
+        Task::ArgSort(lines) => lines::sort(lines, lane(0)),
+        Task::Scatter { target, count, per_element } => lines::scatter(target, *count, *per_element, lane(1)),
+        Task::Custom(task) => custom::generate(task, variant),
+    };
+    let name = format!("{}_{:016x}", step.task.kind(), xxh3_64(text.as_bytes()));
+    if let Task::Custom(task) = &step.task {
+        return Source {
+            name,
+            text,
+            entry: Some(task.call.op.entry.clone()),
+            arguments: custom::arguments(task),
+            geometry,
+        };
+    }
+    let (buffers, params) =
+        if let Task::ArgSort(_) = step.task { (3, 1) } else { (step.buffers.len(), step.params.len()) };
+    let params = (0..params).map(|position| Argument::Param { position, bytes: 8 });
+    let fault = step.task.kernel().is_some_and(|kernel| kernel.has_guard()).then_some(Argument::FaultRecord);
+    let arguments = (0..buffers).map(Argument::Buffer).chain(params).chain(fault).collect();
+    Source { text: text.replace("$kernel", &name), name, entry: None, arguments, geometry }
+}
+
+/// What the tuner knows a step by: its formula, and its sizes rounded up to powers of two, so that the table
+/// does not grow with each new length.
+pub fn configuration(step: &Step) -> String {
+    let mut formula: String = step.buffers.iter().map(|(_, spec)| spec.dtype.name()).collect();
+    let density = |layout: &Layout| {
+        layout.strides.iter().map(|stride| stride.abs().min(2).to_string()).collect::<String>()
+    };
+    for line in step.task.kernel().map_or(&[][..], |kernel| kernel.lines()) {
+        formula += &format!(
+            "{}{:?}{}",
+            line.instr.name(),
+            &line.args[..],
+            line.layout().map(density).unwrap_or_default()
+        );
+    }
+    let sizes = match &step.task {
+        Task::Fused(kernel) if kernel.reduces() => {
+            formula += &format!("{:?}", kernel.reduced);
+            vec![kernel.rows(), kernel.row_len()]
+        }
+        Task::Fused(kernel) => vec![kernel.size()],
+        Task::Matmul(matmul, _) => {
+            formula.extend(matmul.operands.iter().map(|(_, layout)| density(layout)));
+            vec![matmul.batch.iter().product(), matmul.m, matmul.n, matmul.k]
+        }
+        Task::Scan(_, lines) | Task::ArgSort(lines) | Task::Scatter { target: lines, .. } => {
+            vec![lines.outer, lines.len, lines.inner]
+        }
+        Task::Custom(task) => {
+            formula += &task.call.op.source;
+            let (global, _) = task.ranges[0];
+            // An unpadded range can use only its own divisors.
+            if !task.call.op.is_padded {
+                formula += &format!("{global:?}");
+            }
+            global.to_vec()
         }
     };
-    let name = format!("{family}_{:016x}", xxh3_64(text.as_bytes()));
-    Source {
-        text: text.replace("$kernel", &name),
-        name,
-        configuration: format!("{family}_{:08x}_{}", formula_hash(step) as u32, geometry.size_class()),
-        geometry,
-        checks: step.task.kernel().is_some_and(|kernel| kernel.has_guard()),
-    }
-}
-
-/// A hash of what a step computes, whatever its sizes.
-fn formula_hash(step: &Step) -> u64 {
-    let mut formula: String = step.buffers.iter().map(|(_, spec)| spec.dtype.name()).collect();
-    for line in step.task.kernel().map_or(&[][..], |kernel| kernel.lines()) {
-        let steps: Vec<isize> =
-            line.layout().iter().flat_map(|layout| &layout.strides).map(|s| s.abs().min(2)).collect();
-        formula += &format!("{}{:?}{steps:?}", line.instr.name(), &line.args[..]);
-    }
-    xxh3_64(formula.as_bytes())
+    let sizes: Vec<String> = sizes.into_iter().map(|size| size.next_power_of_two().to_string()).collect();
+    format!("{}_{:08x}_{}", step.task.kind(), xxh3_64(formula.as_bytes()) as u32, sizes.join("x"))
 }
 
 /// The whole text of a program. It names `double` only if one of its kernels does.
@@ -112,5 +191,19 @@ fn lane_type(lane: Lane) -> &'static str {
     }
 }
 
-/// A kernel's family, text and geometry.
-type Generated = (&'static str, String, Geometry);
+/// A kernel's text and geometry.
+type Generated = (String, Geometry);
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_template_or_prelude_names_a_double() {
+        let templates = [
+            template!("elementwise.cl"),
+            template!("rows.cl"),
+            template!("sweep.cl"),
+            template!("matmul.cl"),
+        ];
+        assert!(!(super::program_text(&[]) + templates.concat().as_str()).contains("double"));
+    }
+}

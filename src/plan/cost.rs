@@ -1,0 +1,46 @@
+//! The least work that a step must do, to set its time against.
+
+use super::{Instr, Kernel, Level, Step, Task};
+
+impl Step {
+    /// Bytes read and written, with each element counted once.
+    pub fn bytes_moved(&self) -> usize {
+        let Task::Fused(kernel) = &self.task else {
+            return self.buffers.iter().map(|(_, spec)| spec.len * spec.dtype.width()).sum();
+        };
+        let mut touched = vec![0; self.buffers.len()];
+        for line in kernel.lines() {
+            if let Some(buffer) = line.buffer() {
+                touched[buffer] +=
+                    line.layout().map_or(kernel.size(), |layout| layout.footprint(&kernel.dims));
+            }
+        }
+        for store in &kernel.stores {
+            touched[store.buffer] += store.layout.footprint(&kernel.dims) * kernel.segments();
+        }
+        self.buffers
+            .iter()
+            .zip(touched)
+            .map(|((_, spec), touched)| touched.min(spec.len) * spec.dtype.width())
+            .sum()
+    }
+
+    /// Operations on floats, with each function counted as one. `None` if they cannot be counted.
+    pub fn flops(&self) -> Option<usize> {
+        match &self.task {
+            Task::Fused(kernel) => Some(flops(kernel)),
+            Task::Matmul(matmul, epilogue) => Some(2 * matmul.k * epilogue.size() + flops(epilogue)),
+            _ => None,
+        }
+    }
+}
+
+fn flops(kernel: &Kernel) -> usize {
+    let lines = kernel.lines().iter().zip(kernel.levels()).filter(|(line, _)| line.lane.is_float());
+    let count = lines.map(|(line, level)| match (&line.instr, level) {
+        (Instr::Reduce(_), _) | (Instr::Unary(_) | Instr::Binary(_), Level::Element) => kernel.size(),
+        (Instr::Unary(_) | Instr::Binary(_), Level::Row) => kernel.rows(),
+        _ => 0,
+    });
+    count.sum()
+}

@@ -1,0 +1,50 @@
+//! A step as text, in the form that both evaluators are given.
+
+use std::fmt;
+
+use super::{Instr, Step, Task};
+
+impl Task {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Task::Fused(kernel) if kernel.reduces() => "reduce",
+            Task::Fused(_) => "map",
+            Task::Matmul(..) => "matmul",
+            Task::Scan(..) => "scan",
+            Task::ArgSort(_) => "sort",
+            Task::Scatter { .. } => "scatter",
+            Task::Custom(custom) => custom.call.op.name,
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let buffers: Vec<String> = (0..)
+            .zip(&self.buffers)
+            .map(|(at, (_, spec))| format!("b{at}: {} x {}", spec.len, spec.dtype))
+            .collect();
+        writeln!(f, "{}({})", self.task.kind(), buffers.join(", "))?;
+        let Some(kernel) = self.task.kernel() else { return Ok(()) };
+        writeln!(
+            f,
+            "    over {:?}, reducing the axes {:?}",
+            kernel.dims,
+            kernel.axes(true).collect::<Vec<_>>()
+        )?;
+        for (reg, line) in kernel.lines().iter().enumerate() {
+            let operands = match &line.instr {
+                Instr::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
+                Instr::Index(layout) => format!("strides {:?}", layout.strides),
+                Instr::Gather(buffer) => format!("b{buffer}, v{}", line.args[0]),
+                Instr::Param(param) => format!("p{param}"),
+                Instr::Literal(bits) => format!("{bits:#x}"),
+                _ => line.args.iter().map(|arg| format!("v{arg}")).collect::<Vec<_>>().join(", "),
+            };
+            writeln!(f, "    v{reg}: {} = {}({operands})", line.lane.dtype(), line.instr.name())?;
+        }
+        kernel.stores.iter().try_for_each(|store| {
+            writeln!(f, "    store(b{}, strides {:?}, v{})", store.buffer, store.layout.strides, store.value)
+        })
+    }
+}

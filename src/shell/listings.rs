@@ -1,0 +1,91 @@
+//! The commands that list what there is: devices, buffers, variables and ops.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::Shell;
+use super::tables::{bytes, print_table};
+use crate::array::DeviceId;
+use crate::console;
+use crate::evaluator::{REGISTRIES, Stats, device, opencl_absence, ranked_devices};
+use crate::graph::live_values;
+use crate::script::{Failure, device_of, op_names};
+use crate::session::Session;
+
+pub fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
+    let (devices, named) = (ranked_devices(), Session::shared().device.get());
+    let default = named.unwrap_or(devices[0].id);
+    let rows = devices.iter().map(|device| {
+        let limits = device.limits.as_ref();
+        [
+            format!("{}{}", device.name, if device.id == default { " (default)" } else { "" }),
+            device.kind.name().into(),
+            device.model.clone(),
+            device.score.to_string(),
+            limits.map_or(String::new(), |limits| bytes(limits.global_mem_size)),
+            limits.map_or(String::new(), |limits| limits.max_work_group_size.to_string()),
+        ]
+    });
+    print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
+    if let Some(why) = opencl_absence() {
+        console::print(format_args!("OpenCL is absent: {why}"));
+    }
+    Ok(())
+}
+
+pub fn buffers(_: &mut Shell, _: &str) -> Result<(), Failure> {
+    let (mut seen, mut rows) = (FxHashSet::default(), Vec::new());
+    let mut holders = live_values();
+    // A buffer that several tensors share goes by the name of one that the user made.
+    holders.sort_by_key(|tensor| tensor.label().is_none());
+    for tensor in holders {
+        let Some(value) = tensor.stored().filter(|value| seen.insert(Rc::as_ptr(&value.buffer))) else {
+            continue;
+        };
+        let place = device(value.buffer.device().unwrap_or(DeviceId::HOST)).name.clone();
+        let host = if value.buffer.is_on(DeviceId::HOST) { "current" } else { "none" };
+        rows.push([
+            tensor.name().into(),
+            tensor.shape.to_string(),
+            tensor.dtype.to_string(),
+            bytes(value.buffer.byte_len()),
+            place,
+            host.into(),
+        ]);
+    }
+    print_table(["buffer", "shape", "dtype", "size", "device", "host copy"], rows);
+    console::print(format_args!("{} in use on OpenCL devices", bytes(Stats::now().device_bytes)));
+    Ok(())
+}
+
+pub fn variables(shell: &mut Shell, _: &str) -> Result<(), Failure> {
+    let rows = shell.interpreter.variables().into_iter().map(|(name, value)| match value.as_tensor() {
+        Some(t) if !t.has_value => [name, t.function().into(), String::new(), String::new(), String::new()],
+        Some(t) => [
+            name,
+            t.function().into(),
+            t.shape.to_string(),
+            t.dtype.to_string(),
+            device(device_of(&t)).name.clone(),
+        ],
+        None => {
+            [name, value.describe().chars().take(40).collect(), String::new(), String::new(), String::new()]
+        }
+    });
+    print_table(["name", "holds", "shape", "dtype", "device"], rows);
+    Ok(())
+}
+
+pub fn ops(_: &mut Shell, _: &str) -> Result<(), Failure> {
+    let [native, opencl] = REGISTRIES.map(op_names);
+    let mut names = [&native[..], &opencl].concat();
+    names.sort_unstable();
+    names.dedup();
+    let mark = |runs: bool| if runs { "yes" } else { "no" }.into();
+    print_table(
+        ["op", "native", "opencl"],
+        names.iter().map(|name| [name.to_string(), mark(native.contains(name)), mark(opencl.contains(name))]),
+    );
+    Ok(())
+}

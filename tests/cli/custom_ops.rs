@@ -1,0 +1,120 @@
+//! Ops that users write in OpenCL C.
+
+use crate::sandbox::{NATIVE, Sandbox, all_devices, opencl_devices};
+
+const AXPY: &str = r#"register_op("axpy", #{
+    kernel: `kernel void axpy(global const float *x, float a, global const float *y, global float *z) {
+        const size_t i = get_global_id(0);
+        z[i] = a * x[i] + y[i];
+    }`,
+    fallback: |x, a, y| a * x + y,
+});
+"#;
+
+#[test]
+fn an_op_runs_and_differentiates_alike_as_kernel_and_as_fallback() {
+    let code = r#"let x = placeholder("float32", [-1], #{name: "x"}); let a = variable(2.0);
+        let z = call_op("axpy", [x * 1, a + 1, x]);
+        [run([sum(z), gradients(z, [a])[0]], #{x: [1, 2, 3]}), z.eval(#{x: [5]}), z.eval(#{x: []}), z.name, z.device]"#;
+    for device in all_devices() {
+        assert_eq!(
+            Sandbox::on(device).eval(&[AXPY, code].concat()).text(),
+            format!(r#"[[24.0, 6.0], [20.0], [], "axpy", "{device}"]"#)
+        );
+    }
+}
+
+#[test]
+fn a_new_scalar_needs_no_new_plan_or_kernel() {
+    let code = r#"let x = ones([4]).eval(); call_op("axpy", [x, 0.5, x]).eval(); let before = stats();
+        let last = (); for i in 0..5 { last = call_op("axpy", [x, i * 1.0, x]).eval(); }
+        [stats().plans_built - before.plans_built, stats().kernels_compiled - before.kernels_compiled, last]"#;
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).eval(&[AXPY, code].concat()).text(), "[0, 0, [5.0, 5.0, 5.0, 5.0]]");
+    }
+}
+
+#[test]
+fn several_outputs_come_from_one_launch_of_a_kernel_in_a_file() {
+    let kernel = "kernel void tally(global const int *x, int bins, global int *counts, global float *halves) {\n\
+                  atomic_inc(counts + x[get_global_id(0)] % bins);\n halves[get_global_id(0)] = x[get_global_id(0)] / 2.0f; }";
+    let code = r#"register_op("tally", #{file: "tally.cl", zeroed: true, global: |x, bins| x.size,
+            output: |x, bins| [#{shape: [bins]}, #{dtype: "float32"}]});
+        let both = call_op("tally", [[0, 1, 3, 4, 6], 3]);
+        [run(both), run(both)[0], stats().opencl_launches, "tally" in supported_ops("native")]"#;
+    // No device is named: without a fallback, even small work goes to OpenCL.
+    if opencl_devices().next().is_some() {
+        let sandbox = Sandbox::new();
+        sandbox.write("tally.cl", kernel);
+        assert_eq!(
+            sandbox.eval(code).text(),
+            "[[[3, 2, 0], [0.0, 0.5, 1.5, 2.0, 3.0]], [3, 2, 0], 2, false]"
+        );
+    }
+}
+
+#[test]
+fn a_wrong_argument_list_is_an_error_before_any_launch() {
+    let cases: &[(&str, &[&str])] = &[
+        (r#"call_op("axpy", [ones([2]), 1.0])"#, &["would get 2 inputs", "global const float *y"]),
+        (r#"call_op("axpy", [arange(2), 1.0, ones([2])])"#, &["global const float *x", "int32"]),
+        (r#"call_op("axpy", [ones([2]), ones([2]), ones([2])])"#, &["float a", "[2]"]),
+        (r#"call_op("axpi", [])"#, &["`axpy`"]),
+        (r#"register_op("k", #{kernel: "void k() {}"})"#, &["__kernel"]),
+        (
+            r#"register_op("k", #{kernel: "kernel void k(global float *x, global float *y) {}"}); let v = variable([1.0]);
+            gradients(call_op("k", [v]), [v])"#,
+            &["no gradient"],
+        ),
+    ];
+    for (code, words) in cases {
+        Sandbox::on(NATIVE).eval(&[AXPY, code].concat()).fails_with(words);
+    }
+}
+
+#[test]
+fn a_build_error_shows_the_drivers_log_at_the_users_line() {
+    let script = "// A script.\nregister_op(\"k\", #{kernel: `\n    kernel void k(global const float *x, global float *y) {\n\
+                  y[0] = nonsense;\n    }`});\ncall_op(\"k\", [ones([1])]).eval();";
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        sandbox.write("broken.rhai", script);
+        sandbox.run(&["broken.rhai"]).fails_with(&["broken.rhai:4:", "nonsense"]);
+    }
+}
+
+/// The first setting is slow, the second is quick but wrong, and the third is quick and right.
+const SEARCHED: &str = r#"register_op("k", #{params: #{WAY: [0, 1, 2]}, tunable: TUNABLE, kernel: `
+    kernel void k(global const float *x, global float *y) {
+        float v = x[get_global_id(0)];
+        for (int i = 0; i < (WAY == 0 ? 3000 : WAY == 1 ? 0 : 100); i++) v = v * 0.5f + 1;
+        y[get_global_id(0)] = v;
+    }`});
+let y = call_op("k", [variable(zeros([4096]))]);
+:tune y
+mean(y)
+:kernels y
+"#;
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_tuner_searches_an_ops_parameters_and_rejects_wrong_results() {
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        let output = sandbox.pipe(&SEARCHED.replace("TUNABLE", "true")).text();
+        assert!(
+            ["gave wrong results", "\n2.0\n", "#define WAY 2"].iter().all(|text| output.contains(text)),
+            "{output}"
+        );
+        let variants = sandbox.read("config/tensorsh/variants.csv");
+        assert!(
+            variants.starts_with("tensorsh variants 1\nk_") && variants.contains(";WAY=2\n"),
+            "{variants}"
+        );
+
+        let second = sandbox.pipe(&SEARCHED.replace("TUNABLE", "true").replace(":tune y", "")).text();
+        assert!(second.contains("#define WAY 2"), "{second}");
+        let fixed = sandbox.pipe(&SEARCHED.replace("TUNABLE", "false")).text();
+        assert!(fixed.contains("#define WAY 0") && !fixed.contains("│ k_"), "{fixed}");
+    }
+}
