@@ -143,7 +143,10 @@ impl Session {
         let mut run = Run { session: self, prepared, plan, buffers, params, commits };
         for (step, (evaluator, executable)) in plan.steps.iter().zip(&compiled.launches) {
             console::check_interrupt()?;
-            run.step(step, *evaluator, executable.as_ref())?;
+            run.step(step, *evaluator, executable.as_ref()).map_err(|error| match error {
+                Error::Invalid(_) | Error::OpenCl { .. } => prepared.blame((step.node, error)),
+                has_its_line => has_its_line,
+            })?;
         }
         compiled.evaluators.iter().try_for_each(|evaluator| evaluator.flush())?;
 

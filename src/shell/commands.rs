@@ -1,5 +1,6 @@
 //! The `:` commands, each declared once with its help.
 
+use std::io::IsTerminal;
 use std::path::Path;
 
 use super::tables::print_table;
@@ -124,9 +125,16 @@ fn help(_: &mut Shell, word: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Eight words to a line, since a table that goes to a pipe has no width to wrap at.
+/// Only for a pipe, where a table has no width to wrap at.
 fn wrapped(words: &str) -> String {
-    words.split(' ').collect::<Vec<_>>().chunks(8).map(|line| line.join(" ")).collect::<Vec<_>>().join("\n")
+    let per_line = if std::io::stdout().is_terminal() { usize::MAX } else { 8 };
+    words
+        .split(' ')
+        .collect::<Vec<_>>()
+        .chunks(per_line)
+        .map(|line| line.join(" "))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn quit(shell: &mut Shell, _: &str) -> Result<(), Failure> {

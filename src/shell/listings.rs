@@ -9,7 +9,7 @@ use super::tables::{bytes, print_table};
 use crate::array::DeviceId;
 use crate::console;
 use crate::evaluator::{REGISTRIES, Stats, device, opencl_absence, ranked_devices};
-use crate::graph::live_values;
+use crate::graph::{Op, live_values};
 use crate::script::{Failure, device_of, op_names};
 use crate::session::Session;
 
@@ -37,8 +37,8 @@ pub fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
 pub fn buffers(_: &mut Shell, _: &str) -> Result<(), Failure> {
     let (mut seen, mut rows) = (FxHashSet::default(), Vec::new());
     let mut holders = live_values();
-    // A buffer that several tensors share goes by the name of one that the user made.
-    holders.sort_by_key(|tensor| tensor.label().is_none());
+    // A buffer that several tensors share goes by a variable's name, or else by one that the user saw.
+    holders.sort_by_key(|tensor| (tensor.op != Op::Variable, tensor.label().is_none()));
     for tensor in holders {
         let Some(value) = tensor.stored().filter(|value| seen.insert(Rc::as_ptr(&value.buffer))) else {
             continue;

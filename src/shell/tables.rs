@@ -3,14 +3,20 @@
 use std::time::Duration;
 
 use comfy_table::presets::UTF8_FULL_CONDENSED;
-use comfy_table::{ContentArrangement, Table};
+use comfy_table::{Cell, ContentArrangement, Table};
 
 use crate::console;
 
 pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let mut table = Table::new();
     table.load_style(UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
-    table.set_header(header).add_rows(rows);
+    // Names and ids have no spaces, so they wrap between their parts.
+    let cell = |text: String| {
+        let delimiter =
+            [' ', '_', ':'].into_iter().find(|&delimiter| text.contains(delimiter)).unwrap_or(' ');
+        Cell::new(text).set_delimiter(delimiter)
+    };
+    table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(cell)));
     console::print(table);
 }
 

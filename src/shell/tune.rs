@@ -24,7 +24,9 @@ pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
         ("mode" | "set" | "load" | "import" | "save", "") => {
             return Err(invalid!("`:tune {word}` needs more; see `:help tune`").into());
         }
-        ("mode", mode) => mode.parse().map(|mode| tuner::with(|tuner| tuner.mode = mode))?,
+        ("mode", mode) | (mode @ ("rapid" | "normal" | "exhaustive"), "") => {
+            mode.parse().map(|mode| tuner::with(|tuner| tuner.mode = mode))?
+        }
         ("set", row) => parse_row(row).map(|(id, lws)| tuner::with(|tuner| tuner.set(id, lws)))?,
         ("load", _) => Tuner::read_file(path).map(|rows| tuner::with(|tuner| tuner.merge(&rows)))?,
         ("import", _) => Tuner::read_file(path).map(|rows| tuner::with(|tuner| tuner.replace(&rows)))?,

@@ -102,16 +102,33 @@ impl Tuner {
         if space.allows(row) {
             return Some(row);
         }
-        if row != DRIVER_CHOICE {
+        // An id covers many ranges, and a size need not divide them all.
+        let is_for_another_range = space.freedom == Freedom::Divisors
+            && Space { freedom: Freedom::Any, ..space.clone() }.allows(row);
+        if row != DRIVER_CHOICE && !is_for_another_range {
             self.warn_of_row(id, row);
         }
         Some(space.first_guess())
     }
 
+    /// The position among a kernel's variants of the one that the table names.
+    pub fn usable_variant(&mut self, id: &str, variants: &[String]) -> Option<usize> {
+        let name = self.variant(id)?.to_owned();
+        let position = variants.iter().position(|own| *own == name);
+        if position.is_none() {
+            self.warn_of(id, &format!("the variant {name}"));
+        }
+        position
+    }
+
     pub fn warn_of_row(&mut self, id: &str, row: Lws) {
+        self.warn_of(id, &format!("the local size {row:?}"));
+    }
+
+    fn warn_of(&mut self, id: &str, choice: &str) {
         if self.warned_of.insert(id.into()) {
             console::warn(format_args!(
-                "the device cannot run {id} with the local size {row:?} that the tuner's table gives"
+                "the device cannot run {id} with {choice} that the tuner's table gives"
             ));
         }
     }

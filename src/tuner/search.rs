@@ -119,8 +119,14 @@ impl Search<'_> {
             Mode::Exhaustive => (count, usize::MAX),
         };
         for variant in 0..tried {
-            if let Some(Ok(space)) = (!self.is_over()).then(|| self.trial.space(variant)) {
-                self.attempt(Config { variant, lws: space.first_guess() });
+            match (!self.is_over()).then(|| self.trial.space(variant)) {
+                Some(Ok(space)) => self.attempt(Config { variant, lws: space.first_guess() }),
+                Some(Err(error)) => console::warn(format_args!(
+                    "{} is left out for {}: {error}",
+                    self.trial.variants()[variant],
+                    self.id
+                )),
+                None => {}
             }
         }
         let mut best_variants: Vec<usize> = Vec::new();
@@ -143,8 +149,8 @@ impl Search<'_> {
         self.tried += 1;
         if self.effort.shows_progress {
             console::status(&format!(
-                "tuning {}: {} tried, best {:.1?}",
-                self.id, self.tried, self.timed[0].0
+                "tuning: {} tried, best {:.1?}, for {}",
+                self.tried, self.timed[0].0, self.id
             ));
         }
         if let Ok(time) = self.measure(config) {

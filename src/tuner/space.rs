@@ -59,6 +59,8 @@ pub struct Space {
 
 /// A group that fills a GPU's schedulers, and still leaves room for many groups.
 const USUAL_GROUP: usize = 256;
+const USUAL_TURNS: usize = 8;
+const FULL_DEVICE: usize = 1 << 17;
 /// Items that run in step on most GPUs. A smaller group wastes lanes.
 const WARP: usize = 32;
 /// Terms that one item may add in a row before float32 loses more than a few digits.
@@ -91,7 +93,14 @@ impl Space {
 
     fn usual_size(&self) -> Lws {
         let group = USUAL_GROUP.min(self.most_items);
-        let most_x = if self.work[1] > 1 && self.freedom != Freedom::SharedAlong(0) { WARP } else { group };
+        let most_x = match self.freedom {
+            // Joining a row's items is slow, so each takes several turns if the rows alone fill the device.
+            Freedom::SharedAlong(0) => {
+                (self.work[0] / USUAL_TURNS).max(FULL_DEVICE / self.work[1]).next_power_of_two()
+            }
+            _ if self.work[1] > 1 => WARP,
+            _ => group,
+        };
         let x = self.work[0].next_power_of_two().min(most_x).min(group).min(self.most_along[0]);
         [x, self.work[1].next_power_of_two().min(group / x).min(self.most_along[1]), 1]
     }

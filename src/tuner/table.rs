@@ -23,7 +23,7 @@ pub struct Format;
 /// Newer versions of that library write a header, and a fifth column that has no meaning here.
 impl RowFormat for Format {
     type Row = Lws;
-    const FORM: &str = "kernel_id;x;y;z";
+    const FORM: &str = "kernel_id;x;y;z, with no space in the id";
     const VERSION_LINE: Option<(&str, u32)> = None;
 
     fn parse(row: &str) -> Option<(&str, Lws)> {

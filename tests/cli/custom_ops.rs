@@ -83,6 +83,51 @@ fn a_build_error_shows_the_drivers_log_at_the_users_line() {
     }
 }
 
+#[test]
+fn a_kernel_that_writes_to_its_input_changes_nothing_even_while_it_is_tuned() {
+    let code = r#"register_op("k", #{kernel: "kernel void k(global float *x, global float *y) { y[get_global_id(0)] = ++x[get_global_id(0)]; }"});
+        let x = variable([1.0, 2.0]); [call_op("k", [x]).to_a(), call_op("k", [x]).to_a(), (x * 1).to_a()]"#;
+    for device in opencl_devices() {
+        assert_eq!(
+            Sandbox::on(device).run(&["--tune", "rapid", "-e", code]).text(),
+            "[[2.0, 3.0], [2.0, 3.0], [1.0, 2.0]]"
+        );
+    }
+}
+
+#[test]
+fn a_kernels_required_group_size_is_used() {
+    let code = r#"register_op("k", #{output: zeros([4], "int"), kernel: `
+        kernel __attribute__((reqd_work_group_size(2, 1, 1))) void k(global int *y) { y[get_global_id(0)] = get_local_id(0); }`});
+        call_op("k", [])"#;
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).eval(code).text(), "[0 1 0 1]");
+    }
+}
+
+#[test]
+fn a_local_size_past_the_limit_is_explained() {
+    let code = r#"register_op("k", #{kernel: "kernel void k(global float *y) {}", output: zeros([4]), local: 99999, padded: true});
+        call_op("k", []).eval()"#;
+    for device in opencl_devices() {
+        Sandbox::on(device).eval(code).fails_with(&["k: the local size [99999, 1, 1]", "built at <input>:2"]);
+    }
+}
+
+#[test]
+fn a_setting_that_is_right_only_on_zeros_is_rejected_and_lengths_share_a_row() {
+    let code = r#"register_op("k", #{params: #{N: [2000, 0]}, kernel: `kernel void k(global const float *x, global float *y) {
+            float v = x[get_global_id(0)];
+            for (int i = 0; i < N; i++) v = v * v;
+            y[get_global_id(0)] = v; }`});
+        for n in [4096, 3001, 3500] { run(call_op("k", [constant(0.0, #{shape: [n]})])); }
+        [call_op("k", [constant(0.5, #{shape: [4096]})]).eval().to_a()[0], stats().kernels_tuned]"#;
+    for device in opencl_devices() {
+        let output = Sandbox::on(device).run(&["--tune", "rapid", "-e", code]);
+        assert_eq!((output.stderr.clone(), output.text()), (String::new(), "[0.0, 1]".into()));
+    }
+}
+
 /// The first setting is slow, the second is quick but wrong, and the third is quick and right.
 const SEARCHED: &str = r#"register_op("k", #{params: #{WAY: [0, 1, 2]}, tunable: TUNABLE, kernel: `
     kernel void k(global const float *x, global float *y) {

@@ -12,10 +12,10 @@ use super::codegen::{self, Argument, Source, Variant};
 use super::trial::Rehearsal;
 use super::{OpenCl, failed};
 use crate::array::Buffer;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::evaluator::{Executable, count};
 use crate::plan::{Step, Task};
-use crate::tuner::{self, Config, Effort, Space, Tuning, Usage};
+use crate::tuner::{self, Config, Effort, Freedom, Space, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
 const TIMED_LAUNCH: usize = 4;
@@ -44,6 +44,7 @@ pub struct Launch {
 impl Launch {
     pub fn new(owner: &'static OpenCl, step: &Step) -> Launch {
         let variants = codegen::variants(step, owner.limits);
+        let variant_names: Vec<String> = variants.iter().map(Variant::to_string).collect();
         let model: String = owner
             .device
             .model
@@ -51,8 +52,12 @@ impl Launch {
             .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
             .collect();
         Launch {
-            id: format!("{}_{model}_MP{}", codegen::configuration(step), owner.limits.compute_units),
-            variant_names: variants.iter().map(Variant::to_string).collect(),
+            id: format!(
+                "{}_{model}_MP{}",
+                codegen::configuration(step, &variant_names),
+                owner.limits.compute_units
+            ),
+            variant_names,
             ready: variants.iter().map(|_| OnceCell::new()).collect(),
             step: step.clone(),
             choice: Cell::new(None),
@@ -72,9 +77,7 @@ impl Launch {
 
     /// The variant that the tuner's table names, if this kernel has it.
     fn chosen_variant(&self) -> Option<usize> {
-        tuner::with(|tuner| {
-            tuner.variant(&self.id).and_then(|name| self.variant_names.iter().position(|own| own == name))
-        })
+        tuner::with(|tuner| tuner.usable_variant(&self.id, &self.variant_names))
     }
 
     pub fn chosen_source(&self) -> Source {
@@ -89,7 +92,19 @@ impl Launch {
         let kernel = self.owner.kernel(&source)?;
         let most_items =
             kernel.get_work_group_size(self.owner.handle.id()).map_err(failed("query a kernel"))?;
-        let space = source.geometry.space(most_items, &self.owner.limits.max_work_item_sizes);
+        let mut space = source.geometry.space(most_items, &self.owner.limits.max_work_item_sizes);
+        if let Ok(&[x @ (1..), y, z]) = kernel.get_compile_work_group_size(self.owner.handle.id()).as_deref()
+        {
+            space.freedom = Freedom::Only([x, y, z]);
+        }
+        if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom)
+            && local.iter().fold(1, |items: usize, size| items.saturating_mul(*size)) > most_items
+        {
+            bail!(
+                "the local size {local:?} is past the {most_items} items that {} allows this kernel",
+                self.owner.device.name
+            );
+        }
         Ok(self.ready[variant].get_or_init(|| Ready { source, kernel, space }))
     }
 

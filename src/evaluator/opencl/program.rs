@@ -22,12 +22,13 @@ impl OpenCl {
         let mut kernels = self.kernels.borrow_mut();
         let mut missing: Vec<&Source> =
             sources.iter().filter(|source| !kernels.contains_key(&source.name)).collect();
-        missing.sort_by_key(|source| (source.entry.is_some(), &source.name));
+        missing.sort_by_key(|source| (source.user.is_some(), &source.name));
         missing.dedup_by_key(|source| &source.name);
-        for together in missing.chunk_by(|a, b| a.entry.is_none() && b.entry.is_none()) {
+        for together in missing.chunk_by(|a, b| a.user.is_none() && b.user.is_none()) {
             let program = self.program(together)?;
             for source in together {
-                let kernel = Kernel::create(&program, source.entry.as_ref().unwrap_or(&source.name));
+                let kernel =
+                    Kernel::create(&program, source.user.as_ref().map_or(&source.name, |user| &user.entry));
                 kernels.insert(source.name.clone(), Rc::new(kernel.map_err(failed("create a kernel"))?));
             }
         }
@@ -49,9 +50,10 @@ impl OpenCl {
     }
 
     fn program(&self, sources: &[&Source]) -> Result<Program> {
-        let text = if sources[0].entry.is_some() { sources[0].text.clone() } else { program_text(sources) };
+        let user = sources[0].user.as_ref();
+        let text = user.map_or_else(|| program_text(sources), |user| user.text.clone());
         let device = [self.handle.id()];
-        let options = &self.build_options();
+        let options = &(self.build_options() + user.map_or("", |user| &user.options));
         let versions = [self.handle.version(), self.handle.driver_version()].map(Result::unwrap_or_default);
         let entry = Entry::of(&[&self.device.model, &versions[0], &versions[1], options, &text]);
 
@@ -68,9 +70,10 @@ impl OpenCl {
 
         let mut program =
             Program::create_from_source(self.context, &text).map_err(failed("create a program"))?;
-        program.build(&device, options).map_err(|code| Error::OpenCl {
-            action: "compile a kernel",
-            problem: format!("{code}\n{}", program.get_build_log(device[0]).unwrap_or_default()),
+        program.build(&device, options).map_err(|code| {
+            let log = program.get_build_log(device[0]).unwrap_or_default();
+            let log = user.map_or(log.clone(), |user| user.relabel(&log));
+            Error::OpenCl { action: "compile a kernel", problem: format!("{code}\n{}", log.trim_end()) }
         })?;
         count(|stats| stats.kernels_compiled += sources.len());
         // Only the device that it was built for has a binary.

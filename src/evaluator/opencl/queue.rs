@@ -6,7 +6,9 @@ use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use cl3::command_queue::{enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer};
+use cl3::command_queue::{
+    enqueue_copy_buffer, enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer,
+};
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::Device;
@@ -117,6 +119,15 @@ impl Queue {
             enqueue_fill_buffer(self.main.get(), buffer, (&raw const byte).cast(), 1, 0, len, 0, null())
         };
         event.map(|event| drop(Event::new(event))).map_err(failed("fill a buffer"))
+    }
+
+    pub fn copy(&self, from: cl_mem, to: cl_mem, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: both buffers hold at least `len` bytes.
+        let event = unsafe { enqueue_copy_buffer(self.main.get(), from, to, 0, 0, len, 0, null()) };
+        event.map(|event| drop(Event::new(event))).map_err(failed("copy a buffer"))
     }
 
     /// A download that is not counted, and raises no fault.

@@ -7,8 +7,10 @@ use opencl3::types::cl_mem;
 
 use super::launch::Launch;
 use super::memory::Memory;
-use crate::array::{Block, DType};
+use crate::array::{Array, Block, DType, Scalar, Value};
 use crate::error::Result;
+use crate::evaluator::Evaluator;
+use crate::plan::Task;
 use crate::tuner::{Config, Space, Trial};
 
 /// Fills outputs before a check. It is NaN in every float dtype, so that an unwritten element shows.
@@ -19,6 +21,8 @@ pub struct Rehearsal<'a> {
     buffers: Vec<cl_mem>,
     params: &'a [u64],
     scratch: Vec<Memory>,
+    /// Of the inputs that a user's kernel may write to.
+    _copies: Vec<Memory>,
     reference: Option<Vec<Block>>,
 }
 
@@ -29,9 +33,54 @@ impl<'a> Rehearsal<'a> {
             .iter()
             .map(|(_, spec)| launch.owner.take_memory(spec.len * spec.dtype.width()));
         let scratch: Vec<Memory> = outputs.collect::<Result<_>>()?;
-        let buffers =
+        let mut buffers: Vec<cl_mem> =
             buffers[..step.reads].iter().copied().chain(scratch.iter().map(Memory::handle)).collect();
-        Ok(Rehearsal { launch, buffers, params, scratch, reference: None })
+        let mut copies = Vec::new();
+        if let Task::Custom(custom) = &step.task {
+            let pointers = custom.call.op.parameters.iter().filter(|parameter| parameter.is_pointer);
+            for ((handle, (_, spec)), _) in buffers[..step.reads]
+                .iter_mut()
+                .zip(&step.buffers)
+                .zip(pointers)
+                .filter(|(_, pointer)| !pointer.is_const)
+            {
+                let copy = launch.owner.take_memory(spec.len * spec.dtype.width())?;
+                launch.owner.queue.copy(*handle, copy.handle(), copy.len())?;
+                *handle = copy.handle();
+                copies.push(copy);
+            }
+        }
+        Ok(Rehearsal { launch, buffers, params, scratch, _copies: copies, reference: None })
+    }
+
+    fn gives(&mut self, config: Config, expected: &[Block]) -> Result<bool> {
+        let (results, step) = (self.results(config)?, &self.launch.step);
+        let dtypes = step.buffers[step.reads..].iter().map(|(_, spec)| spec.dtype);
+        Ok(results.iter().zip(expected).zip(dtypes).all(|((got, expected), dtype)| match dtype {
+            _ if got.bytes() == expected.bytes() => true,
+            DType::F16 => are_close::<f16>(got, expected, 4e-3),
+            DType::BF16 => are_close::<bf16>(got, expected, 2e-2),
+            DType::F32 => are_close::<f32>(got, expected, 1e-4),
+            DType::F64 => are_close::<f64>(got, expected, 1e-11),
+            _ => false,
+        }))
+    }
+
+    /// The real data may be all zeros, on which a wrong kernel looks right. Integers are kept, since they
+    /// may be indices.
+    fn agree_on_other_data(&self, config: Config, reference: Config) -> Result<bool> {
+        let (launch, mut buffers, mut stand_ins) = (self.launch, self.buffers.clone(), Vec::new());
+        let inputs = buffers.iter_mut().zip(&launch.step.buffers).take(launch.step.reads);
+        for (handle, (_, spec)) in inputs.filter(|(_, (_, spec))| spec.dtype.is_float() && spec.len > 0) {
+            let scattered =
+                (1..).map(|at: u32| Scalar::Float((f64::from(at) * std::f64::consts::SQRT_2).fract()));
+            let stand_in = Value::from(Array::from_scalars(spec.dtype, &[spec.len], scattered)?).buffer;
+            launch.owner.admit(&stand_in)?;
+            *handle = launch.owner.handle_of(&stand_in);
+            stand_ins.push(stand_in);
+        }
+        let expected = Rehearsal::new(launch, &buffers, self.params)?.results(reference)?;
+        Rehearsal::new(launch, &buffers, self.params)?.gives(config, &expected)
     }
 
     fn results(&mut self, config: Config) -> Result<Vec<Block>> {
@@ -61,18 +110,11 @@ impl Trial for Rehearsal<'_> {
 
     fn agree(&mut self, config: Config, reference: Config) -> Result<bool> {
         let expected = self.reference.take().map_or_else(|| self.results(reference), Ok)?;
-        let (results, step) = (self.results(config)?, &self.launch.step);
-        let dtypes = step.buffers[step.reads..].iter().map(|(_, spec)| spec.dtype);
-        let agree = results.iter().zip(&expected).zip(dtypes).all(|((got, expected), dtype)| match dtype {
-            _ if got.bytes() == expected.bytes() => true,
-            DType::F16 => are_close::<f16>(got, expected, 4e-3),
-            DType::BF16 => are_close::<bf16>(got, expected, 2e-2),
-            DType::F32 => are_close::<f32>(got, expected, 1e-4),
-            DType::F64 => are_close::<f64>(got, expected, 1e-11),
-            _ => false,
-        });
+        let agree = self.gives(config, &expected);
         self.reference = Some(expected);
-        Ok(agree)
+        let is_other_code =
+            config.variant != reference.variant && matches!(self.launch.step.task, Task::Custom(_));
+        Ok(agree? && (!is_other_code || self.agree_on_other_data(config, reference)?))
     }
 }
 

@@ -37,7 +37,13 @@ impl Lowering<'_> {
         for position in positions {
             if op.parameters[position].is_pointer {
                 let operand = self.operand(position);
-                buffers.push(self.store(&operand, call.inputs[position].0));
+                // Values never change, so a kernel that may write to an input gets a copy.
+                let (dtype, is_const) = (call.inputs[position].0, op.parameters[position].is_const);
+                buffers.push(if is_const {
+                    self.store(&operand, dtype)
+                } else {
+                    self.compute(&operand, dtype)
+                });
             } else {
                 params.push(self.new_param(Param::Input(self.host_scalar(position))));
             }

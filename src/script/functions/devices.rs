@@ -77,5 +77,6 @@ pub fn op_names(registry: &Registry) -> Vec<&'static str> {
     let mut names: Vec<&str> =
         ops.filter(is_supported).chain(super::extending::registered_for(registry)).collect();
     names.sort_unstable();
+    names.dedup();
     names
 }

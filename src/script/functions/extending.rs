@@ -99,6 +99,8 @@ fn register(c: &Call) -> Result<Dynamic> {
 /// The kernel's source, and where its first line stands.
 fn kernel_text(c: &Call) -> Result<(String, Origin)> {
     let from_file = |path: PathBuf| {
+        let path =
+            Some(super::files::script_dir(c).join(&path)).filter(|beside| beside.exists()).unwrap_or(path);
         Ok((files::read_text(&path)?, Origin { file: path.display().to_string().into(), line: 1 }))
     };
     match (c.optional::<String>("kernel")?, c.optional("file")?) {

@@ -10,6 +10,7 @@ use crate::io::{self, CsvOptions};
 use crate::script::call::Call;
 use crate::script::convert::evaluate;
 use crate::script::declaration::{Function, op, plain};
+use crate::script::sites;
 use crate::{console, files};
 
 #[rustfmt::skip]
@@ -30,11 +31,17 @@ pub const FUNCTIONS: &[Function] = &[
         text.map(|text| console::write(&text)).map(Dynamic::from).map_err(|error| Error::Script(error))
     }),
     plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
-        r#"type_of(script_dir()) => "string""#, |c| {
-        let folder = c.context().call_source().and_then(|file| Path::new(file).parent()).filter(|folder| !folder.as_os_str().is_empty());
-        Ok(folder.unwrap_or(Path::new(".")).display().to_string().into())
-    }),
+        r#"type_of(script_dir()) => "string""#, |c| Ok(script_dir(c).display().to_string().into())),
 ];
+
+pub fn script_dir(c: &Call) -> PathBuf {
+    let file = sites::file_at(c.context().call_position(), c.context().call_source().unwrap_or(""));
+    Path::new(&*file)
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+        .into()
+}
 
 fn path(c: &Call) -> Result<PathBuf> {
     c.get("path")

@@ -1,5 +1,7 @@
 //! A user's own kernel, with its macros set.
 
+use std::rc::Rc;
+
 use super::{Argument, Generated, Variant};
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::graph::Parameter;
@@ -14,18 +16,42 @@ pub fn generate(task: &CustomTask, variant: &Variant) -> Generated {
     let op = &task.call.op;
     let setting =
         op.settings.iter().position(|setting| *setting == variant.0).expect("the variant is one of the op's");
-    let mut text: String =
-        variant.0.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
-    // So that the driver's messages name the user's own file and line.
-    let file: String = op
-        .origin
-        .file
-        .chars()
-        .map(|c| if c.is_alphanumeric() || "./-_<> ".contains(c) { c } else { '_' })
-        .collect();
-    text += &format!("#line {} \"{file}\"\n{}\n", op.origin.line, op.source);
+    let macros: String = variant.0.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
     let (global, local) = task.ranges[setting];
-    (text, Geometry::Given { global, local, is_padded: op.is_padded })
+    (macros + op.source.as_str(), Geometry::Given { global, local, is_padded: op.is_padded })
+}
+
+/// A user's kernel as a program of its own.
+pub struct UserProgram {
+    pub entry: String,
+    /// Each line has the number that it has in the user's file. Some drivers ignore `#line`.
+    pub text: String,
+    pub options: String,
+    file: Rc<str>,
+}
+
+impl UserProgram {
+    pub fn new(task: &CustomTask, variant: &Variant) -> UserProgram {
+        let op = &task.call.op;
+        UserProgram {
+            entry: op.entry.clone(),
+            text: format!("{}{}\n", "\n".repeat(op.origin.line as usize - 1), op.source),
+            options: variant.0.iter().map(|(name, value)| format!(" -D{name}={value}")).collect(),
+            file: op.origin.file.clone(),
+        }
+    }
+
+    /// The driver's log, with the user's file in place of whatever the driver calls the source.
+    pub fn relabel(&self, log: &str) -> String {
+        let is_number = |text: &str| text.parse::<u32>().is_ok();
+        let relabel = |word: &str| match word.split(':').collect::<Vec<_>>()[..] {
+            [file, line, column, ..] if is_number(line) && is_number(column) && !file.ends_with(".h") => {
+                format!("{}{}", self.file, &word[file.len()..])
+            }
+            _ => word.into(),
+        };
+        log.split_inclusive([' ', '\n']).map(relabel).collect()
+    }
 }
 
 pub fn arguments(task: &CustomTask) -> Vec<Argument> {

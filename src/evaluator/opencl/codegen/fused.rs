@@ -30,7 +30,7 @@ pub fn row_variants(kernel: &Kernel) -> Vec<Variant> {
     let row_len = kernel.row_len();
     let rows_stay_aligned = row_len.is_multiple_of(VECTOR) || kernel.rows() == 1;
     let has_vectors = !kernel.runs_across_rows() && row_len >= FEWEST_FOR_VECTORS && rows_stay_aligned;
-    let unrolls = if kernel.lines().len() > 32 { [1, 2, 4] } else { [4, 1, 8] };
+    let unrolls = if kernel.lines().len() > 32 { [1, 2, 4] } else { [8, 4, 1] };
     pairs(("width", if has_vectors { &[VECTOR, 1] } else { &[1] }), ("unroll", &unrolls))
 }
 

@@ -6,6 +6,7 @@ mod fused;
 mod lines;
 mod matmul;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -26,8 +27,7 @@ pub struct Source {
     /// A hash of the text, so that equal kernels are built once.
     pub name: String,
     pub text: String,
-    /// For a user's kernel, which is a program of its own: the function to call.
-    pub entry: Option<String>,
+    pub user: Option<custom::UserProgram>,
     pub arguments: Vec<Argument>,
     pub geometry: Geometry,
 }
@@ -89,7 +89,7 @@ pub fn generate(step: &Step, variant: &Variant) -> Source {
         return Source {
             name,
             text,
-            entry: Some(task.call.op.entry.clone()),
+            user: Some(custom::UserProgram::new(task, variant)),
             arguments: custom::arguments(task),
             geometry,
         };
@@ -99,13 +99,15 @@ pub fn generate(step: &Step, variant: &Variant) -> Source {
     let params = (0..params).map(|position| Argument::Param { position, bytes: 8 });
     let fault = step.task.kernel().is_some_and(|kernel| kernel.has_guard()).then_some(Argument::FaultRecord);
     let arguments = (0..buffers).map(Argument::Buffer).chain(params).chain(fault).collect();
-    Source { text: text.replace("$kernel", &name), name, entry: None, arguments, geometry }
+    Source { text: text.replace("$kernel", &name), name, user: None, arguments, geometry }
 }
 
 /// What the tuner knows a step by: its formula, and its sizes rounded up to powers of two, so that the table
 /// does not grow with each new length.
-pub fn configuration(step: &Step) -> String {
+pub fn configuration(step: &Step, variants: &[String]) -> String {
     let mut formula: String = step.buffers.iter().map(|(_, spec)| spec.dtype.name()).collect();
+    // Shapes that have other variants to choose from get another row.
+    formula.extend(variants.iter().collect::<BTreeSet<_>>().into_iter().map(String::as_str));
     let density = |layout: &Layout| {
         layout.strides.iter().map(|stride| stride.abs().min(2).to_string()).collect::<String>()
     };
@@ -132,12 +134,7 @@ pub fn configuration(step: &Step) -> String {
         }
         Task::Custom(task) => {
             formula += &task.call.op.source;
-            let (global, _) = task.ranges[0];
-            // An unpadded range can use only its own divisors.
-            if !task.call.op.is_padded {
-                formula += &format!("{global:?}");
-            }
-            global.to_vec()
+            task.ranges[0].0.to_vec()
         }
     };
     let sizes: Vec<String> = sizes.into_iter().map(|size| size.next_power_of_two().to_string()).collect();
