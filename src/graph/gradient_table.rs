@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
-use super::{Binary, Op, Operand, Reduction, Span, Tensor, Unary};
-use crate::array::{DType, Scalar, resolve_axis};
+use super::{Binary, Extent, Op, Operand, Reduction, Span, Tensor, Unary};
+use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
 
 /// The inputs that a gradient can flow back to.
@@ -60,9 +60,9 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Matmul => y.inputs[0].swap_axes(-1, -2)?.matmul(g)?.sum_to(x),
         Op::Gather { axis, along: false } => x.filled(0)?.scatter_add(&y.inputs[1], g, *axis, false),
         Op::Gather { axis, along: true } => {
-            let mut extents = g.extents();
-            extents[resolve_axis(*axis, g.rank()?)?] = x.extent_along(*axis, 0);
-            0.beside(g)?.broadcast_to(&extents)?.scatter_add(&y.inputs[1], g, *axis, true)?.sum_to(x)
+            // The source may have been broadcast along the other axes, and one line of the result shows how.
+            let across = g.reduce(Reduction::Sum, Some(&[*axis]))?.add(x)?;
+            across.filled(0)?.scatter_add(&y.inputs[1], g, *axis, true)?.sum_to(x)
         }
         Op::ScatterAdd { .. } if position == 0 => Ok(g.clone()),
         Op::ScatterAdd { axis, along } => g.gather(&y.inputs[1], *axis, *along)?.sum_to(x),
@@ -160,12 +160,11 @@ fn reduce_gradient(
 
 /// For each element, the product of the others along `axes`. It never divides, so zeros are safe.
 fn products_of_others(x: &Tensor, axes: Option<&[isize]>) -> Result<Tensor> {
-    let all: Vec<isize> = match axes {
-        Some(axes) => axes.to_vec(),
-        None => (0..x.rank()? as isize).collect(),
+    let Some(axes) = axes else {
+        return products_of_others(&x.reshape(&[Extent::Rest])?, Some(&[0]))?.reshape(&x.extents());
     };
     let (mut others, mut reduced) = (x.filled(1)?, x.clone());
-    for axis in all {
+    for &axis in axes {
         let before = |t: &Tensor| shifted(&t.scan(Reduction::Prod, axis)?, axis, 1, 1);
         others = others.mul(before(&reduced)?.mul(before(&reduced.flip(axis)?)?.flip(axis)?)?)?;
         reduced = reduced.reduce(Reduction::Prod, Some(&[axis]))?;

@@ -24,5 +24,5 @@ pub use leaves::{live_values, live_variables, next_seed, set_random_seed};
 pub use names::reset_counters;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
 pub use operand::{Operand, promote};
-pub use shape_rule::{infer_shape, resolve_range};
+pub use shape_rule::{MOST_AXES, infer_shape, resolve_range};
 pub use tensor::{Hook, Label, State, Tensor, WeakTensor, hooks_set, post_order};

@@ -318,7 +318,7 @@ impl Permutation {
             Permutation::Swap(a, b) => order.swap(resolve_axis(*a, rank)?, resolve_axis(*b, rank)?),
             Permutation::Order(given) if given.len() == rank => order.clone_from(given),
             Permutation::Order(given) => {
-                crate::error::bail!("the order {given:?} does not fit a tensor of rank {rank}")
+                crate::error::bail!("a tensor of rank {} is needed, not one of rank {rank}", given.len())
             }
         }
         Ok(order)

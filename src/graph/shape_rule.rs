@@ -5,7 +5,7 @@ use super::{Extent, Op, Permutation, Reduction, Span, Window};
 use crate::array::{Dims, Shape, element_count, resolve_axes, resolve_axis};
 use crate::error::{Result, bail, invalid};
 
-pub(super) const MOST_AXES: usize = 32;
+pub const MOST_AXES: usize = 32;
 
 type Extents = Vec<Option<usize>>;
 

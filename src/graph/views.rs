@@ -81,7 +81,14 @@ impl Tensor {
     pub fn positions(&self, axis: isize) -> Result<Tensor> {
         resolve_axis(axis, self.shape.rank().unwrap_or(MOST_AXES))?;
         let mut extents = vec![self.extent_along(axis, 0)];
-        let trailing = if axis < 0 { -axis - 1 } else { self.rank()? as isize - axis - 1 };
+        let trailing = match self.shape.rank() {
+            _ if axis < 0 => -axis - 1,
+            Some(rank) => rank as isize - axis - 1,
+            None => {
+                let last = self.swap_axes(axis, -1)?;
+                return Tensor::iota(&extents)?.broadcast_to(&last.extents())?.swap_axes(axis, -1);
+            }
+        };
         extents.extend((0..trailing).map(|_| Extent::Fixed(1)));
         Tensor::iota(&extents)
     }
@@ -108,6 +115,15 @@ impl Tensor {
 
     pub fn permute(&self, permutation: Permutation) -> Result<Tensor> {
         Tensor::build(Op::Permute(permutation), self.dtype, [self.clone()])
+    }
+
+    /// This tensor, taken to have a certain rank if its own is unknown. A run then checks that.
+    pub fn assuming_rank(&self, rank: usize) -> Result<Tensor> {
+        if self.shape.rank().is_some() {
+            Ok(self.clone())
+        } else {
+            self.permute(Permutation::Order((0..rank).collect()))
+        }
     }
 
     pub fn swap_axes(&self, a: isize, b: isize) -> Result<Tensor> {

@@ -46,6 +46,8 @@ pub fn einsum(spec: &str, operands: &[Tensor]) -> Result<Tensor> {
     }
     let mut terms = Vec::new();
     for (subscripts, tensor) in inputs.split(',').zip(promote(&operands.iter().collect::<Vec<_>>())?) {
+        let tensor =
+            if subscripts.contains("...") { tensor } else { tensor.assuming_rank(subscripts.len())? };
         let rank = tensor.rank()?;
         let indices = parse(subscripts, |letters| rank.saturating_sub(letters))?;
         if indices.len() != rank {

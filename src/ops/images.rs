@@ -26,11 +26,11 @@ pub struct Windows {
 /// The axes of [`Windows::over`] that lie within a window.
 const WITHIN: [isize; 2] = [2, 4];
 
-fn check_images(x: &Tensor) -> Result<()> {
-    if x.rank()? != 4 {
+fn as_images(x: &Tensor) -> Result<Tensor> {
+    if x.shape.rank().is_some_and(|rank| rank != 4) {
         bail!("images have the shape [batch, height, width, channels], not {}", x.shape);
     }
-    Ok(())
+    x.assuming_rank(4)
 }
 
 impl Windows {
@@ -64,7 +64,7 @@ impl Windows {
 
     /// A view of shape `[batch, down, window height, across, window width, channels]`.
     fn over(&self, x: &Tensor, filler: &Tensor) -> Result<Tensor> {
-        check_images(x)?;
+        let x = &as_images(x)?;
         if [self.size, self.strides, self.dilations].as_flattened().contains(&0) {
             bail!("windows, strides and dilations must be at least 1");
         }
@@ -112,7 +112,7 @@ pub fn conv2d(
     padding: Padding,
     groups: usize,
 ) -> Result<Tensor> {
-    check_images(x)?;
+    let x = &as_images(x)?;
     let Some(&[height, width, inputs, outputs]) = filter.shape.dims().as_deref() else {
         bail!("a filter has the known shape [height, width, inputs, outputs], not {}", filter.shape);
     };
@@ -144,7 +144,7 @@ pub fn conv2d(
 
 /// As `torch.nn.functional.interpolate`, in its modes `nearest` and `bilinear`.
 pub fn resize(x: &Tensor, size: [usize; 2], is_bilinear: bool, align_corners: bool) -> Result<Tensor> {
-    check_images(x)?;
+    let x = &as_images(x)?;
     let along = |x: Tensor, (axis, new): (isize, usize)| {
         let old = x.extent(axis)?;
         let source = |at: usize| match (align_corners, is_bilinear) {

@@ -95,6 +95,7 @@ pub fn slice(x: &Tensor, begins: &[Tensor], sizes: &[isize]) -> Result<Tensor> {
 
 pub fn update_slice(x: &Tensor, update: &Tensor, begins: &[Tensor]) -> Result<Tensor> {
     check_one_for_each_axis(x, "begin", begins.len())?;
+    let update = &update.assuming_rank(begins.len())?;
     if update.rank()? != begins.len() {
         bail!(
             "an update of shape {} must have as many axes as the tensor, of shape {}",
@@ -185,6 +186,7 @@ pub fn setdiff1d(x: &Tensor, y: &Tensor) -> Result<Vec<Tensor>> {
 }
 
 pub fn invert_permutation(x: &Tensor) -> Result<Tensor> {
+    let x = &x.assuming_rank(1)?;
     if x.rank()? != 1 {
         bail!("it takes a vector, not the shape {}", x.shape);
     }

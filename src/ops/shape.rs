@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::array::{Array, DType, Scalar, resolve_axis};
 use crate::error::{Error, Result, bail};
-use crate::graph::{Binary, Extent, Op, Permutation, Span, Tensor};
+use crate::graph::{Binary, Extent, MOST_AXES, Op, Permutation, Span, Tensor};
 
 pub fn shape_of(x: &Tensor) -> Result<Tensor> {
     match x.shape.dims() {
@@ -29,7 +29,11 @@ pub fn transpose(x: &Tensor, order: Option<&[isize]>) -> Result<Tensor> {
 
 /// Joins the axes from `first` on into one.
 pub fn flatten(x: &Tensor, first: isize) -> Result<Tensor> {
-    let kept = if first == 0 { 0 } else { resolve_axis(first, x.rank()?)? };
+    let kept = match x.shape.rank() {
+        _ if first == 0 => 0,
+        None if first > 0 => resolve_axis(first, MOST_AXES)?,
+        _ => resolve_axis(first, x.rank()?)?,
+    };
     let mut extents: Vec<_> = (0..kept as isize).map(|axis| x.extent_along(axis, 0)).collect();
     let joined = x.shape.extents().and_then(|all| all[kept..].iter().copied().product::<Option<usize>>());
     extents.push(joined.map_or(Extent::Rest, Extent::Fixed));
@@ -37,6 +41,7 @@ pub fn flatten(x: &Tensor, first: isize) -> Result<Tensor> {
 }
 
 pub fn tile(x: &Tensor, repeats: &[usize]) -> Result<Tensor> {
+    let x = &x.assuming_rank(repeats.len())?;
     let mut tiled = (x.rank()?..repeats.len()).try_fold(x.clone(), |x, _| x.expand_dims(0))?;
     for (axis, &count) in (tiled.rank()? - repeats.len()..).zip(repeats).filter(|(_, count)| **count != 1) {
         let (mut spread, mut joined) = (tiled.extents(), tiled.extents());

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::call::raise;
 use super::report::Sources;
-use super::sites;
+use super::{sites, syntax};
 use crate::error::{Error, invalid};
 use crate::files;
 
@@ -30,7 +30,7 @@ pub fn compile(
     sources.set(name, text);
     // A comment of the same length keeps every position as it is.
     let code = text.strip_prefix("#!").map_or_else(|| text.into(), |rest| format!("//{rest}"));
-    let mut ast = engine.compile(code)?;
+    let mut ast = syntax::compile(engine, &code)?;
     ast.set_source(name);
     sites::record(name, &ast);
     Ok(ast)

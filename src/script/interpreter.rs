@@ -162,8 +162,8 @@ impl Interpreter {
     pub fn run_input(&mut self, input: &str) -> Result<Outcome, Failure> {
         self.skip_input(input);
         let above = "\n".repeat(self.typed_lines - input.split('\n').count());
-        let ast =
-            self.engine.borrow().compile(above + input).inspect(|ast| sites::record(self.input_name, ast));
+        let ast = syntax::compile(&self.engine.borrow(), &(above + input))
+            .inspect(|ast| sites::record(self.input_name, ast));
         self.run(self.input_name, ast.map_err(Into::into))
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use rhai::{Engine, LexError, ParseError, ParseErrorType, Position, Token};
+use rhai::{AST, Engine, LexError, ParseError, ParseErrorType, Token};
 
 /// `eval` is a keyword, so the method goes by this name inside Rhai.
 pub const EVAL_METHOD: &str = "evaluate";
@@ -11,7 +11,7 @@ const MATMUL_PRECEDENCE: u8 = 180;
 
 #[derive(Default)]
 struct Scanner {
-    last_position: Option<Position>,
+    follows_matmul: bool,
     follows_dot: bool,
     /// The operand being read began with a minus sign.
     is_negated: bool,
@@ -19,12 +19,15 @@ struct Scanner {
     outer: Vec<bool>,
 }
 
+thread_local! {
+    static SCANNER: RefCell<Scanner> = RefCell::default();
+}
+
 impl Scanner {
-    fn rewrite(&mut self, token: Token, position: Position) -> Token {
-        if self.last_position.is_some_and(|last| position <= last) {
-            *self = Scanner::default();
-        }
-        self.last_position = Some(position);
+    fn rewrite(&mut self, token: Token) -> Token {
+        // Rhai expects no sign after a custom operator.
+        let is_operand = std::mem::replace(&mut self.follows_matmul, matches!(token, Token::Custom(_)));
+        let token = if is_operand && token == Token::Minus { Token::UnaryMinus } else { token };
         let follows_dot =
             std::mem::replace(&mut self.follows_dot, matches!(token, Token::Period | Token::Elvis));
         match &token {
@@ -41,8 +44,11 @@ impl Scanner {
             Token::LeftParen | Token::LeftBracket | Token::LeftBrace | Token::MapStart => {
                 self.outer.push(std::mem::take(&mut self.is_negated));
             }
-            Token::RightParen | Token::RightBracket | Token::RightBrace => {
-                self.is_negated = self.outer.pop().unwrap_or(false)
+            Token::RightParen | Token::RightBracket => self.is_negated = self.outer.pop().unwrap_or(false),
+            // A block ends the condition before it, as in `if x > -1 { … } y ** 2`.
+            Token::RightBrace => {
+                self.outer.pop();
+                self.is_negated = false;
             }
             Token::Unit => {}
             Token::Identifier(_) | Token::Reserved(_) | Token::Period | Token::Elvis | Token::DoubleColon => {
@@ -55,21 +61,20 @@ impl Scanner {
 
 pub fn extend(engine: &mut Engine) {
     engine.register_custom_operator("@", MATMUL_PRECEDENCE).expect("Rhai reserves `@` for custom use");
-    let scanner = RefCell::new(Scanner::default());
-    let follows_matmul = std::cell::Cell::new(false);
     #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
-    engine.on_parse_token(move |token, position, _| {
-        // Rhai expects no sign after a custom operator.
-        let is_operand = follows_matmul.replace(matches!(token, Token::Custom(_)));
-        let token = if is_operand && token == Token::Minus { Token::UnaryMinus } else { token };
-        scanner.borrow_mut().rewrite(token, position)
-    });
+    engine.on_parse_token(|token, _, _| SCANNER.with_borrow_mut(|scanner| scanner.rewrite(token)));
+}
+
+/// The hook never sees the end of a text, so each compilation must start it afresh.
+pub fn compile(engine: &Engine, text: &str) -> Result<AST, ParseError> {
+    SCANNER.take();
+    engine.compile(text)
 }
 
 /// Whether more lines could complete this input.
 pub fn is_unfinished(engine: &Engine, input: &str) -> bool {
     let text = format!("{input}\n");
-    match engine.compile(&text) {
+    match compile(engine, &text) {
         Err(ParseError(error, position))
             if matches!(*error, ParseErrorType::BadInput(LexError::UnterminatedString)) =>
         {

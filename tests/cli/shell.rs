@@ -12,6 +12,11 @@ fn piped_lines_keep_their_state_and_continue_when_unfinished() {
 }
 
 #[test]
+fn a_minus_sign_does_not_reach_a_later_power() {
+    assert_eq!(Sandbox::new().pipe("let x = 3;\nx ** 2 + -x\nif x > -1 { x = 2; } x ** 3").text(), "6\n8");
+}
+
+#[test]
 fn piped_input_stops_at_the_first_error_and_names_its_line() {
     let output =
         Sandbox::new().pipe("fn f(t) {\n t + [1, 2, 3]\n}\n:help quit\nf(ones([2]))\nprint(\"after\")\n");

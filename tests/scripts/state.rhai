@@ -60,6 +60,14 @@ check::fails("a wrong dtype", || rows.eval(#{rows: constant([[1, 2]])}), "int32"
 let twin = placeholder("float32", [-1, 2], #{name: "rows"});
 check::fails("one name for two", || (rows + twin).eval(feed), "both");
 
+let free = placeholder("float32", #{name: "free"});
+let image = placeholder("float32", #{name: "image"});
+check::same("an unknown rank",
+    run([argmax(free, 1), einsum("ij->j", [free]), flatten(free, 1), gradients(prod(free) + sort(free, 0)[0], [free]),
+        max_pool(image, 2)], #{free: [[1, 4], [3, 2]], image: arange(4.0).reshape([1, 2, 2, 1])}),
+    [1, 0, 4.0, 6.0, 1.0, 4.0, 3.0, 2.0, 49.0, 12.0, 16.0, 25.0, 3.0]);
+check::fails("a wrong rank", || max_pool(image, 2).eval(#{image: eye(2)}), "rank 4");
+
 // Strings stay on the host.
 let words = constant(["a", "b", "c"]);
 check::same("strings", [words[index % 3], words == "b"], ["a", "c", false, true, false]);
