@@ -2,8 +2,10 @@
 
 use super::body::{Body, VECTOR, reduction};
 use super::{Generated, Variant, fill, lane_type, template};
+use crate::array::Lane;
 use crate::evaluator::opencl::geometry::{Geometry, MOST_ITEMS};
-use crate::plan::{Instr, Kernel, Pass, Reg, Step};
+use crate::graph::{Binary, Unary};
+use crate::plan::{Instr, Kernel, Line, Pass, Reg, Step};
 
 /// Rows up to this long take one item each, and so no barriers.
 const LONGEST_UNSHARED_ROW: usize = 16;
@@ -26,11 +28,27 @@ pub fn elementwise_variants(kernel: &Kernel) -> Vec<Variant> {
     pairs(("width", &[VECTOR, 1]), ("turns", &[1, 2, 4]))
 }
 
+/// Whether a driver expands the line into hundreds of instructions, which are slow to compile many times over.
+fn is_long_routine(line: &Line) -> bool {
+    match line.instr {
+        Instr::Unary(Unary::Sin | Unary::Cos | Unary::Tan) => true,
+        Instr::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod | Binary::Threefry) => {
+            true
+        }
+        Instr::Unary(op) => line.lane == Lane::F64 && !op.keeps_integers(),
+        _ => false,
+    }
+}
+
 pub fn row_variants(kernel: &Kernel) -> Vec<Variant> {
     let row_len = kernel.row_len();
     let rows_stay_aligned = row_len.is_multiple_of(VECTOR) || kernel.rows() == 1;
     let has_vectors = !kernel.runs_across_rows() && row_len >= FEWEST_FOR_VECTORS && rows_stay_aligned;
-    let unrolls = if kernel.lines().len() > 32 { [1, 2, 4] } else { [8, 4, 1] };
+    let unrolls = if kernel.lines().len() > 32 || kernel.lines().iter().any(is_long_routine) {
+        [1, 2, 4]
+    } else {
+        [8, 4, 1]
+    };
     pairs(("width", if has_vectors { &[VECTOR, 1] } else { &[1] }), ("unroll", &unrolls))
 }
 
