@@ -74,6 +74,10 @@ pub fn ranked_devices() -> Vec<&'static Device> {
     devices
 }
 
+pub fn best_opencl_device() -> Option<DeviceId> {
+    ranked_devices().into_iter().map(|device| device.id).find(|&id| id != DeviceId::HOST)
+}
+
 impl Device {
     pub fn evaluator(&'static self) -> Result<&'static dyn Evaluator> {
         if let Some(evaluator) = self.evaluator.get() {

@@ -6,7 +6,7 @@ impl Step {
     /// Bytes read and written, with each element counted once.
     pub fn bytes_moved(&self) -> usize {
         let Task::Fused(kernel) = &self.task else {
-            return self.buffers.iter().map(|(_, spec)| spec.len * spec.dtype.width()).sum();
+            return self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum();
         };
         let mut touched = vec![0; self.buffers.len()];
         for line in kernel.lines() {

@@ -139,6 +139,12 @@ pub struct CustomTask {
 /// An error, with the node at fault.
 pub type NodeError = (NodeId, Error);
 
+impl BufferSpec {
+    pub fn byte_len(&self) -> usize {
+        self.len * self.dtype.width()
+    }
+}
+
 impl Lines {
     fn of(dims: &[usize], axis: usize) -> Lines {
         Lines {

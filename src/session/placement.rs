@@ -6,7 +6,7 @@ use super::cache::PlanKey;
 use super::{Feed, Prepared, Session};
 use crate::array::{Block, Buffer, DeviceId, Dims, Value};
 use crate::error::Result;
-use crate::evaluator::{device, ranked_devices};
+use crate::evaluator::{best_opencl_device, device, ranked_devices};
 use crate::graph::{Op, Tensor};
 use crate::plan::{Plan, Staged, Trace, TraceNode};
 
@@ -55,11 +55,10 @@ fn place_each(trace: &Trace, usual: Place) -> Vec<Place> {
         let dtypes = data.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
         match device(wanted.device).runs(&node.op, dtypes) {
             true => wanted,
-            false if wanted.device == DeviceId::HOST => {
-                let other =
-                    ranked_devices().into_iter().map(|device| device.id).find(|&id| id != DeviceId::HOST);
-                Place { device: other.unwrap_or(DeviceId::HOST), reason: "only OpenCL has this op" }
-            }
+            false if wanted.device == DeviceId::HOST => Place {
+                device: best_opencl_device().unwrap_or(DeviceId::HOST),
+                reason: "only OpenCL has this op",
+            },
             false => Place { device: DeviceId::HOST, reason: "the device lacks this op or dtype" },
         }
     };
@@ -128,7 +127,7 @@ pub(super) fn report(prepared: &Prepared, plan: &Plan, places: &[Place], inputs:
                 let is_there = inputs.get(buffer).is_some_and(|input| input.buffer.is_on(step.device));
                 if !is_there && !crossed.contains(&(buffer, step.device)) {
                     crossed.push((buffer, step.device));
-                    let bytes = spec.len * spec.dtype.width();
+                    let bytes = spec.byte_len();
                     transfers.push(Transfer { name: names[node].into(), from, to: step.device, bytes });
                 }
             }

@@ -7,7 +7,7 @@ use super::tables::print_table;
 use crate::array::{Array, DType, DeviceId, Scalar, Value};
 use crate::console;
 use crate::error::{Error, Result, invalid};
-use crate::evaluator::{device, ranked_devices};
+use crate::evaluator::{best_opencl_device, device};
 use crate::graph::{Tensor, post_order};
 use crate::script::Failure;
 use crate::session::{Feed, Session};
@@ -24,9 +24,7 @@ struct Row {
 
 pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
     let session = Session::shared();
-    let best_opencl =
-        || ranked_devices().into_iter().map(|device| device.id).find(|&id| id != DeviceId::HOST);
-    let checked = device(session.device.get().or_else(best_opencl).unwrap_or(DeviceId::HOST));
+    let checked = device(session.device.get().or_else(best_opencl_device).unwrap_or(DeviceId::HOST));
     console::print(format_args!(
         "Checking {} ({}) against the host, which runs each op apart.",
         checked.name, checked.model

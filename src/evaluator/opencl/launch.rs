@@ -168,9 +168,7 @@ impl Launch {
 
     pub fn fill_outputs(&self, buffers: &[cl_mem], byte: u8) -> Result<()> {
         let mut outputs = buffers.iter().zip(&self.step.buffers).skip(self.step.reads);
-        outputs.try_for_each(|(&handle, (_, spec))| {
-            self.owner.queue.fill(handle, byte, spec.len * spec.dtype.width())
-        })
+        outputs.try_for_each(|(&handle, (_, spec))| self.owner.queue.fill(handle, byte, spec.byte_len()))
     }
 
     fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {

@@ -29,9 +29,8 @@ pub struct Rehearsal<'a> {
 impl<'a> Rehearsal<'a> {
     pub fn new(launch: &'a Launch, buffers: &[cl_mem], params: &'a [u64]) -> Result<Rehearsal<'a>> {
         let step = &launch.step;
-        let outputs = step.buffers[step.reads..]
-            .iter()
-            .map(|(_, spec)| launch.owner.take_memory(spec.len * spec.dtype.width()));
+        let outputs =
+            step.buffers[step.reads..].iter().map(|(_, spec)| launch.owner.take_memory(spec.byte_len()));
         let scratch: Vec<Memory> = outputs.collect::<Result<_>>()?;
         let mut buffers: Vec<cl_mem> =
             buffers[..step.reads].iter().copied().chain(scratch.iter().map(Memory::handle)).collect();
@@ -44,7 +43,7 @@ impl<'a> Rehearsal<'a> {
                 .zip(pointers)
                 .filter(|(_, pointer)| !pointer.is_const)
             {
-                let copy = launch.owner.take_memory(spec.len * spec.dtype.width())?;
+                let copy = launch.owner.take_memory(spec.byte_len())?;
                 launch.owner.queue.copy(*handle, copy.handle(), copy.len())?;
                 *handle = copy.handle();
                 copies.push(copy);
