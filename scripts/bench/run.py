@@ -1,92 +1,129 @@
-"""Runs each workload in tensorsh and in every installed peer, checks that they agree, and prints ratios."""
+"""Runs workloads in tensorsh and in every installed peer, checks that they agree, and prints ratios."""
 
 import argparse
-import json
 import os
-import statistics
-import subprocess
+import shutil
+import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 # These hold OpenBLAS to slow kernels, and it reads them as NumPy loads.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-import numpy as np
+import data
+import first_result
+import ours
 import peers
-from workloads import Inputs, Workload, all_workloads
+import rows
+import suites
+from report import Report
+from settings import Settings
+from workers import Worker, warm_up
+from workloads import TOLERANCES, Target
 
-HERE = Path(__file__).resolve().parent
-TOLERANCE = 1e-4
-
-
-def seconds_for(entry: peers.Entry, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        last = entry.step()
-    entry.wait(last)
-    return (time.perf_counter() - start) / repeats
-
-
-def median_seconds(entry: peers.Entry) -> float:
-    """By the same method as workloads.rhai."""
-    repeats = int(0.2 / seconds_for(entry, 20)) + 1
-    return statistics.median(seconds_for(entry, repeats) for _ in range(5))
+LEGEND = (
+    "speed: the fastest peer's time over tensorsh's. differs: the largest relative difference from a peer. "
+    "MB: peak memory. rate: tensorsh's, and its share of a large copy's or of --peak-tflops."
+)
 
 
-def run_tensorsh(command: list[str], workload: Workload, inputs: Inputs) -> tuple[dict[str, Any], Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        for position, array in enumerate(inputs):
-            np.save(f"{folder}/{position}.npy", array)
-        script = [str(HERE / "workloads.rhai"), workload.name, folder, str(len(inputs))]
-        output = subprocess.run(command + script, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return json.loads(output), np.load(f"{folder}/result.npy")
-
-
-def relative_error(ours: Any, theirs: Any) -> float:
-    reference = np.ravel(theirs).astype(np.float64)
-    return float(np.linalg.norm(np.ravel(ours) - reference) / np.linalg.norm(reference))
+def peak(text: str) -> tuple[str, float]:
+    dtype, figure = text.split("=")
+    if dtype not in TOLERANCES:
+        raise ValueError(text)
+    return dtype, float(figure)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="the names of those to run (default: all)")
-    parser.add_argument("--gpu", action="store_true", help="run on /gpu:0 rather than on the CPU")
-    parser.add_argument("--binary", default=str(HERE.parents[1] / "target/release/tensorsh"))
-    parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=peers.installed())
+    add = parser.add_argument
+    add("names", nargs="*", help=f"workloads, suites ({', '.join(suites.SUITES)}) or all (default: main)")
+    add("--gpu", action="store_true", help="run on /gpu:0 rather than on the CPU")
+    add("--binary", default=str(ours.HERE.parents[1] / "target/release/tensorsh"))
+    add("--peers", nargs="*", choices=peers.LIBRARIES, default=peers.installed(), help="none: tensorsh alone")
+    add("--seconds", type=float, default=0.04, help="the length of each of the five samples (default: 0.04)")
+    add("--json", type=Path, metavar="FILE", help="where to write every figure, after each row")
+    add("--peak-tflops", nargs="+", type=peak, default=[], metavar="DTYPE=N", help="such as float32=67")
+    add(
+        "--jobs",
+        type=int,
+        default=min(os.cpu_count() or 1, 16),
+        help="processes that load and compile at once, each with its inputs on the device (default: cores)",
+    )
+    add("--shrink", type=int, default=1, metavar="N", help="divide the large extents by N, for a quick trial")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - {workload.name for workload in all_workloads(options.gpu)}:
-        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
+    options.names = options.names or ["main"]
+    if min(options.seconds, options.jobs, options.shrink) <= 0:
+        parser.error("--seconds, --jobs and --shrink must be positive")
+    known = [*suites.names(Target(options.gpu)), first_result.NAME]
+    if unknown := set(options.names) - set(known):
+        parser.error(f"unknown names: {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
+    if not shutil.which(options.binary):
+        parser.error(f"cannot run {options.binary}; build it with `cargo build --release`, or give --binary")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no folder {options.json.parent}")
     return options
+
+
+@contextmanager
+def stage(report: Report, name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    report.stage_seconds[name] = time.perf_counter() - start
+
+
+def run(options: argparse.Namespace, report: Report, stack: ExitStack) -> None:
+    target = Target(options.gpu, options.shrink)
+    chosen = suites.select(options.names, target)
+    workloads = [workload for suite in chosen.values() for workload in suite]
+    copies = [suites.main.copy(target)] if chosen["main"] and options.peers else []
+    libraries = [name for name in options.peers if not (options.gpu and name == "numpy")]
+
+    place = data.memory_folder(workloads + copies)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorsh-bench-", dir=place)))
+    settings = Settings(target, options.binary, folder, options.seconds, options.jobs)
+    with stage(report, "data"):
+        data.write(folder, workloads + copies, settings.jobs)
+
+    needed = {peers.LIBRARY_OF[peer] for workload in workloads + copies for peer in workload.peers}
+    workers = {name: stack.enter_context(closing(Worker(name, settings))) for name in needed & {*libraries}}
+    with stage(report, "warming peers"):
+        warm_up(workers, workloads, settings)
+    for copy in copies:
+        report.copy_bytes_per_second = rows.copy_bytes_per_second(copy, workers)
+
+    scripts = stack.enter_context(closing(ours.ready_scripts(workloads, settings)))
+    print(LEGEND)
+    for suite, members in chosen.items():
+        with_first_result = suite == "main" and {"all", "main", first_result.NAME} & {*options.names}
+        if not members and not with_first_result:
+            continue
+        columns = {peer for workload in members for peer in rows.chosen_peers(workload, workers)}
+        columns.update(libraries if with_first_result else [])
+        report.begin(suite, [peer for peer in peers.LIBRARY_OF if peer in columns])
+        with stage(report, suite):
+            for _ in members:
+                report.add(rows.workload_row(suite, next(scripts), workers, settings))
+            if with_first_result:
+                report.add(rows.first_result_row(libraries, settings))
+        report.end(suite)
 
 
 def main() -> int:
     options = parse_options()
-    command = [options.binary, "--device", "/gpu:0" if options.gpu else "/cpu:0"]
-    all_agree = True
-    print("| workload | tensorsh ms | launches | peer | peer ms | tensorsh's speed | difference |")
-    print("|---|---|---|---|---|---|---|")
-    for workload in all_workloads(options.gpu):
-        if options.workloads and workload.name not in options.workloads:
-            continue
-        inputs = workload.inputs()
-        figures, result = run_tensorsh(command, workload, inputs)
-        ours = f"| {workload.name} {workload.size} | {figures['seconds'] * 1e3:.3f} | {figures['launches']}"
-        rows = []
-        for peer in options.peers:
-            for entry in peers.PEERS[peer](workload.name, inputs, options.gpu):
-                seconds, error = median_seconds(entry), relative_error(result, entry.result)
-                all_agree &= error <= TOLERANCE
-                speed = seconds / figures["seconds"]
-                rows.append(f"{ours} | {entry.name} | {seconds * 1e3:.3f} | {speed:.2f}x | {error:.0e} |")
-        print("\n".join(rows) or f"{ours} | | | | |", flush=True)
-    if not all_agree:
-        print(f"error: some results differ by more than {TOLERANCE}", file=sys.stderr)
-    return 0 if all_agree else 1
+    # So that `timeout` leaves neither processes nor gigabytes of inputs behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    report = Report(options.json, dict(options.peak_tflops))
+    with ExitStack() as stack:
+        run(options, report, stack)
+    return 0 if report.finish() else 1
 
 
 if __name__ == "__main__":

@@ -1,72 +1,78 @@
-"""The benchmark's workloads: their inputs, and their formulas in NumPy's dialect."""
+"""What a workload is made of. The workloads themselves are in suites/."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+Shape = tuple[int, ...]
+Formula = Callable[..., Any]
 
-Inputs = list[NDArray[Any]]
+# The largest difference between two results, in relative norm, that counts as agreement.
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2, "int64": 8, "bool": 1}
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    dtype: str = "float32"
+    deviation: float = 1.0
+    """Of a float's normal distribution."""
+    below: int = 0
+    """The bound of an integer's uniform one."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    size: int
-    """The length, side or batch."""
+    given: Sequence[Input | Shape]
+    """The inputs, with a bare shape for standard normal values in `dtype`."""
+    rhai: str
+    """A block in `a`, `b` and `c`, the first of `inputs`, that gives a tensor or an array of them."""
+    python: Formula | None = None
+    """The same, as a function of NumPy or a module that imitates it, and then of the inputs."""
+    torch: Formula | None = None
+    """Stands in for `python` where PyTorch has a function of its own."""
+    torch_layout: Formula | None = None
+    """Rearranges the list of inputs for PyTorch, before anything is timed."""
+    dtype: str = "float32"
+    size: str = ""
+    """For the title, in place of the first input's shape."""
+    peers: tuple[str, ...] = ()
+    """Keys of `peers.LIBRARY_OF`."""
+    flags: tuple[str, ...] = ()
+    """For tensorsh's command line."""
+    flops: int = 0
+    trains: bool = False
+    """The inputs are a batch, its classes and first weights, and the formulas give the logits."""
+    against_float64: bool = False
+    """It is `a @ b`, and each side's error is measured too."""
 
-    def inputs(self) -> Inputs:
-        random = np.random.default_rng(0)
+    @property
+    def inputs(self) -> list[Input]:
+        return [each if isinstance(each, Input) else Input(each, self.dtype) for each in self.given]
 
-        def normal(*shape: int) -> NDArray[np.float32]:
-            return random.standard_normal(shape, dtype=np.float32)
-
-        match self.name:
-            case "chain":
-                return [normal(self.size) for _ in range(3)]
-            case "matmul":
-                return [normal(self.size, self.size) for _ in range(2)]
-            case "nbody":
-                return [normal(self.size, 3)]
-            case "mlp":
-                layers = pairwise([784, 200, 100, 60, 30, 10])
-                weights = [normal(rows, columns) / rows**0.5 for rows, columns in layers]
-                return [normal(self.size, 784), random.integers(10, size=self.size), *weights]
-            case _:
-                return [random.random((self.size, self.size), dtype=np.float32)]
-
-
-def all_workloads(on_gpu: bool) -> list[Workload]:
-    side = 8192 if on_gpu else 4096
-    return [
-        Workload("chain", side * side),
-        *(Workload(name, side) for name in ["sum", "colsum", "softmax", "layernorm", "transpose"]),
-        Workload("nbody", 8192 if on_gpu else 2048),
-        *(Workload("matmul", size) for size in ([1024, 4096] if on_gpu else [1024])),
-        Workload("mlp", 100),
-    ]
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.size or 'x'.join(map(str, self.inputs[0].shape))}"
 
 
-def formulas(xp: Any) -> dict[str, Callable[..., Any]]:
-    """Each formula, for NumPy or for a module that imitates it."""
+@dataclass(frozen=True)
+class Target:
+    """The kind of device, on which sizes and peers depend."""
 
-    def softmax(a: Any) -> Any:
-        powers = xp.exp(a - a.max(-1, keepdims=True))
-        return powers / powers.sum(-1, keepdims=True)
+    on_gpu: bool
+    shrink: int = 1
 
-    def nbody(p: Any) -> Any:
-        r = p[None] - p[:, None]
-        return (r * ((r * r).sum(-1, keepdims=True) + 0.01) ** -1.5).sum(1)
+    def extent(self, gpu: int, cpu: int | None = None) -> int:
+        """By default the CPU gets a quarter. An odd extent stays odd, and an even one even."""
+        full = gpu if self.on_gpu else cpu or gpu // 4 & ~1 | gpu & 1
+        return max(full // self.shrink, 4) & ~1 | full & 1
 
-    return {
-        "chain": lambda a, b, c: xp.tanh(a * b + c) / (1 + xp.exp(-a)) + 0.5 * a,
-        "sum": lambda a: a.sum(),
-        "colsum": lambda a: a.sum(0),
-        "softmax": softmax,
-        "layernorm": lambda a: (a - a.mean(-1, keepdims=True)) / xp.sqrt(a.var(-1, keepdims=True) + 1e-5),
-        "transpose": lambda a: a.T.copy(),
-        "matmul": lambda a, b: a @ b,
-        "nbody": nbody,
-    }
+    def peers(self, gpu: tuple[str, ...], cpu: tuple[str, ...]) -> tuple[str, ...]:
+        return gpu if self.on_gpu else cpu
