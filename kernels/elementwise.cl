@@ -1,12 +1,12 @@
 // Each item takes $turns turns, and computes $width neighbouring elements at each. The last may have fewer left.
-__kernel void $kernel($arguments) {
-    const $Index item = get_global_id(0);
+$work {
+    const $Index item = ($Index)me.group * me.width + me.x;
     if (item >= $items) return;
     $uniforms
     #pragma unroll
     for ($Index turn = 0; turn < $turns; turn++) {
         const $Index first = (turn * $items + item) * $width;
-        if (first + $width <= $size) {
+        if ((turn + 1) * $items * $width <= $size || first + $width <= $size) {
             const $Index row = first;
             $whole
         } else if ($size % $width != 0) {

@@ -23,12 +23,6 @@ INLINE $T floor_div_$T($T a, $T b) {
     return b == 0 ? a / b : rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
 }
 
-// Four elements `step` apart, of which the first `left` exist. The others read as zero.
-INLINE $T4 fetch_$T(__global const $T *at, long step, int left, bool aligned) {
-    if (aligned) return left > 0 ? *(__global const $T4 *)at : ($T4)0;
-    return ($T4)(left > 0 ? at[0] : 0, left > 1 ? at[step] : 0, left > 2 ? at[2 * step] : 0, left > 3 ? at[3 * step] : 0);
-}
-
 // Puts four fetched elements into a tile that is laid out as [k][pitch].
 INLINE void stage_$T(__local $T *at, $T4 value, int pitch, bool along_k) {
     if (along_k) {

@@ -1,121 +1,93 @@
-// Runs the fused epilogue on four neighbouring results, of which the first `left` exist.
-INLINE void $kernel_finish($arguments, $Index first, $T4 products, int left) {
-    $uniforms
-    if ($N % 4 == 0) {
-        const $Index row = first;
-        if (left > 0) {
-            $whole
-        }
-    } else {
-        for ($Index row = first; left > 0 && row < first + 4; row++, left--, products = products.yzww) {
-            $single
-        }
-    }
-}
-
-// Each group computes a $TILE x $TILE tile of the result, and each item $PART x $PART of that in registers.
+// Each group computes a $ROWS x $COLUMNS tile of the result, and each item $PART_DOWN x $PART_ACROSS of that in registers.
 // Operands pass through two local buffers in turn, so that the next fetch overlaps the arithmetic.
 // For small results, $SLICES teams of items share each stretch of the inner dimension.
-__kernel GROUP_OF($ITEMS) void $kernel($arguments) {
-    // Rows are padded against bank conflicts.
-    enum { PITCH = $TILE + 4, STAGE = $DEPTH * PITCH, SIDE = $TILE / $PART, TEAM = SIDE * SIDE };
-    enum { FETCHES = $TILE * $DEPTH / 4 / $ITEMS, BLOCKS = $PART / 4, GAP = $TILE / BLOCKS };
-    __local $T4 memory[STAGE];
+$work {
+    enum { DOWN = $ROWS / $PART_DOWN, ACROSS = $COLUMNS / $PART_ACROSS, TEAM = DOWN * ACROSS };
+    enum { BLOCKS_DOWN = $PART_DOWN / 4, BLOCKS_ACROSS = $PART_ACROSS / 4, STEPS = $DEPTH / $SLICES };
+    // A tile is [k][side], with a gap after every fourth line against bank conflicts.
+    #define LINE(k, side) ((k) * (side) + (k) / 4 * $GAP)
+    enum { TILE_A = LINE($DEPTH, $ROWS), STAGE = TILE_A + LINE($DEPTH, $COLUMNS) };
     __local $T *const tiles = (__local $T *)memory;
 
-    const int item = get_local_id(0), member = item % TEAM, slice = item / TEAM;
+    const uint item = me.x, member = item % TEAM, slice = $SLICES == 1 ? 0 : item / TEAM;
     // 32 neighbouring items cover a block of 4 x 8, which reads less local memory than a strip would.
-    const int x = SIDE == 16 ? member % 8 + member / 32 % 2 * 8 : member % SIDE;
-    const int y = SIDE == 16 ? member / 8 % 4 + member / 64 * 4 : member / SIDE;
-    const $Index group = get_group_id(0), batch = group / ($TILES_DOWN * $TILES_ACROSS);
-    const int top = group / $TILES_ACROSS % $TILES_DOWN * $TILE, left = group % $TILES_ACROSS * $TILE;
+    const uint x = ACROSS > 8 ? member % 8 + member / 32 % (ACROSS / 8) * 8 : member % ACROSS;
+    const uint y = ACROSS > 8 ? member / 8 % 4 + member / (4 * ACROSS) * 4 : member / ACROSS;
+    $corner
 
-    // Four elements are fetched along whichever axis is dense in memory.
-    #define SIDE_OF(along_k, u) (along_k ? (item + u * $ITEMS) / ($DEPTH / 4) : (item + u * $ITEMS) % ($TILE / 4) * 4)
-    #define DEPTH_OF(along_k, u) (along_k ? (item + u * $ITEMS) % ($DEPTH / 4) * 4 : (item + u * $ITEMS) / ($TILE / 4))
-    #define FETCH_ONE(at, corner, extent, side_stride, k_stride, along_k, aligned, k, u) fetch_$T( \
-        at[u], along_k ? k_stride : side_stride,                                                   \
-        extent % $TILE == 0 && $K % $DEPTH == 0 ? 4                                                \
-            : along_k ? (corner + SIDE_OF(along_k, u) < extent ? $K - k - DEPTH_OF(along_k, u) : 0) \
-                      : (k + DEPTH_OF(along_k, u) < $K ? extent - corner - SIDE_OF(along_k, u) : 0), \
-        aligned);                                                                                  \
-        at[u] += (long)$DEPTH * k_stride;
-    #define FETCH(k)                                                                               \
-        _Pragma("unroll") for (int u = 0; u < FETCHES; u++) {                                      \
-            next_a[u] = FETCH_ONE(a, top, $M, $a_side, $a_k, $a_along_k, $a_aligned, (k), u)       \
-            next_b[u] = FETCH_ONE(b, left, $N, $b_side, $b_k, $b_along_k, $b_aligned, (k), u)      \
-        }
-    #define STAGE_ONE(tile, value, along_k, u) \
-        stage_$T(tiles + (tile) * STAGE + DEPTH_OF(along_k, u) * PITCH + SIDE_OF(along_k, u), value, PITCH, along_k);
-    #define STAGE_BOTH(turn)                                                                       \
-        _Pragma("unroll") for (int u = 0; u < FETCHES; u++) {                                      \
-            STAGE_ONE(turn, next_a[u], $a_along_k, u)                                              \
-            STAGE_ONE(turn + 2, next_b[u], $b_along_k, u)                                          \
-        }
+    #define FETCH(name, next, from, corner, k)                                                          \
+        _Pragma("unroll") for (int u = 0; u < name##_FETCHES; u++) if (name##_is_busy(item, u))         \
+            next[u] = name##_four(from, batch, corner + name##_side(item, u), k, name##_depth(item, u));
+    #define FETCH_BOTH(k) FETCH($kernel_a, next_a, $a_start, top, k) FETCH($kernel_b, next_b, $b_start, left, k)
+    #define PUT(name, next, tile, side, along_k)                                                        \
+        _Pragma("unroll") for (int u = 0; u < name##_FETCHES; u++) if (name##_is_busy(item, u))         \
+            stage_$T(tile + LINE((uint)name##_depth(item, u), side) + name##_side(item, u), $widen(next[u]), side, along_k);
+    #define PUT_BOTH(turn)                                                                              \
+        PUT($kernel_a, next_a, tiles + turn, $ROWS, $a_along_k)                                         \
+        PUT($kernel_b, next_b, tiles + turn + TILE_A, $COLUMNS, $b_along_k)
 
-    __global const $T *a[FETCHES], *b[FETCHES];
+    $S4 next_a[$kernel_a_FETCHES], next_b[$kernel_b_FETCHES];
+    $T4 sums[$PART_DOWN][BLOCKS_ACROSS];
     #pragma unroll
-    for (int u = 0; u < FETCHES; u++) {
-        a[u] = $a_start + (long)(top + SIDE_OF($a_along_k, u)) * $a_side + (long)DEPTH_OF($a_along_k, u) * $a_k;
-        b[u] = $b_start + (long)(left + SIDE_OF($b_along_k, u)) * $b_side + (long)DEPTH_OF($b_along_k, u) * $b_k;
-    }
-    $T4 next_a[FETCHES], next_b[FETCHES], sums[$PART][BLOCKS];
-    #pragma unroll
-    for (int i = 0; i < $PART * BLOCKS; i++) sums[i / BLOCKS][i % BLOCKS] = 0;
+    for (int i = 0; i < $PART_DOWN * BLOCKS_ACROSS; i++) sums[i / BLOCKS_ACROSS][i % BLOCKS_ACROSS] = 0;
 
-    FETCH(0) STAGE_BOTH(0)
+    FETCH_BOTH(begin) PUT_BOTH(0)
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int k = 0, turn = 0; k < $K; k += $DEPTH) {
-        if (k + $DEPTH < $K) { FETCH(k + $DEPTH) }
+    int turn = 0;
+    // Two turns at once make the places of both buffers constants.
+    #pragma unroll $UNROLL
+    for ($Signed k = begin + $DEPTH; k < end + $DEPTH; k += $DEPTH) {
+        if (k < end) { FETCH_BOTH(k) }
+        __local const $T *const own_a = tiles + turn + LINE(slice * STEPS, $ROWS) + 4 * y;
+        __local const $T *const own_b = tiles + turn + TILE_A + LINE(slice * STEPS, $COLUMNS) + 4 * x;
         #pragma unroll
-        for (int step = 0; step < $DEPTH / $SLICES; step++) {
-            const int line = (turn * STAGE + (step * $SLICES + slice) * PITCH) / 4;
-            $T4 from_a[BLOCKS], from_b[BLOCKS];
+        for (int step = 0; step < STEPS; step++) {
+            $T4 from_a[BLOCKS_DOWN], from_b[BLOCKS_ACROSS];
             #pragma unroll
-            for (int block = 0; block < BLOCKS; block++) {
-                from_a[block] = memory[line + y + block * GAP / 4];
-                from_b[block] = memory[line + STAGE / 2 + x + block * GAP / 4];
-            }
+            for (int m = 0; m < BLOCKS_DOWN; m++) from_a[m] = *(__local const $T4 *)(own_a + LINE(step, $ROWS) + m * 4 * DOWN);
             #pragma unroll
-            for (int i = 0; i < $PART * BLOCKS; i++) {
-                const int m = i / BLOCKS, n = i % BLOCKS;
+            for (int n = 0; n < BLOCKS_ACROSS; n++) from_b[n] = *(__local const $T4 *)(own_b + LINE(step, $COLUMNS) + n * 4 * ACROSS);
+            #pragma unroll
+            for (int i = 0; i < $PART_DOWN * BLOCKS_ACROSS; i++) {
+                const int m = i / BLOCKS_ACROSS, n = i % BLOCKS_ACROSS;
                 const $T4 four = from_a[m / 4];
                 const $T factor = m % 4 == 0 ? four.x : m % 4 == 1 ? four.y : m % 4 == 2 ? four.z : four.w;
                 sums[m][n] = fma(($T4)factor, from_b[n], sums[m][n]);
             }
         }
         // After the last stretch this stages stale values, which costs less than a branch.
-        turn ^= 1;
-        STAGE_BOTH(turn)
+        turn ^= STAGE;
+        PUT_BOTH(turn)
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    #define FINISH(down, across, value)                                                            \
-        $kernel_finish($names, (batch * $M + top + (down)) * $N + left + (across), value,          \
-            $M % $TILE == 0 && $N % $TILE == 0 ? 4 : top + (down) < $M ? $N - left - (across) : 0);
 #if $SLICES == 1
     #pragma unroll
-    for (int i = 0; i < $PART * BLOCKS; i++) {
-        const int m = i / BLOCKS, n = i % BLOCKS;
-        FINISH(4 * y + m % 4 + m / 4 * GAP, 4 * x + n * GAP, sums[m][n])
+    for (int i = 0; i < $PART_DOWN * BLOCKS_ACROSS; i++) {
+        const int m = i / BLOCKS_ACROSS, n = i % BLOCKS_ACROSS;
+        $kernel_finish($names, product, top + 4 * (y + m / 4 * DOWN) + m % 4, left + 4 * (x + n * ACROSS), sums[m][n]);
     }
 #else
-    // The teams' sums meet in the memory that held the operands.
+    // The teams' sums meet in the memory that held the operands, a block of each item at a time.
+    __local $T4 *const shared = (__local $T4 *)memory;
     #pragma unroll
-    for (int m = 0; m < 4; m++) memory[(slice * $TILE + 4 * y + m) * SIDE + x] = sums[m][0];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < $TILE * SIDE) {
-        $T4 total = 0;
+    for (int block = 0; block < BLOCKS_DOWN * BLOCKS_ACROSS; block++) {
+        const int down = block / BLOCKS_ACROSS, across = block % BLOCKS_ACROSS;
+        if (block > 0) barrier(CLK_LOCAL_MEM_FENCE);
         #pragma unroll
-        for (int team = 0; team < $SLICES; team++) total += memory[team * $TILE * SIDE + item];
-        FINISH(item / SIDE, item % SIDE * 4, total)
+        for (int m = 0; m < 4; m++) shared[slice * 4 * TEAM + (4 * y + m) * ACROSS + x] = sums[4 * down + m][across];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (uint own = item; own < 4 * TEAM; own += $SLICES * TEAM) {
+            $T4 total = 0;
+            #pragma unroll
+            for (int team = 0; team < $SLICES; team++) total += shared[team * 4 * TEAM + own];
+            $kernel_finish($names, product, top + own / ACROSS + 4 * down * DOWN, left + 4 * (own % ACROSS + across * ACROSS), total);
+        }
     }
 #endif
-    #undef SIDE_OF
-    #undef DEPTH_OF
-    #undef FETCH_ONE
+    #undef LINE
     #undef FETCH
-    #undef STAGE_ONE
-    #undef STAGE_BOTH
-    #undef FINISH
+    #undef FETCH_BOTH
+    #undef PUT
+    #undef PUT_BOTH
 }

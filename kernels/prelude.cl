@@ -7,11 +7,27 @@
 #define INLINE static inline __attribute__((always_inline))
 
 // NVIDIA's compiler ignores a cap on registers in a kernel that states its group size.
+#define UNCAPPED_GROUP_OF(items) __attribute__((reqd_work_group_size(items, 1, 1)))
 #ifdef REGISTERS_CAPPED
 #define GROUP_OF(items)
 #else
-#define GROUP_OF(items) __attribute__((reqd_work_group_size(items, 1, 1)))
+#define GROUP_OF(items) UNCAPPED_GROUP_OF(items)
 #endif
+
+// Where an item stands: its group along the first and third axes, its place in that, and the group's shape.
+typedef struct { uint group, layer, x, y, width, height; } Item;
+
+INLINE Item launched_item() {
+    const Item item = {get_group_id(0), get_group_id(2), get_local_id(0), get_local_id(1), get_local_size(0), get_local_size(1)};
+    return item;
+}
+
+// As a member of a bundle sees it, whose layers of `groups` groups start at the group `first`.
+INLINE Item member_item(Item whole, uint first, uint groups, uint width, uint height) {
+    const uint group = whole.group - first;
+    const Item item = {group % groups, group / groups, whole.x % width, whole.x / width % height, width, height};
+    return item;
+}
 
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011).
 #define MIX(bits) low += high; high = rotate(high, (uint)bits) ^ low;
@@ -40,6 +56,19 @@ INLINE float round_to_bfloat16(float x) {
     return isnan(x) ? NAN : as_float((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
 }
 
+INLINE float from_float16(ushort bits) { return vload_half(0, (const half *)&bits); }
+INLINE float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
+INLINE float4 four_from_float16(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
+INLINE float4 four_from_bfloat16(ushort4 bits) { return as_float4(convert_uint4(bits) << 16); }
+
+// These take values that are rounded already.
+INLINE ushort bfloat16_bits(float x) { return as_uint(x) >> 16; }
+INLINE ushort float16_bits(float x) {
+    ushort bits;
+    vstore_half(x, 0, (half *)&bits);
+    return bits;
+}
+
 // Records the first failed check: its site, then the value at fault in two halves.
 INLINE void report(volatile __global uint *fault, int site, long value) {
     if (atomic_cmpxchg(fault, 0u, (uint)site) == 0u) {
@@ -48,16 +77,19 @@ INLINE void report(volatile __global uint *fault, int site, long value) {
     }
 }
 
-// Folds `total` over the items that share a row, and gives each of them the result. Their places in
-// `scratch` lie `pitch` apart. The count need not be a power of two.
-#define JOIN_LANES(total, combine, scratch)                                                  \
-    scratch[place] = total;                                                                  \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                            \
-    for (uint left = lanes; left > 1; left = (left + 1) / 2) {                               \
-        const uint kept = (left + 1) / 2;                                                    \
-        if (lane + kept < left)                                                              \
-            scratch[place] = combine(scratch[place], scratch[place + kept * pitch]);         \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                        \
-    }                                                                                        \
-    total = scratch[place - lane * pitch];                                                   \
-    barrier(CLK_LOCAL_MEM_FENCE);
+// Folds `total` over the `lanes` items that share a row, and gives each of them the result. Their places in
+// the group lie `pitch` apart. Sixteen of them fold the others first.
+#define JOIN_LANES(T, total, combine) {                                                                     \
+    __local T *const own = (__local T *)memory + place - lane * pitch;                                      \
+    own[lane * pitch] = total;                                                                              \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
+    if (lanes > 16 && lane < 16) {                                                                          \
+        for (uint other = 16; other < lanes; other += 16)                                                   \
+            if (lanes % 16 == 0 || other + lane < lanes) total = combine(total, own[(other + lane) * pitch]); \
+        own[lane * pitch] = total;                                                                          \
+    }                                                                                                       \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
+    total = own[0];                                                                                         \
+    for (uint other = 1; other < min(lanes, 16u); other++) total = combine(total, own[other * pitch]);      \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
+}

@@ -1,22 +1,44 @@
-// The items that share a line each total a stretch of it, then scan it from the total of those before.
-__kernel void $kernel(__global const $T *restrict source, __global $T *restrict result) {
-    __local $T totals[$MOST_ITEMS];
-    const uint lane = get_local_id($along), lanes = get_local_size($along);
-    const uint place = get_local_id(1) * get_local_size(0) + get_local_id(0);
-    const uint pitch = $along == 0 ? 1 : get_local_size(0);
-    const ulong line = get_group_id(0) * get_local_size(1 - $along) + get_local_id(1 - $along);
-    const ulong start = line / $inner * $len * $inner + line % $inner, stretch = ((ulong)$len + lanes - 1) / lanes;
-    const ulong begin = lane * stretch, end = line < $lines ? min(begin + stretch, (ulong)$len) : 0;
+// A group scans one segment of a dense line, a tile at a time. Each item takes a short run of the tile.
+$work {
+    enum { RUN = $RUN, TILE = RUN * $ITEMS };
+    // RUN is odd, so that neighbouring items meet different banks.
+    __local $T *const tile = (__local $T *)memory, *const runs = tile + TILE, *const teams = runs + $ITEMS;
+    const ulong line = me.group / $segments, segment = me.group % $segments;
+    const ulong begin = line * $len + segment * $segment_len, end = min(begin + $segment_len, (line + 1) * $len);
 
-    $T own = $identity, before = $identity;
-    for (ulong at = begin; at < end; at++) own = $combine(own, source[start + at * $inner]);
-    totals[place] = own;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint other = lane; other > 0; other--) before = $combine(before, totals[place - other * pitch]);
+    $T carried = $identity;
+#if $segments > 1
+    const uint lane = me.x, lanes = $ITEMS, pitch = 1, place = lane;
+    for (ulong earlier = lane; earlier < segment; earlier += lanes) carried = $combine(carried, b1[earlier * $lines + line]);
+    JOIN_LANES($T, carried, $combine)
+#endif
+    for (ulong first = begin; first < end; first += TILE) {
+        const uint count = min(end - first, (ulong)TILE);
+        #pragma unroll
+        for (uint at = 0; at < TILE; at += $ITEMS) tile[at + me.x] = at + me.x < count ? b0[first + at + me.x] : $identity;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        $T own[RUN];
+        #pragma unroll
+        for (int at = 0; at < RUN; at++) own[at] = $combine(at == 0 ? ($T)$identity : own[max(at - 1, 0)], tile[me.x * RUN + at]);
+        runs[me.x] = own[RUN - 1];
+        barrier(CLK_LOCAL_MEM_FENCE);
 
-    own = $identity;
-    for (ulong at = begin; at < end; at++) {
-        own = $combine(own, source[start + at * $inner]);
-        result[start + at * $inner] = $combine(before, own);
+        // The total of the runs before this one: those of its team of 16, then those of earlier teams.
+        $T before = $identity, whole = $identity;
+        #pragma unroll
+        for (uint other = 0; other < 15; other++) before = other < me.x % 16 ? $combine(before, runs[me.x / 16 * 16 + other]) : before;
+        if (me.x % 16 == 15) teams[me.x / 16] = $combine(before, own[RUN - 1]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        #pragma unroll
+        for (uint team = 0; team < $ITEMS / 16; team++) {
+            if (team == me.x / 16) before = $combine(carried, $combine(whole, before));
+            whole = $combine(whole, teams[team]);
+        }
+        carried = $combine(carried, whole);
+        #pragma unroll
+        for (int at = 0; at < RUN; at++) tile[me.x * RUN + at] = $combine(before, own[at]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        #pragma unroll
+        for (uint at = 0; at < TILE; at += $ITEMS) if (at + me.x < count) $result[first + at + me.x] = tile[at + me.x];
     }
 }

@@ -1,7 +1,10 @@
 // Each item owns some rows of one line of the target, and adds the updates that fall there in order.
 // That needs no atomics, and gives the same sums on every run.
-__kernel void $kernel(__global const long *indices, __global const $T *updates, __global $T *target) {
-    const ulong item = get_global_id(0);
+$work {
+    __global const long *const indices = b0;
+    __global const $T *const updates = b1;
+    __global $T *const target = b2;
+    const ulong item = (ulong)me.group * me.width + me.x;
     if (item >= $items) return;
     const ulong column = item % $inner, owner = item / $inner % $owners, outer = item / $inner / $owners;
     for (ulong position = 0; position < $count; position++) {

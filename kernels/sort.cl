@@ -1,7 +1,10 @@
 // One round of a merge sort of positions: runs of `width` become runs of twice that. Each item finds
 // where its element goes by counting the elements of the other run that come before it.
-__kernel void $kernel(__global const $T *keys, __global const long *from, __global long *to, long width) {
-    const long item = get_global_id(0);
+$work {
+    __global const $T *const keys = b0;
+    __global const long *const from = b1;
+    __global long *const to = b2;
+    const long width = p0, item = (long)me.group * me.width + me.x;
     if (item >= $size) return;
     const long rank = item / $inner % $len, start = item - rank * $inner;
     const long own = width == 1 ? rank : from[item];

@@ -7,6 +7,7 @@ use clap::Parser;
 
 use crate::error::Result;
 use crate::evaluator::native::{Threads, set_default_threads};
+use crate::evaluator::opencl::use_portable_kernels_only;
 use crate::evaluator::{Device, query_device};
 use crate::script::{self, Failure};
 use crate::session::Session;
@@ -41,6 +42,10 @@ struct Options {
     /// Tune each new kernel at its first launch, rather than once it has proved hot; or never
     #[arg(long, value_name = "MODE", value_parser = ["off", "rapid", "normal", "exhaustive"])]
     tune: Option<String>,
+
+    /// Use only the kernels that every vendor's device gets, and so no tensor cores
+    #[arg(long)]
+    portable: bool,
 
     /// Threads for work on the host [default: one for each core]
     #[arg(long, value_name = "N")]
@@ -110,6 +115,9 @@ fn configure(options: &Options) -> Result<()> {
         session.device.set(Some(query_device(query)?.id));
     }
     session.logs_placement.set(options.log_device_placement);
+    if options.portable {
+        use_portable_kernels_only();
+    }
     if let Some(count) = options.threads {
         set_default_threads(Threads::new(count)?);
     }

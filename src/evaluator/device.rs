@@ -8,6 +8,7 @@ use super::{Evaluator, Registry, native, opencl};
 use crate::array::{DType, DeviceId};
 use crate::error::Result;
 use crate::graph::Op;
+use crate::plan::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -26,6 +27,8 @@ pub struct Limits {
     pub global_mem_size: usize,
     pub max_buffer_size: usize,
     pub has_float64: bool,
+    /// It says that it is one of NVIDIA's Hopper GPUs.
+    pub is_hopper: bool,
 }
 
 pub struct Device {
@@ -92,6 +95,10 @@ impl Device {
         let has_float64 = self.limits.as_ref().is_none_or(|limits| limits.has_float64);
         (self.registry.runs_op)(op)
             && dtypes.all(|dtype| (self.registry.runs_dtype)(dtype) && (has_float64 || dtype != DType::F64))
+    }
+
+    pub fn target(&self) -> Target {
+        self.limits.as_ref().map_or(Target::default(), |limits| opencl::target(self.kind, limits))
     }
 
     /// Waits for every device that has been given work.

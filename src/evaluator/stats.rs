@@ -16,6 +16,7 @@ pub struct Stats {
     pub bytes_to_host: usize,
     /// Held by values now.
     pub device_bytes: usize,
+    pub peak_device_bytes: usize,
     /// Spent on planning and compiling.
     pub compile_time: Duration,
     pub tuning_time: Duration,

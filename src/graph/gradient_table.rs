@@ -58,6 +58,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Scan(_, axis) => suffix_sums(g, *axis),
         Op::Matmul if position == 0 => g.matmul(&y.inputs[1].swap_axes(-1, -2)?)?.sum_to(x),
         Op::Matmul => y.inputs[0].swap_axes(-1, -2)?.matmul(g)?.sum_to(x),
+        Op::Convolve(conv, sought) => super::convolution::gradient(conv, *sought, y, g, position),
         Op::Gather { axis, along: false } => x.filled(0)?.scatter_add(&y.inputs[1], g, *axis, false),
         Op::Gather { axis, along: true } => {
             // The source may have been broadcast along the other axes, and one line of the result shows how.

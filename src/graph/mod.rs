@@ -3,6 +3,7 @@
 mod arithmetic;
 mod checks;
 mod context;
+mod convolution;
 mod custom;
 mod formula;
 mod gradient;
@@ -18,6 +19,7 @@ mod views;
 
 pub use checks::fault;
 pub use context::{Context, with_context};
+pub use convolution::{Convolution, Padding, Sought};
 pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Setting};
 pub use gradient::gradients;
 pub use leaves::{live_values, live_variables, next_seed, set_random_seed};

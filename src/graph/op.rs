@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::CustomCall;
+use super::{Convolution, CustomCall, Sought};
 
 /// Declares a fieldless enum whose variants have names.
 macro_rules! named_enum {
@@ -110,7 +110,6 @@ pub struct Window {
     pub axis: usize,
     pub size: usize,
     pub stride: usize,
-    pub dilation: usize,
 }
 
 /// The data inputs come first; any that an [`Extent`] or a [`Span`] names follow them.
@@ -165,6 +164,7 @@ pub enum Op {
     ArgSort(isize),
     /// Both inputs have rank 2 or more.
     Matmul,
+    Convolve(Rc<Convolution>, Sought),
     /// `[source, indices]`, with indices in range: NumPy's `take`, or `take_along_axis`.
     Gather {
         axis: isize,
@@ -223,6 +223,7 @@ impl Op {
             Op::Scan(..) => "cumsum",
             Op::ArgSort(_) => "argsort",
             Op::Matmul => "matmul",
+            Op::Convolve(..) => "conv2d",
             Op::Gather { .. } => "gather",
             Op::ScatterAdd { .. } => "scatter_add",
             Op::Host(op) => op.name(),
@@ -243,7 +244,7 @@ impl Op {
         match self {
             Op::Iota(_) | Op::Count(_) | Op::ShapeOf => 0,
             Op::Reshape(_) | Op::Broadcast(_) | Op::SumTo(_) | Op::Slice(_) | Op::Fold(_) | Op::After => 1,
-            Op::Splice(_) => 2,
+            Op::Splice(_) | Op::Convolve(..) => 2,
             _ => inputs,
         }
     }

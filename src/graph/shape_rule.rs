@@ -1,7 +1,8 @@
 //! Each primitive's shape rule. The same rules run when a node is built, on what is known then, and when
 //! it is planned, on the real shapes.
 
-use super::{Extent, Op, Permutation, Reduction, Span, Window};
+use super::convolution::window_count;
+use super::{Extent, Op, Permutation, Reduction, Sought, Span, Window};
 use crate::array::{Dims, Shape, element_count, resolve_axes, resolve_axis};
 use crate::error::{Result, bail, invalid};
 
@@ -56,6 +57,8 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Reduce(op, axes) => reduce(*op, inputs[0], axes.as_deref()),
         Op::Scan(_, axis) | Op::ArgSort(axis) => inputs[0].extent(*axis).map(|_| inputs[0].clone()),
         Op::Matmul => matmul(inputs[0], inputs[1]),
+        Op::Convolve(conv, Sought::Output) => conv.output_shape(inputs[0], inputs[1]),
+        Op::Convolve(..) => Ok(inputs[2].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
         Op::ScatterAdd { axis, along } => {
             check_fits(inputs[2], &gather(inputs[0], inputs[1], *axis, *along)?).map(|()| inputs[0].clone())
@@ -222,14 +225,9 @@ fn concat(axis: isize, inputs: &[&Shape]) -> Result<Shape> {
 
 fn unfold(shape: &Shape, window: &Window) -> Result<Shape> {
     edit(shape, |extents| {
-        let reach = (window.size - 1).saturating_mul(window.dilation).saturating_add(1);
         let position = resolve_axis(window.axis as isize, extents.len())?;
-        extents[position] = match extents[position] {
-            Some(extent) if extent < reach => {
-                bail!("a window of {reach} does not fit in an extent of {extent}")
-            }
-            extent => extent.map(|extent| (extent - reach) / window.stride + 1),
-        };
+        let count = |extent| window_count(extent, window.size, window.stride);
+        extents[position] = extents[position].map(count).transpose()?;
         extents.insert(position + 1, Some(window.size));
         Ok(())
     })

@@ -1,25 +1,19 @@
 //! Convolution, pooling and resizing, on batches laid out as `[batch, height, width, channels]`.
 
+use std::rc::Rc;
+
 use super::in_full_precision;
 use super::maths::lowest;
 use super::reduce::Over;
 use super::shape::pad_with;
 use crate::array::{Array, DType, Scalar};
-use crate::error::{Result, bail};
-use crate::graph::{Extent, Permutation, Reduction, Span, Tensor, Window, promote};
+use crate::error::{Error, Result, bail};
+use crate::graph::{Convolution, Extent, Op, Padding, Reduction, Sought, Span, Tensor, Window, promote};
 
-pub enum Padding {
-    Valid,
-    /// As much as gives one result for each stride, with the odd pixel at the end.
-    Same,
-    Explicit([[usize; 2]; 2]),
-}
-
-/// Each pair is for the height, then the width.
+/// The windows of a pool. Each pair is for the height, then the width.
 pub struct Windows {
     pub size: [usize; 2],
     pub strides: [usize; 2],
-    pub dilations: [usize; 2],
     pub padding: Padding,
 }
 
@@ -35,16 +29,10 @@ fn as_images(x: &Tensor) -> Result<Tensor> {
 
 impl Windows {
     fn padded(&self, x: &Tensor, filler: &Tensor) -> Result<Tensor> {
-        let reach =
-            |side: usize| (self.size[side] - 1).saturating_mul(self.dilations[side]).saturating_add(1);
-        let margin = |side: usize| match self.padding {
-            Padding::Valid => Some([0, 0]),
-            Padding::Explicit(margins) => Some(margins[side]),
-            Padding::Same => {
-                let extent = x.extent(side as isize + 1).ok().or((self.strides[side] == 1).then_some(1))?;
-                let total = reach(side).saturating_sub((extent.max(1) - 1) % self.strides[side] + 1);
-                Some([total / 2, total - total / 2])
-            }
+        let margin = |side: usize| {
+            let is_fixed = self.strides[side] == 1 || self.padding != Padding::Same;
+            let pixels = x.extent(side as isize + 1).ok().or(is_fixed.then_some(1))?;
+            Some(self.padding.margins(side, pixels, self.size[side], self.strides[side]))
         };
         if let Some((vertical, horizontal)) = margin(0).zip(margin(1)) {
             return pad_with(x, &[[0, 0], vertical, horizontal, [0, 0]], filler);
@@ -55,9 +43,9 @@ impl Windows {
             let last = x.count(Some(&[axis]))?.sub(1)?;
             let past_start =
                 last.sub(last.floor_div(self.strides[side] as i64)?.mul(self.strides[side] as i64)?)?;
-            let begin = past_start.sub_from(reach(side) as i64 - 1)?.maximum(0)?.floor_div(2)?;
+            let begin = past_start.sub_from(self.size[side] as i64 - 1)?.maximum(0)?.floor_div(2)?;
             spans.push((axis, Span::Counted { begin, len: x.extent_along(axis, 0), step: 1 }));
-            extents[side + 1] = x.extent_along(axis, reach(side) - 1);
+            extents[side + 1] = x.extent_along(axis, self.size[side] - 1);
         }
         filler.broadcast_to(&extents)?.splice(&spans, x)
     }
@@ -65,16 +53,11 @@ impl Windows {
     /// A view of shape `[batch, down, window height, across, window width, channels]`.
     fn over(&self, x: &Tensor, filler: &Tensor) -> Result<Tensor> {
         let x = &as_images(x)?;
-        if [self.size, self.strides, self.dilations].as_flattened().contains(&0) {
-            bail!("windows, strides and dilations must be at least 1");
+        if [self.size, self.strides].as_flattened().contains(&0) {
+            bail!("windows and strides must be at least 1");
         }
         let padded = self.padded(x, filler)?;
-        let window = |axis, side: usize| Window {
-            axis,
-            size: self.size[side],
-            stride: self.strides[side],
-            dilation: self.dilations[side],
-        };
+        let window = |axis, side: usize| Window { axis, size: self.size[side], stride: self.strides[side] };
         padded.unfold(window(1, 0))?.unfold(window(3, 1))
     }
 
@@ -103,43 +86,12 @@ impl Windows {
     }
 }
 
-/// The filter is `[height, width, channels / groups, outputs]`. Each window becomes a row of one matmul.
-pub fn conv2d(
-    x: &Tensor,
-    filter: &Tensor,
-    strides: [usize; 2],
-    dilations: [usize; 2],
-    padding: Padding,
-    groups: usize,
-) -> Result<Tensor> {
-    let x = &as_images(x)?;
-    let Some(&[height, width, inputs, outputs]) = filter.shape.dims().as_deref() else {
-        bail!("a filter has the known shape [height, width, inputs, outputs], not {}", filter.shape);
-    };
-    if groups == 0
-        || outputs % groups != 0
-        || x.shape.extent(3)?.is_some_and(|channels| channels != inputs.saturating_mul(groups))
-    {
-        let grouping = if groups == 1 { String::new() } else { format!(" in {groups} groups") };
-        bail!(
-            "a filter of shape {} does not fit the channels of images of shape {}{grouping}",
-            filter.shape,
-            x.shape
-        );
+pub fn conv2d(x: &Tensor, filter: &Tensor, conv: Convolution) -> Result<Tensor> {
+    let operands = promote(&[&as_images(x)?, filter])?;
+    match operands[0].dtype {
+        dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "conv2d", dtype }),
+        dtype => Tensor::build(Op::Convolve(Rc::new(conv), Sought::Output), dtype, operands),
     }
-    let [x, filter] = &promote(&[x, filter])?[..] else { unreachable!("two operands give two") };
-    let windows = Windows { size: [height, width], strides, dilations, padding }.over(x, &x.blank()?)?;
-    let extents = windows.extents();
-    let result = [extents[0].clone(), extents[1].clone(), extents[3].clone(), Extent::Fixed(outputs)];
-    if inputs == 0 || outputs == 0 {
-        return x.blank()?.broadcast_to(&result);
-    }
-    let patch = height * width * inputs;
-    let grouped = windows.reshape(&[&extents[..5], &Extent::fixed(&[groups, inputs])].concat())?;
-    let rows = grouped.permute(Permutation::Order(vec![5, 0, 1, 3, 2, 4, 6]))?;
-    let rows = rows.reshape(&[Extent::Fixed(groups), Extent::Rest, Extent::Fixed(patch)])?;
-    let weights = filter.reshape(&Extent::fixed(&[patch, groups, outputs / groups]))?.swap_axes(0, 1)?;
-    rows.matmul(&weights)?.swap_axes(0, 1)?.reshape(&result)
 }
 
 /// As `torch.nn.functional.interpolate`, in its modes `nearest` and `bilinear`.

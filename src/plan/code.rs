@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::draft::distinct;
 use super::{BufferId, Layout, ParamId};
 use crate::array::{DType, Lane};
 use crate::graph::{Binary, Reduction, Unary};
@@ -133,12 +134,10 @@ impl Code {
         self.copy_into(target, roots, |code, line| Some(code.push(line))).expect("nothing gives up")
     }
 
-    /// An upper bound on the kernel arguments that it needs.
+    /// The kernel arguments that it needs.
     pub fn argument_count(&self) -> usize {
-        let count = |line: &Line| {
-            usize::from(line.buffer().is_some() || matches!(line.instr, Instr::Param(_)))
-                + line.layout().map_or(0, |layout| layout.shifts.len())
-        };
-        self.0.iter().map(count).sum()
+        let shifts = self.0.iter().filter_map(Line::layout).flat_map(|layout| &layout.shifts);
+        let scalars = self.0.iter().filter(|line| matches!(line.instr, Instr::Param(_)));
+        distinct(self.0.iter().filter_map(Line::buffer)).len() + distinct(shifts).len() + scalars.count()
     }
 }

@@ -5,6 +5,9 @@ use super::{Instr, Kernel, Level, Step, Task};
 impl Step {
     /// Bytes read and written, with each element counted once.
     pub fn bytes_moved(&self) -> usize {
+        if let Task::Bundle(members) = &self.task {
+            return members.iter().map(Step::bytes_moved).sum();
+        }
         let Task::Fused(kernel) = &self.task else {
             return self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum();
         };
@@ -29,7 +32,8 @@ impl Step {
     pub fn flops(&self) -> Option<usize> {
         match &self.task {
             Task::Fused(kernel) => Some(flops(kernel)),
-            Task::Matmul(matmul, epilogue) => Some(2 * matmul.k * epilogue.size() + flops(epilogue)),
+            Task::Matmul(matmul, epilogue) => Some(2 * matmul.multiply_adds() + flops(epilogue)),
+            Task::Bundle(members) => members.iter().map(Step::flops).sum(),
             _ => None,
         }
     }

@@ -18,6 +18,8 @@ pub enum Role {
     Whole,
     /// One of several writers of a buffer, which keep their order.
     Part,
+    /// A `Part` that no other overlaps, so that their order is free.
+    Piece,
     /// A `Part` that copies all of another buffer, for later parts to change.
     Base,
 }
@@ -29,6 +31,17 @@ pub struct Drafts {
     pub kept: Vec<BufferId>,
 }
 
+/// Each once, in the order of first use. The lists are short.
+pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut list = Vec::new();
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+    list
+}
+
 impl Draft {
     fn first_output(&self) -> usize {
         self.buffers.len() - if let Task::Custom(custom) = &self.task { custom.outputs } else { 1 }
@@ -37,21 +50,15 @@ impl Draft {
     /// Each buffer once, in the order of first use.
     pub fn reads(&self) -> Vec<BufferId> {
         let Some(kernel) = self.task.kernel() else { return self.buffers[..self.first_output()].to_vec() };
-        let mut reads = Vec::new();
-        let operands = if let Task::Matmul(matmul, _) = &self.task { &matmul.operands[..] } else { &[] };
-        for buffer in
-            operands.iter().map(|operand| operand.0).chain(kernel.lines().iter().filter_map(Line::buffer))
-        {
-            if !reads.contains(&buffer) {
-                reads.push(buffer);
-            }
-        }
-        reads
+        let factors = if let Task::Matmul(matmul, _) = &self.task { &matmul.factors[..] } else { &[] };
+        distinct(
+            factors.iter().map(|factor| factor.buffer).chain(kernel.lines().iter().filter_map(Line::buffer)),
+        )
     }
 
     pub fn writes(&self) -> Vec<BufferId> {
         match self.task.kernel() {
-            Some(kernel) => kernel.stores.iter().map(|store| store.buffer).collect(),
+            Some(kernel) => distinct(kernel.stores.iter().map(|store| store.buffer)),
             None => self.buffers[self.first_output()..].to_vec(),
         }
     }

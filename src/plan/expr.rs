@@ -119,9 +119,10 @@ impl Expr {
         self.code.0.iter().map(Line::cost).sum()
     }
 
-    /// How many elements of buffers it reads.
-    pub fn footprint(&self) -> usize {
+    /// Whether storing it would take far more memory than it reads.
+    pub fn is_mostly_broadcast(&self) -> bool {
         let loads = self.code.0.iter().filter(|line| line.buffer().is_some());
-        loads.map(|line| line.layout().map_or(self.size(), |layout| layout.footprint(&self.dims))).sum()
+        let read = loads.map(|line| line.layout().map_or(self.size(), |layout| layout.footprint(&self.dims)));
+        2 * read.sum::<usize>() <= self.size()
     }
 }

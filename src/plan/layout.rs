@@ -31,6 +31,11 @@ impl Walk {
         Walk(joined)
     }
 
+    /// The step between neighbours within a run.
+    pub fn last_stride(&self) -> isize {
+        self.0.last().map_or(0, |(_, stride)| *stride)
+    }
+
     /// The distance from the start to the point at a row-major position.
     pub fn offset_of(&self, mut position: usize) -> isize {
         let Some((first, rest)) = self.0.split_first() else { return 0 };

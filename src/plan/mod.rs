@@ -1,8 +1,10 @@
 //! From a graph to fused kernels.
 //!
 //! `trace` flattens a graph into a structure that is free of node identity, `lower` turns that into one
-//! draft for each value that must be stored, `fuse` merges drafts, and `schedule` makes steps of them.
+//! draft for each value that must be stored, `fuse` merges drafts, `unroll` and `split` reshape reductions,
+//! `bundle` lets small drafts share a launch, and `schedule` makes steps of them.
 
+mod bundle;
 mod code;
 mod cost;
 mod draft;
@@ -12,15 +14,19 @@ mod kernel;
 mod layout;
 mod listing;
 mod lower;
+mod matmul;
 mod schedule;
 mod split;
+mod spread;
 mod trace;
+mod unroll;
 
 use std::rc::Rc;
 
 pub use code::{Instr, Line, Reg};
 pub use kernel::{Kernel, Level, Pass, Store};
 pub use layout::{Layout, Walk};
+pub use matmul::{Bound, Factor, Matmul, Walks};
 pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
 
 use crate::array::{DType, DeviceId, Dims};
@@ -42,6 +48,17 @@ pub struct Input {
     pub by_value: bool,
 }
 
+/// What a plan needs to know of a device.
+#[derive(Clone, Copy, Default)]
+pub struct Target {
+    /// 0 for the host, whose plans do not depend on its cores.
+    pub compute_units: usize,
+    pub shares_launches: bool,
+    pub has_tensor_cores: bool,
+}
+
+pub type Targets = fn(DeviceId) -> Target;
+
 pub struct Plan {
     /// The inputs' buffers come first, in order.
     pub buffers: Vec<BufferSpec>,
@@ -53,7 +70,7 @@ pub struct Plan {
     pub updates: Vec<(usize, BufferId)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BufferSpec {
     pub dtype: DType,
     pub len: usize,
@@ -70,7 +87,7 @@ pub enum Param {
     Fixed(i64),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Step {
     pub device: DeviceId,
     pub task: Task,
@@ -95,8 +112,15 @@ pub enum Task {
     Custom(Box<CustomTask>),
     /// The kernel is an elementwise epilogue, in which [`Instr::Product`] is the matmul's result.
     Matmul(Box<Matmul>, Kernel),
-    /// Buffers: source, result.
-    Scan(Reduction, Lines),
+    /// Independent steps in one launch. This step's buffers and parameters are all of theirs.
+    Bundle(Vec<Step>),
+    /// Buffers: source, the total of each `segment` elements of a line if it has more than those, result.
+    /// The totals of one line lie `lines.count()` apart.
+    Scan {
+        op: Reduction,
+        lines: Lines,
+        segment: usize,
+    },
     /// Buffers: keys, int64 positions.
     ArgSort(Lines),
     /// Buffers: int64 indices, updates, target. The updates have `count` elements on each of the target's
@@ -116,17 +140,6 @@ pub struct Lines {
     pub inner: usize,
 }
 
-/// `[batch…, m, k]` times `[batch…, k, n]`, in float32 or float64.
-#[derive(Clone, Debug)]
-pub struct Matmul {
-    pub batch: Dims,
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
-    pub dtype: DType,
-    pub operands: [(BufferId, Layout); 2],
-}
-
 #[derive(Clone, Debug)]
 pub struct CustomTask {
     pub call: Rc<CustomCall>,
@@ -138,6 +151,12 @@ pub struct CustomTask {
 
 /// An error, with the node at fault.
 pub type NodeError = (NodeId, Error);
+
+impl Target {
+    fn is_host(&self) -> bool {
+        self.compute_units == 0
+    }
+}
 
 impl BufferSpec {
     pub fn byte_len(&self) -> usize {
@@ -187,16 +206,22 @@ impl Plan {
         inputs: &[Input],
         dims: &[Dims],
         devices: &[DeviceId],
+        targets: Targets,
         fuse: bool,
     ) -> Result<Plan, NodeError> {
-        let (mut plan, mut drafts) = lower::lower(trace, inputs, dims, devices, fuse)?;
+        let (mut plan, mut drafts) = lower::lower(trace, inputs, dims, devices, targets, fuse)?;
         let results = plan.results(&drafts.kept);
         let mut list = schedule::prune(std::mem::take(&mut drafts.list), &results, plan.buffers.len());
         if fuse {
             list = schedule::prune(fuse::fuse(list, plan.buffers.len()), &results, plan.buffers.len());
+            unroll::unroll_small_axes(&mut list);
         }
         let list = split::split_long_reductions(list, &mut plan.buffers);
-        plan.steps = schedule::into_steps(list, &plan.buffers, &results);
+        let bundles = match fuse {
+            true => bundle::bundle(list, plan.buffers.len(), targets),
+            false => list.into_iter().map(|draft| vec![draft]).collect(),
+        };
+        plan.steps = schedule::into_steps(bundles, &plan.buffers, &results);
         Ok(plan)
     }
 

@@ -1,6 +1,6 @@
 //! From drafts to steps: drops unneeded work, numbers each task's arguments, and finds when buffers die.
 
-use super::draft::{Draft, Role};
+use super::draft::{Draft, Role, distinct};
 use super::{BufferId, BufferSpec, Instr, Layout, Step, Task};
 
 /// Removes the stores and drafts that `results` do not need.
@@ -23,32 +23,57 @@ pub fn prune(drafts: Vec<Draft>, results: &[BufferId], buffer_count: usize) -> V
     kept
 }
 
-pub fn into_steps(drafts: Vec<Draft>, specs: &[BufferSpec], results: &[BufferId]) -> Vec<Step> {
+pub fn into_steps(bundles: Vec<Vec<Draft>>, specs: &[BufferSpec], results: &[BufferId]) -> Vec<Step> {
     let mut used_later = vec![false; specs.len()];
     results.iter().for_each(|&buffer| used_later[buffer] = true);
-    let mut steps = Vec::with_capacity(drafts.len());
-    for mut draft in drafts.into_iter().rev() {
-        let mut buffers = draft.reads();
-        let reads = buffers.len();
-        buffers.extend(draft.writes());
-        let frees: Vec<_> = buffers
-            .iter()
-            .copied()
-            .filter(|&buffer| !std::mem::replace(&mut used_later[buffer], true))
-            .collect();
-        steps.push(Step {
-            device: draft.device,
-            params: number_arguments(&mut draft.task, &buffers),
-            task: draft.task,
-            may_take_over: draft.role == Role::Base && frees.contains(&buffers[0]),
-            buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
-            reads,
-            frees,
-            node: draft.node,
-        });
+    let mut steps = Vec::with_capacity(bundles.len());
+    for drafts in bundles.into_iter().rev() {
+        let is_base = drafts[0].role == Role::Base;
+        let mut step = joined(drafts.into_iter().map(|draft| step_of(draft, specs)).collect());
+        let buffers = step.buffers.iter().map(|(buffer, _)| *buffer);
+        step.frees = buffers.filter(|&buffer| !std::mem::replace(&mut used_later[buffer], true)).collect();
+        step.may_take_over = is_base && step.frees.contains(&step.buffers[0].0);
+        steps.push(step);
     }
     steps.reverse();
     steps
+}
+
+pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
+    let mut buffers = draft.reads();
+    let reads = buffers.len();
+    buffers.extend(draft.writes());
+    Step {
+        device: draft.device,
+        params: number_arguments(&mut draft.task, &buffers),
+        task: draft.task,
+        buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
+        reads,
+        frees: Vec::new(),
+        may_take_over: false,
+        node: draft.node,
+    }
+}
+
+fn joined(mut members: Vec<Step>) -> Step {
+    if members.len() == 1 {
+        return members.remove(0);
+    }
+    let mut buffers = distinct(members.iter().flat_map(|member| &member.buffers[..member.reads]).copied());
+    let reads = buffers.len();
+    buffers.extend(distinct(members.iter().flat_map(|member| &member.buffers[member.reads..]).copied()));
+    let params = distinct(members.iter().flat_map(|member| &member.params).copied());
+    let (device, node) = (members[0].device, members[0].node);
+    Step {
+        device,
+        task: Task::Bundle(members),
+        buffers,
+        reads,
+        params,
+        frees: Vec::new(),
+        may_take_over: false,
+        node,
+    }
 }
 
 /// Renames buffers and parameters by their places among the step's own, so that equal work has equal
@@ -67,14 +92,14 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
     let kernel = match task {
         Task::Fused(kernel) => kernel,
         Task::Matmul(matmul, kernel) => {
-            for (buffer, layout) in &mut matmul.operands {
-                local(buffer);
-                layouts.push(layout);
+            for factor in &mut matmul.factors {
+                local(&mut factor.buffer);
+                layouts.push(&mut factor.start);
             }
             kernel
         }
         Task::Custom(custom) => return custom.params.clone(),
-        Task::Scan(..) | Task::ArgSort(_) | Task::Scatter { .. } => return Vec::new(),
+        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Scatter { .. } => return Vec::new(),
     };
     for line in &mut kernel.code.0 {
         match &mut line.instr {

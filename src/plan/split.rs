@@ -4,10 +4,12 @@
 
 use super::code::Code;
 use super::draft::Draft;
-use super::{BufferSpec, Instr, Kernel, Layout, Level, Line, Store, Task};
+use super::{BufferSpec, Instr, Kernel, Layout, Level, Line, Pass, Reg, Store, Task, spread};
 
 /// Rows enough to fill a GPU when each takes one work-group.
 const MANY_ROWS: usize = 128;
+/// The elements of a work-group's segment that the cache keeps until a second sweep.
+const CACHED: usize = 8192;
 
 fn segment_count(kernel: &Kernel) -> usize {
     let (rows, row_len) = (kernel.rows(), kernel.row_len());
@@ -19,9 +21,15 @@ fn segment_count(kernel: &Kernel) -> usize {
     count.max(1)
 }
 
-/// Whether the kernel does well unsplit, as one with several sweeps must be.
+fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
+    !passes[0].reductions.is_empty() && passes[1..].iter().all(|pass| spread::only_spreads(kernel, pass))
+}
+
+/// Whether a kernel of several sweeps does well: split if it can be, and else whole.
 pub fn may_sweep_again(kernel: &Kernel) -> bool {
-    segment_count(kernel) == 1 || (!kernel.runs_across_rows() && kernel.rows() >= MANY_ROWS)
+    segment_count(kernel) == 1
+        || (!kernel.runs_across_rows() && kernel.rows() >= MANY_ROWS)
+        || can_split(kernel, &kernel.passes())
 }
 
 pub fn split_long_reductions(drafts: Vec<Draft>, buffers: &mut Vec<BufferSpec>) -> Vec<Draft> {
@@ -41,11 +49,17 @@ pub fn split_long_reductions(drafts: Vec<Draft>, buffers: &mut Vec<BufferSpec>) 
 fn split_off_partial(kernel: &mut Kernel, buffers: &mut Vec<BufferSpec>) -> Option<Kernel> {
     let wanted = segment_count(kernel);
     let passes = kernel.passes();
-    if wanted == 1 || passes[0].reductions.is_empty() || passes[1..].iter().any(|pass| pass.sweeps()) {
+    if wanted == 1 || kernel.segment.is_some() || !can_split(kernel, &passes) {
         return None;
     }
+    let mut segment = kernel.row_len().div_ceil(wanted);
+    let spreads: Vec<Reg> = passes[1..].iter().flat_map(|pass| pass.reductions.clone()).collect();
+    if !spreads.is_empty() {
+        // A group takes up to 32 rows that lie side by side.
+        segment = segment.min(CACHED / if kernel.runs_across_rows() { kernel.rows().min(32) } else { 1 });
+    }
     // Whole cache lines, so that vector loads stay aligned in every segment.
-    let segment = kernel.row_len().div_ceil(wanted).next_multiple_of(32);
+    let segment = segment.next_multiple_of(32);
     let mut partial = Kernel { segment: Some(segment), ..kernel.clone() };
     partial.stores.retain(|store| kernel.level_of(&store.layout) == Level::Element);
     let kept_axes: Vec<usize> = kernel.axes(false).collect();
@@ -64,18 +78,39 @@ fn split_off_partial(kernel: &mut Kernel, buffers: &mut Vec<BufferSpec>) -> Opti
     let over_segments = |layout: &Layout| {
         layout.with_strides(std::iter::once(0).chain(kept_axes.iter().map(|&axis| layout.strides[axis])))
     };
-    let mut renamed = Vec::with_capacity(kernel.lines().len());
+    let (mut renamed, first_new) = (Vec::with_capacity(kernel.lines().len()), buffers.len());
     for (reg, line) in kernel.lines().iter().enumerate() {
         let mut line = Line { args: line.args.iter().map(|&arg| renamed[arg]).collect(), ..line.clone() };
         if let Some(layout) = line.layout_mut() {
             *layout = over_segments(layout);
         }
         if let Instr::Reduce(_) = line.instr {
-            let buffer = buffers.len();
-            buffers.push(BufferSpec { dtype: line.lane.dtype(), len: joined.size() });
-            partial.stores.push(Store { buffer, layout: Layout::contiguous(&row_dims), value: reg });
-            let load = Instr::Load(buffer, Layout::contiguous(&joined.dims));
-            line.args[0] = joined.code.push(Line::new(load, line.lane, &[]));
+            let mut carry = |partial: &mut Kernel, value: Reg| {
+                let stored =
+                    partial.stores.iter().find(|store| store.value == value && store.buffer >= first_new);
+                let buffer = stored.map(|store| store.buffer).unwrap_or_else(|| {
+                    buffers.push(BufferSpec { dtype: line.lane.dtype(), len: joined.dims.iter().product() });
+                    partial.stores.push(Store {
+                        buffer: buffers.len() - 1,
+                        layout: Layout::contiguous(&row_dims),
+                        value,
+                    });
+                    buffers.len() - 1
+                });
+                joined.code.push(Line::new(
+                    Instr::Load(buffer, Layout::contiguous(&joined.dims)),
+                    line.lane,
+                    &[],
+                ))
+            };
+            line.args[0] = match spread::deviation(kernel, reg).filter(|_| spreads.contains(&reg)) {
+                Some([x, centre]) => {
+                    let moments =
+                        spread::moments(&mut partial.code, x).map(|value| carry(&mut partial, value));
+                    spread::share(&mut joined.code, moments, renamed[centre])
+                }
+                None => carry(&mut partial, reg),
+            };
         }
         renamed.push(joined.code.push(line));
     }

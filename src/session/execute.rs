@@ -92,7 +92,8 @@ impl Session {
         let dims = trace.infer_dims(&key.inputs).map_err(|error| prepared.blame(error))?;
         let places = self.place(trace, &dims, key);
         let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
-        let plan = Plan::build(trace, &key.inputs, &dims, &devices, !self.is_unfused);
+        let plan =
+            Plan::build(trace, &key.inputs, &dims, &devices, |id| device(id).target(), !self.is_unfused);
         Ok((plan.map_err(|error| prepared.blame(error))?, places))
     }
 

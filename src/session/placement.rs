@@ -39,6 +39,11 @@ fn work(trace: &Trace, dims: &[Dims]) -> usize {
     let size = |node: usize| dims[node].iter().product::<usize>();
     let of_node = |(id, node): (usize, &TraceNode)| match node.op {
         Op::Matmul => size(id).saturating_mul(*dims[node.inputs[0]].last().unwrap_or(&1)) / MATMUL_ADVANTAGE,
+        Op::Convolve(_, sought) => {
+            let mut three = node.inputs[..2].to_vec();
+            three.insert(sought as usize, id);
+            size(three[2]).saturating_mul(dims[three[1]][..3].iter().product()) / MATMUL_ADVANTAGE
+        }
         Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
         _ if node.inputs.is_empty() => 0,

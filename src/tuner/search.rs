@@ -206,7 +206,13 @@ mod tests {
         }
 
         fn space(&mut self, _: usize) -> Result<Space> {
-            Ok(Space { work: [4096, 1], freedom: Freedom::Any, most_items: 256, most_along: [256, 1] })
+            Ok(Space {
+                work: [4096, 1],
+                layers: 1,
+                freedom: Freedom::Any,
+                most_items: 256,
+                most_along: [256, 1],
+            })
         }
 
         fn time(&mut self, config: Config) -> Result<Duration> {

@@ -52,6 +52,8 @@ pub enum Freedom {
 pub struct Space {
     /// How many items could be busy along x and y.
     pub work: [usize; 2],
+    /// How many times the range is repeated along z.
+    pub layers: usize,
     pub freedom: Freedom,
     pub most_items: usize,
     pub most_along: [usize; 2],
@@ -60,6 +62,7 @@ pub struct Space {
 /// A group that fills a GPU's schedulers, and still leaves room for many groups.
 const USUAL_GROUP: usize = 256;
 const USUAL_TURNS: usize = 8;
+const FEW_ROWS: usize = 1 << 14;
 const FULL_DEVICE: usize = 1 << 17;
 /// Items that run in step on most GPUs. A smaller group wastes lanes.
 const WARP: usize = 32;
@@ -98,6 +101,8 @@ impl Space {
             Freedom::SharedAlong(0) => {
                 (self.work[0] / USUAL_TURNS).max(FULL_DEVICE / self.work[1]).next_power_of_two()
             }
+            // Few rows are better spread over many groups, down to a sector of memory for each.
+            Freedom::SharedAlong(1) if self.layers * self.work[0] < FEW_ROWS => WARP / 4,
             _ if self.work[1] > 1 => WARP,
             _ => group,
         };
@@ -156,7 +161,8 @@ mod tests {
 
     #[test]
     fn candidates_keep_to_the_limits_and_grow_with_the_mode() {
-        let space = Space { work: [600, 1], freedom: Freedom::Any, most_items: 200, most_along: [128, 1] };
+        let space =
+            Space { work: [600, 1], layers: 1, freedom: Freedom::Any, most_items: 200, most_along: [128, 1] };
         let sizes = |mode| {
             let mut sizes: Vec<usize> = space.candidates(mode).iter().map(|lws| lws[0]).collect();
             sizes.sort_unstable();

@@ -7,13 +7,14 @@ mod loops;
 mod math;
 mod matmul;
 mod number;
+mod pack;
 mod threads;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-pub use threads::{Threads, set_default_threads};
+pub use threads::{Threads, copy_in_parallel, set_default_threads};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};
@@ -71,7 +72,8 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
-        &Task::Scan(op, lines) => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
+        Task::Bundle(_) => unreachable!("the host has no launches to share"),
+        &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
         &Task::ArgSort(lines) => Box::new(lines::ArgSort { lines, lane: dtypes[0].lane() }),
         &Task::Scatter { target, count, per_element } => {
             Box::new(lines::Scatter { target, count, per_element, lane: dtypes[dtypes.len() - 1].lane() })

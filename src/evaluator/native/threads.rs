@@ -63,3 +63,14 @@ pub fn share(tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
         (0..parts).into_par_iter().for_each(|part| body(part * tasks / parts..(part + 1) * tasks / parts));
     });
 }
+
+/// One core cannot fill the memory bus.
+pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
+    const SHARE: usize = 1 << 20;
+    if from.len() < 4 * SHARE {
+        return to.copy_from_slice(from);
+    }
+    in_pool(|| {
+        to.par_chunks_mut(SHARE).zip(from.par_chunks(SHARE)).for_each(|(to, from)| to.copy_from_slice(from))
+    });
+}

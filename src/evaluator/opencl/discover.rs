@@ -110,6 +110,8 @@ fn describe(handle: Handle) -> Result<(DeviceKind, u64, Limits), ClError> {
         global_mem_size: handle.global_mem_size()? as usize,
         max_buffer_size: handle.max_mem_alloc_size()? as usize,
         has_float64: handle.extensions()?.contains("cl_khr_fp64"),
+        is_hopper: handle.extensions()?.contains("cl_nv_device_attribute_query")
+            && handle.compute_capability_major_nv() == Ok(9),
     };
     Ok((kind, handle.max_clock_frequency()?.into(), limits))
 }

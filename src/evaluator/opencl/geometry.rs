@@ -16,6 +16,11 @@ pub enum Geometry {
 }
 
 impl Geometry {
+    /// Groups of a fixed size.
+    pub fn groups(count: usize, items: usize) -> Geometry {
+        Geometry::Given { global: [count * items, 1, 1], local: Some([items, 1, 1]), is_padded: false }
+    }
+
     /// The local sizes that it can run with.
     pub fn space(&self, most_items: usize, most_along: &[usize]) -> Space {
         let (work, freedom) = match *self {
@@ -28,7 +33,14 @@ impl Geometry {
             }
         };
         let most_y = if work[1] > 1 || matches!(self, Geometry::Rows { .. }) { most_along[1] } else { 1 };
-        Space { work, freedom, most_items: most_items.min(MOST_ITEMS), most_along: [most_along[0], most_y] }
+        let layers = if let Geometry::Rows { segments, .. } = *self { segments } else { 1 };
+        Space {
+            work,
+            layers,
+            freedom,
+            most_items: most_items.min(MOST_ITEMS),
+            most_along: [most_along[0], most_y],
+        }
     }
 
     /// The global and local sizes of a launch. The range is padded to whole groups, and kernels guard.

@@ -8,7 +8,7 @@ use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
 use smallvec::SmallVec;
 
-use super::codegen::{self, Argument, Source, Variant};
+use super::codegen::{self, Argument, Machine, Source, Variant};
 use super::trial::Rehearsal;
 use super::{OpenCl, failed};
 use crate::array::Buffer;
@@ -22,7 +22,7 @@ const TIMED_LAUNCH: usize = 4;
 
 /// One variant, built.
 pub struct Ready {
-    pub source: Source,
+    pub source: Rc<Source>,
     pub kernel: Rc<Kernel>,
     pub space: Space,
 }
@@ -34,6 +34,7 @@ pub struct Launch {
     id: String,
     variants: Vec<Variant>,
     pub variant_names: Vec<String>,
+    sources: Vec<OnceCell<Rc<Source>>>,
     ready: Vec<OnceCell<Ready>>,
     /// The edition of the tuner's tables that was last consulted, and what it gave.
     choice: Cell<Option<(u64, Config)>>,
@@ -43,7 +44,15 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(owner: &'static OpenCl, step: &Step) -> Launch {
-        let variants = codegen::variants(step, owner.limits);
+        let has_tensor_cores = &|dtype| owner.has_tensor_cores(dtype);
+        Launch::of_variants(
+            owner,
+            step,
+            codegen::variants(step, Machine { limits: owner.limits, has_tensor_cores }),
+        )
+    }
+
+    pub fn of_variants(owner: &'static OpenCl, step: &Step, variants: Vec<Variant>) -> Launch {
         let variant_names: Vec<String> = variants.iter().map(Variant::to_string).collect();
         let model: String = owner
             .device
@@ -58,6 +67,7 @@ impl Launch {
                 owner.limits.compute_units
             ),
             variant_names,
+            sources: variants.iter().map(|_| OnceCell::new()).collect(),
             ready: variants.iter().map(|_| OnceCell::new()).collect(),
             step: step.clone(),
             choice: Cell::new(None),
@@ -80,15 +90,20 @@ impl Launch {
         tuner::with(|tuner| tuner.usable_variant(&self.id, &self.variant_names))
     }
 
-    pub fn chosen_source(&self) -> Source {
-        codegen::generate(&self.step, &self.variants[self.chosen_variant().unwrap_or(0)])
+    fn source_of(&self, variant: usize) -> &Rc<Source> {
+        let generate = || Rc::new(codegen::generate(&self.step, &self.variants[variant], self.owner.limits));
+        self.sources[variant].get_or_init(generate)
+    }
+
+    pub fn chosen_source(&self) -> &Source {
+        self.source_of(self.chosen_variant().unwrap_or(0))
     }
 
     pub fn ready(&self, variant: usize) -> Result<&Ready> {
         if let Some(ready) = self.ready[variant].get() {
             return Ok(ready);
         }
-        let source = codegen::generate(&self.step, &self.variants[variant]);
+        let source = self.source_of(variant).clone();
         let kernel = self.owner.kernel(&source)?;
         let most_items =
             kernel.get_work_group_size(self.owner.handle.id()).map_err(failed("query a kernel"))?;
@@ -234,7 +249,7 @@ impl Executable for Launch {
     }
 
     fn source(&self) -> Option<String> {
-        Some(self.chosen_source().text)
+        Some(self.chosen_source().text.clone())
     }
 }
 

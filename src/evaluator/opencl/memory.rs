@@ -47,7 +47,10 @@ impl OpenCl {
         pool.free_bytes.update(|bytes| bytes - if pooled.is_some() { capacity } else { 0 });
         let allocation = pooled.map_or_else(|| self.allocate_anew(capacity), Ok)?;
         pool.used_bytes.update(|bytes| bytes + capacity);
-        count(|stats| stats.device_bytes += len);
+        count(|stats| {
+            stats.device_bytes += len;
+            stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
+        });
         Ok(Memory { owner: self, allocation: Some(allocation), len, capacity })
     }
 

@@ -4,8 +4,10 @@ mod binary_cache;
 mod codegen;
 mod discover;
 mod geometry;
+mod hopper;
 mod launch;
 mod memory;
+mod pinned;
 mod program;
 mod queue;
 mod trial;
@@ -14,23 +16,34 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub(super) use discover::discover;
+pub use hopper::use_portable_kernels_only;
 use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 use rustc_hash::FxHashMap;
 
-use super::{Device, Evaluator, Executable, Limits, Registry};
+use super::{Device, DeviceKind, Evaluator, Executable, Limits, Registry};
 use crate::array::{Buffer, DType};
 use crate::error::{Error, Result};
 use crate::graph::Op;
-use crate::plan::{BufferSpec, Step};
+use crate::plan::{BufferSpec, Step, Target};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
     runs_op: |op| !matches!(op, Op::Host(_)),
     runs_dtype: |dtype| dtype != DType::Text,
 };
+
+pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
+    let has_room = limits.max_work_group_size >= codegen::GROUP && limits.local_mem_size >= 32 << 10;
+    Target {
+        compute_units: limits.compute_units.max(1),
+        // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.
+        shares_launches: kind == DeviceKind::Gpu && has_room,
+        has_tensor_cores: hopper::may_have_tensor_cores(limits),
+    }
+}
 
 /// One device that has been started.
 struct OpenCl {
@@ -42,6 +55,8 @@ struct OpenCl {
     pool: memory::Pool,
     /// Every kernel built so far, by name.
     kernels: RefCell<FxHashMap<String, Rc<Kernel>>>,
+    /// The verdicts on its tensor cores so far.
+    tensor_cores: RefCell<FxHashMap<DType, bool>>,
 }
 
 impl OpenCl {
@@ -52,8 +67,17 @@ impl OpenCl {
     ) -> Result<&'static OpenCl> {
         let limits = device.limits.as_ref().expect("an OpenCL device has limits");
         let queue = queue::Queue::new(context, handle)?;
-        let (pool, kernels) = Default::default();
-        Ok(Box::leak(Box::new(OpenCl { device, limits, handle, context, queue, pool, kernels })))
+        let (pool, kernels, tensor_cores) = Default::default();
+        Ok(Box::leak(Box::new(OpenCl {
+            device,
+            limits,
+            handle,
+            context,
+            queue,
+            pool,
+            kernels,
+            tensor_cores,
+        })))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A device's in-order queue: launches, transfers, and the errors that kernels report.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
-use super::failed;
+use super::{failed, pinned};
 use crate::array::Block;
 use crate::error::Result;
 use crate::evaluator::count;
@@ -38,12 +38,15 @@ pub struct Queue {
     pending: Cell<usize>,
     /// Host memory that the driver may still be reading.
     uploads: RefCell<VecDeque<(Event, Rc<Block>)>>,
+    context: &'static Context,
+    /// Made at the first large transfer, unless the device shares the host's memory.
+    ring: OnceCell<Option<RefCell<pinned::Ring>>>,
     faults: Buffer<u32>,
     may_have_fault: Cell<bool>,
 }
 
 impl Queue {
-    pub fn new(context: &Context, device: Device) -> Result<Queue> {
+    pub fn new(context: &'static Context, device: Device) -> Result<Queue> {
         // SAFETY: the device belongs to the context.
         #[allow(deprecated, reason = "its successor is missing from OpenCL 1.2 drivers")]
         let create = |properties| unsafe { CommandQueue::create(context, device.id(), properties) };
@@ -56,6 +59,8 @@ impl Queue {
             timed: create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?,
             pending: Cell::new(0),
             uploads: RefCell::default(),
+            context,
+            ring: if device.host_unified_memory() == Ok(true) { None.into() } else { OnceCell::new() },
             faults: faults.map_err(failed("allocate a buffer"))?,
             may_have_fault: Cell::new(false),
         })
@@ -88,7 +93,16 @@ impl Queue {
             .map_err(failed("time a kernel"))
     }
 
+    fn ring_for(&self, len: usize) -> Option<&RefCell<pinned::Ring>> {
+        let make = || pinned::Ring::new(self.context, &self.main).map(RefCell::new);
+        (len >= pinned::FEWEST_BYTES).then(|| self.ring.get_or_init(make).as_ref())?
+    }
+
     pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
+        count(|stats| stats.bytes_to_device += block.bytes().len());
+        if let Some(ring) = self.ring_for(block.bytes().len()) {
+            return ring.borrow_mut().upload(&self.main, to, block.bytes());
+        }
         let mut uploads = self.uploads.borrow_mut();
         let is_done =
             |event: &Event| event.command_execution_status().is_ok_and(|status| status.0 <= CL_COMPLETE);
@@ -100,7 +114,6 @@ impl Queue {
         let event =
             unsafe { enqueue_write_buffer(self.main.get(), to, CL_NON_BLOCKING, 0, len, from, 0, null()) };
         uploads.push_back((Event::new(event.map_err(failed("copy to the device"))?), block.clone()));
-        count(|stats| stats.bytes_to_device += len);
         Ok(())
     }
 
@@ -134,6 +147,9 @@ impl Queue {
     pub fn read(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
         if into.is_empty() {
             return Ok(());
+        }
+        if let Some(ring) = self.ring_for(into.len()) {
+            return ring.borrow_mut().download(&self.main, from, into).map(|()| self.note_idle());
         }
         let (to, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.

@@ -6,7 +6,17 @@ use crate::error::{Result, bail};
 use crate::graph::{Binary, Reduction};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Lines, Task};
+use crate::plan::{BufferId, Instr, Kernel, Layout, Lines, Task};
+
+/// Cuts few, long lines into segments, which fill a device and keep its sums accurate.
+fn scan_segment(lines: &Lines) -> usize {
+    let count = match lines.inner {
+        1 if lines.outer < 256 => (lines.len / 16384).min(2048 / lines.outer),
+        1 => 1,
+        _ => (lines.len / 256).min((1 << 16) / lines.count()).min(lines.len.isqrt()),
+    };
+    if count < 2 { lines.len } else { lines.len.div_ceil(count).next_multiple_of(32) }
+}
 
 impl Lowering<'_> {
     /// An input in a buffer of its lane's own dtype.
@@ -17,9 +27,24 @@ impl Lowering<'_> {
 
     pub(super) fn scan(&mut self, op: Reduction, axis: usize) -> Expr {
         let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
-        let buffers = [self.stored_wide(0), self.new_buffer(wide, dims)];
-        self.add_draft(Task::Scan(op, Lines::of(dims, axis)), Role::Whole, &buffers);
-        Expr::load(dims, buffers[1], wide).narrowed(self.dtype())
+        let (lines, source) = (Lines::of(dims, axis), self.stored_wide(0));
+        let segment = if self.target().is_host() { lines.len } else { scan_segment(&lines) };
+        let mut buffers = vec![source];
+        if segment < lines.len {
+            let totals = self.new_buffer(wide, &[lines.len.div_ceil(segment), lines.count()]);
+            let elements = Expr::load(&[lines.outer, lines.len, lines.inner], source, wide);
+            let total = Expr::apply(Instr::Reduce(op), wide.lane(), &[&elements]);
+            let layout = Layout::contiguous(&[lines.outer, 1, lines.inner]);
+            let kernel =
+                Kernel { segment: Some(segment), ..Kernel::new(&total, &[false, true], totals, layout) };
+            // As a part, so that nothing merges with it.
+            self.add_draft(Task::Fused(kernel), Role::Part, &[]);
+            buffers.push(totals);
+        }
+        let result = self.new_buffer(wide, dims);
+        buffers.push(result);
+        self.add_draft(Task::Scan { op, lines, segment }, Role::Whole, &buffers);
+        Expr::load(dims, result, wide).narrowed(self.dtype())
     }
 
     pub(super) fn argsort(&mut self, axis: usize) -> Expr {

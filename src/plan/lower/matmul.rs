@@ -1,88 +1,97 @@
-//! Lowers a matmul: to a tiled task, or to a fused reduction where tiles would be mostly empty.
+//! Lowers a matmul.
 
 use super::Lowering;
+use super::contract::{Axis, Space, View};
 use crate::array::Dims;
 use crate::graph::Binary;
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Kernel, Layout, Matmul, Task};
+use crate::plan::{BufferId, Instr, Layout};
 
-/// A long inner dimension is split if the result has no more than this many elements.
-const FEW_RESULTS: usize = 1 << 17;
-const SHORTEST_SPLIT_PART: usize = 512;
+/// Elements of 16 bits in the aligned pieces that tensor cores are fed.
+const PIECE: usize = 8;
+/// Uses of each element from which a copy into aligned rows repays itself.
+const WORTH_ALIGNING: usize = 256;
 
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self) -> Expr {
-        let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
+        let dims = &self.dims[self.node];
         let [batch @ .., m, n] = &dims[..] else { unreachable!("the shape rule gives a matrix") };
         let k = *self.input_dims(0).last().expect("an operand is a matrix");
-        if !wide.is_float() || *m == 1 || *n == 1 || k <= 1 {
-            return self.matmul_as_reduction(batch, [*m, k, *n]);
+        if k == 0 {
+            return Expr::number(dims, 0, self.dtype().lane());
         }
-        let operands = [(0, [*m, k]), (1, [k, *n])].map(|(position, matrix)| {
-            let (buffer, layout) = self.matmul_operand(position);
-            (buffer, layout.broadcast(batch.len() + matrix.len()))
+        let matrices = [(*m, Axis::Row), (k, Axis::Inner), (*n, Axis::Column)];
+        let space = Space(batch.iter().map(|&extent| (extent, Axis::Batch)).chain(matrices).collect());
+        if !self.suits_tiles(&space) {
+            return self.matmul_as_reduction(&[batch, &[*m, k, *n]].concat());
+        }
+        let views = [(0, *n), (1, *m)].map(|(position, uses)| {
+            let (buffer, layout) = self.factor(position);
+            let (buffer, layout) = self.aligned(buffer, layout, position, uses);
+            let mut layout = layout.broadcast(batch.len() + 2);
+            layout.strides.insert(batch.len() + 2 * (1 - position), 0);
+            View { buffer, layout, bounds: Vec::new() }
         });
-        let mut matmul = Matmul { batch: batch.into(), m: *m, n: *n, k, dtype: wide, operands };
-        let is_split = split_inner_dimension(&mut matmul);
-
-        let product_dims: Dims = matmul.batch.iter().chain([m, n]).copied().collect();
-        let dtype = if is_split { wide } else { self.dtype() };
-        let buffer = self.new_buffer(dtype, &product_dims);
-        let product = Expr::leaf(&product_dims, Instr::Product, wide.lane()).narrowed(dtype);
-        let epilogue = Kernel::new(&product, &[], buffer, Layout::contiguous(&product_dims));
-        self.add_draft(Task::Matmul(Box::new(matmul), epilogue), Role::Whole, &[]);
-        let stored = Expr::load(&product_dims, buffer, dtype);
-        if is_split {
-            self.sum_into_result(&stored, &(0..product_dims.len()).map(|axis| axis == 0).collect::<Vec<_>>())
-        } else {
-            stored
-        }
+        let product = self.contract(&space, views);
+        self.reshape_expr(&product, dims)
     }
 
-    /// An operand as strides over a buffer of its lane's own dtype.
-    fn matmul_operand(&mut self, position: usize) -> (BufferId, Layout) {
-        let wide = self.dtype().lane().dtype();
-        let is_wide = self.dtype() == wide;
+    /// An operand as strides over a buffer. The host multiplies only the dtypes that it computes in.
+    pub(super) fn factor(&mut self, position: usize) -> (BufferId, Layout) {
+        let dtype = if self.target().is_host() { self.dtype().lane().dtype() } else { self.dtype() };
+        let is_own = self.dtype() == dtype;
         let operand =
-            self.operand_unless(position, |expr| is_wide && !matches!(expr.root().instr, Instr::Load(..)));
+            self.operand_unless(position, |expr| is_own && !matches!(expr.root().instr, Instr::Load(..)));
         match &operand.root().instr {
-            Instr::Load(buffer, layout) if self.plan.buffers[*buffer].dtype == wide => {
+            Instr::Load(buffer, layout) if self.plan.buffers[*buffer].dtype == dtype => {
                 (*buffer, layout.clone())
             }
-            _ => (self.store(&operand, wide), Layout::contiguous(&operand.dims)),
+            _ => (self.store(&operand, dtype), Layout::contiguous(&operand.dims)),
         }
     }
 
-    fn matmul_as_reduction(&mut self, batch: &[usize], matrices: [usize; 3]) -> Expr {
-        let space = [batch, &matrices].concat();
-        if matrices[1] == 0 {
-            return Expr::number(&self.dims[self.node], 0, self.dtype().lane());
+    /// The same matrices with their dense lines padded to whole pieces, where that is needed and pays.
+    fn aligned(
+        &mut self,
+        buffer: BufferId,
+        layout: Layout,
+        position: usize,
+        uses: usize,
+    ) -> (BufferId, Layout) {
+        let (dims, dtype) = (self.input_dims(position).clone(), self.plan.buffers[buffer].dtype);
+        let last = dims.len() - 1;
+        let dense = if layout.strides[last - 1] == 1 { last - 1 } else { last };
+        let fits = |(axis, stride): (usize, &isize)| {
+            if axis == dense { *stride == 1 } else { stride % PIECE as isize == 0 }
+        };
+        let is_aligned = layout.starts_aligned(PIECE as isize) && layout.strides.iter().enumerate().all(fits);
+        if is_aligned || dtype.width() != 2 || uses < WORTH_ALIGNING || !self.target().has_tensor_cores {
+            return (buffer, layout);
         }
+        let mut padded: Dims = dims.clone();
+        padded[dense] = dims[dense].next_multiple_of(PIECE);
+        padded.swap(dense, last);
+        let (copy, mut roomy) = (self.new_buffer(dtype, &padded), Layout::contiguous(&padded));
+        roomy.strides.swap(dense, last);
+        self.write(
+            &Expr::leaf(&dims, Instr::Load(buffer, layout), dtype.lane()),
+            copy,
+            roomy.clone(),
+            Role::Whole,
+        );
+        (copy, roomy)
+    }
+
+    /// Its operands need not be stored for this.
+    fn matmul_as_reduction(&mut self, space: &[usize]) -> Expr {
         let [left, right] = [(0, 0), (1, 2)].map(|(position, axes_after_new)| {
             let operand = self.repeated(position, space.iter().product());
             let mut dims = operand.dims.clone();
             dims.insert(dims.len() - axes_after_new, 1);
-            operand.reshaped(&dims).expect("an axis of extent 1 can always be added").broadcast(&space)
+            operand.reshaped(&dims).expect("an axis of extent 1 can always be added").broadcast(space)
         });
         let reduced: Vec<bool> = (0..space.len()).map(|axis| axis == space.len() - 2).collect();
         self.sum_into_result(&left.binary(Binary::Mul, &right), &reduced)
     }
-}
-
-/// Makes parts of a long inner dimension a leading batch axis, so that a small result still fills a device.
-fn split_inner_dimension(matmul: &mut Matmul) -> bool {
-    let results = matmul.batch.iter().product::<usize>() * matmul.m * matmul.n;
-    if results > FEW_RESULTS || matmul.k < 8 * SHORTEST_SPLIT_PART {
-        return false;
-    }
-    let most = (matmul.k / SHORTEST_SPLIT_PART).min(8 * FEW_RESULTS / results).min(256);
-    let Some(parts) = (2..=most).rev().find(|parts| matmul.k.is_multiple_of(*parts)) else { return false };
-    matmul.k /= parts;
-    matmul.batch.insert(0, parts);
-    for ((_, layout), from_end) in matmul.operands.iter_mut().zip([1, 2]) {
-        let stride = layout.strides[layout.strides.len() - from_end];
-        layout.strides.insert(0, stride * matmul.k as isize);
-    }
-    true
 }

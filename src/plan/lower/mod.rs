@@ -1,9 +1,12 @@
 //! Turns a trace into drafts. A value stays an expression inside its consumers for as long as that pays,
 //! and is stored when it must be.
 
+mod contract;
+mod convolution;
 mod custom;
 mod indexed;
 mod matmul;
+mod reduce;
 mod views;
 
 use std::rc::Rc;
@@ -13,12 +16,14 @@ use smallvec::SmallVec;
 
 use super::draft::{Draft, Drafts, Role};
 use super::expr::Expr;
+use super::unroll::LONGEST_UNROLLED;
 use super::{
-    BufferId, BufferSpec, Input, Instr, Kernel, Layout, NodeError, NodeId, Param, ParamId, Plan, Task, Trace,
+    BufferId, BufferSpec, Input, Instr, Kernel, Layout, NodeError, NodeId, Param, ParamId, Plan, Target,
+    Targets, Task, Trace,
 };
-use crate::array::{DType, DeviceId, Dims, Lane, resolve_axes, resolve_axis};
+use crate::array::{DType, DeviceId, Dims, resolve_axes, resolve_axis};
 use crate::error::Result;
-use crate::graph::{Binary, CustomCall, Op, Reduction};
+use crate::graph::{Binary, CustomCall, Op};
 
 /// Bounds on an expression, which keep planning linear and kernels within a driver's limits.
 const MOST_LINES: usize = 64;
@@ -32,6 +37,7 @@ struct Lowering<'a> {
     trace: &'a Trace,
     dims: &'a [Dims],
     devices: &'a [DeviceId],
+    targets: Targets,
     /// Each node's value, until its last consumer has been lowered.
     values: Vec<Option<Expr>>,
     plan: Plan,
@@ -48,6 +54,7 @@ pub fn lower(
     inputs: &[Input],
     dims: &[Dims],
     devices: &[DeviceId],
+    targets: Targets,
     fuse: bool,
 ) -> Result<(Plan, Drafts), NodeError> {
     let plan = Plan {
@@ -62,6 +69,7 @@ pub fn lower(
         trace,
         dims,
         devices,
+        targets,
         values,
         plan,
         drafts: Drafts::default(),
@@ -123,7 +131,7 @@ pub fn lower(
 /// Storing a shared value costs nothing if its consumers then merge with it, so that is the default.
 fn stays_inline(expr: &Expr, consumers: usize) -> bool {
     let is_bounded = expr.code.0.len() <= MOST_LINES && expr.code.argument_count() <= MOST_ARGUMENTS;
-    is_bounded && (consumers == 1 || (expr.footprint() * 2 <= expr.size() && expr.cost() <= MOST_SHARED_COST))
+    is_bounded && (consumers == 1 || (expr.is_mostly_broadcast() && expr.cost() <= MOST_SHARED_COST))
 }
 
 impl Lowering<'_> {
@@ -205,6 +213,7 @@ impl Lowering<'_> {
             }
             Op::SumTo(_) => self.sum_to(),
             Op::Matmul => self.matmul(),
+            Op::Convolve(conv, sought) => self.convolution(conv, *sought),
             Op::Custom(call, output) => self.custom(call, *output)?,
             Op::Scan(op, axis) => self.scan(*op, resolve_axis(*axis, dims.len())?),
             Op::ArgSort(axis) => self.argsort(resolve_axis(*axis, dims.len())?),
@@ -238,6 +247,10 @@ impl Lowering<'_> {
         self.trace.nodes[self.node].dtype
     }
 
+    fn target(&self) -> Target {
+        (self.targets)(self.devices[self.node])
+    }
+
     fn marked_axes(&self, axes: Option<&[isize]>) -> Result<Vec<bool>> {
         let rank = self.input_dims(0).len();
         axes.map_or(Ok(vec![true; rank]), |axes| resolve_axes(axes, rank))
@@ -261,7 +274,10 @@ impl Lowering<'_> {
 
     /// An input's value, about to be read at `points` points.
     fn repeated(&mut self, position: usize, points: usize) -> Expr {
-        self.operand_unless(position, |expr| expr.size() < points && expr.cost() > MOST_REPEATED_COST)
+        self.operand_unless(position, |expr| {
+            let is_better_repeated = expr.is_mostly_broadcast() && points <= LONGEST_UNROLLED * expr.size();
+            expr.size() < points && expr.cost() > MOST_REPEATED_COST && !is_better_repeated
+        })
     }
 
     /// An input's value, broadcast.
@@ -319,40 +335,5 @@ impl Lowering<'_> {
         self.node = consumer;
         self.values[node] = Some(Expr::load(&expr.dims, buffer, dtype));
         buffer
-    }
-
-    /// Reduces the marked axes to extent 1.
-    fn reduce(&mut self, op: Reduction, operand: &Expr, reduced: &[bool], dtype: DType) -> Expr {
-        let dims: Dims =
-            operand.dims.iter().zip(reduced).map(|(&extent, &gone)| if gone { 1 } else { extent }).collect();
-        let lane: Lane = operand.lane();
-        if operand.size() == 0 {
-            return Expr::number(&dims, i64::from(op == Reduction::Prod), lane);
-        }
-        if dims == operand.dims {
-            return operand.clone().narrowed(dtype);
-        }
-        let buffer = self.new_buffer(dtype, &dims);
-        let total = Expr::apply(Instr::Reduce(op), lane, &[operand]).narrowed(dtype);
-        self.add_draft(
-            Task::Fused(Kernel::new(&total, reduced, buffer, Layout::contiguous(&dims))),
-            Role::Whole,
-            &[],
-        );
-        Expr::load(&dims, buffer, dtype)
-    }
-
-    /// A sum along the marked axes, in the shape of the node being lowered.
-    fn sum_into_result(&mut self, operand: &Expr, reduced: &[bool]) -> Expr {
-        let total = self.reduce(Reduction::Sum, operand, reduced, self.dtype());
-        self.reshape_expr(&total, &self.dims[self.node])
-    }
-
-    fn sum_to(&mut self) -> Expr {
-        let (operand, dims) = (self.operand(0), &self.dims[self.node]);
-        let added = operand.dims.len() - dims.len();
-        let reduced: Vec<bool> =
-            (0..operand.dims.len()).map(|axis| axis < added || dims[axis - added] == 1).collect();
-        self.sum_into_result(&operand, &reduced)
     }
 }

@@ -119,7 +119,7 @@ impl Lowering<'_> {
             let step = if offset % 4 == 0 { 4 } else { 1 };
             let mut layout = Layout::contiguous(dims);
             layout.shifts.push((self.new_param(Param::Fixed(offset / step)), step as isize));
-            self.write(&part, buffer, layout, Role::Part);
+            self.write(&part, buffer, layout, Role::Piece);
             offset += (part.dims[axis] * inner) as i64;
         }
         Expr::load(dims, buffer, self.dtype())
@@ -131,7 +131,7 @@ impl Lowering<'_> {
             let mut layout = layout.clone();
             let stride = layout.strides[window.axis];
             layout.strides[window.axis] = stride.wrapping_mul(window.stride as isize);
-            layout.strides.insert(window.axis + 1, stride.wrapping_mul(window.dilation as isize));
+            layout.strides.insert(window.axis + 1, stride);
             layout
         })
     }
@@ -140,7 +140,7 @@ impl Lowering<'_> {
     pub(super) fn fold(&mut self, window: &Window) -> Expr {
         let (dims, windows) = (&self.dims[self.node], self.operand(0));
         let (Lines { outer, len, inner }, count) = (Lines::of(dims, window.axis), windows.dims[window.axis]);
-        if window.stride == window.size && window.dilation == 1 && count * window.size == len {
+        if window.stride == window.size && count * window.size == len {
             return self.reshape_expr(&windows, dims);
         }
         let index = |dims: &[usize], strides: &[isize]| {
@@ -148,7 +148,7 @@ impl Lowering<'_> {
             scalar.restrided(dims, |layout| layout.with_strides(strides.iter().copied()))
         };
         let table_dims = [len, window.size];
-        let start = index(&table_dims, &[1, -(window.dilation as isize)]);
+        let start = index(&table_dims, &[1, -1]);
         let position = start.with_number(Binary::FloorDiv, window.stride as i64);
         let exists = (start.with_number(Binary::Mod, window.stride as i64).with_number(Binary::Equal, 0))
             .binary(Binary::And, &position.with_number(Binary::Less, count as i64));

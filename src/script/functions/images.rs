@@ -1,7 +1,8 @@
 //! Convolution, pooling and resizing.
 
 use crate::error::{Result, bail};
-use crate::ops::images::{self, Padding, Windows};
+use crate::graph::{Convolution, Padding};
+use crate::ops::images::{self, Windows};
 use crate::script::call::Call;
 use crate::script::convert::OneOrMore;
 use crate::script::declaration::{Function, op};
@@ -12,7 +13,8 @@ pub const FUNCTIONS: &[Function] = &[
         "Slides a `[height, width, inputs, outputs]` filter over `[batch, height, width, channels]` images. `padding` is \"VALID\", \"SAME\" or `[[top, bottom], [left, right]]`.",
         "conv2d(ones([1, 3, 3, 1]), ones([2, 2, 1, 1])).flatten() => [4.0, 4.0, 4.0, 4.0]", |c| {
         let (strides, dilations) = (pair(c, "strides")?.unwrap_or([1, 1]), pair(c, "dilations")?.unwrap_or([1, 1]));
-        images::conv2d(&c.tensor("images")?, &c.tensor("filter")?, strides, dilations, padding(c)?, c.get_or("groups", 1)?)
+        let conv = Convolution { strides, dilations, padding: padding(c)?, groups: c.get_or("groups", 1)? };
+        images::conv2d(&c.tensor("images")?, &c.tensor("filter")?, conv)
     }),
     op("max_pool(images, window, #{strides, padding})", "The largest value of each window. The strides default to the window.",
         "max_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [3.0]", |c| pool(c)?.max_pool(&c.tensor("images")?)),
@@ -54,10 +56,5 @@ fn padding(c: &Call) -> Result<Padding> {
 
 fn pool(c: &Call) -> Result<Windows> {
     let size = required_pair(c, "window")?;
-    Ok(Windows {
-        size,
-        strides: pair(c, "strides")?.unwrap_or(size),
-        dilations: [1, 1],
-        padding: padding(c)?,
-    })
+    Ok(Windows { size, strides: pair(c, "strides")?.unwrap_or(size), padding: padding(c)? })
 }

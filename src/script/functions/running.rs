@@ -22,7 +22,7 @@ pub const FUNCTIONS: &[Function] = &[
         r#"let x = placeholder("int32"); run([x + 1, x * 2], [[x, 5]]) => [6, 10]"#, |c| run(&Session::shared(), c, "fetches")),
     plain("synchronize()", "Waits for every device, and raises any error that a kernel met.", "synchronize() => ()",
         |_| Device::synchronize_all().map(Dynamic::from)),
-    plain("stats()", "Counts since the start: `plans_built`, `kernels_compiled`, `kernels_loaded` (from the disk cache), `kernels_tuned`, `opencl_launches`, `bytes_to_device` and `bytes_to_host`; and `device_bytes` now in use.",
+    plain("stats()", "Counts since the start: `plans_built`, `kernels_compiled`, `kernels_loaded` (from the disk cache), `kernels_tuned`, `opencl_launches`, `bytes_to_device` and `bytes_to_host`; and `device_bytes` now in use, and their `peak_device_bytes`.",
         "run(eye(7) + 7); stats().plans_built > 0 => true", stats),
     plain("session(#{device, evaluators, threads, log_device_placement, log_intermediates, profile, fuse})",
         "A session with its own settings. `evaluators` lists `\"native\"`, `\"opencl\"` or both; `fuse: false` gives each op its own kernel.",
@@ -124,6 +124,7 @@ fn stats(_: &Call) -> Result<Dynamic> {
         ("bytes_to_device", stats.bytes_to_device),
         ("bytes_to_host", stats.bytes_to_host),
         ("device_bytes", stats.device_bytes),
+        ("peak_device_bytes", stats.peak_device_bytes),
     ];
     Ok(map_of(counts.map(|(name, count)| (name, integer(count)))).into())
 }

@@ -1,12 +1,13 @@
 //! Writes a kernel's lines as C statements.
 //!
 //! The surrounding template provides `row`, and inside a sweep `at`: row-major positions among the rows
-//! and along one. A body of width 4 covers four neighbouring positions, from a multiple of 4.
+//! and along one. A wider body covers neighbouring positions, from a multiple of its width, or in a
+//! skewed sweep from wherever the leading layout is aligned.
 
-use super::lane_type;
+use super::text::{lane_type, start_terms, storage_type, sum, walk_terms};
 use crate::array::{DType, Lane};
-use crate::graph::{Binary, Reduction, Unary};
-use crate::plan::{Instr, Kernel, Layout, Level, Reg, Step, Store, Walk};
+use crate::graph::{Binary, Unary};
+use crate::plan::{Instr, Kernel, Layout, Level, Line, Reg, Step, Store, Walk};
 
 pub const VECTOR: usize = 4;
 
@@ -17,6 +18,8 @@ pub struct Body<'a> {
     /// The level whose values have one variable for each position of a vector.
     vector_level: Level,
     is_large: bool,
+    /// The layout whose alignment a skewed sweep follows.
+    lead: Option<&'a Layout>,
 }
 
 impl<'a> Body<'a> {
@@ -25,7 +28,78 @@ impl<'a> Body<'a> {
         let is_large =
             step.buffers.iter().map(|(_, spec)| spec.len).chain([kernel.size()]).any(|len| len >= 1 << 30);
         let vector_level = if kernel.reduces() { Level::Element } else { Level::Row };
-        Body { step, kernel, levels: kernel.levels(), vector_level, is_large }
+        Body { step, kernel, levels: kernel.levels(), vector_level, is_large, lead: None }
+    }
+
+    /// Lets each row's vectors start where its first dense load is aligned, if rows do not start there.
+    pub fn skewed(mut self, width: usize) -> Body<'a> {
+        let is_dense = |(_, layout): &(usize, &Layout)| {
+            matches!(self.walks(layout)[0].0[..], [(_, 1)])
+                && layout.footprint(&self.kernel.dims) == self.kernel.size()
+        };
+        let first = self.accesses().find(is_dense);
+        self.lead = first
+            .filter(|_| width > 1)
+            .filter(|(_, layout)| !self.is_vector(layout, width))
+            .map(|(_, layout)| layout);
+        self
+    }
+
+    pub fn is_skewed(&self) -> bool {
+        self.lead.is_some()
+    }
+
+    /// How many elements of a row come before its first vector.
+    pub fn head(&self, width: usize) -> String {
+        let Some(lead) = self.lead else { return "0".into() };
+        let mut terms = start_terms(lead, self.signed_type());
+        terms.extend(walk_terms(&self.walks(lead)[1], "row", self.signed_type()));
+        format!("-{} & {}", sum(terms), width - 1)
+    }
+
+    /// Each load and store that moves along a vector, with its buffer.
+    fn accesses(&self) -> impl Iterator<Item = (usize, &'a Layout)> + use<'a> {
+        let (kernel, level) = (self.kernel, self.vector_level);
+        let loads = kernel.lines().iter().filter_map(|line| line.buffer().zip(line.layout()));
+        let stores = kernel.stores.iter().map(|store| (store.buffer, &store.layout));
+        loads.chain(stores).filter(move |(_, layout)| kernel.level_of(layout) == level)
+    }
+
+    /// Vectors of 16 bytes, if the large buffers are narrow.
+    pub fn best_width(&self) -> usize {
+        let is_narrow = |(buffer, layout): (usize, &Layout)| {
+            self.dtype(buffer).width() <= 2 || 2 * layout.footprint(&self.kernel.dims) <= self.kernel.size()
+        };
+        if self.accesses().all(is_narrow)
+            && self.accesses().any(|(buffer, _)| self.dtype(buffer).width() <= 2)
+        {
+            2 * VECTOR
+        } else {
+            VECTOR
+        }
+    }
+
+    /// Whether vectors gain more than they lose. An access that is no vector spreads over more cache lines.
+    pub fn favours_vectors(&self, width: usize) -> bool {
+        let moving = self.accesses().filter(|(_, layout)| self.walks(layout)[0].last_stride() != 0);
+        let gathers =
+            self.kernel.lines().iter().filter(|line| matches!(line.instr, Instr::Gather(_))).count();
+        let (vectors, others): (Vec<_>, Vec<_>) =
+            moving.partition(|(_, layout)| self.is_vector(layout, width));
+        !vectors.is_empty() && vectors.len() >= others.len() + gathers
+    }
+
+    /// Whether it is slow to compile many times over. A driver expands some lines into hundreds of instructions.
+    pub fn is_long(&self) -> bool {
+        let is_long_routine = |line: &Line| match line.instr {
+            Instr::Unary(Unary::Sin | Unary::Cos | Unary::Tan) => true,
+            Instr::Binary(op) => {
+                matches!(op, Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod | Binary::Threefry)
+            }
+            Instr::Unary(op) => line.lane == Lane::F64 && !op.keeps_integers(),
+            _ => false,
+        };
+        self.kernel.lines().len() > 48 || self.kernel.lines().iter().any(is_long_routine)
     }
 
     /// The type of positions. 32 bits are much faster on a GPU.
@@ -33,20 +107,8 @@ impl<'a> Body<'a> {
         if self.is_large { "ulong" } else { "uint" }
     }
 
-    /// The argument list, with types or as names alone.
-    pub fn arguments(&self, typed: bool) -> String {
-        let buffers = self.step.buffers.iter().enumerate().map(|(position, (_, spec))| {
-            let constness = if position < self.step.reads { "const " } else { "" };
-            (format!("__global {constness}{} *restrict ", storage_type(spec.dtype)), format!("b{position}"))
-        });
-        let params =
-            (0..self.step.params.len()).map(|position| ("ulong ".to_owned(), format!("p{position}")));
-        let fault = self.kernel.has_guard().then(|| ("__global uint *".to_owned(), "fault".to_owned()));
-        let all = buffers
-            .chain(params)
-            .chain(fault)
-            .map(|(kind, name)| if typed { kind + name.as_str() } else { name });
-        all.collect::<Vec<_>>().join(", ")
+    pub fn signed_type(&self) -> &'static str {
+        if self.is_large { "long" } else { "int" }
     }
 
     pub fn uniforms(&self) -> String {
@@ -67,33 +129,34 @@ impl<'a> Body<'a> {
         if self.levels[reg] == self.vector_level { format!("v{reg}_{part}") } else { format!("v{reg}") }
     }
 
-    fn line(&self, reg: Reg, width: usize) -> String {
-        let line = &self.kernel.lines()[reg];
-        let (kind, mut text) = (lane_type(line.lane), String::new());
-        let vector = match &line.instr {
-            Instr::Load(buffer, layout) if self.is_vector(*buffer, layout, width) => {
-                let (stored, address) =
-                    (storage_type(self.dtype(*buffer)), self.address(layout, 0, width, self.is_large));
-                text += &format!(
-                    "const {stored}4 w{reg} = *(__global const {stored}4 *)(b{buffer} + {address});\n"
-                );
-                true
-            }
-            _ => false,
-        };
-        for part in 0..width {
-            if line.instr == Instr::Guard {
-                let [value, holds, site] = [0, 1, 2].map(|arg| self.name(line.args[arg], part));
-                let shown = if line.lane.is_float() { "0" } else { &value };
-                text += &format!("if (!{holds}) report(fault, {site}, {shown});\n");
-            }
-            let value = if vector { format!("w{reg}.s{part}") } else { self.expression(reg, part, width) };
-            text += &format!("const {kind} {} = {value};\n", self.name(reg, part));
-        }
-        text
+    /// Gives a line's variables their values.
+    pub fn declare(&self, reg: Reg, width: usize, value: impl Fn(usize) -> String) -> String {
+        let kind = lane_type(self.kernel.lines()[reg].lane);
+        (0..width).map(|part| format!("const {kind} {} = {};\n", self.name(reg, part), value(part))).collect()
     }
 
-    fn expression(&self, reg: Reg, part: usize, width: usize) -> String {
+    pub fn line(&self, reg: Reg, width: usize) -> String {
+        let line = &self.kernel.lines()[reg];
+        if let Instr::Load(buffer, layout) = &line.instr
+            && self.is_vector(layout, width)
+        {
+            let (dtype, address) = (self.dtype(*buffer), self.address(layout, 0, width, self.is_large));
+            let vector = format!("{}{width}", storage_type(dtype));
+            let load =
+                format!("const {vector} w{reg} = *(__global const {vector} *)(b{buffer} + {address});\n");
+            return load
+                + self.declare(reg, width, |part| widened(dtype, format!("w{reg}.s{part}"))).as_str();
+        }
+        let check = |part| {
+            let [value, holds, site] = [0, 1, 2].map(|arg| self.name(line.args[arg], part));
+            let shown = if line.lane.is_float() { "0" } else { &value };
+            format!("if (!{holds}) report(fault, {site}, {shown});\n")
+        };
+        let checks: String = (0..width).filter(|_| line.instr == Instr::Guard).map(check).collect();
+        checks + self.declare(reg, width, |part| self.expression(reg, part, width)).as_str()
+    }
+
+    pub fn expression(&self, reg: Reg, part: usize, width: usize) -> String {
         let line = &self.kernel.lines()[reg];
         let args: Vec<String> = line.args.iter().map(|&arg| self.name(arg, part)).collect();
         let from = line.args.first().map_or(line.lane, |&arg| self.kernel.lines()[arg].lane);
@@ -126,33 +189,25 @@ impl<'a> Body<'a> {
     }
 
     fn load(&self, buffer: usize, address: &str) -> String {
-        match self.dtype(buffer) {
-            DType::F16 => format!("vload_half(0, b{buffer} + {address})"),
-            DType::BF16 => format!("as_float((uint)b{buffer}[{address}] << 16)"),
-            _ => format!("b{buffer}[{address}]"),
-        }
+        widened(self.dtype(buffer), format!("b{buffer}[{address}]"))
     }
 
     /// `extra` is added to the address.
     pub fn store(&self, store: &Store, width: usize, extra: &str) -> String {
         let (buffer, dtype) = (store.buffer, self.dtype(store.buffer));
         let address = |part| self.address(&store.layout, part, width, self.is_large) + extra;
-        let stored = storage_type(dtype);
-        if self.is_vector(buffer, &store.layout, width) {
-            let parts: Vec<String> =
-                (0..width).map(|part| format!("({stored}){}", self.name(store.value, part))).collect();
-            return format!(
-                "*(__global {stored}4 *)(b{buffer} + {}) = ({stored}4)({});\n",
-                address(0),
-                parts.join(", ")
-            );
-        }
-        let one = |part| match (dtype, self.name(store.value, part), address(part)) {
-            (DType::F16, value, address) => format!("vstore_half({value}, 0, b{buffer} + {address});\n"),
-            (DType::BF16, value, address) => format!("b{buffer}[{address}] = as_uint({value}) >> 16;\n"),
-            (_, value, address) => format!("b{buffer}[{address}] = {value};\n"),
+        let value = |part| match dtype {
+            DType::F16 | DType::BF16 => format!("{dtype}_bits({})", self.name(store.value, part)),
+            _ => format!("({}){}", storage_type(dtype), self.name(store.value, part)),
         };
-        (0..width).map(one).collect()
+        if !self.is_vector(&store.layout, width) {
+            return (0..width)
+                .map(|part| format!("b{buffer}[{}] = {};\n", address(part), value(part)))
+                .collect();
+        }
+        let (vector, parts) =
+            (format!("{}{width}", storage_type(dtype)), Vec::from_iter((0..width).map(value)));
+        format!("*(__global {vector} *)(b{buffer} + {}) = ({vector})({});\n", address(0), parts.join(", "))
     }
 
     /// The walk that vectors run along, and the other one.
@@ -161,16 +216,25 @@ impl<'a> Body<'a> {
         [self.kernel.walk(layout, along_row), self.kernel.walk(layout, !along_row)]
     }
 
-    /// Whether every vector is dense and aligned in this buffer.
-    fn is_vector(&self, buffer: usize, layout: &Layout, width: usize) -> bool {
-        let [own, other] = self.walks(layout);
-        let Some((&(_, stride), outer)) = own.0.split_last() else { return false };
-        width == VECTOR
-            && stride == 1
-            && stays_in_one_run(&own)
-            && outer.iter().chain(&other.0).all(|(_, stride)| stride % VECTOR as isize == 0)
-            && layout.starts_aligned(VECTOR as isize)
-            && !matches!(self.dtype(buffer), DType::F16 | DType::BF16)
+    /// Whether every vector is dense and aligned.
+    fn is_vector(&self, layout: &Layout, width: usize) -> bool {
+        let ([own, other], count) = (self.walks(layout), width as isize);
+        let is_aligned = match self.lead {
+            Some(lead) => {
+                other == self.walks(lead)[1]
+                    && layout.shifts == lead.shifts
+                    && (layout.offset - lead.offset) % count == 0
+            }
+            None => {
+                let mut leaps = own.0.iter().rev().skip(1).chain(&other.0);
+                leaps.all(|(_, stride)| stride % count == 0) && layout.starts_aligned(count)
+            }
+        };
+        width > 1 && own.last_stride() == 1 && self.stays_in_one_run(&own, width) && is_aligned
+    }
+
+    fn stays_in_one_run(&self, walk: &Walk, width: usize) -> bool {
+        walk.0.len() <= 1 || (self.lead.is_none() && walk.0[walk.0.len() - 1].0.is_multiple_of(width))
     }
 
     fn address(&self, layout: &Layout, part: usize, width: usize, is_long: bool) -> String {
@@ -180,9 +244,9 @@ impl<'a> Body<'a> {
             if self.vector_level == Level::Element { ("at", "row") } else { ("row", "at") };
         let mut terms = start_terms(layout, signed);
         terms.extend(walk_terms(&other, other_position, signed));
-        if width == 1 || stays_in_one_run(&own) {
+        if width == 1 || self.stays_in_one_run(&own, width) {
             terms.extend(walk_terms(&own, own_position, signed));
-            let distance = own.0.last().map_or(0, |(_, stride)| stride * part as isize);
+            let distance = own.last_stride() * part as isize;
             terms.extend((distance != 0).then(|| distance.to_string()));
         } else {
             terms.extend(walk_terms(&own, &format!("({own_position} + {part})"), signed));
@@ -191,46 +255,8 @@ impl<'a> Body<'a> {
     }
 }
 
-fn stays_in_one_run(walk: &Walk) -> bool {
-    walk.0.len() <= 1 || walk.0[walk.0.len() - 1].0.is_multiple_of(VECTOR)
-}
-
-pub fn sum(terms: Vec<String>) -> String {
-    if terms.is_empty() { "0".into() } else { format!("({})", terms.join(" + ")) }
-}
-
-pub fn start_terms(layout: &Layout, signed: &str) -> Vec<String> {
-    let shifts = layout.shifts.iter().map(|(param, step)| format!("({signed})p{param} * {step}"));
-    (layout.offset != 0).then(|| layout.offset.to_string()).into_iter().chain(shifts).collect()
-}
-
-/// The terms of the offset at a row-major position.
-pub fn walk_terms(walk: &Walk, position: &str, signed: &str) -> Vec<String> {
-    let (mut terms, mut divisor) = (Vec::new(), 1);
-    for (axis, &(extent, stride)) in walk.0.iter().enumerate().rev() {
-        if stride != 0 {
-            let divided = if divisor == 1 { String::new() } else { format!(" / {divisor}") };
-            let wrapped = if axis == 0 { String::new() } else { format!(" % {extent}") };
-            let scaled = if stride == 1 { String::new() } else { format!(" * {stride}") };
-            terms.push(format!("({signed})({position}{divided}{wrapped}){scaled}"));
-        }
-        divisor *= extent;
-    }
-    terms
-}
-
-fn storage_type(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool | DType::U8 => "uchar",
-        DType::I8 => "char",
-        DType::I16 => "short",
-        DType::U16 | DType::BF16 => "ushort",
-        DType::U32 => "uint",
-        DType::F16 => "half",
-        DType::I32 | DType::I64 | DType::U64 | DType::F32 | DType::F64 | DType::Text => {
-            lane_type(dtype.lane())
-        }
-    }
+fn widened(dtype: DType, stored: String) -> String {
+    if matches!(dtype, DType::F16 | DType::BF16) { format!("from_{dtype}({stored})") } else { stored }
 }
 
 fn from_bits(lane: Lane, bits: &str) -> String {
@@ -268,20 +294,4 @@ fn binary(op: Binary, kind: &str, a: &str, b: &str) -> String {
         Xor => "^",
     };
     format!("{a} {symbol} {b}")
-}
-
-/// The function that a reduction folds with, and the value that it starts from.
-pub fn reduction(op: Reduction, lane: Lane) -> (String, &'static str) {
-    let identity = match (op, lane) {
-        (Reduction::Sum, _) | (Reduction::Max, Lane::U64) => "0",
-        (Reduction::Prod, _) => "1",
-        (Reduction::Max, Lane::F32 | Lane::F64) => "-INFINITY",
-        (Reduction::Max, Lane::I32) => "INT_MIN",
-        (Reduction::Max, Lane::I64) => "LONG_MIN",
-        (Reduction::Min, Lane::F32 | Lane::F64) => "INFINITY",
-        (Reduction::Min, Lane::I32) => "INT_MAX",
-        (Reduction::Min, Lane::I64) => "LONG_MAX",
-        (Reduction::Min, Lane::U64) => "ULONG_MAX",
-    };
-    (format!("{}_{}", op.binary().name(), lane_type(lane)), identity)
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Argument, Generated, Variant};
+use super::{Argument, Dialect, Source, Variant};
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::graph::Parameter;
 use crate::plan::CustomTask;
@@ -12,13 +12,20 @@ pub fn variants(task: &CustomTask) -> Vec<Variant> {
     op.settings[..if op.is_tunable { op.settings.len() } else { 1 }].iter().cloned().map(Variant).collect()
 }
 
-pub fn generate(task: &CustomTask, variant: &Variant) -> Generated {
+pub fn generate(task: &CustomTask, variant: &Variant, name_of: impl Fn(&str) -> String) -> Source {
     let op = &task.call.op;
     let setting =
         op.settings.iter().position(|setting| *setting == variant.0).expect("the variant is one of the op's");
     let macros: String = variant.0.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
     let (global, local) = task.ranges[setting];
-    (macros + op.source.as_str(), Geometry::Given { global, local, is_padded: op.is_padded })
+    let text = macros + op.source.as_str();
+    Source {
+        name: name_of(&text),
+        dialect: Dialect::User(UserProgram::new(task, variant)),
+        arguments: arguments(task),
+        geometry: Geometry::Given { global, local, is_padded: op.is_padded },
+        text,
+    }
 }
 
 /// A user's kernel as a program of its own.
@@ -31,7 +38,7 @@ pub struct UserProgram {
 }
 
 impl UserProgram {
-    pub fn new(task: &CustomTask, variant: &Variant) -> UserProgram {
+    fn new(task: &CustomTask, variant: &Variant) -> UserProgram {
         let op = &task.call.op;
         UserProgram {
             entry: op.entry.clone(),
@@ -54,7 +61,7 @@ impl UserProgram {
     }
 }
 
-pub fn arguments(task: &CustomTask) -> Vec<Argument> {
+fn arguments(task: &CustomTask) -> Vec<Argument> {
     let (mut buffers, mut params) = (0.., 0..);
     let argument = |parameter: &Parameter| match parameter.dtype.filter(|_| !parameter.is_pointer) {
         Some(dtype) => params.next().map(|position| Argument::Param { position, bytes: dtype.width() }),

@@ -1,0 +1,102 @@
+//! Moves large data through a ring of pinned host buffers, which a GPU's bus reads several times faster than
+//! ordinary memory. One piece crosses the bus while the host copies the next.
+
+use std::ptr::{null, null_mut};
+
+use cl3::command_queue::{enqueue_map_buffer, enqueue_read_buffer, enqueue_write_buffer};
+use opencl3::command_queue::CommandQueue;
+use opencl3::context::Context;
+use opencl3::event::Event;
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, ClMem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
+
+use super::failed;
+use crate::error::Result;
+use crate::evaluator::native::copy_in_parallel;
+
+/// Less than this does not repay the pinning.
+pub const FEWEST_BYTES: usize = 1 << 20;
+const PIECE: usize = 8 << 20;
+const SLOTS: usize = 3;
+
+pub struct Ring {
+    /// It stays mapped for as long as the device lives.
+    _buffer: Buffer<u8>,
+    start: *mut u8,
+    /// For each slot, the last transfer that used it.
+    transfers: [Option<Event>; SLOTS],
+    next: usize,
+}
+
+impl Ring {
+    /// `None` if the driver has no such memory to give.
+    pub fn new(context: &Context, queue: &CommandQueue) -> Option<Ring> {
+        let (len, mut start, access) = (SLOTS * PIECE, null_mut(), CL_MAP_READ | CL_MAP_WRITE);
+        // SAFETY: no host pointer is given, and the mapping covers just the buffer.
+        unsafe {
+            let buffer = Buffer::create(context, CL_MEM_ALLOC_HOST_PTR, len, null_mut()).ok()?;
+            let mapped = enqueue_map_buffer(
+                queue.get(),
+                buffer.get(),
+                CL_BLOCKING,
+                access,
+                0,
+                len,
+                &mut start,
+                0,
+                null(),
+            );
+            drop(Event::new(mapped.ok()?));
+            Some(Ring { _buffer: buffer, start: start.cast(), transfers: Default::default(), next: 0 })
+        }
+    }
+
+    /// A slot's first `len` bytes, once the device is done with them.
+    fn settled(&mut self, slot: usize, len: usize) -> Result<&mut [u8]> {
+        self.transfers[slot]
+            .take()
+            .map_or(Ok(()), |transfer| transfer.wait())
+            .map_err(failed("finish a copy"))?;
+        // SAFETY: the slot is mapped and holds a whole piece, and no transfer uses it now.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.start.add(slot * PIECE), len) })
+    }
+
+    pub fn upload(&mut self, queue: &CommandQueue, to: cl_mem, bytes: &[u8]) -> Result<()> {
+        for (piece, at) in bytes.chunks(PIECE).zip((0..).step_by(PIECE)) {
+            let slot = self.next;
+            self.next = (slot + 1) % SLOTS;
+            let staged = self.settled(slot, piece.len())?;
+            copy_in_parallel(piece, staged);
+            let from = staged.as_ptr().cast();
+            // SAFETY: `to` holds all the bytes, and the slot is left alone until this event.
+            let event = unsafe {
+                enqueue_write_buffer(queue.get(), to, CL_NON_BLOCKING, at, piece.len(), from, 0, null())
+            };
+            self.transfers[slot] = Some(Event::new(event.map_err(failed("copy to the device"))?));
+            queue.flush().map_err(failed("copy to the device"))?;
+        }
+        Ok(())
+    }
+
+    pub fn download(&mut self, queue: &CommandQueue, from: cl_mem, into: &mut [u8]) -> Result<()> {
+        let (total, count) = (into.len(), into.len().div_ceil(PIECE));
+        let range = |piece: usize| piece * PIECE..total.min((piece + 1) * PIECE);
+        for piece in 0..count + SLOTS {
+            let slot = piece % SLOTS;
+            if let Some(earlier) = piece.checked_sub(SLOTS).map(range) {
+                copy_in_parallel(self.settled(slot, earlier.len())?, &mut into[earlier]);
+            }
+            if piece < count {
+                let (at, len) = (range(piece).start, range(piece).len());
+                let to = self.settled(slot, len)?.as_mut_ptr().cast();
+                // SAFETY: `from` holds all the bytes, and the slot is left alone until this event.
+                let event = unsafe {
+                    enqueue_read_buffer(queue.get(), from, CL_NON_BLOCKING, at, len, to, 0, null())
+                };
+                self.transfers[slot] = Some(Event::new(event.map_err(failed("copy from the device"))?));
+                queue.flush().map_err(failed("copy from the device"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Lowers a sum of products over named axes: to a matmul, or to a fused reduction where tiles would be
+//! mostly empty.
+
+use super::Lowering;
+use crate::array::{Dims, Lane};
+use crate::graph::Binary;
+use crate::plan::draft::Role;
+use crate::plan::expr::Expr;
+use crate::plan::{Bound, BufferId, Factor, Instr, Kernel, Layout, Matmul, Task, Walk, Walks};
+
+/// The usual side of a device's tile.
+const TILE: usize = 128;
+/// Parts of a split inner dimension are multiples of this, which every tile's depth divides.
+const PART_UNIT: usize = 64;
+/// Up to this many rows or columns, a device is quicker with a running sum for each.
+const MOST_UNTILED: usize = 4;
+
+/// What an axis is to the matmul.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Axis {
+    Batch,
+    Row,
+    Column,
+    Inner,
+}
+
+/// An operand, as a view of a buffer over all the axes. It is zero where an index is outside `0..limit`.
+pub(super) struct View {
+    pub buffer: BufferId,
+    pub layout: Layout,
+    pub bounds: Vec<(Layout, usize)>,
+}
+
+pub(super) struct Space(pub Vec<(usize, Axis)>);
+
+impl Space {
+    fn dims(&self) -> Dims {
+        self.0.iter().map(|(extent, _)| *extent).collect()
+    }
+
+    fn axes(&self, kind: Axis) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(move |&axis| self.0[axis].1 == kind)
+    }
+
+    fn size(&self, kind: Axis) -> usize {
+        self.axes(kind).map(|axis| self.0[axis].0).product()
+    }
+
+    fn factor(&self, view: &View, side: Axis) -> Factor {
+        let walks = |layout: &Layout| {
+            let [batch, side, inner] = [Axis::Batch, side, Axis::Inner]
+                .map(|kind| Walk::new(self.axes(kind).map(|axis| (self.0[axis].0, layout.strides[axis]))));
+            Walks { batch, side, inner }
+        };
+        let bound = |(index, limit): &(Layout, usize)| Bound {
+            offset: index.offset,
+            walks: walks(index),
+            limit: *limit,
+        };
+        Factor {
+            buffer: view.buffer,
+            start: view.layout.with_strides([]),
+            place: walks(&view.layout),
+            bounds: view.bounds.iter().map(bound).collect(),
+        }
+    }
+}
+
+impl View {
+    fn as_expr(&self, dims: &[usize], lane: Lane) -> Expr {
+        let leaf = |instr, lane| Expr::leaf(dims, instr, lane).restrided(dims, Layout::clone);
+        let holds = |(index, limit): &(Layout, usize)| {
+            // A negative index becomes a huge one.
+            let index = leaf(Instr::Index(index.clone()), Lane::I64).converted(Lane::U64);
+            index.with_number(Binary::Less, *limit as i64)
+        };
+        let Some(exists) = self.bounds.iter().map(holds).reduce(|a, b| a.binary(Binary::And, &b)) else {
+            return leaf(Instr::Load(self.buffer, self.layout.clone()), lane);
+        };
+        let address = leaf(Instr::Index(self.layout.clone()), Lane::I64);
+        let address = exists.select(&address, &Expr::number(dims, 0, Lane::I64));
+        exists
+            .select(&Expr::apply(Instr::Gather(self.buffer), lane, &[&address]), &Expr::number(dims, 0, lane))
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn suits_tiles(&self, space: &Space) -> bool {
+        let [m, n, k] = [Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
+        // What is small is bound by its launch, and a matmul's epilogue saves one.
+        let is_thin = !self.target().is_host() && m.min(n) <= MOST_UNTILED && m.max(n) * k >= 1 << 22;
+        self.dtype().lane().is_float() && m > 1 && n > 1 && k > 1 && !is_thin
+    }
+
+    /// The result has the space's axes in order, with extent 1 for the inner ones.
+    pub(super) fn contract(&mut self, space: &Space, views: [View; 2]) -> Expr {
+        let (dims, lane) = (space.dims(), self.dtype().lane());
+        let is_inner: Vec<bool> = space.0.iter().map(|(_, kind)| *kind == Axis::Inner).collect();
+        if !self.suits_tiles(space) {
+            let terms = views[0].as_expr(&dims, lane).binary(Binary::Mul, &views[1].as_expr(&dims, lane));
+            return self.sum_along(&terms, &is_inner);
+        }
+        let [batch, m, n, k] =
+            [Axis::Batch, Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
+        let factors = [space.factor(&views[0], Axis::Row), space.factor(&views[1], Axis::Column)];
+        let mut matmul = Matmul { batch, m, n, k, part_len: k, dtype: lane.dtype(), factors };
+        if let parts @ 2.. = self.parts_for(&matmul) {
+            matmul.part_len = k.div_ceil(parts).next_multiple_of(PART_UNIT);
+        }
+
+        let parts = matmul.parts();
+        let kept = dims.iter().zip(&is_inner).map(|(&extent, &gone)| if gone { 1 } else { extent });
+        let stored: Dims = std::iter::once(parts).chain(kept).collect();
+        let computed = [Axis::Batch, Axis::Row, Axis::Column].into_iter().flat_map(|kind| space.axes(kind));
+        let order: Vec<usize> = std::iter::once(0).chain(computed.map(|axis| axis + 1)).collect();
+        let dtype = if parts > 1 { lane.dtype() } else { self.dtype() };
+        let (buffer, layout) = (self.new_buffer(dtype, &stored), Layout::contiguous(&stored));
+        let product =
+            Expr::leaf(&order.iter().map(|&axis| stored[axis]).collect::<Dims>(), Instr::Product, lane);
+        let layout = layout.with_strides(order.iter().map(|&axis| layout.strides[axis]));
+        let epilogue = Kernel::new(&product.narrowed(dtype), &[], buffer, layout);
+        self.add_draft(Task::Matmul(Box::new(matmul), epilogue), Role::Whole, &[]);
+        let products = Expr::load(&stored, buffer, dtype);
+        let total = if parts > 1 {
+            self.sum_along(&products, &(0..stored.len()).map(|axis| axis == 0).collect::<Vec<_>>())
+        } else {
+            products
+        };
+        self.reshape_expr(&total, &stored[1..])
+    }
+
+    /// Into how many parts to cut a long inner dimension, so that a small result still fills the device. On
+    /// the host it rests on the shape alone, so that a result does not change with the number of threads.
+    fn parts_for(&self, &Matmul { batch, m, n, k, .. }: &Matmul) -> usize {
+        let target = self.target();
+        let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
+        let (tiles_wanted, shortest) = match target.is_host() {
+            true => (32, 1024),
+            false if m.min(n) <= TILE / 2 => (4 * target.compute_units, 256),
+            false => (target.compute_units, 256),
+        };
+        Some((tiles_wanted / tiles).min(k / shortest)).filter(|parts| *parts >= 4 && k >= 2048).unwrap_or(1)
+    }
+}
