@@ -56,6 +56,15 @@ INLINE float round_to_bfloat16(float x) {
     return isnan(x) ? NAN : as_float((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
 }
 
+// Half as long as drivers' own. src/evaluator/native/math/ has its twin, and tests its error.
+INLINE float erfc_float(float x) {
+    const float size = fabs(x) > 10.1f ? 10.1f : fabs(x), t = 1 / fma(0.5f, size, 1.0f), u = fma(2.0f, t, -1.0f);
+    const float high = fma(fma(fma(fma(-0.000230851248f, u, 0.000377538236f), u, 0.00148951134f), u, -0.00321876863f), u, -0.0107417535f);
+    const float scaled = t * fma(fma(fma(fma(high, u, 0.0182176139f), u, 0.139734805f), u, 0.343580484f), u, 0.510791361f);
+    const float square = size * size, tail = fma(-scaled, fma(size, size, -square), scaled) * exp(-square);
+    return x < 0 ? 2 - tail : tail;
+}
+
 INLINE float from_float16(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
 INLINE float4 four_from_float16(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
@@ -83,11 +92,9 @@ INLINE void report(volatile __global uint *fault, int site, long value) {
     __local T *const own = (__local T *)memory + place - lane * pitch;                                      \
     own[lane * pitch] = total;                                                                              \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
-    if (lanes > 16 && lane < 16) {                                                                          \
-        for (uint other = 16; other < lanes; other += 16)                                                   \
-            if (lanes % 16 == 0 || other + lane < lanes) total = combine(total, own[(other + lane) * pitch]); \
-        own[lane * pitch] = total;                                                                          \
-    }                                                                                                       \
+    for (uint other = lane < 16 ? lane + 16 : lanes; other < lanes; other += 16)                            \
+        total = combine(total, own[other * pitch]);                                                         \
+    if (lanes > 16 && lane < 16) own[lane * pitch] = total;                                                 \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
     total = own[0];                                                                                         \
     for (uint other = 1; other < min(lanes, 16u); other++) total = combine(total, own[other * pitch]);      \

@@ -112,7 +112,8 @@ def run(options: argparse.Namespace, report: Report, stack: ExitStack) -> None:
             for _ in members:
                 report.add(rows.workload_row(suite, next(scripts), workers, settings))
             if with_first_result:
-                report.add(rows.first_result_row(libraries, settings))
+                for row in rows.first_result_rows(libraries, settings):
+                    report.add(row)
         report.end(suite)
 
 

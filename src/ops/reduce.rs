@@ -1,7 +1,7 @@
 //! Reductions and orderings.
 
 use super::in_full_precision;
-use super::maths::{is_finite, sqrt_of_sum};
+use super::maths::{is_finite, lowest, sqrt_of_sum};
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Extent, Operand, Reduction, Span, Tensor};
@@ -116,11 +116,32 @@ pub fn sort(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
     x.gather(&argsort(x, axis, descending)?, axis, true)
 }
 
+/// The positions of the `k` largest along the last axis, each found among those that are left.
+fn largest_in_turn(x: &Tensor, k: usize) -> Result<Tensor> {
+    let (over, positions) = (Over::axes(&[-1]).kept(), x.positions(-1)?);
+    let mut found = vec![over.arg(Reduction::Max, x)?];
+    let mut is_left = positions.not_equal(&found[0])?;
+    for _ in 1..k {
+        let peak = over.reduce(Reduction::Max, &is_left.select(x, lowest(x.dtype)?)?)?;
+        let wins = x.equal(peak)?.or(x.is_nan()?)?.and(&is_left)?;
+        let next = over.reduce(Reduction::Min, &wins.select(&positions, i64::MAX)?)?;
+        is_left = is_left.and(positions.not_equal(&next)?)?;
+        found.push(next);
+    }
+    Tensor::concat(&found, -1)
+}
+
 pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
     if let Some(extent) = x.shape.extent(-1)?.filter(|&extent| extent < k) {
         bail!("k is {k}, but the last axis has only {extent} elements");
     }
-    let indices = argsort(x, -1, true)?.slice(&[(-1, Span::at(0, k)?)])?;
+    // Each of them takes two sweeps, which for a few is less than a sort.
+    let is_few = k > 0 && x.shape.extent(-1)?.is_some_and(|extent| k <= extent.ilog2() as usize / 2);
+    let indices = if is_few {
+        largest_in_turn(x, k)?
+    } else {
+        argsort(x, -1, true)?.slice(&[(-1, Span::at(0, k)?)])?
+    };
     Ok(vec![x.gather(&indices, -1, true)?, indices])
 }
 

@@ -198,7 +198,11 @@ impl Kernel {
             let moving = (0..self.dims.len()).filter(|&axis| layout.strides[axis] != 0);
             let nearest =
                 moving.min_by_key(|&axis| layout.strides[axis].abs()).expect("it moves along the row");
-            votes[usize::from(self.reduced[nearest])] += layout.footprint(&self.dims);
+            // One that all neighbouring rows share is as well read either way.
+            let is_common = self.axes(false).last().is_some_and(|axis| layout.strides[axis] == 0);
+            if !(is_common && self.reduced[nearest]) {
+                votes[usize::from(self.reduced[nearest])] += layout.footprint(&self.dims);
+            }
         }
         votes[0] > votes[1]
     }

@@ -13,7 +13,7 @@ impl Task {
             Task::Bundle(_) => "bundle",
             Task::Scan { .. } => "scan",
             Task::ArgSort(_) => "sort",
-            Task::Scatter { .. } => "scatter",
+            Task::Scatter(_) => "scatter",
             Task::Custom(custom) => custom.call.op.name,
         }
     }

@@ -123,13 +123,20 @@ pub enum Task {
     },
     /// Buffers: keys, int64 positions.
     ArgSort(Lines),
-    /// Buffers: int64 indices, updates, target. The updates have `count` elements on each of the target's
-    /// lines. There is an index for each update if `per_element`, or else `count` that all lines share.
-    Scatter {
-        target: Lines,
-        count: usize,
-        per_element: bool,
-    },
+    /// Buffers: int64 indices, updates, the order of the indices if it `is_sorted`, target.
+    Scatter(Scatter),
+}
+
+/// Adds `count` updates to each of the target's lines.
+#[derive(Clone, Copy, Debug)]
+pub struct Scatter {
+    pub target: Lines,
+    pub count: usize,
+    /// There is an index for each update, rather than `count` that all lines share.
+    pub per_element: bool,
+    /// Each stretch of this many updates goes to a copy of the target of its own.
+    pub part_len: usize,
+    pub is_sorted: bool,
 }
 
 /// A row-major buffer of shape `[outer, len, inner]`, seen as lines along its middle axis.

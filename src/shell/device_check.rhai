@@ -53,6 +53,11 @@ cases += top_k(x, 3);
 for size in [[5, 7, 3], [20, 100, 9], [450, 33, 401], [800, 20, 772], [1540, 16, 1536], [6, 4608, 5]] {
     cases.push(matmul(data([size[0], size[1]]), data([size[1], size[2]]) / 8));
 }
+// Large enough for tensor cores, in each dtype and order that they take.
+for dtype in ["float32", "float64", "float16", "bfloat16"] {
+    let a = variable(randn([520, 264]) / 8, dtype);
+    cases += [matmul(a, a, #{transpose_b: true}), matmul(a, a, #{transpose_a: true})];
+}
 let w = data([20, 12]);
 cases += [matmul(x, x, #{transpose_b: true}), matmul(w, w, #{transpose_a: true}), matmul(x, w[":, 0"]),
     matmul(data([9, 5], "float64"), data([5, 6], "float64")), matmul(classes, classes, #{transpose_b: true}),
@@ -79,5 +84,5 @@ cases += [reshape(x.transpose(), [-1, 3]), transpose(x, [2, 0, 1]), expand_dims(
     cond(w[0][0] > 0, w + 1, w - 1), group([w * 3]), assign(data([20, 12]), w), assign_add(data([20, 12]), w),
     assign_sub(data([20, 12]), w), exponential_decay(0.1, order[0], 5, 0.9), random_uniform([301]),
     random_normal([301]), truncated_normal([301]), glorot_uniform([9, 7]), dropout(w, 0.3)];
-cases += unstack(w[":2"]) + split(w, [5, 7], 1);
+cases += [transpose(data([300, 230])), variance(data([70001]))] + unstack(w[":2"]) + split(w, [5, 7], 1);
 cases

@@ -95,14 +95,15 @@ impl Space {
     }
 
     fn usual_size(&self) -> Lws {
-        let group = USUAL_GROUP.min(self.most_items);
+        let (group, rows) = (USUAL_GROUP.min(self.most_items), self.layers * self.work[0]);
         let most_x = match self.freedom {
             // Joining a row's items is slow, so each takes several turns if the rows alone fill the device.
             Freedom::SharedAlong(0) => {
-                (self.work[0] / USUAL_TURNS).max(FULL_DEVICE / self.work[1]).next_power_of_two()
+                (self.work[0] / USUAL_TURNS).max(FULL_DEVICE / self.work[1]).max(4).next_power_of_two()
             }
-            // Few rows are better spread over many groups, down to a sector of memory for each.
-            Freedom::SharedAlong(1) if self.layers * self.work[0] < FEW_ROWS => WARP / 4,
+            // Few long rows are better spread over many groups, down to a sector of memory for each.
+            Freedom::SharedAlong(1) if rows < FEW_ROWS && self.work[1] >= group => WARP / 4,
+            Freedom::SharedAlong(1) if self.work[1] <= group && rows >= FULL_DEVICE => group.div_ceil(2),
             _ if self.work[1] > 1 => WARP,
             _ => group,
         };

@@ -50,6 +50,33 @@ fn random_graphs_agree_with_the_unfused_host() {
 }
 
 #[test]
+fn kernels_are_right_at_random_shapes() {
+    let script = project_file("tests/scripts/random_shapes.rhai");
+    assert_eq!(Sandbox::on(NATIVE).run(&[&script, "0", "360", "8"]).text(), "360 cases agree");
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).run(&[&script, "0", "24", "4"]).text(), "24 cases agree");
+    }
+}
+
+/// Oclgrind counts as a GPU, and so also runs the kernels that share launches.
+#[cfg(target_os = "linux")]
+#[test]
+fn oclgrind_finds_no_race_and_no_stray_access() {
+    let driver = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
+    if !std::path::Path::new(driver).exists() {
+        return assert!(std::env::var_os("TENSORSH_REQUIRE_OPENCL").is_none(), "Oclgrind is not installed");
+    }
+    let sandbox = Sandbox::on("/ts:opencl:oclgrind:0")
+        .with("OCL_ICD_VENDORS", "drivers/")
+        .with("OCLGRIND_DATA_RACES", "1")
+        .with("OCLGRIND_CHECK_API", "1");
+    sandbox.write("drivers/oclgrind.icd", driver);
+    let output = sandbox.run(&[&project_file("tests/scripts/random_shapes.rhai"), "0", "24", "2"]);
+    let complaints: Vec<&str> = output.stderr.lines().filter(|line| !line.ends_with("generated.")).collect();
+    assert_eq!((complaints, output.stdout.as_str()), (Vec::new(), "24 cases agree\n"));
+}
+
+#[test]
 fn the_device_check_is_clean_and_covers_every_op() {
     // These are computed when they are built, or name a device themselves.
     let unchecked = ["variable", "placeholder", "load", "rand", "randn", "permutation", "to_device"];

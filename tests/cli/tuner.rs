@@ -115,9 +115,9 @@ fn every_variant_gives_the_right_result() {
         let doubled = (t * 2).eval(); let product = (m @ transpose(m[\":35\"])).eval();
         [sum(t).eval(), doubled.to_a().reduce(|a, b| a + b, 0), flatten(product.to_device(\"/cpu:0\")).to_a().reduce(|a, b| a + b, 0.0)]";
     let choices = [
-        ["width=1,turns=4", "width=1,unroll=8", "tile=128,depth=8"],
-        ["width=4,turns=2", "width=4,unroll=1", "tile=32,depth=32"],
-        ["gone", "gone", "tile=16,depth=16"],
+        ["width=1,turns=4", "width=1,unroll=8", "rows=16,columns=16,depth=64,slices=16"],
+        ["width=4,turns=2", "width=4,unroll=1", "rows=32,columns=32,depth=32,slices=4"],
+        ["gone", "gone", "rows=16,columns=16,depth=16,slices=1"],
     ];
     for device in opencl_devices() {
         let sandbox = Sandbox::on(device);

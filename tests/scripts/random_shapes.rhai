@@ -27,7 +27,7 @@ fn matrix(batch, rows, columns, dtype) {
     }
 }
 
-fn wide(t) { t.cast("float64") }
+fn wide(t) { cast(t, "float64") }
 
 fn plain_convolution(x, w, strides, dilations, margins, groups) {
     x = pad(x, [[0, 0]] + margins + [[0, 0]]);
@@ -87,10 +87,27 @@ fn pairs(kind, dtype, scale) {
             [[cumsum(x, 1), cumsum(wide(x), 1)]]
         }
         "spread" => {
-            let shape = this.pick([[30000 * scale, 1], [3000 * scale, 30], [200 * scale, 300]]).map(|most| this.extent(most));
+            let shape = this.pick([[30000 * scale, 1], [3000 * scale, 30], [200 * scale, 300]]);
+            shape = [this.extent(shape[0]), this.extent(shape[1])];
             // Far from zero, so that a formula that cancels shows.
             let x = data(shape, dtype) + if dtype.contains("16") { 0 } else { 1000 };
-            [[variance(x, 0), variance(wide(x), 0)], [std(x), std(wide(x))]]
+            [[variance(x, 0), variance(wide(x), 0)], [std(x, #{keepdims: true}), std(wide(x))]]
+        }
+        "sort" => {
+            let shape = this.pick([[2, 3000 * scale, 1], [30, 60 * scale, 3], [100 * scale, 9, 1]]);
+            // Rounded, so that there are ties.
+            let x = round(data([this.extent(shape[0]), this.extent(shape[1]), this.extent(shape[2])], dtype) * 9);
+            let rows = transpose(x, [0, 2, 1]);
+            let k = 1 + this.below(min(x.shape[1], 5));
+            [[argsort(x, 1), argsort(wide(x), 1)], [top_k(rows, k)[1], argsort(-wide(rows), -1)[`..., :${k}`]]]
+        }
+        "scatter" => {
+            let shape = this.pick([[9, 1], [50, 40], [20000 * scale, 12]]);
+            let x = data([this.extent(shape[0]), this.extent(shape[1])], dtype);
+            let updates = data([this.extent(1000 * scale), x.shape[1]], dtype);
+            let indices = (abs(data([updates.shape[0]], "float32")) * 40).cast("int32") % x.shape[0];
+            let margins = [[this.below(3), this.below(3)], [this.below(3), this.below(3)]];
+            [[pad(scatter_add(x, indices, updates), margins), pad(scatter_add(wide(x), indices, wide(updates)), margins)]]
         }
         "pairs" => {
             let p = data([200 + this.extent(100 * scale), this.pick([1, 2, 3, 3, 5, 12])], dtype);
@@ -100,7 +117,7 @@ fn pairs(kind, dtype, scale) {
     }
 }
 
-let kinds = ["matmul", "convolution", "rows", "matmul", "transpose", "convolution", "scan", "rows", "pairs", "spread"];
+let kinds = ["matmul", "convolution", "rows", "matmul", "transpose", "convolution", "scan", "rows", "pairs", "spread", "sort", "scatter"];
 let tolerances = #{float64: 1e-11, float32: 2e-5, float16: 6e-3, bfloat16: 5e-2};
 let reference = session(#{evaluators: ["native"], fuse: false});
 let first = parse_int(ARGS[0]);
@@ -112,7 +129,7 @@ for seed in first..first + parse_int(ARGS[1]) {
     for (got, i) in run(cases.map(|pair| pair[0])) {
         let expected = cases[i][1];
         let error = reference.run(max(abs(wide(got) - expected)) / (max(abs(expected)) + 1e-9));
-        assert(error <= tolerances[dtype], `seed ${seed}: result ${i} of ${kind}, ${dtype} of shape ${got.shape}, is off by ${error}`);
+        assert(error <= if kind == "sort" { 0.0 } else { tolerances[dtype] }, `seed ${seed}: result ${i} of ${kind}, ${dtype} of shape ${expected.shape}, is off by ${error}`);
     }
 }
 print(`${ARGS[1]} cases agree`);

@@ -3,6 +3,7 @@
 A reduction of everything keeps its axes, since a scalar result would make each run wait for the device.
 """
 
+import importlib
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,16 @@ def layer_norm(xp: Any, a: Any) -> Any:
 def gelu(xp: Any, a: Any) -> Any:
     """By the tanh formula, since NumPy has no erf."""
     return 0.5 * a * (1 + xp.tanh(0.7978845608028654 * (a + 0.044715 * a * a * a)))
+
+
+def top_k(xp: Any, a: Any, k: int) -> Any:
+    if xp.__name__ == "numpy":
+        return -xp.sort(xp.partition(-a, k)[:, :k])
+    return importlib.import_module("jax").lax.top_k(a, k)[0]
+
+
+def torch_pad(torch: Any, a: Any) -> Any:
+    return torch.nn.functional.pad(a, (2, 2, 1, 1))
 
 
 def torch_softmax(torch: Any, a: Any) -> Any:
@@ -175,6 +186,17 @@ def workloads(target: Target) -> list[Workload]:
             "max_pool(a, 2)",
             lambda xp, a: a.reshape(-1, 64, 2, 64, 2, 64).max((2, 4)),
             lambda torch, a: torch.nn.functional.max_pool2d(a.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1),
+        ),
+        Workload("pad", [odd], "pad(a, [[1, 1], [2, 2]])", lambda xp, a: xp.pad(a, ((1, 1), (2, 2))), torch_pad),
+        Workload(
+            "top-k",
+            [vocabulary],
+            "top_k(a, 5)[0]",
+            lambda xp, a: top_k(xp, a, 5),
+            lambda torch, a: a.topk(5).values,
+        ),
+        Workload(
+            "sort", [(e(4096), 4096)], "sort(a)", lambda xp, a: xp.sort(a), lambda torch, a: a.sort().values
         ),
         Workload(
             "attention",

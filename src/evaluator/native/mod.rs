@@ -20,7 +20,7 @@ use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};
 use crate::error::Result;
 use crate::graph::Op;
-use crate::plan::{BufferSpec, Step, Task};
+use crate::plan::{BufferSpec, Scatter, Step, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "native",
@@ -75,7 +75,7 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
         &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
         &Task::ArgSort(lines) => Box::new(lines::ArgSort { lines, lane: dtypes[0].lane() }),
-        &Task::Scatter { target, count, per_element } => {
+        &Task::Scatter(Scatter { target, count, per_element, .. }) => {
             Box::new(lines::Scatter { target, count, per_element, lane: dtypes[dtypes.len() - 1].lane() })
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::codegen::{self, Argument, Machine, Source, Variant};
 use super::trial::Rehearsal;
-use super::{OpenCl, failed};
+use super::{Compiled, OpenCl, failed};
 use crate::array::Buffer;
 use crate::error::{Result, bail};
 use crate::evaluator::{Executable, count};
@@ -78,13 +78,6 @@ impl Launch {
         }
     }
 
-    pub fn into_executable(self) -> Box<dyn Executable> {
-        match self.step.task {
-            Task::ArgSort(lines) => Box::new(MergeSort { round: self, len: lines.len }),
-            _ => Box::new(self),
-        }
-    }
-
     /// The variant that the tuner's table names, if this kernel has it.
     fn chosen_variant(&self) -> Option<usize> {
         tuner::with(|tuner| tuner.usable_variant(&self.id, &self.variant_names))
@@ -126,7 +119,7 @@ impl Launch {
     /// Whether running it again on other outputs gives the same results, and its author allows that.
     fn is_tunable(&self) -> bool {
         match &self.step.task {
-            Task::Scatter { .. } | Task::ArgSort(_) => false,
+            Task::Scatter(_) | Task::ArgSort(_) => false,
             Task::Custom(custom) => custom.call.op.is_tunable,
             _ => true,
         }
@@ -197,7 +190,7 @@ impl Launch {
     }
 
     /// Gives the device's time if `is_timed`, which waits for it.
-    fn enqueue(&self, buffers: &[cl_mem], params: &[u64], is_timed: bool) -> Result<Duration> {
+    pub fn enqueue(&self, buffers: &[cl_mem], params: &[u64], is_timed: bool) -> Result<Duration> {
         let config = self.config()?;
         let (ready, queue) = (self.bind(config.variant, buffers, params)?, &self.owner.queue);
         let attempt = |lws| match ready.source.geometry.range(lws) {
@@ -253,34 +246,8 @@ impl Executable for Launch {
     }
 }
 
-/// Rounds of merging, between the result and a spare buffer in turn.
-struct MergeSort {
-    round: Launch,
-    len: usize,
-}
-
-impl Executable for MergeSort {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (handles, spare) =
-            (self.round.handles(buffers), self.round.owner.take_memory(buffers[1].byte_len())?);
-        let rounds = self.len.next_power_of_two().ilog2().max(1);
-        (0..rounds).try_for_each(|round| {
-            let (from, to) = if (rounds - round) % 2 == 1 {
-                (spare.handle(), handles[1])
-            } else {
-                (handles[1], spare.handle())
-            };
-            self.round.enqueue(&[handles[0], from, to], &[1 << round], false).map(drop)
-        })
-    }
-
-    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
-        let queue = &self.round.owner.queue;
-        let start = queue.finish().map(|()| Instant::now())?;
-        self.run(buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
-    }
-
-    fn source(&self) -> Option<String> {
-        self.round.source()
+impl Compiled for Launch {
+    fn launches(&self) -> Vec<&Launch> {
+        vec![self]
     }
 }

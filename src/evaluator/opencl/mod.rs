@@ -10,6 +10,7 @@ mod memory;
 mod pinned;
 mod program;
 mod queue;
+mod sort;
 mod trial;
 
 use std::cell::RefCell;
@@ -27,7 +28,7 @@ use super::{Device, DeviceKind, Evaluator, Executable, Limits, Registry};
 use crate::array::{Buffer, DType};
 use crate::error::{Error, Result};
 use crate::graph::Op;
-use crate::plan::{BufferSpec, Step, Target};
+use crate::plan::{BufferSpec, Step, Target, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
@@ -43,6 +44,11 @@ pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
         shares_launches: kind == DeviceKind::Gpu && has_room,
         has_tensor_cores: hopper::may_have_tensor_cores(limits),
     }
+}
+
+/// A step, with the kernels that it needs built.
+trait Compiled: Executable {
+    fn launches(&self) -> Vec<&Launch>;
 }
 
 /// One device that has been started.
@@ -83,9 +89,17 @@ impl OpenCl {
 
 impl Evaluator for OpenCl {
     fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
-        let launches: Vec<Launch> = steps.iter().map(|step| Launch::new(self, step)).collect();
-        self.build_missing(&launches.iter().map(Launch::chosen_source).collect::<Vec<_>>())?;
-        Ok(launches.into_iter().map(Launch::into_executable).collect())
+        let prepare = |step: &&Step| -> Box<dyn Compiled> {
+            match &step.task {
+                Task::ArgSort(lines) => Box::new(sort::Sort::new(self, step, lines)),
+                _ => Box::new(Launch::new(self, step)),
+            }
+        };
+        let all: Vec<_> = steps.iter().map(prepare).collect();
+        self.build_missing(
+            &all.iter().flat_map(|step| step.launches()).map(Launch::chosen_source).collect::<Vec<_>>(),
+        )?;
+        Ok(all.into_iter().map(|step| step as Box<dyn Executable>).collect())
     }
 
     fn allocate(&'static self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {

@@ -89,7 +89,8 @@ impl Lowering<'_> {
         let [m, n, k] = [Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
         // What is small is bound by its launch, and a matmul's epilogue saves one.
         let is_thin = !self.target().is_host() && m.min(n) <= MOST_UNTILED && m.max(n) * k >= 1 << 22;
-        self.dtype().lane().is_float() && m > 1 && n > 1 && k > 1 && !is_thin
+        let is_tiny = m * n <= 36 && k <= 16 && space.size(Axis::Batch) >= 64;
+        self.dtype().lane().is_float() && m > 1 && n > 1 && k > 1 && !is_thin && !is_tiny
     }
 
     /// The result has the space's axes in order, with extent 1 for the inner ones.

@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 use crate::graph::{Binary, Reduction};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Kernel, Layout, Lines, Task};
+use crate::plan::{BufferId, Instr, Kernel, Layout, Lines, Scatter, Task};
 
 /// Cuts few, long lines into segments, which fill a device and keep its sums accurate.
 fn scan_segment(lines: &Lines) -> usize {
@@ -16,6 +16,19 @@ fn scan_segment(lines: &Lines) -> usize {
         _ => (lines.len / 256).min((1 << 16) / lines.count()).min(lines.len.isqrt()),
     };
     if count < 2 { lines.len } else { lines.len.div_ceil(count).next_multiple_of(32) }
+}
+
+/// One item adds to an element, so many updates need copies of a small target, or else sorting.
+fn spread_over_device(scatter: &mut Scatter) {
+    let (target, count) = (scatter.target, scatter.count);
+    let parts =
+        (count / 64).min((1 << 23) / (target.count() * target.len)).min((1 << 17) / target.count()).max(1);
+    let is_shared = !scatter.per_element || target.count() == 1;
+    if count / parts > 1024 && is_shared {
+        scatter.is_sorted = true;
+    } else if count > 256 {
+        scatter.part_len = count.div_ceil(parts);
+    }
 }
 
 impl Lowering<'_> {
@@ -96,14 +109,41 @@ impl Lowering<'_> {
             indices = indices.broadcast(&update_dims);
         }
         let updates = self.spread(2, &update_dims);
-        let buffers =
-            [self.store(&indices, DType::I64), self.store(&updates, wide), self.copy_to_change(&base, wide)];
-        self.add_draft(
-            Task::Scatter { target: Lines::of(dims, axis), count, per_element: along },
-            Role::Part,
-            &buffers,
-        );
-        let sums = Expr::load(dims, buffers[2], wide);
+        let mut scatter = Scatter {
+            target: Lines::of(dims, axis),
+            count,
+            per_element: along,
+            part_len: count,
+            is_sorted: false,
+        };
+        if !self.target().is_host() {
+            spread_over_device(&mut scatter);
+        }
+        let mut buffers = vec![self.store(&indices, DType::I64), self.store(&updates, wide)];
+        if scatter.is_sorted {
+            buffers.push(self.new_buffer(DType::I64, &[count]));
+            self.add_draft(Task::ArgSort(Lines::of(&[count], 0)), Role::Whole, &[buffers[0], buffers[2]]);
+        }
+        let parts = count.div_ceil(scatter.part_len);
+        let start = if parts > 1 {
+            Expr::number(&[&[parts], &dims[..]].concat(), 0, wide.lane())
+        } else {
+            base.clone()
+        };
+        let target = self.copy_to_change(&start, wide);
+        buffers.push(target);
+        self.add_draft(Task::Scatter(scatter), Role::Part, &buffers);
+        let mut sums = Expr::load(&start.dims, target, wide);
+        if parts > 1 {
+            let total = self.reduce(
+                Reduction::Sum,
+                &sums,
+                &Vec::from_iter((0..=dims.len()).map(|axis| axis == 0)),
+                wide,
+            );
+            sums =
+                base.binary(Binary::Add, &total.reshaped(dims).expect("an axis of extent 1 can always go"));
+        }
         Ok(if self.dtype() == DType::Bool {
             sums.with_number(Binary::NotEqual, 0)
         } else {

@@ -28,7 +28,9 @@ fn written_out(op: Reduction, operand: &Expr, reduced: &[bool], dims: &[usize]) 
             ..layout.clone()
         })
     };
-    (0..count).map(term).reduce(|total, term| total.binary(op.binary(), &term))
+    // Every sum starts from zero, and so is never -0.
+    let zero = (op == Reduction::Sum).then(|| Expr::number(dims, 0, operand.lane()));
+    zero.into_iter().chain((0..count).map(term)).reduce(|total, term| total.binary(op.binary(), &term))
 }
 
 impl Lowering<'_> {

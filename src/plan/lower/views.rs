@@ -103,9 +103,34 @@ impl Lowering<'_> {
             own.is_some() && update.code.0.iter().any(|line| line.buffer() == own)
         });
         let update = self.spread(1, &region);
+        let is_plain = |cut: &Cut| cut.shift.is_none() && cut.step == 1;
+        let is_worth_parts = self.target().shares_launches || base.size() >= 1 << 20;
+        if base.is_leaf() && base.root().buffer().is_none() && cuts.iter().all(is_plain) && is_worth_parts {
+            return Ok(self.surround(&update, base, &cuts));
+        }
         let buffer = self.copy_to_change(&base, self.dtype());
         self.write(&update, buffer, apply_cuts(&cuts, &Layout::contiguous(&base.dims)), Role::Part);
         Ok(Expr::load(&base.dims, buffer, self.dtype()))
+    }
+
+    /// Writes each element once: the update in the middle, and the margins of `base` around it.
+    fn surround(&mut self, update: &Expr, mut base: Expr, cuts: &[Cut]) -> Expr {
+        let (dims, dtype) = (base.dims.clone(), self.dtype());
+        let (buffer, mut layout) = (self.new_buffer(dtype, &dims), Layout::contiguous(&dims));
+        for &Cut { axis, begin, len, .. } in cuts {
+            let part = |begin: isize, len: usize| {
+                let (cut, mut dims) = ([Cut { axis, begin, shift: None, len, step: 1 }], base.dims.clone());
+                dims[axis] = len;
+                (base.restrided(&dims, |own| apply_cuts(&cut, own)), apply_cuts(&cut, &layout))
+            };
+            let end = begin as usize + len;
+            for (margin, place) in [part(0, begin as usize), part(end as isize, dims[axis] - end)] {
+                self.write(&margin, buffer, place, Role::Piece);
+            }
+            (base, layout) = part(begin, len);
+        }
+        self.write(update, buffer, layout, Role::Piece);
+        Expr::load(&dims, buffer, dtype)
     }
 
     pub(super) fn concat(&mut self, axis: usize) -> Expr {

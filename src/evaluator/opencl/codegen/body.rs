@@ -271,6 +271,7 @@ fn unary_function(op: Unary, kind: &str) -> String {
     use Unary::*;
     match op {
         Negate | Abs | Sign | Relu | Sigmoid | Softplus => format!("{}_{kind}", op.name()),
+        Erfc if kind == "float" => "erfc_float".into(),
         Round => "rint".into(),
         Floor | Ceil | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 | Sin | Cos | Tan | Asin
         | Acos | Atan | Sinh | Cosh | Tanh | Erf | Erfc => op.name().into(),

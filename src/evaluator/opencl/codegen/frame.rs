@@ -17,9 +17,9 @@ pub fn arguments(step: &Step) -> impl Iterator<Item = (Argument, String, String)
     let mut buffers: Vec<_> =
         (0..).zip(&step.buffers).map(|(at, (_, spec))| (spec.dtype, at < step.reads)).collect();
     let mut params = step.params.len();
-    // A round of a sort also takes the positions so far, and the length of their runs.
-    if let Task::ArgSort(_) = step.task {
-        buffers.insert(1, (buffers[1].0, true));
+    // A sort takes keys and positions, gives both, and is told the length of the runs so far.
+    if let (Task::ArgSort(_), &[(keys, _), (positions, _)]) = (&step.task, &buffers[..]) {
+        buffers = vec![(keys, true), (positions, true), (keys, false), (positions, false)];
         params = 1;
     }
     let buffers = buffers.into_iter().enumerate().map(|(position, (dtype, is_read))| {
@@ -49,8 +49,9 @@ pub fn function(step: &Step, work: &Work) -> String {
 }
 
 pub fn kernel(step: &Step, work: &Work) -> String {
+    // The cap is there to fit two usual groups on a compute unit.
     let attribute = match work.geometry {
-        Geometry::Given { local: Some([items, ..]), .. } if items > GROUP => {
+        Geometry::Given { local: Some([items, ..]), .. } if items > GROUP || work.local_bytes > 64 << 10 => {
             format!("UNCAPPED_GROUP_OF({items}) ")
         }
         Geometry::Given { local: Some([items, ..]), .. } => format!("GROUP_OF({items}) "),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::plan::{Layout, Step, Task};
+use crate::plan::{Layout, Scatter, Step, Task};
 
 /// What the tuner knows a step by: its formula, and its sizes rounded up to powers of two, so that the table
 /// does not grow with each new length.
@@ -40,7 +40,7 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
             formula.extend(members.iter().map(|member| configuration(member, &[])));
             vec![members.len()]
         }
-        Task::Scan { lines, .. } | Task::ArgSort(lines) | Task::Scatter { target: lines, .. } => {
+        Task::Scan { lines, .. } | Task::ArgSort(lines) | Task::Scatter(Scatter { target: lines, .. }) => {
             vec![lines.outer, lines.len, lines.inner]
         }
         Task::Custom(task) => {

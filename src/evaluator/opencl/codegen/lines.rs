@@ -1,17 +1,19 @@
 //! Scans, sorts and scatters.
 
 use super::text::{fill, lane_type, reduction, template};
-use super::{GROUP, Work};
+use super::{GROUP, Variant, Work};
 use crate::array::Lane;
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::graph::Reduction;
-use crate::plan::Lines;
+use crate::plan::{Lines, Scatter};
 
 /// Items enough to fill a GPU. More would only read the indices more often.
 const SCATTER_ITEMS: usize = 1 << 15;
 /// The most elements that an item scans alone, between barriers.
 const SCAN_RUN: usize = 11;
+const LONGEST_SORTED_RUN: usize = 4096;
+const SORTED_EACH: usize = 8;
 
 pub fn scan(op: Reduction, lines: &Lines, segment: usize, lane: Lane, limits: &Limits) -> Work {
     let ((combine, identity), segments) = (reduction(op, lane), lines.len.div_ceil(segment));
@@ -48,27 +50,67 @@ pub fn scan(op: Reduction, lines: &Lines, segment: usize, lane: Lane, limits: &L
     }
 }
 
-pub fn sort(lines: &Lines, lane: Lane) -> Work {
-    let size = lines.count() * lines.len;
-    let text = fill(
-        template!("sort.cl"),
-        &[("T", &lane_type(lane)), ("size", &size), ("len", &lines.len), ("inner", &lines.inner)],
-    );
-    Work { text, geometry: Geometry::Items(size), local_bytes: 0 }
+pub fn sort_variant(is_round: bool) -> Variant {
+    Variant::new([("round", is_round.into())])
 }
 
-pub fn scatter(target: &Lines, count: usize, per_element: bool, lane: Lane) -> Work {
-    let owners = 1usize << (SCATTER_ITEMS / target.count()).min(target.len).min(count).clamp(1, 256).ilog2();
-    let items = target.count() * owners;
+/// The length of the runs that a sort's first launch leaves.
+pub fn sorted_run(lines: &Lines, lane: Lane, limits: &Limits) -> usize {
+    let fitting =
+        (limits.local_mem_size / (lane.dtype().width() + 3)).min(SORTED_EACH * limits.max_work_group_size);
+    lines.len.next_power_of_two().min(1 << fitting.min(LONGEST_SORTED_RUN).ilog2()).max(SORTED_EACH)
+}
+
+pub fn sort(lines: &Lines, lane: Lane, variant: &Variant, limits: &Limits) -> Work {
+    let (run, is_round) = (sorted_run(lines, lane, limits), variant.get("round") == 1);
+    let items = (run / SORTED_EACH).max(64.min(1 << limits.max_work_group_size.ilog2()));
+    let (tile, span, width) = (items * SORTED_EACH, lines.len.next_multiple_of(run), lane.dtype().width());
+    // Short stretches keep a warp's loads from memory close together.
+    let each = if is_round { SORTED_EACH / 2 } else { SORTED_EACH };
     let text = fill(
-        template!("scatter.cl"),
+        template!("sort.cl"),
+        &[
+            ("T", &lane_type(lane)),
+            ("U", &if width == 4 { "uint" } else { "ulong" }),
+            ("is_float", &lane.is_float()),
+            ("is_signed", &(lane != Lane::U64)),
+            ("is_round", &u8::from(is_round)),
+            ("lines", &lines.count()),
+            ("len", &lines.len),
+            ("span", &span),
+            ("inner", &lines.inner),
+            ("EACH", &each),
+            ("RUN", &run),
+            ("TILE", &tile),
+        ],
+    );
+    if is_round {
+        return Work {
+            text,
+            geometry: Geometry::Items(lines.count() * lines.len.div_ceil(each)),
+            local_bytes: 0,
+        };
+    }
+    let geometry = Geometry::groups((lines.count() * span).div_ceil(tile), items);
+    Work { text, geometry, local_bytes: (tile + tile / 32) * (width + 2) }
+}
+
+pub fn scatter(scatter: &Scatter, lane: Lane) -> Work {
+    let Scatter { target, count, per_element, part_len, is_sorted } = *scatter;
+    let lines = count.div_ceil(part_len) * target.count();
+    let owners = 1usize << (SCATTER_ITEMS / lines).min(target.len).min(part_len).clamp(1, 256).ilog2();
+    let items = lines * if is_sorted { count } else { owners };
+    let text = fill(
+        if is_sorted { template!("scatter_sorted.cl") } else { template!("scatter.cl") },
         &[
             ("T", &lane_type(lane)),
             ("items", &items),
             ("owners", &owners),
+            ("outer", &target.outer),
             ("len", &target.len),
             ("inner", &target.inner),
             ("count", &count),
+            ("part_len", &part_len),
             ("per_element", &per_element),
         ],
     );

@@ -14,6 +14,7 @@ mod text;
 mod variant;
 
 pub use identity::configuration;
+pub use lines::{sort_variant, sorted_run};
 use matmul::is_on_tensor_cores;
 pub use matmul::simplest_matmul;
 use text::{fill, template};
@@ -73,7 +74,7 @@ pub fn variants(step: &Step, machine: Machine) -> Vec<Variant> {
         Task::Fused(kernel) => elementwise::variants(step, kernel, machine.limits),
         Task::Matmul(matmul, _) => matmul::variants(step, matmul, machine),
         Task::Custom(task) => custom::variants(task),
-        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Scatter { .. } => {
+        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Scatter(_) => {
             vec![Variant::default()]
         }
     }
@@ -87,8 +88,8 @@ fn work(step: &Step, variant: &Variant, limits: &Limits) -> Work {
         Task::Matmul(matmul, epilogue) => matmul::work(step, matmul, epilogue, variant),
         Task::Bundle(members) => bundle::work(step, members, limits),
         Task::Scan { op, lines, segment } => lines::scan(*op, lines, *segment, lane(0), limits),
-        Task::ArgSort(lines) => lines::sort(lines, lane(0)),
-        Task::Scatter { target, count, per_element } => lines::scatter(target, *count, *per_element, lane(1)),
+        Task::ArgSort(lines) => lines::sort(lines, lane(0), variant, limits),
+        Task::Scatter(scatter) => lines::scatter(scatter, lane(1)),
         Task::Custom(_) => unreachable!("a user's kernel is whole"),
     }
 }

@@ -4,9 +4,9 @@ use super::factor::is_ragged;
 use super::{Draft, Tile};
 use crate::array::DType;
 use crate::evaluator::Limits;
-use crate::evaluator::opencl::codegen::Variant;
 use crate::evaluator::opencl::codegen::body::VECTOR;
 use crate::evaluator::opencl::codegen::text::{fill, template};
+use crate::evaluator::opencl::codegen::{GROUP, Variant};
 use crate::plan::Matmul;
 
 const ITEMS: usize = 384;
@@ -16,7 +16,7 @@ const MOST_STAGES: usize = 6;
 
 fn tile(dtype: DType, rows: usize, columns: usize) -> Tile {
     let (depth, width, feeders) = match dtype {
-        DType::F64 => (16, VECTOR, rows * columns / 32),
+        DType::F64 => (16, VECTOR, GROUP),
         DType::F32 => (32, VECTOR, ITEMS - 2 * rows),
         _ => (64, 2 * VECTOR, ITEMS - 2 * rows),
     };
@@ -35,7 +35,7 @@ fn stage_bytes(dtype: DType, tile: Tile) -> usize {
 pub fn estimates(matmul: &Matmul, dtype: DType, limits: &Limits) -> Vec<(usize, Variant)> {
     // Rows, columns, and the cycles of a turn.
     let tiles: &[[usize; 3]] = match dtype {
-        DType::F64 => &[[128, 64, 1400], [128, 128, 2900], [64, 64, 800]],
+        DType::F64 => &[[128, 128, 2500], [64, 128, 1450], [64, 64, 900]],
         DType::F32 => &[[128, 128, 2150], [128, 64, 1500], [64, 128, 1350], [64, 64, 1000]],
         DType::F16 | DType::BF16 if matmul.factors.iter().all(|factor| factor.has_vectors(2 * VECTOR)) => {
             &[[128, 256, 1250], [128, 128, 780], [128, 64, 570], [64, 128, 470], [64, 64, 370]]
