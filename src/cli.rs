@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Parser;
 
 use crate::error::Result;
-use crate::evaluator::native::{Threads, set_default_threads};
+use crate::evaluator::native::set_default_threads;
 use crate::evaluator::opencl::use_portable_kernels_only;
 use crate::evaluator::{Device, query_device};
 use crate::script::{self, Failure};
@@ -119,7 +119,7 @@ fn configure(options: &Options) -> Result<()> {
         use_portable_kernels_only();
     }
     if let Some(count) = options.threads {
-        set_default_threads(Threads::new(count)?);
+        set_default_threads(count)?;
     }
     match options.tune.as_deref() {
         None => {}

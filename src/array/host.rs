@@ -65,6 +65,17 @@ impl Array {
         Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
     }
 
+    /// An array whose bytes `fill` writes.
+    pub fn filled_by(
+        dtype: DType,
+        dims: &[usize],
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Array> {
+        let mut block = Block::new(element_count(dims)? * dtype.width())?;
+        fill(block.bytes_mut())?;
+        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+    }
+
     /// Converts one scalar for each element, as [`Scalar::convert`] does.
     pub fn from_scalars(
         dtype: DType,

@@ -7,6 +7,7 @@ use ndarray::Array1;
 
 use crate::error::{Result, invalid};
 
+const LINE: usize = 64;
 const SMALLEST_POOLED_WORDS: usize = 8 << 10;
 const MOST_POOLED_WORDS: usize = (1 << 30) / 8;
 const MOST_POOLED_BLOCKS: usize = 128;
@@ -16,7 +17,7 @@ thread_local! {
     static POOL: RefCell<VecDeque<Array1<u64>>> = const { RefCell::new(VecDeque::new()) };
 }
 
-/// Bytes aligned for any dtype.
+/// Bytes that start at a cache line, so that no vector straddles two.
 pub struct Block {
     words: Array1<u64>,
     /// Taken once from `words`, so that a kernel may fill the block while it is shared.
@@ -27,14 +28,22 @@ pub struct Block {
 impl Block {
     /// A block whose contents are arbitrary.
     pub fn new(len: usize) -> Result<Block> {
-        let count = len.div_ceil(8);
+        let count = len.div_ceil(8) + if len > LINE { LINE / 8 - 1 } else { 0 };
         let mut words = match take_pooled(count) {
             Some(words) => words,
-            None => bytemuck::allocation::try_zeroed_vec(count)
-                .map_err(|()| invalid!("out of memory: the host cannot hold a tensor of {len} bytes"))?
-                .into(),
+            None => {
+                let mut words: Vec<u64> = bytemuck::allocation::try_zeroed_vec(count)
+                    .map_err(|()| invalid!("out of memory: the host cannot hold a tensor of {len} bytes"))?;
+                ask_for_huge_pages(&mut words);
+                words.into()
+            }
         };
-        Ok(Block { start: words.as_mut_ptr().cast(), words, len })
+        let start = words.as_mut_ptr().cast::<u8>();
+        Ok(Block {
+            start: start.wrapping_add(if len > LINE { start.addr().wrapping_neg() % LINE } else { 0 }),
+            words,
+            len,
+        })
     }
 
     /// Only the kernel that produces the block may write through this, before anything reads it.
@@ -51,6 +60,23 @@ impl Block {
         // SAFETY: as in `bytes`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
+}
+
+/// They spare a sweep most of its page faults and table walks. A refusal costs only that.
+fn ask_for_huge_pages(words: &mut [u64]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE: usize = 2 << 20;
+        let (start, len) = (words.as_mut_ptr().cast::<u8>(), size_of_val(words));
+        let skipped = start.addr().wrapping_neg() % HUGE;
+        if len >= 2 * HUGE {
+            // SAFETY: the range lies within `words`, and the advice changes no data.
+            unsafe {
+                libc::madvise(start.add(skipped).cast(), (len - skipped) / HUGE * HUGE, libc::MADV_HUGEPAGE)
+            };
+        }
+    }
+    let _ = words;
 }
 
 fn take_pooled(count: usize) -> Option<Array1<u64>> {

@@ -76,6 +76,11 @@ impl Tensor {
         Tensor::build(Op::StopGradient, self.dtype, [self.clone()])
     }
 
+    /// This tensor's value, with the gradient of an equal one that is slower to compute.
+    pub fn with_gradient_of(&self, equal: &Tensor) -> Result<Tensor> {
+        Tensor::build(Op::Surrogate, self.dtype, [self.stop_gradient()?, equal.clone()])
+    }
+
     pub fn unary(&self, op: Unary) -> Result<Tensor> {
         let dtype = if op.keeps_integers() { self.dtype } else { self.dtype.floating() };
         match (dtype.kind(), op) {

@@ -41,7 +41,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Select if position == 1 => y.inputs[0].select(g, 0)?.sum_to(x),
         Op::Select => y.inputs[0].select(&0.beside(g)?, g)?.sum_to(x),
         Op::Cast => g.cast(x.dtype),
-        Op::Identity | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
+        Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
         // A training step may need the gradient of a loss but not its value, and the check must still run.
         Op::Guard => g.after(std::slice::from_ref(y))?.sum_to(x),
         Op::Broadcast(_) => g.sum_to(x),
@@ -72,7 +72,13 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey | Op::Literal(_) | Op::Iota(_) => {
             unreachable!("it has no inputs")
         }
-        Op::Count(_) | Op::ShapeOf | Op::StopGradient | Op::ArgSort(_) | Op::Host(_) | Op::Group => {
+        Op::Count(_)
+        | Op::ShapeOf
+        | Op::StopGradient
+        | Op::ArgSort(_)
+        | Op::Largest(_)
+        | Op::Host(_)
+        | Op::Group => {
             unreachable!("it has no differentiable inputs")
         }
     }

@@ -137,6 +137,8 @@ pub enum Op {
     Cast,
     Identity,
     StopGradient,
+    /// `[value, equal]`: the first is computed, and the second gets the gradient.
+    Surrogate,
     /// A copy on the node's device.
     Transfer,
 
@@ -162,6 +164,9 @@ pub enum Op {
     Scan(Reduction, isize),
     /// Stable and ascending, with NaN last.
     ArgSort(isize),
+    /// `[keys, formula]`: the positions of this many largest keys along the last axis, in descending order. The
+    /// host finds them in one sweep, and a device computes the formula.
+    Largest(usize),
     /// Both inputs have rank 2 or more.
     Matmul,
     Convolve(Rc<Convolution>, Sought),
@@ -204,7 +209,7 @@ impl Op {
             Op::Select => "where",
             Op::Guard => "guard",
             Op::Cast => "cast",
-            Op::Identity | Op::After => "identity",
+            Op::Identity | Op::Surrogate | Op::After => "identity",
             Op::StopGradient => "stop_gradient",
             Op::Transfer => "to_device",
             Op::Reshape(_) => "reshape",
@@ -222,6 +227,7 @@ impl Op {
             Op::Scan(Reduction::Prod, _) => "cumprod",
             Op::Scan(..) => "cumsum",
             Op::ArgSort(_) => "argsort",
+            Op::Largest(_) => "top_k",
             Op::Matmul => "matmul",
             Op::Convolve(..) => "conv2d",
             Op::Gather { .. } => "gather",

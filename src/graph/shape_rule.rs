@@ -31,9 +31,13 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         }
         Op::ShapeOf => Ok([inputs[0].rank()].into_iter().collect()),
         Op::Iota(extents) => resolve_extents(extents, inputs),
-        Op::Unary(_) | Op::Cast | Op::Identity | Op::StopGradient | Op::Transfer | Op::After => {
-            Ok(inputs[0].clone())
-        }
+        Op::Unary(_)
+        | Op::Cast
+        | Op::Identity
+        | Op::StopGradient
+        | Op::Surrogate
+        | Op::Transfer
+        | Op::After => Ok(inputs[0].clone()),
         Op::Binary(_) | Op::Select | Op::Guard => {
             inputs[1..].iter().try_fold(inputs[0].clone(), |shape, input| shape.broadcast(input))
         }
@@ -59,6 +63,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Matmul => matmul(inputs[0], inputs[1]),
         Op::Convolve(conv, Sought::Output) => conv.output_shape(inputs[0], inputs[1]),
         Op::Convolve(..) => Ok(inputs[2].clone()),
+        Op::Largest(_) => Ok(inputs[1].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
         Op::ScatterAdd { axis, along } => {
             check_fits(inputs[2], &gather(inputs[0], inputs[1], *axis, *along)?).map(|()| inputs[0].clone())

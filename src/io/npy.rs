@@ -1,6 +1,7 @@
 //! NumPy's .npy files.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
 use npyz::{NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
@@ -22,14 +23,25 @@ fn code(dtype: DType) -> Option<String> {
 }
 
 pub fn read(path: &Path) -> Result<Array> {
-    decode(files::read(path)?).map_err(|error| Error::file(path, error))
+    let open = || -> io::Result<(Box<dyn Read>, u64)> {
+        let file = File::open(path)?;
+        match file.metadata()? {
+            found if found.is_file() => Ok((Box::new(BufReader::new(file)), found.len())),
+            // A pipe does not say how long it is.
+            _ => std::fs::read(path)
+                .map(|bytes| (bytes.len() as u64, Cursor::new(bytes)))
+                .map(|(len, all)| (Box::new(all) as _, len)),
+        }
+    };
+    let (reader, len) = open().map_err(|error| Error::file(path, error))?;
+    decode(reader, len).map_err(|error| Error::file(path, error))
 }
 
-fn decode(mut bytes: Vec<u8>) -> Result<Array> {
-    let mut rest = &bytes[..];
+/// Reads straight into the array's memory. `len` is the bytes that the reader has.
+pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
+    let mut rest = reader.take(len);
     let header =
         NpyHeader::from_reader(&mut rest).map_err(|error| invalid!("not a valid .npy file: {error}"))?;
-    let start = bytes.len() - rest.len();
     let npyz::DType::Plain(stored) = header.dtype() else {
         bail!("it holds a record array; save each field as an array")
     };
@@ -51,22 +63,29 @@ fn decode(mut bytes: Vec<u8>) -> Result<Array> {
 
     let mut dims: Dims = header.shape().iter().map(|&extent| extent as usize).collect();
     let width = unit.saturating_mul(characters.unwrap_or(1));
-    let (data, wanted) = (&mut bytes[start..], element_count(&dims)?.saturating_mul(width));
-    if data.len() != wanted {
-        bail!("the shape {dims:?} needs {wanted} bytes of data, but the file holds {}", data.len());
-    }
-    if (order == ">") == cfg!(target_endian = "little") {
-        data.chunks_exact_mut(unit).for_each(<[u8]>::reverse);
-    }
-    if dtype == DType::Bool {
-        data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    let wanted = element_count(&dims)?.saturating_mul(width);
+    if rest.limit() != wanted as u64 {
+        bail!("the shape {dims:?} needs {wanted} bytes of data, but the file holds {}", rest.limit());
     }
     if header.order() == Order::Fortran {
         dims.reverse();
     }
+    let fill = |data: &mut [u8]| {
+        rest.read_exact(data).map_err(|error| invalid!("{error}"))?;
+        if (order == ">") == cfg!(target_endian = "little") {
+            data.chunks_exact_mut(unit).for_each(<[u8]>::reverse);
+        }
+        if dtype == DType::Bool {
+            data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(())
+    };
     let array = match dtype {
-        DType::Text => Array::from_scalars(dtype, &dims, data.chunks_exact(width).map(decode_text))?,
-        _ => Array::from_slice(dtype, &dims, data)?,
+        DType::Text => {
+            let codes = Array::filled_by(DType::U8, &[wanted], fill)?;
+            Array::from_scalars(dtype, &dims, codes.bytes().chunks_exact(width).map(decode_text))?
+        }
+        _ => Array::filled_by(dtype, &dims, fill)?,
     };
     if header.order() == Order::Fortran { array.transposed() } else { Ok(array) }
 }

@@ -64,11 +64,14 @@ impl Windows {
     /// The gradient goes to the first largest element of each window, as in PyTorch.
     pub fn max_pool(&self, x: &Tensor) -> Result<Tensor> {
         let (windows, over) = (self.over(x, &lowest(x.dtype)?)?, Over::axes(&WITHIN));
+        let largest = over.reduce(Reduction::Max, &windows)?;
         if !x.dtype.is_float() {
-            return over.reduce(Reduction::Max, &windows);
+            return Ok(largest);
         }
-        let is_first_largest = over.positions(&windows)?.equal(over.kept().arg(Reduction::Max, &windows)?)?;
-        over.sum(&is_first_largest.select(&windows, 0)?)
+        let positions = over.positions(&windows)?;
+        let is_first_largest =
+            positions.equal(over.kept().arg(Reduction::Max, &windows)?.cast(positions.dtype)?)?;
+        largest.with_gradient_of(&over.sum(&is_first_largest.select(&windows, 0)?)?)
     }
 
     /// Padding does not count toward the mean, as in TensorFlow.

@@ -4,7 +4,7 @@ use super::in_full_precision;
 use super::maths::{is_finite, lowest, sqrt_of_sum};
 use crate::array::DType;
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Operand, Reduction, Span, Tensor};
+use crate::graph::{Extent, Op, Operand, Reduction, Span, Tensor};
 
 /// The axes to reduce, `None` for all, and whether they stay with extent 1.
 #[derive(Clone, Default)]
@@ -84,8 +84,17 @@ impl Over {
         self.sum(&x.not()?)?.equal(0)
     }
 
-    /// Each element's row-major position among those that it is reduced with.
+    /// Each element's row-major position among those that it is reduced with, in 32 bits if they suffice.
     pub fn positions(&self, x: &Tensor) -> Result<Tensor> {
+        let positions = self.wide_positions(x)?;
+        if positions.shape.size().is_some_and(|count| count < i32::MAX as usize) {
+            positions.cast(DType::I32)
+        } else {
+            Ok(positions)
+        }
+    }
+
+    fn wide_positions(&self, x: &Tensor) -> Result<Tensor> {
         match self.axes.as_deref() {
             None => Tensor::iota(&x.extents()),
             Some(&[axis]) => x.positions(axis),
@@ -100,7 +109,12 @@ impl Over {
     /// The position of the first largest or smallest element. NaN counts as both, as in NumPy.
     pub fn arg(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
         let wins = x.equal(self.kept().reduce(op, x)?)?.or(x.is_nan()?)?;
-        self.reduce(Reduction::Min, &wins.select(&self.positions(x)?, i64::MAX)?)
+        self.first(&wins, &self.positions(x)?)?.cast(DType::I64)
+    }
+
+    /// The least of the positions that win.
+    fn first(&self, wins: &Tensor, positions: &Tensor) -> Result<Tensor> {
+        self.reduce(Reduction::Min, &wins.select(positions, *positions.dtype.range().end() as i64)?)
     }
 }
 
@@ -118,17 +132,18 @@ pub fn sort(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
 
 /// The positions of the `k` largest along the last axis, each found among those that are left.
 fn largest_in_turn(x: &Tensor, k: usize) -> Result<Tensor> {
-    let (over, positions) = (Over::axes(&[-1]).kept(), x.positions(-1)?);
-    let mut found = vec![over.arg(Reduction::Max, x)?];
+    let over = Over::axes(&[-1]).kept();
+    let positions = over.positions(x)?;
+    let mut found = vec![over.arg(Reduction::Max, x)?.cast(positions.dtype)?];
     let mut is_left = positions.not_equal(&found[0])?;
     for _ in 1..k {
         let peak = over.reduce(Reduction::Max, &is_left.select(x, lowest(x.dtype)?)?)?;
         let wins = x.equal(peak)?.or(x.is_nan()?)?.and(&is_left)?;
-        let next = over.reduce(Reduction::Min, &wins.select(&positions, i64::MAX)?)?;
+        let next = over.first(&wins, &positions)?;
         is_left = is_left.and(positions.not_equal(&next)?)?;
         found.push(next);
     }
-    Tensor::concat(&found, -1)
+    Tensor::build(Op::Largest(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
 }
 
 pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {

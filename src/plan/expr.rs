@@ -59,7 +59,11 @@ impl Expr {
     }
 
     pub fn converted(&self, lane: Lane) -> Expr {
-        if lane == self.lane() { self.clone() } else { Expr::apply(Instr::Convert, lane, &[self]) }
+        match &self.root().instr {
+            _ if lane == self.lane() => self.clone(),
+            index @ Instr::Index(_) if lane == Lane::I32 => Expr::leaf(&self.dims, index.clone(), lane),
+            _ => Expr::apply(Instr::Convert, lane, &[self]),
+        }
     }
 
     /// Brought back to the values that `dtype` holds, so that fusing never changes a result.

@@ -5,6 +5,9 @@ use super::expr::Expr;
 use super::{BufferId, Instr, Layout, Line, Reg, Walk};
 use crate::array::Dims;
 
+/// A load whose dense runs are shorter does well enough through the cache, in any order.
+const SHORTEST_CROSSING: usize = 16;
+
 /// The axes that are not reduced pick a *row*; the reduced ones run along it.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -149,7 +152,10 @@ impl Kernel {
 
     /// The sweeps in order. Uniform lines are in none, and stores of whole-row values follow the last.
     pub fn passes(&self) -> Vec<Pass> {
-        let levels = self.levels();
+        self.passes_given(&self.levels())
+    }
+
+    pub fn passes_given(&self, levels: &[Level]) -> Vec<Pass> {
         let mut stages: Vec<usize> = Vec::with_capacity(levels.len());
         for line in self.lines() {
             let ready = line.args.iter().map(|&arg| stages[arg]).max().unwrap_or(0);
@@ -195,9 +201,7 @@ impl Kernel {
             self.lines().iter().filter_map(Line::layout).chain(self.stores.iter().map(|store| &store.layout));
         let mut votes = [0, 0];
         for layout in layouts.filter(|layout| self.level_of(layout) == Level::Element) {
-            let moving = (0..self.dims.len()).filter(|&axis| layout.strides[axis] != 0);
-            let nearest =
-                moving.min_by_key(|&axis| layout.strides[axis].abs()).expect("it moves along the row");
+            let nearest = layout.densest_axis().expect("it moves along the row");
             // One that all neighbouring rows share is as well read either way.
             let is_common = self.axes(false).last().is_some_and(|axis| layout.strides[axis] == 0);
             if !(is_common && self.reduced[nearest]) {
@@ -205,6 +209,22 @@ impl Kernel {
             }
         }
         votes[0] > votes[1]
+    }
+
+    /// The loads that are dense along an outer axis, and that axis.
+    pub fn crossing_loads(&self) -> Option<(usize, Vec<Reg>)> {
+        let crossing = |reg: Reg| {
+            let layout = self.lines()[reg].buffer().and(self.lines()[reg].layout())?;
+            let axis = layout.densest_axis()?;
+            let across: usize = (axis + 1..self.dims.len())
+                .filter(|&inner| layout.strides[inner] != 0)
+                .map(|inner| self.dims[inner])
+                .product();
+            (layout.strides[axis].abs() <= 2 && self.dims[axis].min(across) >= SHORTEST_CROSSING)
+                .then_some(axis)
+        };
+        let axis = (0..self.lines().len()).find_map(crossing)?;
+        Some((axis, (0..self.lines().len()).filter(|&reg| crossing(reg) == Some(axis)).collect()))
     }
 
     pub fn has_guard(&self) -> bool {

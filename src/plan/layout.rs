@@ -1,5 +1,7 @@
 //! Strided addressing: where in a buffer each point of an index space lies.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::ParamId;
@@ -29,6 +31,50 @@ impl Walk {
             }
         }
         Walk(joined)
+    }
+
+    /// How many positions it has.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|(extent, _)| extent).product()
+    }
+
+    /// Visits each run along the innermost axis: its places among `positions`, first offset and stride.
+    #[inline(always)]
+    pub fn for_each_run(&self, positions: Range<usize>, mut visit: impl FnMut(Range<usize>, isize, isize)) {
+        let ((extent, stride), outer) =
+            self.0.split_last().map_or(((usize::MAX, 0), &[][..]), |(last, outer)| (*last, outer));
+        let (mut within, mut run) = if outer.is_empty() {
+            (positions.start, 0)
+        } else {
+            (positions.start % extent, positions.start / extent)
+        };
+        let (mut coordinates, mut offset): (SmallVec<[usize; 4]>, isize) =
+            (SmallVec::from_elem(0, outer.len()), 0);
+        for (coordinate, (extent, stride)) in coordinates.iter_mut().zip(outer).rev() {
+            (*coordinate, run) = (run % extent, run / extent);
+            offset += *coordinate as isize * stride;
+        }
+        let (coordinates, mut done) = (&mut coordinates[..], 0);
+        while done < positions.len() {
+            let len = (extent - within).min(positions.len() - done);
+            visit(done..done + len, offset + within as isize * stride, stride);
+            (done, within) = (done + len, 0);
+            for (coordinate, &(extent, stride)) in coordinates.iter_mut().zip(outer).rev() {
+                (*coordinate, offset) = (*coordinate + 1, offset + stride);
+                if *coordinate < extent {
+                    break;
+                }
+                (*coordinate, offset) = (0, offset - extent as isize * stride);
+            }
+        }
+    }
+
+    pub fn offsets(&self, positions: Range<usize>) -> Vec<isize> {
+        let mut offsets = Vec::with_capacity(positions.len());
+        self.for_each_run(positions, |places, first, stride| {
+            offsets.extend((0..places.len() as isize).map(|at| first + at * stride))
+        });
+        offsets
     }
 
     /// The step between neighbours within a run.
@@ -76,6 +122,13 @@ impl Layout {
     /// Whether the start is a multiple of `count`, whatever the parameters are.
     pub fn starts_aligned(&self, count: isize) -> bool {
         self.offset % count == 0 && self.shifts.iter().all(|(_, step)| step % count == 0)
+    }
+
+    /// The axis along which its elements lie closest.
+    pub fn densest_axis(&self) -> Option<usize> {
+        (0..self.strides.len())
+            .filter(|&axis| self.strides[axis] != 0)
+            .min_by_key(|&axis| self.strides[axis].abs())
     }
 
     /// How many distinct elements it addresses, if no two points overlap.

@@ -12,7 +12,7 @@ impl Task {
             Task::Matmul(..) => "matmul",
             Task::Bundle(_) => "bundle",
             Task::Scan { .. } => "scan",
-            Task::ArgSort(_) => "sort",
+            Task::ArgSort(_) | Task::Largest(..) => "sort",
             Task::Scatter(_) => "scatter",
             Task::Custom(custom) => custom.call.op.name,
         }

@@ -123,6 +123,8 @@ pub enum Task {
     },
     /// Buffers: keys, int64 positions.
     ArgSort(Lines),
+    /// Buffers: keys in dense lines, this many int64 positions for each. Only the host has it.
+    Largest(Lines, usize),
     /// Buffers: int64 indices, updates, the order of the indices if it `is_sorted`, target.
     Scatter(Scatter),
 }

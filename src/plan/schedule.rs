@@ -99,7 +99,9 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
             kernel
         }
         Task::Custom(custom) => return custom.params.clone(),
-        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Scatter(_) => return Vec::new(),
+        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Largest(..) | Task::Scatter(_) => {
+            return Vec::new();
+        }
     };
     for line in &mut kernel.code.0 {
         match &mut line.instr {

@@ -88,7 +88,11 @@ fn active_inputs<'a>(
     tensor: &'a Tensor,
     staged: &Staged,
 ) -> impl DoubleEndedIterator<Item = &'a Tensor> + use<'a> {
-    let taken = (tensor.op == Op::Cond).then(|| taken_branch(tensor, staged).and_then(Result::ok));
+    let taken = match tensor.op {
+        Op::Cond => Some(taken_branch(tensor, staged).and_then(Result::ok)),
+        Op::Surrogate => Some(None),
+        _ => None,
+    };
     let is_active = move |position: usize| position == 0 || taken.is_none_or(|taken| taken == Some(position));
     tensor.inputs.iter().enumerate().filter(move |(position, _)| is_active(*position)).map(|(_, input)| input)
 }
@@ -142,7 +146,7 @@ impl Tracer<'_> {
     fn visit(&mut self, tensor: &Tensor) -> Result<Option<NodeId>> {
         let node_of = |position: usize| self.tables.node_of[&tensor.inputs[position].id];
         Ok(match tensor.op {
-            Op::Identity | Op::StopGradient => node_of(0),
+            Op::Identity | Op::StopGradient | Op::Surrogate => node_of(0),
             Op::Cond => node_of(taken_branch(tensor, self.staged).expect("the predicate was staged")?),
             Op::Group => {
                 self.keep(&tensor.inputs);

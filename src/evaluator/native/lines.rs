@@ -1,6 +1,4 @@
-//! Tasks that work along whole lines: scans, sorts and scatters.
-
-use std::cmp::Ordering;
+//! Tasks that work along whole lines: scans and scatters.
 
 use super::number::{Number, with_lane};
 use super::{Address, threads};
@@ -10,7 +8,7 @@ use crate::evaluator::Executable;
 use crate::graph::{Binary, Reduction};
 use crate::plan::Lines;
 
-fn element<T>(buffer: Address, lines: &Lines, start: usize, position: usize) -> *mut T {
+pub fn element<T>(buffer: Address, lines: &Lines, start: usize, position: usize) -> *mut T {
     buffer.at((start + position * lines.inner) as isize)
 }
 
@@ -20,59 +18,40 @@ pub struct Scan {
     pub lane: Lane,
 }
 
+/// Lines that lie side by side are scanned this many at a time.
+const SCANNED_TOGETHER: usize = 512;
+
 impl Scan {
-    fn line<T: Number>(&self, source: Address, result: Address, start: usize) {
-        let mut total = T::identity(self.op).widen();
-        for position in 0..self.lines.len {
+    fn block<T: Number>(&self, [source, result]: [Address; 2], start: usize, width: usize, op: Reduction) {
+        let (lines, first) = (&self.lines, T::identity(op).widen());
+        let step = |total: &mut T::Wide, start: usize, position: usize| {
             // SAFETY: see `Address`.
             unsafe {
-                total =
-                    total.combine(self.op, element::<T>(source, &self.lines, start, position).read().widen());
-                element::<T>(result, &self.lines, start, position).write(T::from_wide(total));
+                *total = total.combine(op, element::<T>(source, lines, start, position).read().widen());
+                element::<T>(result, lines, start, position).write(T::from_wide(*total));
             }
+        };
+        if width == 1 {
+            let mut total = first;
+            return (0..lines.len).for_each(|position| step(&mut total, start, position));
+        }
+        let mut totals = vec![first; width];
+        for position in 0..lines.len {
+            totals.iter_mut().enumerate().for_each(|(column, total)| step(total, start + column, position));
         }
     }
 }
 
 impl Executable for Scan {
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (buffers, lines) = (Address::of_all(buffers)?, self.lines);
-        threads::share(lines.count(), 8 * lines.count() * lines.len, |part| {
-            part.for_each(
-                |line| with_lane!(self.lane, T => self.line::<T>(buffers[0], buffers[1], lines.start(line))),
-            );
-        });
-        Ok(())
-    }
-}
-
-pub struct ArgSort {
-    pub lines: Lines,
-    pub lane: Lane,
-}
-
-impl ArgSort {
-    fn line<T: Number>(&self, keys: Address, result: Address, start: usize) {
-        // SAFETY: see `Address`.
-        let key = |position: usize| unsafe { element::<T>(keys, &self.lines, start, position).read() };
-        let mut pairs: Vec<(T, usize)> =
-            (0..self.lines.len).map(|position| (key(position), position)).collect();
-        let is_nan = |key: &T| key.partial_cmp(key) != Some(Ordering::Equal);
-        pairs.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b))));
-        for (rank, (_, position)) in pairs.into_iter().enumerate() {
-            // SAFETY: see `Address`.
-            unsafe { element::<i64>(result, &self.lines, start, rank).write(position as i64) };
-        }
-    }
-}
-
-impl Executable for ArgSort {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (buffers, lines) = (Address::of_all(buffers)?, self.lines);
-        threads::share(lines.count(), 64 * lines.count() * lines.len, |part| {
-            part.for_each(
-                |line| with_lane!(self.lane, T => self.line::<T>(buffers[0], buffers[1], lines.start(line))),
-            );
+        let (buffers, Lines { outer, len, inner }) = (Address::of_all(buffers)?, self.lines);
+        let blocks = inner.div_ceil(SCANNED_TOGETHER);
+        threads::share(outer * blocks, 8 * outer * len * inner, |tasks| {
+            for task in tasks {
+                let left = task % blocks * SCANNED_TOGETHER;
+                let (start, width) = (task / blocks * len * inner + left, SCANNED_TOGETHER.min(inner - left));
+                with_lane!(self.lane, T => self.block::<T>([buffers[0], buffers[1]], start, width, self.op));
+            }
         });
         Ok(())
     }
@@ -90,15 +69,22 @@ impl Scatter {
     fn slab<T: Number>(&self, [indices, updates, target]: [Address; 3], outer: usize) {
         let Lines { len, inner, .. } = self.target;
         for position in 0..self.count {
-            for column in 0..inner {
-                let from = ((outer * self.count + position) * inner + column) as isize;
-                // SAFETY: see `Address`.
-                unsafe {
-                    let index =
-                        indices.at::<i64>(if self.per_element { from } else { position as isize }).read();
+            let first = (outer * self.count + position) * inner;
+            // SAFETY: see `Address`.
+            unsafe {
+                let add = |column: usize, index: i64| {
                     let sum =
                         element::<T>(target, &self.target, outer * len * inner + column, index as usize);
-                    sum.write(sum.read().binary(Binary::Add, updates.at::<T>(from).read()));
+                    sum.write(
+                        sum.read().binary(Binary::Add, updates.at::<T>((first + column) as isize).read()),
+                    );
+                };
+                if self.per_element {
+                    (0..inner)
+                        .for_each(|column| add(column, indices.at::<i64>((first + column) as isize).read()));
+                } else {
+                    let index = indices.at::<i64>(position as isize).read();
+                    (0..inner).for_each(|column| add(column, index));
                 }
             }
         }

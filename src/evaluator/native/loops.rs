@@ -8,7 +8,7 @@ use pulp::{Arch, Simd, WithSimd};
 use super::Address;
 use super::number::{Number, Stored, with_lane};
 use crate::array::{Lane, with_element};
-use crate::graph::{Binary, Reduction, Unary};
+use crate::graph::{Binary, Unary};
 use crate::plan::Instr;
 
 /// Expands `$body` for each listed variant with `$name` as a constant, so that every loop is specialised.
@@ -21,6 +21,31 @@ macro_rules! specialised {
             })*
         }
     };
+}
+
+pub(super) use specialised;
+
+/// Evaluates `$body` in code that is compiled for the processor's SIMD level.
+macro_rules! vectorised {
+    ($arch:expr, $body:expr) => {
+        $arch.dispatch($crate::evaluator::native::loops::Vectorised(
+            #[inline(always)]
+            || $body,
+        ))
+    };
+}
+pub(super) use vectorised;
+
+/// Calls its closure by reference, since a call by value goes through a function that is not inlined.
+pub struct Vectorised<F>(pub F);
+
+impl<F: Fn()> WithSimd for Vectorised<F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        self.0()
+    }
 }
 
 /// One elementwise instruction. Its addresses hold `len` elements of the right lanes, and `out` overlaps no
@@ -61,6 +86,9 @@ impl Apply<'_> {
         specialised!(op, OP: Unary => self.each(#[inline(always)] |at| x[at].unary(OP));
             Negate Abs Sign Relu Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Log2 Log10 Sin Cos Tan Asin Acos
             Atan Sinh Cosh Tanh Erf Erfc Sigmoid Softplus);
+        if matches!(op, Unary::Sin | Unary::Cos) && x.iter().fold(false, |any, x| any | x.is_far()) {
+            self.each(|at| x[at].far_angle(op));
+        }
     }
 
     #[inline(always)]
@@ -102,73 +130,5 @@ impl WithSimd for Apply<'_> {
             }),
             _ => unreachable!("it is no elementwise instruction"),
         }
-    }
-}
-
-/// Folds a tile into its rows' running totals, which are of the lane's wide type.
-pub struct Accumulate {
-    pub op: Reduction,
-    pub lane: Lane,
-    pub totals: Address,
-    pub tile: Address,
-    pub rows: usize,
-    pub len: usize,
-    /// The tile is `[len][rows]` rather than `[rows][len]`.
-    pub across: bool,
-}
-
-impl Accumulate {
-    pub fn run(self, arch: Arch) {
-        arch.dispatch(self);
-    }
-
-    #[inline(always)]
-    fn fold<T: Number>(&self, op: Reduction) {
-        /// Independent running totals, enough to keep the SIMD units busy.
-        const WAYS: usize = 32;
-        // SAFETY: both are registers of at least these lengths, and they do not overlap.
-        let (totals, tile): (&mut [T::Wide], &[T]) = unsafe {
-            (
-                from_raw_parts_mut(self.totals.at(0), self.rows),
-                from_raw_parts(self.tile.at(0), self.rows * self.len),
-            )
-        };
-        if self.across {
-            for slice in tile.chunks_exact(self.rows) {
-                for (total, value) in totals.iter_mut().zip(slice) {
-                    *total = total.combine(op, value.widen());
-                }
-            }
-            return;
-        }
-        for (total, row) in totals.iter_mut().zip(tile.chunks_exact(self.len)) {
-            let (chunks, rest) = row.as_chunks::<WAYS>();
-            if !chunks.is_empty() {
-                let mut ways = [T::identity(op); WAYS];
-                for chunk in chunks {
-                    for (way, value) in ways.iter_mut().zip(chunk) {
-                        *way = way.combine(op, *value);
-                    }
-                }
-                for half in [16, 8, 4, 2, 1] {
-                    for way in 0..half {
-                        ways[way] = ways[way].combine(op, ways[way + half]);
-                    }
-                }
-                *total = total.combine(op, ways[0].widen());
-            }
-            for value in rest {
-                *total = total.combine(op, value.widen());
-            }
-        }
-    }
-}
-
-impl WithSimd for Accumulate {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
-        with_lane!(self.lane, T => specialised!(self.op, OP: Reduction => self.fold::<T>(OP); Sum Prod Max Min));
     }
 }

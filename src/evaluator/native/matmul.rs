@@ -1,102 +1,132 @@
-//! Matrix products, by the `gemm` crate, and their epilogues.
+//! Matrix products and their epilogues. The `gemm` crate takes plain matrices, and `direct` the rest.
 
 use std::ops::Range;
 
 use gemm::Parallelism;
+use pulp::Arch;
 
+use super::direct::{self, Float};
 use super::fused::Program;
-use super::pack::{Matrix, Operand};
 use super::{Address, threads};
 use crate::array::{Block, Buffer, DType};
+use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::plan::{Instr, Kernel, Layout, Matmul};
 
-/// Multiply-adds in one product from which it is shared among threads.
-const WORTH_SHARING: usize = 1 << 22;
-/// Elements in a block of an operand that must be copied, which then stays in the cache.
-const BLOCK: usize = 1 << 15;
+/// Multiply-adds that take as long as an addition of the fused kernels.
+const ADVANTAGE: usize = 4;
+/// Sides of a block are multiples of these, which every kernel's tile divides.
+const ROW_UNIT: usize = 24;
+const COLUMN_UNIT: usize = 64;
 
 pub struct Product {
     matmul: Matmul,
     /// `None` if the product itself is all that is stored.
     epilogue: Option<Program>,
+    /// An output that can hold the product until the epilogue replaces it.
+    holder: Option<usize>,
+    /// The rows and columns of one task.
+    block: [usize; 2],
+    is_direct: bool,
+    arch: Arch,
+}
+
+/// Cuts the longer side until there is a block for each thread. Each element's sum is the same in any block.
+fn block_of(matmul: &Matmul, is_direct: bool) -> [usize; 2] {
+    let most = if is_direct { [480, usize::MAX] } else { [usize::MAX; 2] };
+    let worth = matmul.multiply_adds() / ADVANTAGE / threads::WORTH_A_THREAD;
+    let wanted = if worth < 2 { 1 } else { threads::count().min(worth) };
+    let (sides, units) = ([matmul.m, matmul.n], [ROW_UNIT, COLUMN_UNIT]);
+    let mut counts = [0, 1].map(|side| sides[side].div_ceil(most[side]));
+    let size =
+        |counts: [usize; 2], side: usize| sides[side].div_ceil(counts[side]).next_multiple_of(units[side]);
+    // Many blocks share out evenly enough, and few only in a multiple of the threads.
+    let is_even = |tasks: usize| tasks >= 4 * wanted || tasks.is_multiple_of(wanted);
+    while !is_even(matmul.products() * counts[0] * counts[1]) {
+        let can_shrink = |side: &usize| size(counts, *side) > units[*side];
+        let Some(side) = [1, 0].into_iter().filter(can_shrink).max_by_key(|&side| size(counts, side)) else {
+            break;
+        };
+        counts[side] += 1;
+    }
+    [0, 1].map(|side| size(counts, side).min(sides[side]))
 }
 
 impl Product {
     pub fn new(matmul: &Matmul, epilogue: &Kernel, dtypes: Vec<DType>) -> Product {
-        let is_bare = epilogue.lines().iter().all(|line| line.instr == Instr::Product)
-            && matches!(&epilogue.stores[..], [only] if only.layout == Layout::contiguous(&epilogue.dims));
-        Product { matmul: matmul.clone(), epilogue: (!is_bare).then(|| Program::new(epilogue, dtypes)) }
+        let in_order = Layout::contiguous(&epilogue.dims);
+        let holder = epilogue
+            .stores
+            .iter()
+            .find(|store| store.layout == in_order && dtypes[store.buffer] == matmul.dtype);
+        let is_bare =
+            epilogue.lines().iter().all(|line| line.instr == Instr::Product) && epilogue.stores.len() == 1;
+        let is_direct = matmul.factors.iter().any(|factor| factor.as_matrix().is_none())
+            || (matmul.m <= direct::FEW_ROWS && !matmul.factors[1].runs_along_inner());
+        Product {
+            matmul: matmul.clone(),
+            holder: holder.map(|store| store.buffer),
+            epilogue: (!is_bare || holder.is_none()).then(|| Program::new(epilogue, dtypes)),
+            block: block_of(matmul, is_direct),
+            is_direct,
+            arch: Arch::new(),
+        }
     }
 
-    fn multiply<T: From<u8> + Copy + Default + 'static>(
-        &self,
-        buffers: &[Address],
-        params: &[u64],
-        out: Address,
-    ) {
-        let Matmul { batch, m, n, k, part_len, ref factors, .. } = self.matmul;
-        let is_in_place = factors.iter().all(|factor| factor.as_matrix().is_some());
-        let depth = if is_in_place { part_len } else { part_len.div_ceil(part_len.div_ceil(768)) };
-        let height = if is_in_place { m } else { (BLOCK / depth).next_multiple_of(48).min(m) };
-        let blocks = m.div_ceil(height);
-        let run = |tasks: Range<usize>, parallelism: Parallelism| {
-            let mut copies = [Vec::new(), Vec::new()];
-            for task in tasks {
-                let (product, top) = (task / blocks, task % blocks * height);
-                let (rows, begin) = (top..m.min(top + height), product / batch * part_len);
-                let end = k.min(begin + part_len);
-                for first in (begin..end).step_by(depth) {
-                    let inner = first..end.min(first + depth);
-                    let [a, b] = [(0, rows.clone()), (1, 0..n)].map(|(position, side)| {
-                        let factor = &factors[position];
-                        let (buffer, start) = (buffers[factor.buffer], factor.start.start(params));
-                        let operand = Operand { factor, buffer, start, batch: product % batch };
-                        operand.block::<T>(side, inner.clone(), &mut copies[position])
-                    });
-                    let out = out.at(((product * m + top) * n) as isize);
-                    // SAFETY: see `Address`. Each task has its own part of `out`.
-                    unsafe { gemm([rows.len(), n, inner.len()], out, first > begin, [a, b], parallelism) };
-                }
-            }
+    fn multiply<T: Float>(&self, buffers: &[Address], params: &[u64], out: Address) {
+        let (matmul @ &Matmul { m, n, k, part_len, .. }, [height, width]) = (&self.matmul, self.block);
+        let (down, across) = (m.div_ceil(height), n.div_ceil(width));
+        let run = |task: usize| {
+            let (product, top, left) =
+                (task / across / down, task / across % down * height, task % across * width);
+            let (batch, begin) = (product % matmul.batch, product / matmul.batch * part_len);
+            let operands = matmul.factors.each_ref().map(|factor| {
+                buffers[factor.buffer]
+                    .at::<T>(factor.start.start(params) + factor.place.batch.offset_of(batch))
+                    .cast_const()
+            });
+            let (rows, columns, inner) =
+                (top..m.min(top + height), left..n.min(left + width), begin..k.min(begin + part_len));
+            let out = Address(out.at::<T>((product * m * n) as isize).cast());
+            let block = direct::Block { matmul, batch, rows, columns, inner, operands, out };
+            if self.is_direct { block.run(self.arch) } else { by_gemm(&block) }
         };
-        let (tasks, work) = (self.matmul.products() * blocks, self.matmul.multiply_adds());
-        if work / tasks >= WORTH_SHARING && tasks < 8 {
-            threads::in_pool(|| run(0..tasks, Parallelism::Rayon(0)));
-        } else {
-            let copied = if is_in_place { 0 } else { 2 * work / n };
-            threads::share(tasks, work / 8 + copied, |tasks| run(tasks, Parallelism::None));
-        }
+        threads::share(matmul.products() * down * across, matmul.multiply_adds() / ADVANTAGE, |tasks| {
+            tasks.take_while(|_| !console::interrupted()).for_each(run)
+        });
     }
 }
 
-/// Sets the row-major `out` to the product, or adds that to it.
-///
-/// # Safety
-/// All three matrices must lie in valid memory, and nothing else may use `out`.
 #[rustfmt::skip]
-unsafe fn gemm<T: From<u8> + 'static>(
-    [m, n, k]: [usize; 3], out: *mut T, adds: bool, [a, b]: [Matrix<T>; 2], parallelism: Parallelism,
-) {
-    let ((a, [a_row, a_column]), (b, [b_column, b_row])) = (a, b);
-    // SAFETY: the caller's promise.
+fn by_gemm<T: Float>(direct::Block { matmul, rows, columns, inner, operands, out, .. }: &direct::Block<T>) {
+    let matrix = |position: usize, side: &Range<usize>| {
+        let strides = matmul.factors[position].as_matrix().expect("the others go direct");
+        (operands[position].wrapping_offset(side.start as isize * strides[0] + inner.start as isize * strides[1]), strides)
+    };
+    let ((a, [a_row, a_column]), (b, [b_column, b_row])) = (matrix(0, rows), matrix(1, columns));
+    let out = out.at((rows.start * matmul.n + columns.start) as isize);
+    // SAFETY: see `Address`. Each task has its own part of `out`.
     unsafe {
-        gemm::gemm(m, n, k, out, 1, n as isize, adds, a, a_column, a_row, b, b_column, b_row,
-            T::from(adds.into()), T::from(1), false, false, false, parallelism);
+        gemm::gemm(rows.len(), columns.len(), inner.len(), out, 1, matmul.n as isize, false, a, a_column, a_row,
+            b, b_column, b_row, T::from(0), T::from(1), false, false, false, Parallelism::None);
     }
 }
 
 impl Executable for Product {
     fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
         let (buffers, Matmul { m, n, dtype, .. }) = (Address::of_all(buffers)?, &self.matmul);
-        let bytes = self.matmul.products() * m * n * dtype.width();
-        let scratch = self.epilogue.as_ref().map(|_| Block::new(bytes)).transpose()?;
-        let out = scratch.as_ref().map_or(buffers[buffers.len() - 1], |block| Address(block.start()));
+        let scratch = Block::new(if self.holder.is_some() {
+            0
+        } else {
+            self.matmul.products() * m * n * dtype.width()
+        })?;
+        let out = self.holder.map_or(Address(scratch.start()), |holder| buffers[holder]);
         match dtype {
             DType::F64 => self.multiply::<f64>(&buffers, params, out),
             _ => self.multiply::<f32>(&buffers, params, out),
         }
+        console::check_interrupt()?;
         self.epilogue.as_ref().map_or(Ok(()), |epilogue| epilogue.run_at(&buffers, params, Some(out)))
     }
 }

@@ -1,13 +1,16 @@
 //! The evaluator for the host's own cores.
 
 mod access;
+mod accumulate;
+mod cache;
+mod direct;
 mod fused;
 mod lines;
 mod loops;
 mod math;
 mod matmul;
 mod number;
-mod pack;
+mod order;
 mod threads;
 
 use std::cell::OnceCell;
@@ -74,7 +77,8 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
         &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
-        &Task::ArgSort(lines) => Box::new(lines::ArgSort { lines, lane: dtypes[0].lane() }),
+        &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, lane: dtypes[0].lane() }),
+        &Task::Largest(lines, count) => Box::new(order::Largest { lines, count, lane: dtypes[0].lane() }),
         &Task::Scatter(Scatter { target, count, per_element, .. }) => {
             Box::new(lines::Scatter { target, count, per_element, lane: dtypes[dtypes.len() - 1].lane() })
         }

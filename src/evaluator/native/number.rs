@@ -1,7 +1,7 @@
 //! What each op means for one element of each lane type. `kernels/float.cl` and `kernels/integer.cl` say
 //! the same in OpenCL C.
 
-use super::math;
+use super::math::{self, double, narrow, single};
 use crate::graph::{Binary, Reduction, Unary};
 
 /// Evaluates `$body` with `$T` naming a lane's Rust type.
@@ -33,6 +33,20 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
     fn from_wide(wide: Self::Wide) -> Self;
     fn as_i64(self) -> i64;
 
+    /// An unsigned integer in the same order, with NaN last and the two zeros equal.
+    fn ordinal(self) -> u64;
+
+    /// Whether it is an angle too large for [`Number::unary`].
+    #[inline(always)]
+    fn is_far(self) -> bool {
+        false
+    }
+
+    /// The sine or cosine of any angle.
+    fn far_angle(self, op: Unary) -> Self {
+        self.unary(op)
+    }
+
     #[inline(always)]
     fn combine(self, op: Reduction, other: Self) -> Self {
         self.binary(op.binary(), other)
@@ -40,7 +54,7 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
 }
 
 macro_rules! float {
-    ($T:ty, $bits:ty, exp $exp:path, log $log:path, tanh $tanh:path, erf $erf:path, erfc $erfc:path) => {
+    ($T:ty, $bits:ty, $own:ident, $is_far:expr, [$expm1:path, $log1p:path, $log2:path, $log10:path, $sin:path, $cos:path, $erf:path, $erfc:path, $pow:path]) => {
         impl Number for $T {
             type Wide = f64;
 
@@ -68,31 +82,34 @@ macro_rules! float {
                     Unary::Round => self.round_ties_even(),
                     Unary::Sqrt => self.sqrt(),
                     Unary::Rsqrt => 1.0 / self.sqrt(),
-                    Unary::Exp => $exp(self),
-                    Unary::Expm1 => self.exp_m1(),
-                    Unary::Log => $log(self),
-                    Unary::Log1p => self.ln_1p(),
-                    Unary::Log2 => self.log2(),
-                    Unary::Log10 => self.log10(),
-                    Unary::Sin => self.sin(),
-                    Unary::Cos => self.cos(),
+                    Unary::Exp => $own::exp(self),
+                    Unary::Expm1 => $expm1(self),
+                    Unary::Log => $own::log(self),
+                    Unary::Log1p => $log1p(self),
+                    Unary::Log2 => $log2(self),
+                    Unary::Log10 => $log10(self),
+                    Unary::Sin => $sin(self),
+                    Unary::Cos => $cos(self),
                     Unary::Tan => self.tan(),
                     Unary::Asin => self.asin(),
                     Unary::Acos => self.acos(),
                     Unary::Atan => self.atan(),
                     Unary::Sinh => self.sinh(),
                     Unary::Cosh => self.cosh(),
-                    Unary::Tanh => $tanh(self),
+                    Unary::Tanh => $own::tanh(self),
                     Unary::Erf => $erf(self),
                     Unary::Erfc => $erfc(self),
-                    Unary::Sigmoid => 1.0 / (1.0 + $exp(-self)),
-                    Unary::Softplus => (if self < 0.0 { 0.0 } else { self }) + $exp(-self.abs()).ln_1p(),
+                    Unary::Sigmoid => $own::sigmoid(self),
+                    Unary::Softplus => (if self < 0.0 { 0.0 } else { self }) + $log1p($own::exp(-self.abs())),
                 }
             }
 
             #[inline(always)]
             fn binary(self, op: Binary, other: $T) -> $T {
                 let overshoots = |rest: $T| rest != 0.0 && (rest < 0.0) != (other < 0.0);
+                // In bits, since a choice would become a masked store, which is very slow on AMD's cores.
+                let keeping_nan =
+                    |x: $T| <$T>::from_bits(x.to_bits() | <$bits>::from(self.is_nan()).wrapping_neg() >> 1);
                 match op {
                     Binary::Add => self + other,
                     Binary::Sub => self - other,
@@ -108,22 +125,10 @@ macro_rules! float {
                         let rest = self % other;
                         if overshoots(rest) { rest + other } else { rest.copysign(other) }
                     }
-                    Binary::Pow => self.powf(other),
+                    Binary::Pow => $pow(self, other),
                     Binary::Atan2 => self.atan2(other),
-                    Binary::Maximum => {
-                        if self > other || self.is_nan() {
-                            self
-                        } else {
-                            other
-                        }
-                    }
-                    Binary::Minimum => {
-                        if self < other || self.is_nan() {
-                            self
-                        } else {
-                            other
-                        }
-                    }
+                    Binary::Maximum => keeping_nan(if self > other { self } else { other }),
+                    Binary::Minimum => keeping_nan(if self < other { self } else { other }),
                     _ => unreachable!("no float results from it"),
                 }
             }
@@ -140,6 +145,26 @@ macro_rules! float {
 
             fn from_bits(bits: u64) -> $T {
                 <$T>::from_bits(bits as $bits)
+            }
+
+            #[inline(always)]
+            fn ordinal(self) -> u64 {
+                let (bits, sign) = ((self + 0.0).to_bits(), (-0.0 as $T).to_bits());
+                let ordered = if bits & sign == 0 { bits | sign } else { !bits };
+                (if self.is_nan() { <$bits>::MAX } else { ordered }).into()
+            }
+
+            #[inline(always)]
+            fn is_far(self) -> bool {
+                $is_far(self)
+            }
+
+            fn far_angle(self, op: Unary) -> $T {
+                match op {
+                    _ if !self.is_far() => self.unary(op),
+                    Unary::Sin => self.sin(),
+                    _ => self.cos(),
+                }
             }
 
             conversions!($T, f64);
@@ -210,6 +235,11 @@ macro_rules! integer {
                 bits as $T
             }
 
+            #[inline(always)]
+            fn ordinal(self) -> u64 {
+                self.abs_diff(<$T>::MIN).into()
+            }
+
             conversions!($T, $T);
         }
     };
@@ -233,8 +263,12 @@ macro_rules! conversions {
     };
 }
 
-float!(f32, u32, exp math::exp, log math::log, tanh math::tanh, erf libm::erff, erfc libm::erfcf);
-float!(f64, u64, exp f64::exp, log f64::ln, tanh f64::tanh, erf libm::erf, erfc libm::erfc);
+#[rustfmt::skip]
+float!(f32, u32, single, single::is_far, [single::expm1, single::log1p, single::log2, single::log10, single::sin,
+    single::cos, single::erf, single::erfc, single::pow]);
+#[rustfmt::skip]
+float!(f64, u64, double, |_| false, [f64::exp_m1, f64::ln_1p, f64::log2, f64::log10, f64::sin, f64::cos, libm::erf,
+    libm::erfc, f64::powf]);
 integer!(i32);
 integer!(i64);
 integer!(u64);
@@ -248,13 +282,13 @@ pub trait Stored: Copy {
 }
 
 macro_rules! stored {
-    ($($T:ty: $Lane:ty = $narrow:expr),*) => {$(
+    ($widen:path; $($T:ty: $Lane:ty = $narrow:expr),*) => {$(
         impl Stored for $T {
             type Lane = $Lane;
 
             #[inline(always)]
             fn load(self) -> $Lane {
-                self.into()
+                $widen(self)
             }
 
             #[inline(always)]
@@ -265,6 +299,8 @@ macro_rules! stored {
     )*};
 }
 
-stored!(i8: i32 = |n| n as i8, i16: i32 = |n| n as i16, u8: i32 = |n| n as u8, u16: i32 = |n| n as u16);
-stored!(u32: i64 = |n| n as u32, half::f16: f32 = half::f16::from_f32, half::bf16: f32 = half::bf16::from_f32);
-stored!(i32: i32 = |n| n, i64: i64 = |n| n, u64: u64 = |n| n, f32: f32 = |x| x, f64: f64 = |x| x);
+stored!(From::from; i8: i32 = |n| n as i8, i16: i32 = |n| n as i16, u8: i32 = |n| n as u8, u16: i32 = |n| n as u16);
+stored!(From::from; u32: i64 = |n| n as u32, i32: i32 = |n| n, i64: i64 = |n| n, u64: u64 = |n| n);
+stored!(From::from; f32: f32 = |x| x, f64: f64 = |x| x);
+stored!(narrow::from_f16; half::f16: f32 = narrow::to_f16);
+stored!(narrow::from_bf16; half::bf16: f32 = narrow::to_bf16);

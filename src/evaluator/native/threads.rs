@@ -1,8 +1,9 @@
 //! Spreads work over cores. No thread starts until some work is large enough to share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Once;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -10,7 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::error::{Result, bail, invalid};
 
 /// Work, in additions, that takes about as long as waking a thread.
-const WORTH_A_THREAD: usize = 1 << 18;
+pub const WORTH_A_THREAD: usize = 1 << 17;
 const MOST_THREADS: usize = 1024;
 
 /// A pool of a chosen size.
@@ -18,20 +19,27 @@ const MOST_THREADS: usize = 1024;
 pub struct Threads(Rc<ThreadPool>);
 
 thread_local! {
-    /// `None` means rayon's own pool, with a thread for each core.
+    /// `None` means rayon's own pool.
     static CURRENT: RefCell<Option<Threads>> = const { RefCell::new(None) };
+    /// The size of that. 0 is a thread for each core.
+    static USUAL_COUNT: Cell<usize> = const { Cell::new(0) };
 }
 
-pub fn set_default_threads(threads: Threads) {
-    CURRENT.set(Some(threads));
+fn checked(count: usize) -> Result<usize> {
+    if !(1..=MOST_THREADS).contains(&count) {
+        bail!("the number of threads must be from 1 to {MOST_THREADS}, not {count}");
+    }
+    Ok(count)
+}
+
+/// It must come before any work.
+pub fn set_default_threads(count: usize) -> Result<()> {
+    checked(count).map(|count| USUAL_COUNT.set(count))
 }
 
 impl Threads {
     pub fn new(count: usize) -> Result<Threads> {
-        if !(1..=MOST_THREADS).contains(&count) {
-            bail!("the number of threads must be from 1 to {MOST_THREADS}, not {count}");
-        }
-        let pool = ThreadPoolBuilder::new().num_threads(count).build();
+        let pool = ThreadPoolBuilder::new().num_threads(checked(count)?).build();
         pool.map(|pool| Threads(Rc::new(pool)))
             .map_err(|error| invalid!("cannot start {count} threads: {error}"))
     }
@@ -46,11 +54,20 @@ impl Threads {
 }
 
 /// Runs `body`, which may use rayon, in the current pool.
-pub fn in_pool(body: impl FnOnce() + Send) {
-    match CURRENT.with_borrow(Clone::clone) {
-        Some(Threads(pool)) => pool.install(body),
-        None => body(),
+fn in_pool<R: Send>(body: impl FnOnce() -> R + Send) -> R {
+    static START: Once = Once::new();
+    if let Some(Threads(pool)) = CURRENT.with_borrow(Clone::clone) {
+        return pool.install(body);
     }
+    // The caller is one of the threads, so that it works at once and never waits for a sleeper.
+    START.call_once(|| {
+        drop(ThreadPoolBuilder::new().num_threads(USUAL_COUNT.get()).use_current_thread().build_global())
+    });
+    body()
+}
+
+pub fn count() -> usize {
+    in_pool(rayon::current_num_threads)
 }
 
 /// Calls `body` on ranges that together cover `0..tasks`, in parallel if the `work` of all repays that.
@@ -60,7 +77,10 @@ pub fn share(tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
     }
     in_pool(|| {
         let parts = tasks.min(work / WORTH_A_THREAD).min(8 * rayon::current_num_threads());
-        (0..parts).into_par_iter().for_each(|part| body(part * tasks / parts..(part + 1) * tasks / parts));
+        (0..parts)
+            .into_par_iter()
+            .with_max_len(1)
+            .for_each(|part| body(part * tasks / parts..(part + 1) * tasks / parts));
     });
 }
 

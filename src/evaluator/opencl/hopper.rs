@@ -2,12 +2,11 @@
 //! against the portable kernel.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use super::OpenCl;
 use super::codegen;
 use super::launch::Launch;
-use crate::array::{Array, Block, Buffer, DType, Scalar, Value};
+use crate::array::{Array, DType, Scalar, Value};
 use crate::console;
 use crate::error::Result;
 use crate::evaluator::{Evaluator, Executable, Limits, Stats, count};
@@ -96,10 +95,9 @@ impl OpenCl {
             let product = self.allocate(step.buffers[2].1)?;
             self.queue.fill(self.handle_of(&product), 0, product.byte_len())?;
             Launch::of_variants(self, &step, vec![variant]).time(&[&a.buffer, &b.buffer, &product], &[])?;
-            let (dtype, mut block) = (step.buffers[2].1.dtype, Block::new(product.byte_len())?);
-            self.queue.read(self.handle_of(&product), block.bytes_mut())?;
-            Value { dims: [m, n][..].into(), buffer: Rc::new(Buffer::on_host(dtype, m * n, Rc::new(block))) }
-                .to_host()
+            Array::filled_by(step.buffers[2].1.dtype, &[m, n], |bytes| {
+                self.queue.read(self.handle_of(&product), bytes)
+            })
         });
         let agrees = |(got, expected): (Scalar, Scalar)| {
             let (got, expected) = (got.as_f64(), expected.as_f64());

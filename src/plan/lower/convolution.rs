@@ -3,7 +3,7 @@
 use super::Lowering;
 use super::contract::Axis::{Batch, Column, Inner, Row};
 use super::contract::{Space, View};
-use crate::array::Dims;
+use crate::array::{DType, Dims};
 use crate::graph::{Convolution, Sought};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
@@ -29,13 +29,17 @@ impl Coordinate {
         }
     }
 
+    /// Its least and greatest values.
+    fn ends(&self, space: &Space) -> [isize; 2] {
+        let reaches = self.1.iter().map(|&(axis, step)| step * (space.0[axis].0 as isize - 1));
+        reaches.fold([self.0; 2], |[low, high], by| [low + by.min(0), high + by.max(0)])
+    }
+
     /// What keeps it within `0..extent`, unless it is there anyway.
     fn bound(&self, extent: usize, space: &Space) -> Option<(Layout, usize)> {
         let mut index = Layout::contiguous(&vec![1; space.0.len()]);
         self.add_to(&mut index, 1, space);
-        let reaches = index.strides.iter().zip(&space.0).map(|(step, (len, _))| step * (*len as isize - 1));
-        let (low, high) =
-            reaches.fold((self.0, self.0), |(low, high), by| (low + by.min(0), high + by.max(0)));
+        let [low, high] = self.ends(space);
         (low < 0 || high >= extent as isize).then_some((index, extent))
     }
 }
@@ -48,7 +52,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn at(&self, coordinates: [Coordinate; 4], space: &Space) -> View {
+    fn at(&self, coordinates: &[Coordinate; 4], space: &Space) -> View {
         let mut layout = self.layout.with_strides(space.0.iter().map(|_| 0));
         let mut bounds = Vec::new();
         for (axis, coordinate) in coordinates.iter().enumerate() {
@@ -117,10 +121,8 @@ impl Lowering<'_> {
         let space = &Space(vec![(dims[0], Row), (dims[1], Row), (dims[2], Row), (down.taps, Inner),
             (across.taps, Inner), (groups, Batch), (inputs, Inner), (outputs, Column)]);
         let (of, channel) = (Coordinate::of, |within| Coordinate::channel(group, within, space));
-        self.contract(space, [
-            images.at([of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space),
-            filter.at([of(tap_y), of(tap_x), of(input), channel(output)], space),
-        ])
+        let windows = self.windows(images, [of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space);
+        self.contract(space, [windows, filter.at(&[of(tap_y), of(tap_x), of(input), channel(output)], space)])
     }
 
     #[rustfmt::skip]
@@ -130,10 +132,8 @@ impl Lowering<'_> {
         let space = &Space(vec![(dims[0], Inner), (dims[1], Inner), (dims[2], Inner), (down.taps, Row),
             (across.taps, Row), (inputs, Row), (groups, Batch), (outputs, Column)]);
         let (of, channel) = (Coordinate::of, |within| Coordinate::channel(group, within, space));
-        self.contract(space, [
-            images.at([of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space),
-            result.at([of(image), of(y), of(x), channel(output)], space),
-        ])
+        let windows = self.windows(images, [of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space);
+        self.contract(space, [windows, result.at(&[of(image), of(y), of(x), channel(output)], space)])
     }
 
     /// A padded pixel is `cell * stride + phase`, and only the taps `turn * stride + phase` reach it. Each
@@ -155,8 +155,8 @@ impl Lowering<'_> {
         let window = |side: Side, cell, turn| {
             Coordinate((side.margin / side.stride) as isize, vec![(cell, 1), (turn, -(side.dilation as isize))])
         };
-        let filter = filter.at([tap(down, turn_y, phase_y), tap(across, turn_x, phase_x), of(input), channel()], space);
-        let mut result = result.at([of(image), window(down, y, turn_y), window(across, x, turn_x), channel()], space);
+        let filter = filter.at(&[tap(down, turn_y, phase_y), tap(across, turn_x, phase_x), of(input), channel()], space);
+        let mut result = self.windows(&result, [of(image), window(down, y, turn_y), window(across, x, turn_x), channel()], space);
         // A tap that does not exist must not meet an infinity.
         result.bounds.extend(filter.bounds.iter().cloned());
 
@@ -168,15 +168,46 @@ impl Lowering<'_> {
         })
     }
 
+    /// A device checks bounds as it loads. The host is quicker with a padded copy.
+    fn windows(&mut self, images: &Stored, mut coordinates: [Coordinate; 4], space: &Space) -> View {
+        let view = images.at(&coordinates, space);
+        if view.bounds.is_empty() || !self.target().is_host() {
+            return view;
+        }
+        let (dtype, mut dims, mut corner) =
+            (self.plan.buffers[images.buffer].dtype, images.dims.clone(), [0; 4]);
+        for (axis, coordinate) in coordinates.iter_mut().enumerate() {
+            let [low, high] = coordinate.ends(space);
+            corner[axis] = -low.min(0);
+            coordinate.0 += corner[axis];
+            dims[axis] = (corner[axis] + (high + 1).max(dims[axis] as isize)) as usize;
+        }
+        let place = |layout: &mut Layout| {
+            layout.offset = corner.iter().zip(&layout.strides).map(|(by, stride)| by * stride).sum()
+        };
+        self.among_zeros(images, dims, dtype, place).at(&coordinates, space)
+    }
+
     /// A copy whose elements lie `step` apart along an axis, with zeros between them.
     fn spread_out(&mut self, tensor: &Stored, axis: usize, step: usize) -> Stored {
         let (dtype, mut dims) = (self.plan.buffers[tensor.buffer].dtype, tensor.dims.clone());
         dims[axis] = (dims[axis] - 1) * step + 1;
+        self.among_zeros(tensor, dims, dtype, |layout| layout.strides[axis] *= step as isize)
+    }
+
+    /// A larger tensor, in which `place` says where this one's elements go.
+    fn among_zeros(
+        &mut self,
+        tensor: &Stored,
+        dims: Dims,
+        dtype: DType,
+        place: impl Fn(&mut Layout),
+    ) -> Stored {
         let buffer = self.copy_to_change(&Expr::number(&dims, 0, dtype.lane()), dtype);
         let (layout, load) = (Layout::contiguous(&dims), Instr::Load(tensor.buffer, tensor.layout.clone()));
-        let mut spaced = layout.clone();
-        spaced.strides[axis] *= step as isize;
-        self.write(&Expr::leaf(&tensor.dims, load, dtype.lane()), buffer, spaced, Role::Part);
+        let mut placed = layout.clone();
+        place(&mut placed);
+        self.write(&Expr::leaf(&tensor.dims, load, dtype.lane()), buffer, placed, Role::Part);
         Stored { buffer, layout, dims }
     }
 }

@@ -67,6 +67,17 @@ impl Lowering<'_> {
         Expr::load(dims, buffers[1], DType::I64)
     }
 
+    pub(super) fn largest(&mut self, count: usize) -> Expr {
+        if !self.target().is_host() {
+            return self.operand(1);
+        }
+        let dims = &self.dims[self.node];
+        let (lines, keys) = (Lines::of(self.input_dims(0), dims.len() - 1), self.stored_wide(0));
+        let positions = self.new_buffer(DType::I64, dims);
+        self.add_draft(Task::Largest(lines, count), Role::Whole, &[keys, positions]);
+        Expr::load(dims, positions, DType::I64)
+    }
+
     /// A failed index check gives index 0, which an empty axis lacks too.
     fn check_not_empty(&self, axis: usize) -> Result<()> {
         if self.input_dims(0)[axis] == 0 {

@@ -148,7 +148,8 @@ impl Lowering<'_> {
     fn data_inputs(&self, node: NodeId) -> SmallVec<[NodeId; 4]> {
         let (is_on_host, node) = (self.devices[node] == DeviceId::HOST, &self.trace.nodes[node]);
         let read = match &node.op {
-            Op::Assign(None) => 1..2,
+            Op::Largest(_) if is_on_host => 0..1,
+            Op::Assign(None) | Op::Largest(_) => 1..2,
             Op::Custom(call, _) if is_on_host => call.inputs.len()..node.inputs.len(),
             Op::Custom(call, _) => 0..call.inputs.len(),
             op => 0..op.data_inputs(node.inputs.len()),
@@ -217,6 +218,7 @@ impl Lowering<'_> {
             Op::Custom(call, output) => self.custom(call, *output)?,
             Op::Scan(op, axis) => self.scan(*op, resolve_axis(*axis, dims.len())?),
             Op::ArgSort(axis) => self.argsort(resolve_axis(*axis, dims.len())?),
+            Op::Largest(count) => self.largest(*count),
             Op::Gather { axis, along } => {
                 self.gather(resolve_axis(*axis, self.input_dims(0).len())?, *along)?
             }
@@ -224,7 +226,13 @@ impl Lowering<'_> {
             Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey => {
                 unreachable!("inputs come first")
             }
-            Op::Identity | Op::StopGradient | Op::Host(_) | Op::After | Op::Group | Op::Cond => {
+            Op::Identity
+            | Op::StopGradient
+            | Op::Surrogate
+            | Op::Host(_)
+            | Op::After
+            | Op::Group
+            | Op::Cond => {
                 unreachable!("tracing removes it")
             }
         })

@@ -5,36 +5,12 @@ use super::text::{fill, lane_type, template};
 use super::{GROUP, Variant, Work};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
-use crate::plan::{Kernel, Layout, Level, Reg, Step};
+use crate::plan::{Kernel, Level, Reg, Step};
 
 /// Below this many elements an item for each is quicker than vectors, since the device is not full.
 pub const FEWEST_FOR_VECTORS: usize = 256;
 /// Below this many, the same goes for several turns, and for tiles.
 const FEWEST_FOR_TURNS: usize = 1 << 16;
-/// A load whose dense runs are shorter does well enough through the cache.
-const SHORTEST_TILED: usize = 16;
-
-/// The axis along which a layout's elements lie closest.
-fn densest_axis(layout: &Layout) -> Option<usize> {
-    (0..layout.strides.len())
-        .filter(|&axis| layout.strides[axis] != 0)
-        .min_by_key(|&axis| layout.strides[axis].abs())
-}
-
-/// The loads that are dense along an outer axis, and that axis.
-fn crossing_loads(kernel: &Kernel) -> Option<(usize, Vec<Reg>)> {
-    let crossing = |reg: Reg| {
-        let layout = kernel.lines()[reg].buffer().and(kernel.lines()[reg].layout())?;
-        let axis = densest_axis(layout)?;
-        let across: usize = (axis + 1..kernel.dims.len())
-            .filter(|&inner| layout.strides[inner] != 0)
-            .map(|inner| kernel.dims[inner])
-            .product();
-        (layout.strides[axis].abs() <= 2 && kernel.dims[axis].min(across) >= SHORTEST_TILED).then_some(axis)
-    };
-    let axis = (0..kernel.lines().len()).find_map(crossing)?;
-    Some((axis, (0..kernel.lines().len()).filter(|&reg| crossing(reg) == Some(axis)).collect()))
-}
 
 fn tile_bytes(kernel: &Kernel, reg: Reg, tile: usize) -> usize {
     tile * (tile + 1) * kernel.lines()[reg].lane.dtype().width()
@@ -51,7 +27,7 @@ pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
         variants[..=usual].rotate_right(1);
     }
     if let Some((axis, loads)) =
-        crossing_loads(kernel).filter(|_| is_large && limits.max_work_group_size >= GROUP)
+        kernel.crossing_loads().filter(|_| is_large && limits.max_work_group_size >= GROUP)
     {
         let fits = |tile: &usize| {
             loads.iter().map(|&reg| tile_bytes(kernel, reg, *tile)).sum::<usize>() <= limits.local_mem_size
@@ -88,7 +64,7 @@ pub fn work(step: &Step, kernel: &Kernel, variant: &Variant) -> Work {
 }
 
 fn tiled(step: &Step, kernel: &Kernel, tile: usize) -> Work {
-    let (axis, loads) = crossing_loads(kernel).expect("only a kernel that has them is tiled");
+    let (axis, loads) = kernel.crossing_loads().expect("only a kernel that has them is tiled");
     // Seen as rows, its addresses take the two coordinates of a tile.
     let rows =
         Kernel { reduced: (0..kernel.dims.len()).map(|inner| inner > axis).collect(), ..kernel.clone() };

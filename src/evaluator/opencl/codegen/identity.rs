@@ -40,7 +40,10 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
             formula.extend(members.iter().map(|member| configuration(member, &[])));
             vec![members.len()]
         }
-        Task::Scan { lines, .. } | Task::ArgSort(lines) | Task::Scatter(Scatter { target: lines, .. }) => {
+        Task::Scan { lines, .. }
+        | Task::ArgSort(lines)
+        | Task::Largest(lines, _)
+        | Task::Scatter(Scatter { target: lines, .. }) => {
             vec![lines.outer, lines.len, lines.inner]
         }
         Task::Custom(task) => {

@@ -1,0 +1,120 @@
+//! The shape of a kernel's tiles.
+
+use crate::graph::Binary;
+use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Reg};
+
+/// Elements in a tile: a few registers of this length fit in the first-level cache.
+const TILE: usize = 1024;
+/// A kernel of up to this many lines is bound by memory, which prefers longer stretches.
+const FEW_LINES: usize = 4;
+/// A row up to this long stays in registers from sweep to sweep, rather than being computed again.
+const LONGEST_KEPT_ROW: usize = 16 * TILE;
+/// Rows shorter than this are laid side by side, so that vectors are full.
+const SHORT_ROW: usize = 32;
+/// The side of a tile that is transposed.
+const SQUARE: usize = 64;
+
+/// Some rows, and a stretch of each. The register is dense along the rows, or if `across` from row to row.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    pub rows: usize,
+    pub len: usize,
+    pub across: bool,
+}
+
+/// For a gather of whole runs: the layout of a run, and the value that says where it starts.
+pub fn gathered_run(kernel: &Kernel, levels: &[Level], reg: Reg) -> Option<(Layout, Reg)> {
+    let lines = kernel.lines();
+    let Instr::Gather(_) = lines[reg].instr else { return None };
+    let address = &lines[lines[reg].args[0]];
+    let (Instr::Binary(Binary::Add), &[index, start]) = (&address.instr, &address.args[..]) else {
+        return None;
+    };
+    let Instr::Index(layout) = &lines[index].instr else { return None };
+    (levels[index] == Level::Element && levels[start] == Level::Row).then(|| (layout.clone(), start))
+}
+
+/// A kernel without reductions as rows, where tiles of two axes serve it better than flat ones.
+pub fn as_rows(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
+    if kernel.reduces()
+        || kernel.size() < 16 * TILE
+        || kernel.lines().iter().any(|line| line.instr == Instr::Product)
+    {
+        return None;
+    }
+    let after = |axis: usize| {
+        let rows =
+            Kernel { reduced: (0..kernel.dims.len()).map(|inner| inner > axis).collect(), ..kernel.clone() };
+        // So that a few long rows are still many tasks.
+        Kernel { segment: (rows.row_len() > 16 * TILE).then_some(16 * TILE), ..rows }
+    };
+    if let Some((axis, _)) = kernel.crossing_loads() {
+        let rows = after(axis);
+        let tiling =
+            Tiling { rows: kernel.dims[axis].min(SQUARE), len: rows.row_len().min(SQUARE), across: false };
+        return Some((rows, tiling));
+    }
+    let rows = after(kernel.dims.len().checked_sub(2)?);
+    let levels = rows.levels();
+    let gathers_runs = (0..levels.len()).any(|reg| gathered_run(&rows, &levels, reg).is_some());
+    let tiling = along(&rows, TILE, TILE);
+    (gathers_runs && rows.row_len() >= SHORT_ROW / 4).then_some((rows, tiling))
+}
+
+fn along(kernel: &Kernel, tile: usize, longest: usize) -> Tiling {
+    // Even lengths, so that the last is no sliver.
+    let len = if kernel.row_len() <= longest { kernel.row_len() } else { even(kernel.row_len(), tile) };
+    Tiling { rows: (tile / len).clamp(1, kernel.rows()), len, across: false }
+}
+
+fn even(extent: usize, usual: usize) -> usize {
+    extent.div_ceil((extent / usual).max(1)).next_multiple_of(64).min(extent)
+}
+
+/// The work that later sweeps would do again.
+fn repeated_cost(kernel: &Kernel, passes: &[Pass]) -> usize {
+    let mut is_done = vec![false; kernel.lines().len()];
+    let again = passes
+        .iter()
+        .flat_map(|pass| &pass.elements)
+        .filter(|&&reg| std::mem::replace(&mut is_done[reg], true));
+    again.map(|&reg| kernel.lines()[reg].cost()).sum()
+}
+
+pub fn tiling(kernel: &Kernel) -> Tiling {
+    let (rows, row_len) = (kernel.rows(), kernel.row_len());
+    let layouts = || kernel.lines().iter().filter_map(Line::layout);
+    let tile = if kernel.lines().len() <= FEW_LINES && kernel.size() >= 1 << 20 { 4 * TILE } else { TILE };
+    if !kernel.reduces() {
+        // In whole periods of what repeats, such as a bias, so that it is loaded once.
+        let period =
+            |layout: &Layout| (layout.strides.first() == Some(&0)).then(|| layout.footprint(&kernel.dims));
+        let period = layouts().filter_map(period).filter(|period| *period <= TILE).max().unwrap_or(1);
+        return Tiling { rows: (tile / period * period).min(rows), len: 1, across: false };
+    }
+    let passes = kernel.passes();
+    let sweeps_again = passes.iter().filter(|pass| pass.sweeps()).count() > 1;
+    if row_len < SHORT_ROW && rows >= SHORT_ROW {
+        let len = if sweeps_again || !kernel.runs_across_rows() { row_len } else { 1 };
+        return Tiling { rows: (TILE / len).next_multiple_of(SHORT_ROW).min(rows), len, across: true };
+    }
+    if kernel.runs_across_rows() {
+        let width = even(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
+        return Tiling { rows: width, len: (tile / width).clamp(1, row_len), across: true };
+    }
+    let is_common = |layout: &Layout| {
+        kernel.level_of(layout) == Level::Element && kernel.axes(false).all(|axis| layout.strides[axis] == 0)
+    };
+    let longest = match kernel.segment {
+        _ if repeated_cost(kernel, &passes) >= 4 => LONGEST_KEPT_ROW,
+        // What all rows share is then loaded once.
+        None if layouts().any(|layout| is_common(layout) && kernel.walk(layout, true).last_stride() != 1) => {
+            2 * TILE
+        }
+        _ => tile,
+    };
+    match kernel.segment {
+        Some(segment) if segment <= longest => Tiling { rows: 1, len: segment, across: false },
+        _ => along(kernel, tile, longest),
+    }
+}

@@ -1,0 +1,113 @@
+//! Functions written without branches or calls, so that loops over them vectorise. The tests bound their errors.
+
+pub mod double;
+pub mod narrow;
+pub mod single;
+
+/// Threefry-2x32 with 20 rounds (Salmon et al., 2011). `kernels/prelude.cl` has its twin.
+#[inline(always)]
+pub fn threefry(key: u64, counter: u64) -> u64 {
+    let keys = [key as u32, (key >> 32) as u32, 0x1BD1_1BDA ^ key as u32 ^ (key >> 32) as u32];
+    let mut words = [(counter as u32).wrapping_add(keys[0]), ((counter >> 32) as u32).wrapping_add(keys[1])];
+    // Written out, since a loop that is left rolled stops the one around it from vectorising.
+    macro_rules! rounds {
+        ($($group:literal: $($rotation:literal)*;)*) => {$(
+            $(
+                words[0] = words[0].wrapping_add(words[1]);
+                words[1] = words[1].rotate_left($rotation) ^ words[0];
+            )*
+            words[0] = words[0].wrapping_add(keys[$group % 3]);
+            words[1] = words[1].wrapping_add(keys[($group + 1) % 3]).wrapping_add($group);
+        )*};
+    }
+    rounds!(1: 13 15 26 6; 2: 17 29 16 24; 3: 13 15 26 6; 4: 17 29 16 24; 5: 13 15 26 6;);
+    u64::from(words[1]) << 32 | u64::from(words[0])
+}
+
+/// By Horner's rule, with the coefficients from the constant one up.
+macro_rules! polynomial {
+    ($x:expr; $last:expr) => { $last };
+    ($x:expr; $first:expr, $($rest:expr),+) => { $x.mul_add(polynomial!($x; $($rest),+), $first) };
+}
+use polynomial;
+
+#[cfg(test)]
+mod tests {
+    use super::{double, narrow, single};
+
+    const SPECIALS: [f32; 12] =
+        [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, 1e-45];
+
+    fn singles(step: usize) -> impl Iterator<Item = f32> + Clone {
+        (0..=u32::MAX).step_by(step).map(f32::from_bits).chain(SPECIALS)
+    }
+
+    fn ulps(got: f32, exact: f64) -> u32 {
+        if got.is_nan() && exact.is_nan() { 0 } else { got.to_bits().abs_diff((exact as f32).to_bits()) }
+    }
+
+    #[test]
+    fn float32_functions_keep_their_bounds_over_the_whole_range() {
+        type Case = (&'static str, fn(f32) -> f32, fn(f64) -> f64, u32);
+        let cases: [Case; 12] = [
+            ("exp", single::exp, f64::exp, 1),
+            ("expm1", single::expm1, f64::exp_m1, 2),
+            ("log", single::log, f64::ln, 1),
+            ("log1p", single::log1p, f64::ln_1p, 2),
+            ("tanh", single::tanh, f64::tanh, 2),
+            ("sigmoid", single::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3),
+            ("erf", single::erf, libm::erf, 3),
+            ("erfc", single::erfc, libm::erfc, 6),
+            ("sin", |x| if single::is_far(x) { x.sin() } else { single::sin(x) }, f64::sin, 2),
+            ("cos", |x| if single::is_far(x) { x.cos() } else { single::cos(x) }, f64::cos, 2),
+            ("log2", single::log2, f64::log2, 1),
+            ("log10", single::log10, f64::log10, 1),
+        ];
+        for (name, ours, exact, bound) in cases {
+            let worst = singles(1021).map(|x| (ulps(ours(x), exact(x.into())), x.to_bits())).max().unwrap();
+            assert!(worst.0 <= bound, "{name}({:e}) is off by {} ulp", f32::from_bits(worst.1), worst.0);
+        }
+    }
+
+    #[test]
+    fn a_power_is_within_one_ulp() {
+        let exponents = singles(9_999_991).chain((-40..40).map(|quarters| quarters as f32 / 4.0));
+        for (x, y) in singles(999_983).flat_map(|x| exponents.clone().map(move |y| (x, y))) {
+            assert!(ulps(single::pow(x, y), f64::from(x).powf(y.into())) <= 1, "{x:e} ** {y:e}");
+        }
+    }
+
+    #[test]
+    fn float64_functions_stay_near_the_system_library() {
+        type Case = (fn(f64) -> f64, fn(f64) -> f64, u64);
+        let cases: [Case; 3] =
+            [(double::exp, f64::exp, 1), (double::log, f64::ln, 1), (double::tanh, f64::tanh, 4)];
+        let spread = (0..=u64::MAX).step_by((1 << 44) + 12345).map(f64::from_bits);
+        for x in spread.chain(singles(4099).map(f64::from)) {
+            for (ours, exact, bound) in cases {
+                let (got, want) = (ours(x), exact(x));
+                assert!(
+                    (got.is_nan() && want.is_nan()) || got.to_bits().abs_diff(want.to_bits()) <= bound,
+                    "at {x:e}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn narrow_floats_convert_as_the_half_crate_does() {
+        use half::{bf16, f16};
+        let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+        assert!((0..=u16::MAX).map(f16::from_bits).all(|x| same(narrow::from_f16(x), x.to_f32())));
+        for x in singles(1024).chain(singles(4099)) {
+            assert!(same(narrow::to_f16(x).to_f32(), f16::from_f32(x).to_f32()), "{x:e}");
+            assert!(same(narrow::from_bf16(narrow::to_bf16(x)), bf16::from_f32(x).to_f32()), "{x:e}");
+        }
+    }
+
+    #[test]
+    fn threefry_gives_the_published_answers() {
+        assert_eq!(super::threefry(0, 0), 0x99ba_4efe_6b20_0159);
+        assert_eq!(super::threefry(u64::MAX, u64::MAX), 0xbb00_2be7_1cb9_96fc);
+    }
+}
