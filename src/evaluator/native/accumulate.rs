@@ -35,9 +35,16 @@ pub fn is_widened(op: Reduction) -> bool {
 fn fold_row<T: Number, const WAYS: usize>(op: Reduction, row: &[T]) -> T {
     let (chunks, rest) = row.as_chunks::<WAYS>();
     let mut ways = [T::identity(op); WAYS];
-    for chunk in chunks {
+    // Two streams keep more of memory's requests in flight than one.
+    let (front, back) = chunks.split_at(chunks.len() / 2);
+    for (front, back) in front.iter().zip(back) {
         for way in 0..WAYS {
-            ways[way] = ways[way].combine(op, chunk[way]);
+            ways[way] = ways[way].combine(op, front[way].combine(op, back[way]));
+        }
+    }
+    if let Some(odd) = back.get(front.len()) {
+        for way in 0..WAYS {
+            ways[way] = ways[way].combine(op, odd[way]);
         }
     }
     if let Some(last) = row.last_chunk::<WAYS>().filter(|_| !rest.is_empty()) {
@@ -72,6 +79,15 @@ impl Accumulate {
                 from_raw_parts_mut(self.spare.at(0), size),
             )
         };
+        // Four lines of memory at once, and a quarter of the visits to the totals.
+        if self.across && self.len == 4 {
+            let [a, b, c, d] = [0, 1, 2, 3].map(|line| &tile[line * self.rows..][..self.rows]);
+            for (row, total) in totals.iter_mut().enumerate() {
+                *total = total
+                    .combine(op, widen(a[row].combine(op, b[row]).combine(op, c[row].combine(op, d[row]))));
+            }
+            return;
+        }
         if self.across {
             for (total, value) in totals.iter_mut().zip(self.halved(op, tile, spare)) {
                 *total = total.combine(op, widen(*value));

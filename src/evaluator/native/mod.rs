@@ -11,6 +11,7 @@ mod math;
 mod matmul;
 mod number;
 mod order;
+mod scalar;
 mod threads;
 
 use std::cell::OnceCell;
@@ -72,6 +73,9 @@ impl Evaluator for Native {
 fn prepare(step: &Step) -> Box<dyn Executable> {
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
     match &step.task {
+        Task::Fused(kernel) if kernel.size() == 1 => {
+            Box::new(scalar::Point { kernel: kernel.clone(), dtypes })
+        }
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),

@@ -28,7 +28,8 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
     fn unary(self, op: Unary) -> Self;
     fn binary(self, op: Binary, other: Self) -> Self;
     fn identity(op: Reduction) -> Self;
-    fn from_bits(bits: u64) -> Self;
+    fn of_bits(bits: u64) -> Self;
+    fn bits(self) -> u64;
     fn widen(self) -> Self::Wide;
     fn from_wide(wide: Self::Wide) -> Self;
     fn as_i64(self) -> i64;
@@ -143,8 +144,12 @@ macro_rules! float {
                 }
             }
 
-            fn from_bits(bits: u64) -> $T {
+            fn of_bits(bits: u64) -> $T {
                 <$T>::from_bits(bits as $bits)
+            }
+
+            fn bits(self) -> u64 {
+                self.to_bits().into()
             }
 
             #[inline(always)]
@@ -231,8 +236,12 @@ macro_rules! integer {
                 }
             }
 
-            fn from_bits(bits: u64) -> $T {
+            fn of_bits(bits: u64) -> $T {
                 bits as $T
+            }
+
+            fn bits(self) -> u64 {
+                self as u64
             }
 
             #[inline(always)]

@@ -98,6 +98,15 @@ pub fn tiling(kernel: &Kernel) -> Tiling {
         let len = if sweeps_again || !kernel.runs_across_rows() { row_len } else { 1 };
         return Tiling { rows: (TILE / len).next_multiple_of(SHORT_ROW).min(rows), len, across: true };
     }
+    // Such a kernel uses no register, so that its tiles may be as large as lie dense in memory.
+    let only_reduces = matches!(kernel.lines(), [Line { instr: Instr::Load(..), .. }, _]);
+    if only_reduces
+        && kernel.runs_across_rows()
+        && kernel.segment.is_some()
+        && (256..=8 * TILE).contains(&rows)
+    {
+        return Tiling { rows, len: 4, across: true };
+    }
     if kernel.runs_across_rows() {
         let width = even(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
         return Tiling { rows: width, len: (tile / width).clamp(1, row_len), across: true };
@@ -106,7 +115,7 @@ pub fn tiling(kernel: &Kernel) -> Tiling {
         kernel.level_of(layout) == Level::Element && kernel.axes(false).all(|axis| layout.strides[axis] == 0)
     };
     let longest = match kernel.segment {
-        _ if repeated_cost(kernel, &passes) >= 4 => LONGEST_KEPT_ROW,
+        _ if only_reduces || repeated_cost(kernel, &passes) >= 4 => LONGEST_KEPT_ROW,
         // What all rows share is then loaded once.
         None if layouts().any(|layout| is_common(layout) && kernel.walk(layout, true).last_stride() != 1) => {
             2 * TILE

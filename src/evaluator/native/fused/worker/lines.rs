@@ -38,8 +38,7 @@ impl<'a> Worker<'a> {
         args.iter_mut()
             .zip(&line.args)
             .for_each(|(address, &arg)| *address = self.value(arg, program.levels[reg]));
-        let fill =
-            |bits: u64| with_lane!(line.lane, T => elements(out, len).fill(<T as Number>::from_bits(bits)));
+        let fill = |bits: u64| with_lane!(line.lane, T => elements(out, len).fill(T::of_bits(bits)));
         self.values[reg] = out;
         match &line.instr {
             Instr::Load(buffer, _) => {
@@ -104,7 +103,7 @@ impl<'a> Worker<'a> {
         let holds = read::<i32>(holds, out.len());
         for (slot, _) in out.iter_mut().zip(holds).filter(|(_, holds)| **holds == 0) {
             let _ = self.arguments.fault.set((read::<u32>(site, 1)[0], slot.as_i64()));
-            *slot = T::from_bits(0);
+            *slot = T::of_bits(0);
         }
     }
 
