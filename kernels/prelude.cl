@@ -92,7 +92,11 @@ INLINE void report(volatile __global uint *fault, int site, long value) {
     __local T *const own = (__local T *)memory + place - lane * pitch;                                      \
     own[lane * pitch] = total;                                                                              \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
-    for (uint other = lane < 16 ? lane + 16 : lanes; other < lanes; other += 16)                            \
+    if (has_fixed_lanes && lane < 16) {                                                                     \
+        _Pragma("unroll") for (uint other = 16; other < lanes; other += 16)                                 \
+            total = combine(total, own[(other + lane) * pitch]);                                            \
+    }                                                                                                       \
+    for (uint other = lane < 16 && !has_fixed_lanes ? lane + 16 : lanes; other < lanes; other += 16)        \
         total = combine(total, own[other * pitch]);                                                         \
     if (lanes > 16 && lane < 16) own[lane * pitch] = total;                                                 \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                           \

@@ -9,6 +9,7 @@ $work {
     $T carried = $identity;
 #if $segments > 1
     const uint lane = me.x, lanes = $ITEMS, pitch = 1, place = lane;
+    const bool has_fixed_lanes = true;
     for (ulong earlier = lane; earlier < segment; earlier += lanes) carried = $combine(carried, b1[earlier * $lines + line]);
     JOIN_LANES($T, carried, $combine)
 #endif

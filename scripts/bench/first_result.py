@@ -13,8 +13,6 @@ from settings import Settings
 NAME = "first-result"
 # A variable, so that the sum is not folded before it reaches the device.
 RHAI = "sum(variable([1.0, 2.0, 3.0]) * 2).eval()"
-# The first context on a machine makes NVIDIA's driver compile kernels of its own. This builds none of ours.
-CONTEXT_ONLY = "run(constant([1.0, 2.0]))"
 PYTHON = {
     "numpy": "import numpy as np; print((np.array([1.0, 2.0, 3.0]) * 2).sum())",
     "torch": "import torch; print((torch.tensor([1.0, 2.0, 3.0], device='{device}') * 2).sum().item())",
@@ -23,13 +21,11 @@ PYTHON = {
 }
 
 
-def run_once(command: list[str], primer: list[str] | None) -> tuple[float, float]:
-    """The seconds, and the number printed. A primer runs first, and NVIDIA's driver keeps what that built."""
+def run_once(command: list[str]) -> tuple[float, float]:
+    """The seconds, and the number printed."""
     with tempfile.TemporaryDirectory() as empty:
         folders = {"XDG_CACHE_HOME": empty, "XDG_CONFIG_HOME": empty, "CUDA_CACHE_PATH": empty}
         environment = os.environ | folders | {"POCL_KERNEL_CACHE": "0"}
-        if primer:
-            subprocess.run(primer, env=environment, capture_output=True, timeout=TIMEOUT_SECONDS)
         start = time.perf_counter()
         try:
             done = subprocess.run(
@@ -46,13 +42,12 @@ def run_once(command: list[str], primer: list[str] | None) -> tuple[float, float
         raise Failure(f"unexpected output: {done.stdout}") from None
 
 
-def measure(side: str, settings: Settings, is_primed: bool = False) -> Measurement:
+def measure(side: str, settings: Settings) -> Measurement:
     on_gpu = settings.target.on_gpu
     if side == "tensorsh":
         command, runs = [*settings.command, "-e", RHAI], 3 if on_gpu else 5
     else:
         code = PYTHON[side].format(device="cuda" if on_gpu else "cpu")
         command, runs = [sys.executable, "-c", code], 1 if on_gpu else 3
-    primer = [*settings.command, "-e", CONTEXT_ONLY] if is_primed else None
-    seconds, values = zip(*(run_once(command, primer) for _ in range(runs)), strict=True)
+    seconds, values = zip(*(run_once(command) for _ in range(runs)), strict=True)
     return Measurement(statistics.median(seconds), [values[0]])

@@ -87,14 +87,10 @@ def workload_row(suite: str, script: Script, workers: dict[str, Worker], setting
     return row
 
 
-def first_result_rows(libraries: list[str], settings: Settings) -> list[Row]:
-    cold = Row("main", first_result.NAME)
-    cold.measure([OURS, *libraries], lambda side: first_result.measure(side, settings))
-    if not settings.target.on_gpu:
-        return [cold]
-    primed = Row("main", f"{first_result.NAME}, driver used before")
-    primed.measure([OURS], lambda side: first_result.measure(side, settings, is_primed=True))
-    return [cold, primed]
+def first_result_row(libraries: list[str], settings: Settings) -> Row:
+    row = Row("main", first_result.NAME)
+    row.measure([OURS, *libraries], lambda side: first_result.measure(side, settings))
+    return row
 
 
 def copy_bytes_per_second(copy: Workload, workers: dict[str, Worker]) -> float | None:

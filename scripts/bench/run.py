@@ -112,8 +112,7 @@ def run(options: argparse.Namespace, report: Report, stack: ExitStack) -> None:
             for _ in members:
                 report.add(rows.workload_row(suite, next(scripts), workers, settings))
             if with_first_result:
-                for row in rows.first_result_rows(libraries, settings):
-                    report.add(row)
+                report.add(rows.first_result_row(libraries, settings))
         report.end(suite)
 
 

@@ -109,7 +109,19 @@ impl Over {
     /// The position of the first largest or smallest element. NaN counts as both, as in NumPy.
     pub fn arg(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
         let wins = x.equal(self.kept().reduce(op, x)?)?.or(x.is_nan()?)?;
-        self.first(&wins, &self.positions(x)?)?.cast(DType::I64)
+        let kept = self.kept().first(&wins, &self.positions(x)?)?.cast(DType::I64)?;
+        let is_last = |axis: isize| axis == -1 || x.shape.rank() == Some((axis as usize).wrapping_add(1));
+        let is_long_row = matches!(self.axes.as_deref(), Some(&[axis]) if is_last(axis))
+            && x.shape.extent(-1)? >= Some(256);
+        // What is stored already gains nothing from fusion, so the host may take its one sweep.
+        if op == Reduction::Max
+            && is_long_row
+            && (x.op.is_input() || x.op == Op::Matmul)
+            && x.dtype == x.dtype.lane().dtype()
+        {
+            return self.finish(Tensor::build(Op::Largest(1), DType::I64, [x.clone(), kept])?);
+        }
+        self.finish(kept)
     }
 
     /// The least of the positions that win.

@@ -177,7 +177,10 @@ impl Kernel {
         }
         for pass in &mut passes {
             let mut needed = vec![false; levels.len()];
-            pass.reductions.iter().for_each(|&reg| needed[self.lines()[reg].args[0]] = true);
+            pass.reductions
+                .iter()
+                .flat_map(|&reg| &self.lines()[reg].args)
+                .for_each(|&arg| needed[arg] = true);
             pass.stores.iter().for_each(|&position| needed[self.stores[position].value] = true);
             for reg in (0..levels.len()).rev().filter(|&reg| levels[reg] == Level::Element) {
                 if needed[reg] {

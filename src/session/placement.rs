@@ -10,8 +10,8 @@ use crate::evaluator::{best_opencl_device, device, ranked_devices};
 use crate::graph::{Op, Tensor};
 use crate::plan::{Plan, Staged, Trace, TraceNode};
 
-/// Elementwise steps from which a run goes to the best device. Less takes the host a few milliseconds,
-/// while starting a GPU takes hundreds.
+/// Elementwise steps from which a run goes to the best device. Near this, a running GPU that must fetch the data
+/// and return the result draws level with the host: see `scripts/bench/small_work.rhai`.
 const LARGE_WORK: usize = 1 << 24;
 /// Multiply-adds that a matmul does in the time of one elementwise step.
 const MATMUL_ADVANTAGE: usize = 16;

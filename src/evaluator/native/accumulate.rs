@@ -8,7 +8,7 @@ use super::Address;
 use super::loops::specialised;
 use super::number::{Number, with_lane};
 use crate::array::Lane;
-use crate::graph::Reduction;
+use crate::graph::{Binary, Reduction};
 
 pub struct Accumulate {
     pub op: Reduction,
@@ -16,6 +16,8 @@ pub struct Accumulate {
     /// Of the lane's wide type, if the op [`is_widened`].
     pub totals: Address,
     pub tile: Address,
+    /// A second tile that the first is multiplied by, in a sum along rows.
+    pub factor: Option<Address>,
     /// A register to work in.
     pub spare: Address,
     pub rows: usize,
@@ -30,30 +32,30 @@ pub fn is_widened(op: Reduction) -> bool {
     matches!(op, Reduction::Sum | Reduction::Prod)
 }
 
-/// Folds with `WAYS` independent totals. The last chunk overlaps the one before, and is masked.
+/// Folds `len` terms, at least `WAYS`, with that many independent totals. `terms` gives those from a position on.
 #[inline(always)]
-fn fold_row<T: Number, const WAYS: usize>(op: Reduction, row: &[T]) -> T {
-    let (chunks, rest) = row.as_chunks::<WAYS>();
-    let mut ways = [T::identity(op); WAYS];
+fn fold_row<T: Number, const WAYS: usize>(
+    op: Reduction,
+    len: usize,
+    terms: impl Fn(usize) -> [T; WAYS],
+) -> T {
+    let (mut ways, half) = ([T::identity(op); WAYS], len / (2 * WAYS) * WAYS);
     // Two streams keep more of memory's requests in flight than one.
-    let (front, back) = chunks.split_at(chunks.len() / 2);
-    for (front, back) in front.iter().zip(back) {
+    for at in (0..half).step_by(WAYS) {
+        let (front, back) = (terms(at), terms(half + at));
         for way in 0..WAYS {
             ways[way] = ways[way].combine(op, front[way].combine(op, back[way]));
         }
     }
-    if let Some(odd) = back.get(front.len()) {
-        for way in 0..WAYS {
-            ways[way] = ways[way].combine(op, odd[way]);
-        }
-    }
-    if let Some(last) = row.last_chunk::<WAYS>().filter(|_| !rest.is_empty()) {
-        let seen = (WAYS - rest.len()) as u32;
+    // The last terms overlap those before, which are masked.
+    for at in (2 * half..len).step_by(WAYS) {
+        let start = at.min(len - WAYS);
+        let (last, seen) = (terms(start), (at - start) as u32);
         for way in 0..WAYS {
             ways[way] = ways[way].combine(op, if way as u32 >= seen { last[way] } else { T::identity(op) });
         }
     }
-    // Apart from the loop above, which the compiler would else cut into narrow vectors to suit this.
+    // Apart from the loops above, which the compiler would else cut into narrow vectors to suit this.
     let mut ways = std::hint::black_box(ways);
     for half in [32, 16, 8, 4, 2, 1] {
         for way in 0..if half < WAYS { half } else { 0 } {
@@ -61,6 +63,33 @@ fn fold_row<T: Number, const WAYS: usize>(op: Reduction, row: &[T]) -> T {
         }
     }
     ways[0]
+}
+
+#[inline(always)]
+fn chunk<T: Copy, const WAYS: usize>(row: &[T], at: usize) -> [T; WAYS] {
+    *row[at..].first_chunk().expect("a fold stays within its row")
+}
+
+#[inline(always)]
+fn dot<T: Number>(a: &[T], b: &[T]) -> T {
+    const WAYS: usize = 32;
+    if a.len() < WAYS {
+        return a.iter().zip(b).fold(T::identity(Reduction::Sum), |sum, (a, b)| {
+            sum.binary(Binary::Add, a.binary(Binary::Mul, *b))
+        });
+    }
+    fold_row(
+        Reduction::Sum,
+        a.len(),
+        #[inline(always)]
+        |at| {
+            let (mut products, factors) = (chunk::<T, WAYS>(a, at), chunk::<T, WAYS>(b, at));
+            for way in 0..WAYS {
+                products[way] = products[way].binary(Binary::Mul, factors[way]);
+            }
+            products
+        },
+    )
 }
 
 impl Accumulate {
@@ -94,10 +123,24 @@ impl Accumulate {
             }
             return;
         }
+        if let Some(factor) = self.factor.filter(|_| op == Reduction::Sum) {
+            // SAFETY: it is a tile too.
+            let factors: &[T] = unsafe { from_raw_parts(factor.at(0), size) };
+            for ((total, a), b) in
+                totals.iter_mut().zip(tile.chunks_exact(self.len)).zip(factors.chunks_exact(self.len))
+            {
+                *total = total.combine(op, widen(dot(a, b)));
+            }
+            return;
+        }
         for (total, row) in totals.iter_mut().zip(tile.chunks_exact(self.len)) {
             match self.len {
-                256.. => *total = total.combine(op, widen(fold_row::<T, 64>(op, row))),
-                16.. => *total = total.combine(op, widen(fold_row::<T, 16>(op, row))),
+                256.. => {
+                    *total = total.combine(op, widen(fold_row::<T, 64>(op, row.len(), |at| chunk(row, at))))
+                }
+                16.. => {
+                    *total = total.combine(op, widen(fold_row::<T, 16>(op, row.len(), |at| chunk(row, at))))
+                }
                 _ => row.iter().for_each(|value| *total = total.combine(op, widen(*value))),
             }
         }

@@ -73,6 +73,9 @@ impl Largest {
                 continue;
             }
             for (key, position) in chunk.iter().zip(first..) {
+                if best.get(self.count - 1).is_some_and(|&last| *key <= keys[last]) {
+                    continue;
+                }
                 let rank = best.iter().rposition(|&other| keys[other].ordinal() >= key.ordinal());
                 best.insert(rank.map_or(0, |rank| rank + 1), position);
                 best.truncate(self.count);

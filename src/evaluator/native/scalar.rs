@@ -52,7 +52,10 @@ impl Executable for Point {
                 Instr::Select => arg(if arg(0) as i32 != 0 { 1 } else { 2 }),
                 Instr::Guard if arg(1) as i32 != 0 => arg(0),
                 Instr::Guard => {
-                    return Err(fault(arg(2) as u32, with_lane!(line.lane, T => T::of_bits(arg(0)).as_i64())));
+                    return Err(fault(
+                        arg(2) as u32,
+                        with_lane!(line.lane, T => T::of_bits(arg(0)).as_i64()),
+                    ));
                 }
                 Instr::Convert => {
                     with_lane!(from(), From => with_lane!(line.lane, T => (From::of_bits(arg(0)) as T).bits()))

@@ -15,11 +15,12 @@ use crate::array::{Buffer, DType};
 use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
-use crate::graph::fault;
+use crate::graph::{Binary, Reduction, fault};
 use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Walk};
 
 /// A result this large would leave the cache before it is read again.
 const FEWEST_BYTES_TO_STREAM: usize = 24 << 20;
+const SHORTEST_DOT: usize = 256;
 
 /// A kernel, with all that can be worked out before its data is known.
 pub struct Program {
@@ -58,6 +59,20 @@ struct Arguments<'a> {
     fault: OnceLock<(u32, i64)>,
 }
 
+/// Gives each sum of products both factors, so that the products need no register.
+fn sum_products_directly(kernel: &mut Kernel) {
+    for reg in 0..kernel.lines().len() {
+        let line = &kernel.lines()[reg];
+        if line.instr == Instr::Reduce(Reduction::Sum)
+            && line.lane.is_float()
+            && kernel.row_len() >= SHORTEST_DOT
+            && let Line { instr: Instr::Binary(Binary::Mul), args, .. } = &kernel.lines()[line.args[0]]
+        {
+            kernel.code.0[reg].args = args.clone();
+        }
+    }
+}
+
 impl Program {
     pub fn new(kernel: &Kernel, dtypes: Vec<DType>) -> Program {
         let (mut kernel, tiling) =
@@ -69,6 +84,9 @@ impl Program {
         // Such a gather takes where its runs start, and no address for each element.
         for (line, run) in kernel.code.0.iter_mut().zip(&runs) {
             run.iter().for_each(|(_, start)| line.args[0] = *start);
+        }
+        if !tiling.across {
+            sum_products_directly(&mut kernel);
         }
         let mut passes = kernel.passes_given(&levels);
         if tiling.len >= kernel.segment.unwrap_or(kernel.row_len()) {

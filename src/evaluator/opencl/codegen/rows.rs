@@ -112,6 +112,8 @@ pub fn work(step: &Step, kernel: &Kernel, variant: &Variant, limits: &Limits) ->
             ("slot", &slot),
             ("slots", &slot_count),
             ("is_full", &slots.is_some_and(|slots| rows.is_multiple_of(slots))),
+            ("is_shared", &is_shared),
+            ("has_fixed_lanes", &lanes.is_some()),
             ("is_ragged", &is_ragged),
             ("head", &body.head(width)),
             ("width", &width),

@@ -165,7 +165,10 @@ impl Worker<'_> {
             for &reg in &pass.reductions {
                 let (op, operand) = reduction(reg);
                 let (totals, tile) = (self.register(program.slots[reg]), self.value(operand, Level::Element));
+                let factor =
+                    program.kernel.lines()[reg].args.get(1).map(|&arg| self.value(arg, Level::Element));
                 Accumulate {
+                    factor,
                     op,
                     lane: self.lane(reg),
                     totals,
