@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
 use crate::evaluator::native::set_default_threads;
@@ -24,7 +24,7 @@ const STACK_BYTES: usize = 256 << 20;
 #[command(name = "tensorsh", version)]
 struct Options {
     /// A .rhai script, and the arguments that it finds in ARGS
-    #[arg(value_name = "FILE [ARG]", trailing_var_arg = true)]
+    #[arg(value_name = "FILE [ARG]", trailing_var_arg = true, value_hint = clap::ValueHint::FilePath)]
     script: Vec<String>,
 
     /// Run code or one `:` command, and print the last value
@@ -62,6 +62,14 @@ struct Options {
     /// Print the function reference as Markdown
     #[arg(long, exclusive = true)]
     reference: bool,
+
+    /// Print the completion script for a shell
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<clap_complete::Shell>,
+
+    /// Print the manual page, in roff
+    #[arg(long)]
+    man_page: bool,
 }
 
 /// Runs the command line, and ends the process with its exit status.
@@ -78,9 +86,20 @@ pub fn main() -> ! {
     std::process::exit(1)
 }
 
+/// The document that the options ask for, if they ask for one.
+fn generated_text(options: &Options) -> Option<String> {
+    let mut bytes = Vec::new();
+    match options.completions {
+        Some(shell) => clap_complete::generate(shell, &mut Options::command(), "tensorsh", &mut bytes),
+        None if options.man_page => clap_mangen::Man::new(Options::command()).render(&mut bytes).ok()?,
+        None => return options.reference.then(script::reference_page),
+    }
+    String::from_utf8(bytes).ok()
+}
+
 fn run(options: &Options) -> i32 {
-    if options.reference {
-        console::write(&script::reference_page());
+    if let Some(text) = generated_text(options) {
+        console::write(&text);
         return 0;
     }
     if let Err(error) = configure(options) {

@@ -38,6 +38,11 @@ pub fn status(text: &str) {
     }
 }
 
+/// Whether the user allows colour, on a stream that is a terminal.
+pub fn allows_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }

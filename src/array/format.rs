@@ -12,16 +12,23 @@ const MOST_DECIMALS: usize = 8;
 
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.to_text(self.len()))
+    }
+}
+
+impl Array {
+    /// Elided as an array of `whole_len` elements would be, of which this may hold only the ends.
+    pub fn to_text(&self, whole_len: usize) -> String {
         if self.dims.is_empty() {
             return match self.get(0) {
-                Scalar::Text(text) => f.write_str(&text),
-                scalar => f.write_str(&scalar.show(self.dtype)),
+                Scalar::Text(text) => text.to_string(),
+                scalar => scalar.show(self.dtype),
             };
         }
         if self.len() == 0 {
-            return f.write_str("[]");
+            return "[]".into();
         }
-        let axes: Vec<_> = self.dims.iter().map(|&extent| shown(extent, self.len() > ELIDE_ABOVE)).collect();
+        let axes: Vec<_> = self.dims.iter().map(|&extent| shown(extent, whole_len > ELIDE_ABOVE)).collect();
         let mut positions = vec![0];
         for (axis, extent) in axes.iter().zip(&self.dims) {
             positions =
@@ -30,11 +37,9 @@ impl fmt::Display for Array {
         let scalars: Vec<_> = positions.into_iter().map(|position| self.get(position)).collect();
         let mut text = String::new();
         lay_out(&axes, 0, &mut self.cells(&scalars).into_iter(), &mut text);
-        f.write_str(&text)
+        text
     }
-}
 
-impl Array {
     /// One line: nested lists, with the middle left out past `most` elements along an axis.
     pub fn to_inline(&self, most: usize) -> String {
         self.inline_from(&self.dims, 0, most)

@@ -7,6 +7,7 @@ use rhai::{Dynamic, EvalAltResult, FnNamespace, FuncRegistration, Module, Native
 
 use super::call::Call;
 use super::functions::{self, TunerHandle};
+use super::report::NOTE;
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::ops::optimizer::Optimizer;
@@ -80,11 +81,33 @@ impl Function {
 
 pub type Native = dyn Fn(&NativeCallContext, &mut [&mut Dynamic]) -> Result<Dynamic, Box<EvalAltResult>>;
 
+/// Adds to an error about shapes where each operand was built.
+fn with_origins(mut error: Box<EvalAltResult>, args: &[&mut Dynamic]) -> Box<EvalAltResult> {
+    const MOST_NOTES: usize = 4;
+    let EvalAltResult::ErrorRuntime(message, _) = &mut *error else { return error };
+    let Some(mut text) =
+        message.clone().into_string().ok().filter(|text| text.contains("shape") && !text.contains(NOTE))
+    else {
+        return error;
+    };
+    let members =
+        |arg: &&mut Dynamic| arg.flatten_clone().into_array().unwrap_or_else(|_| vec![arg.flatten_clone()]);
+    let operands = args.iter().flat_map(members).filter_map(Dynamic::try_cast::<Tensor>);
+    for tensor in operands.take(MOST_NOTES) {
+        if let Some(origin) = &tensor.origin {
+            text += &format!("{NOTE}`{}`, of shape {}, was built at {origin}", tensor.name(), tensor.shape);
+        }
+    }
+    *message = text.into();
+    error
+}
+
 /// Registers a function that leaves its first argument as it is. Told otherwise, Rhai would write the
 /// receiver of `t[0].f()` back into `t`.
 pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Native>) {
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
         body(&context.expect("it is registered with a context"), args)
+            .map_err(|error| with_origins(error, args))
     };
     let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };
     FuncRegistration::new(name).with_namespace(FnNamespace::Global).set_into_module_raw(module, types, func);

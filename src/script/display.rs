@@ -1,12 +1,16 @@
 //! Tensors as text: their values, or a description where showing those would need a feed or change state.
 
-use crate::array::{Array, Scalar};
+use crate::array::{Array, DType, DeviceId, Scalar, Value};
 use crate::error::Result;
+use crate::evaluator::device;
 use crate::graph::{Op, Tensor, post_order};
-use crate::script::convert::evaluate;
 use crate::session::Session;
 
 const FORMULA_DEPTH: usize = 4;
+/// Elements along an axis that one line shows in full.
+const MOST_INLINE: usize = 16;
+/// Fetching more than this takes longer than building the kernel that picks the ends.
+const MOST_FETCHED: usize = 1 << 20;
 const MOST_RAW_VALUES: usize = 32;
 
 fn upstream(tensor: &Tensor) -> Vec<&Tensor> {
@@ -24,11 +28,51 @@ pub fn can_be_shown(tensor: &Tensor) -> bool {
         && upstream(tensor).iter().all(|node| !matches!(node.op, Op::Placeholder | Op::Assign(_)))
 }
 
+fn value_of(tensor: &Tensor) -> Result<Value> {
+    tensor.stored().filter(|_| tensor.hook().is_none()).map_or_else(|| Session::shared().value_of(tensor), Ok)
+}
+
+fn text_of(array: &Array, whole_len: usize, inline: bool) -> String {
+    if inline { array.to_inline(MOST_INLINE) } else { array.to_text(whole_len) }
+}
+
+/// Of a huge value on a device, only the ends of each axis are fetched.
+fn value_text(value: &Value, inline: bool) -> Result<String> {
+    if value.len() <= MOST_FETCHED || value.buffer.is_on(DeviceId::HOST) {
+        return Ok(text_of(&value.to_host()?, value.len(), inline));
+    }
+    let mut ends = Tensor::constant(value.clone());
+    for (axis, &extent) in (0..).zip(&value.dims).filter(|(_, extent)| **extent > 2 * MOST_INLINE) {
+        let kept: Vec<i64> =
+            (0..MOST_INLINE).chain(extent - MOST_INLINE..extent).map(|at| at as i64).collect();
+        ends = ends.gather(
+            &Tensor::constant(Array::from_slice(DType::I64, &[kept.len()], &kept)?),
+            axis,
+            false,
+        )?;
+    }
+    let session = Session::default();
+    session.device.set(value.buffer.device());
+    Ok(text_of(&session.value_of(&ends)?.to_host()?, value.len(), inline))
+}
+
+/// The values, and a line on their shape, dtype and device.
+pub fn described(tensor: &Tensor) -> Result<Option<[String; 2]>> {
+    if !can_be_shown(tensor) || tensor.plain().is_some() {
+        return Ok(None);
+    }
+    let value = value_of(tensor)?;
+    let place = &device(value.buffer.device().unwrap_or(DeviceId::HOST)).name;
+    Ok(Some([value_text(&value, false)?, format!("shape {}, {}, on {place}", value.shape(), value.dtype())]))
+}
+
 /// `inline` keeps to one line, as a member of an array or map should.
 pub fn show(tensor: &Tensor, inline: bool) -> Result<String> {
     if can_be_shown(tensor) {
-        let values = evaluate(tensor)?;
-        return Ok(if inline { values.to_inline(16) } else { values.to_string() });
+        return match tensor.plain() {
+            Some(plain) => Ok(text_of(plain, plain.len(), inline)),
+            None => value_text(&value_of(tensor)?, inline),
+        };
     }
     let head = match tensor.has_value {
         true => format!("Tensor(name: {}, shape: {}, dtype: {})", tensor.name(), tensor.shape, tensor.dtype),

@@ -15,7 +15,7 @@ use super::convert::FromScript;
 use super::functions::TunerHandle;
 use super::imports::{Importer, compile};
 use super::report::{Failure, Sources, report};
-use super::{declaration, operators, plain, sites, syntax};
+use super::{declaration, display, operators, plain, sites, syntax};
 use crate::error::{Result, invalid};
 use crate::graph::{Context, Tensor};
 use crate::ops::optimizer::Optimizer;
@@ -30,6 +30,8 @@ const MOST_TYPED_LINES: usize = 60_000;
 thread_local! {
     /// An error that Rhai would have hidden, to stop the script with at its next step.
     static HIDDEN_ERROR: Cell<Option<Box<(String, Position)>>> = const { Cell::new(None) };
+    /// The value of the last typed input that had one.
+    static ANSWER: RefCell<Option<Dynamic>> = const { RefCell::new(None) };
     static ENGINE: RefCell<Weak<RefCell<Engine>>> = const { RefCell::new(Weak::new()) };
 }
 
@@ -102,10 +104,11 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
     #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
     engine.on_var(move |name, _, context| {
         Ok(match name {
-            "inf" | "nan" | "ARGS" if context.scope().contains(name) => None,
+            "inf" | "nan" | "ARGS" | "ans" if context.scope().contains(name) => None,
             "inf" => Some(f64::INFINITY.into()),
             "nan" => Some(f64::NAN.into()),
             "ARGS" => Some(args.clone()),
+            "ans" => ANSWER.with_borrow(Clone::clone),
             _ => None,
         })
     });
@@ -115,6 +118,13 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
     operators::register_all(&mut module);
     engine.register_global_module(module.into());
     engine
+}
+
+/// So that an assignment that never ran still warns.
+impl Drop for Interpreter {
+    fn drop(&mut self) {
+        ANSWER.take();
+    }
 }
 
 impl Interpreter {
@@ -164,13 +174,34 @@ impl Interpreter {
         let above = "\n".repeat(self.typed_lines - input.split('\n').count());
         let ast = syntax::compile(&self.engine.borrow(), &(above + input))
             .inspect(|ast| sites::record(self.input_name, ast));
-        self.run(self.input_name, ast.map_err(Into::into))
+        let outcome = self.run(self.input_name, ast.map_err(Into::into))?;
+        if !outcome.0.is_unit() {
+            ANSWER.set(Some(outcome.0.flatten_clone().into_shared()));
+        }
+        Ok(outcome)
+    }
+
+    /// Runs a file whose definitions give way to those that there are already.
+    pub fn run_beneath(&mut self, path: &Path) -> Result<(), Failure> {
+        let (scope, functions) = (std::mem::take(&mut self.scope), std::mem::take(&mut self.functions));
+        let result = self.run_file(path).map(drop);
+        self.scope.extend(scope.into_iter().map(|(name, value, _)| (name, value.is_read_only(), value)));
+        self.functions.combine(functions);
+        self.drop_shadowed();
+        result
+    }
+
+    /// Rhai forgets which constants functions see as `global::NAME` when a run ends, so each run names them again.
+    fn restated_constants(&self) -> AST {
+        let constants = self.scope.iter_raw().filter(|(_, is_constant, _)| *is_constant);
+        let text: String = constants.map(|(name, ..)| format!("const {name} = {name};")).collect();
+        syntax::compile(&self.engine.borrow(), &text).unwrap_or_default()
     }
 
     fn run(&mut self, name: &str, ast: Result<AST, Box<EvalAltResult>>) -> Result<Outcome, Failure> {
         self.importer.forget();
         let result = ast.and_then(|ast| {
-            let mut ast = self.functions.merge(&ast);
+            let mut ast = self.functions.merge(&self.restated_constants()).merge(&ast);
             ast.set_source(name);
             self.functions = ast.clone_functions_only();
             let engine = self.engine.clone();
@@ -226,15 +257,33 @@ impl Interpreter {
         self.scope.iter().map(|(name, _, value)| (name.into(), Outcome(value))).collect()
     }
 
+    /// The names of the variables and functions that the user has defined.
+    pub fn own_names(&self) -> Vec<String> {
+        let functions =
+            self.functions.iter_functions().map(|function| function.name).filter(|name| !name.contains('$'));
+        self.scope
+            .iter_raw()
+            .map(|(name, ..)| name)
+            .chain(functions)
+            .chain(["ans"])
+            .map(String::from)
+            .collect()
+    }
+
     /// Forgets all variables, functions, imports and names.
     pub fn reset(&mut self) {
-        *self = Interpreter {
-            input_name: self.input_name,
-            typed_lines: self.typed_lines,
-            ..Interpreter::new(&self.args)
-        };
+        let kept = (self.input_name, self.typed_lines);
+        *self = Interpreter::new(&self.args);
+        (self.input_name, self.typed_lines) = kept;
         crate::graph::reset_counters();
         super::functions::forget_definitions();
+    }
+
+    /// A tensor as `print` would show it, with its shape, dtype and device, if it has values to show.
+    pub fn describe_tensor(&mut self, outcome: &Outcome) -> Result<Option<[String; 2]>, Failure> {
+        let Some(tensor) = outcome.as_tensor() else { return Ok(None) };
+        let shown = self.guarded(|_| display::described(&tensor).map_err(|error| error.to_string().into()));
+        shown.map_err(|error| report(*error, self.input_name, &self.sources, &self.scope))
     }
 
     /// The value as `print` would show it, or `None` for `()`.

@@ -1,6 +1,6 @@
 //! Help text and the reference page, from the functions' declarations.
 
-use super::declaration::Function;
+use super::declaration::{Function, Signature};
 use super::functions::{self, GROUPS};
 use super::syntax::EVAL_METHOD;
 use crate::error::{Result, bail, near_name};
@@ -43,6 +43,38 @@ pub fn overview() -> Vec<(&'static str, String)> {
         functions.iter().map(|function| names(function)[0]).collect::<Vec<_>>().join(" ")
     };
     GROUPS.iter().map(|(title, functions)| (*title, listed(functions))).collect()
+}
+
+/// The names that can be completed.
+pub struct Vocabulary {
+    pub functions: Vec<&'static str>,
+    /// What may follow a dot: any function, method or property.
+    pub methods: Vec<&'static str>,
+}
+
+pub fn vocabulary() -> Vocabulary {
+    let listed = |fits: fn(&Signature) -> bool| {
+        functions::all().filter(|function| fits(&function.parse())).flat_map(names).collect()
+    };
+    Vocabulary { functions: listed(|signature| signature.receiver.is_none()), methods: listed(|_| true) }
+}
+
+impl Vocabulary {
+    pub fn options_of(name: &str) -> Vec<&'static str> {
+        functions::all()
+            .filter(|function| names(function).contains(&name))
+            .flat_map(|function| function.parse().options)
+            .collect()
+    }
+
+    /// What follows the opening bracket in a function's signature.
+    pub fn parameters_of(name: &str, follows_dot: bool) -> Option<&'static str> {
+        let named = functions::all().filter(|function| names(function).contains(&name));
+        let function = named.min_by_key(|function| function.parse().receiver.is_some() != follows_dot)?;
+        let list = function.signature.split_once('(')?.1;
+        let has_first_already = follows_dot && function.parse().receiver.is_none();
+        Some(if has_first_already { list.split_once(", ").map_or(")", |(_, rest)| rest) } else { list })
+    }
 }
 
 /// The help for a function, or a list of those whose help mentions the word.

@@ -11,10 +11,14 @@ use codespan_reporting::term::{self, termcolor::Buffer};
 use rhai::{EvalAltResult, ParseErrorType, Position, Scope};
 use rustc_hash::FxHashMap;
 
+use super::habits::{name_hint, syntax_hint};
 use super::syntax::EVAL_METHOD;
 use super::{functions, sites};
+use crate::console;
 use crate::error::{Error, Origin, near_name};
 
+/// Starts each note that follows a message.
+pub const NOTE: &str = "\n  = ";
 const MOST_CALLERS: usize = 5;
 /// A longer line is named but not quoted.
 const LONGEST_QUOTED_LINE: usize = 400;
@@ -119,12 +123,14 @@ pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &S
     }
     let start = line.as_ptr().addr() - text.as_ptr().addr() + offset;
     let word = line[offset..].find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(line.len() - offset);
+    let mut parts = message.split(NOTE);
+    let message = parts.next().unwrap_or("");
+    notes.splice(0..0, parts.map(String::from));
     let diagnostic = Diagnostic::error()
         .with_message(message)
         .with_label(Label::primary((), start..start + word))
         .with_notes(notes);
-    let has_colour =
-        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let has_colour = std::io::stderr().is_terminal() && console::allows_colour();
     let mut out = if has_colour { Buffer::ansi() } else { Buffer::no_color() };
     let _ = term::emit_to_write_style(
         &mut out,
@@ -149,20 +155,6 @@ fn locate(text: &str, position: Position) -> (&str, usize) {
     )
 }
 
-/// The right spelling of a habit from Python.
-fn syntax_hint(line: &str, offset: usize) -> Option<String> {
-    if line[offset..].starts_with('#') {
-        return Some("a comment starts with //".into());
-    }
-    let open = line[..offset].rfind('[')?;
-    let inside = &line[open + 1..open + line[open..].find(']')?];
-    let target = line[..open].rsplit(|c: char| !c.is_alphanumeric() && !"_.)]".contains(c)).next()?;
-    let is_slice = !target.is_empty()
-        && !inside.contains('"')
-        && (inside.contains([':', ',']) || inside.contains("..."));
-    is_slice.then(|| format!("a NumPy slice goes in a string: {target}[\"{inside}\"]"))
-}
-
 fn message(mut error: EvalAltResult, scope: &Scope) -> String {
     error.clear_position();
     match &error {
@@ -182,7 +174,10 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
             let names: Vec<&str> = scope.iter_raw().map(|(name, ..)| name).collect();
             match names.contains(&name.as_str()) {
                 true => format!("a function cannot see the outer variable `{name}`; pass it as an argument"),
-                false => format!("unknown variable `{name}`{}", near_name(name, names)),
+                false => {
+                    let hint = name_hint(name).map_or_else(|| near_name(name, names), |hint| format!("; {hint}"));
+                    format!("unknown variable `{name}`{hint}")
+                }
             }
         }
         EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call),

@@ -38,12 +38,16 @@ const COMMANDS: &[Command] = &[
     Command { name: "quit", arguments: "", help: "leaves, as Ctrl-D does", run: quit },
 ];
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    COMMANDS.iter().map(|command| command.name)
+}
+
 pub fn run(shell: &mut Shell, input: &str) -> Result<(), Failure> {
     let (name, argument) =
         input.split_once(char::is_whitespace).map_or((input, ""), |(name, rest)| (name, rest.trim()));
     let name = if matches!(name, "q" | "exit") { "quit" } else { name };
     let Some(command) = COMMANDS.iter().find(|command| command.name == name) else {
-        let hint = near_name(name, COMMANDS.iter().map(|command| command.name));
+        let hint = near_name(name, names());
         return Err(invalid!("unknown command `:{name}` (`:help` lists them){hint}").into());
     };
     if !command.arguments.starts_with('[') && command.arguments.is_empty() != argument.is_empty() {

@@ -1,19 +1,104 @@
-//! The prompt, with line editing and history.
+//! The prompt, with line editing, history, completion and hints.
 
-use rustyline::DefaultEditor;
+use std::borrow::Cow;
+
+use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::error::ReadlineError;
+use rustyline::highlight::{CmdKind, Highlighter};
+use rustyline::hint::{Hint, Hinter, HistoryHinter};
+use rustyline::history::DefaultHistory;
+use rustyline::validate::Validator;
+use rustyline::{ColorMode, CompletionType, Config, Context, Editor, Helper};
 
 use super::Shell;
+use super::completion::{self, Offer};
+use super::highlight::{DIM, highlight, painted};
 use crate::error::invalid;
 use crate::script::Failure;
 use crate::{console, files};
+
+struct Assistant {
+    /// The user's variables and functions.
+    names: Vec<String>,
+    paths: FilenameCompleter,
+}
+
+/// Grey text after the cursor. The right arrow takes it if it comes from the history.
+struct Suggestion {
+    text: String,
+    can_be_taken: bool,
+}
+
+impl Hint for Suggestion {
+    fn display(&self) -> &str {
+        &self.text
+    }
+
+    fn completion(&self) -> Option<&str> {
+        self.can_be_taken.then_some(&self.text)
+    }
+}
+
+impl Completer for Assistant {
+    type Candidate = Pair;
+
+    fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+        let pair = |word: String| Pair { display: word.clone(), replacement: word };
+        match completion::offer(&line[..cursor], &self.names) {
+            // At the start of a line, Tab indents.
+            _ if line[..cursor].rsplit('\n').next().is_some_and(|own| own.trim().is_empty()) => {
+                Ok((cursor, vec![pair("    ".into())]))
+            }
+            Offer::Words(start, words) => Ok((start, words.into_iter().map(pair).collect())),
+            Offer::Paths => self.paths.complete_path(line, cursor),
+        }
+    }
+}
+
+impl Hinter for Assistant {
+    type Hint = Suggestion;
+
+    fn hint(&self, line: &str, cursor: usize, context: &Context) -> Option<Suggestion> {
+        // Without colour, a hint would look like typed text.
+        if cursor < line.len() || !console::allows_colour() {
+            return None;
+        }
+        let earlier = || HistoryHinter::new().hint(line, cursor, context).filter(|rest| !rest.contains('\n'));
+        let parameters =
+            completion::parameters(line).map(|text| Suggestion { text: text.into(), can_be_taken: false });
+        parameters.or_else(|| earlier().map(|text| Suggestion { text, can_be_taken: true }))
+    }
+}
+
+impl Highlighter for Assistant {
+    fn highlight<'l>(&self, line: &'l str, _: usize) -> Cow<'l, str> {
+        highlight(line).into()
+    }
+
+    fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
+        painted(hint, DIM).into()
+    }
+
+    fn highlight_char(&self, _: &str, _: usize, kind: CmdKind) -> bool {
+        kind != CmdKind::MoveCursor
+    }
+}
+
+impl Validator for Assistant {}
+impl Helper for Assistant {}
+
+fn new_editor() -> rustyline::Result<Editor<Assistant, DefaultHistory>> {
+    let colour = if console::allows_colour() { ColorMode::Enabled } else { ColorMode::Disabled };
+    let config =
+        Config::builder().max_history_size(10_000)?.completion_type(CompletionType::List).color_mode(colour);
+    Editor::with_config(config.build())
+}
 
 impl Shell {
     /// Reads and runs input until Ctrl-D or `:quit`. An error is shown, and the shell lives on.
     pub fn run_prompt(&mut self) -> Result<(), Failure> {
         let terminal_failure = |error: ReadlineError| Failure::from(invalid!("the terminal failed: {error}"));
-        let config = rustyline::Config::builder().max_history_size(10_000).map_err(terminal_failure)?.build();
-        let mut editor = DefaultEditor::with_config(config).map_err(terminal_failure)?;
+        let mut editor = new_editor().map_err(terminal_failure)?;
         // History is a convenience, so a folder that cannot be written is no error.
         let history = files::data_file("history").filter(|path| files::create_parent(path).is_ok());
         if let Some(path) = &history {
@@ -23,8 +108,16 @@ impl Shell {
             "tensorsh {}. Type :help for help, and :quit or Ctrl-D to leave.",
             env!("CARGO_PKG_VERSION")
         ));
+        if let Some(init) = files::config_file("init.rhai").filter(|path| path.exists()) {
+            self.interpreter.run_beneath(&init).unwrap_or_else(console::note);
+        }
+        self.describes_tensors = true;
         let mut pending: Vec<String> = Vec::new();
         while !self.has_quit {
+            editor.set_helper(Some(Assistant {
+                names: self.interpreter.own_names(),
+                paths: FilenameCompleter::new(),
+            }));
             match editor.readline(if pending.is_empty() { "ts> " } else { "... " }) {
                 Ok(line) => pending.push(line),
                 Err(ReadlineError::Interrupted) => {
@@ -34,18 +127,33 @@ impl Shell {
                 Err(ReadlineError::Eof) => break,
                 Err(error) => return Err(terminal_failure(error)),
             }
-            if self.needs_more(&pending.join("\n")) {
+            let input = pending.join("\n");
+            let pieces = self.split_at_commands(&input);
+            if pieces.last().is_some_and(|last| self.needs_more(last)) {
                 continue;
             }
-            let input = std::mem::take(&mut pending).join("\n");
+            pending.clear();
             if let (Ok(true), Some(path)) = (editor.add_history_entry(&input), &history) {
                 let _ = editor.append_history(path);
             }
-            if let Err(failure) = self.execute_typed(&input) {
-                console::note(failure);
-            }
+            pieces.iter().try_for_each(|piece| self.execute_typed(piece)).unwrap_or_else(console::note);
             console::take_interrupt();
         }
         Ok(())
+    }
+
+    /// A pasted block may hold `:` commands among its code.
+    fn split_at_commands(&self, block: &str) -> Vec<String> {
+        let is_command = |text: &str| text.trim_start().starts_with(':');
+        let mut pieces: Vec<String> = Vec::new();
+        for line in block.split('\n') {
+            match pieces.last_mut() {
+                Some(last) if !is_command(last) && (!is_command(line) || self.needs_more(last)) => {
+                    last.extend(["\n", line])
+                }
+                _ => pieces.push(line.into()),
+            }
+        }
+        pieces
     }
 }

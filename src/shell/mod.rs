@@ -1,15 +1,17 @@
 //! The shell: typed or piped input, and its `:` commands.
 
 mod commands;
+mod completion;
 mod device_check;
 mod editor;
 mod graph;
+mod highlight;
 mod listings;
 mod profile;
 mod tables;
 mod tune;
 
-use std::io::BufRead;
+use std::io::{BufRead, IsTerminal};
 
 pub use device_check::check_device;
 
@@ -20,11 +22,19 @@ use crate::script::{Failure, Interpreter};
 pub struct Shell {
     pub interpreter: Interpreter,
     has_quit: bool,
+    /// At the prompt, a tensor's values are followed by its shape, dtype and device.
+    describes_tensors: bool,
+}
+
+/// A final `;` hides the value of typed input.
+fn shows_value(input: &str) -> bool {
+    let ends_statement = |line: &str| line.split("//").any(|code| code.trim_end().ends_with(';'));
+    !input.trim_end().lines().last().is_some_and(ends_statement)
 }
 
 impl Shell {
     pub fn new(args: &[String]) -> Shell {
-        Shell { interpreter: Interpreter::new(args), has_quit: false }
+        Shell { interpreter: Interpreter::new(args), has_quit: false, describes_tensors: false }
     }
 
     /// Runs code or a `:` command, and prints its value, unless `quiet`.
@@ -34,16 +44,25 @@ impl Shell {
             return commands::run(self, command);
         }
         let outcome = self.interpreter.run_input(input)?;
-        if !quiet && let Some(text) = self.interpreter.show(outcome)? {
+        if quiet {
+            return Ok(());
+        }
+        if self.describes_tensors
+            && let Some([values, line]) = self.interpreter.describe_tensor(&outcome)?
+        {
+            let is_dim = console::allows_colour() && std::io::stdout().is_terminal();
+            console::print(format_args!(
+                "{values}\n{}",
+                if is_dim { highlight::painted(&line, highlight::DIM) } else { line }
+            ));
+        } else if let Some(text) = self.interpreter.show(outcome)? {
             console::print(text);
         }
         Ok(())
     }
 
-    /// As at the prompt, where a final `;` hides the value.
     fn execute_typed(&mut self, input: &str) -> Result<(), Failure> {
-        let ends_statement = |line: &str| line.split("//").any(|code| code.trim_end().ends_with(';'));
-        self.execute(input, input.trim_end().lines().last().is_some_and(ends_statement))
+        self.execute(input, !shows_value(input))
     }
 
     fn needs_more(&self, input: &str) -> bool {

@@ -10,4 +10,5 @@ mod language;
 mod ops;
 mod sandbox;
 mod shell;
+mod terminal;
 mod tuner;

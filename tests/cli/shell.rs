@@ -100,3 +100,44 @@ fn kernels_are_shown_timed_and_traced_without_moving_a_variable() {
         assert_eq!((events.len(), &events[1]["args"]["flops"]), (3, &(2 * 64 * 64 * 64).into()));
     }
 }
+
+#[test]
+fn ans_is_the_last_value_unless_the_user_has_the_name() {
+    assert_eq!(Sandbox::new().pipe("6 * 7;\nlet a = 1;\nans + a\nlet ans = 5;\n9;\nans").text(), "43\n5");
+}
+
+#[test]
+fn habits_from_numpy_get_the_right_spelling() {
+    for (code, spelling) in [
+        ("sum(eye(2), axis=1, keepdims=True)", "#{axis: 1, keepdims: true}"),
+        ("zeros((2, 3))", "[2, 3]"),
+        ("eye(3)[1:3, 0]", r#"["1:3, 0"]"#),
+        ("1 # one", "//"),
+        ("np.zeros(3)", "no prefix"),
+        ("constant(True)", "`true`"),
+    ] {
+        Sandbox::new().eval(code).fails_with(&[spelling]);
+    }
+}
+
+#[test]
+fn a_shape_error_says_where_each_operand_was_built() {
+    for formula in ["a + b", "a @ b", "concat([a, b], 0)"] {
+        let output = Sandbox::new().pipe(&format!("let a = ones([2, 3]);\nlet b = eye(4);\n{formula}"));
+        output.fails_with(&["[2, 3], was built at <stdin>:1", "[4, 4], was built at <stdin>:2", "<stdin>:3"]);
+    }
+}
+
+#[test]
+fn a_huge_tensor_is_printed_without_being_fetched() {
+    for device in opencl_devices() {
+        let output = Sandbox::on(device).pipe("arange(3000000)\nstats().bytes_to_host < 1000").text();
+        assert_eq!(output, "[      0       1       2 ... 2999997 2999998 2999999]\ntrue");
+    }
+}
+
+#[test]
+fn completions_and_the_manual_page_come_from_the_options() {
+    assert!(Sandbox::new().run(&["--completions", "bash"]).text().contains("--check-device"));
+    assert!(Sandbox::new().run(&["--man-page"]).text().contains(r"\-\-check\-device"));
+}

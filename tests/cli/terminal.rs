@@ -1,0 +1,161 @@
+//! The real prompt, driven through a pseudo-terminal.
+#![cfg(target_os = "linux")]
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Child;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use crate::sandbox::Sandbox;
+
+struct Terminal {
+    child: Child,
+    keys: File,
+    screen: Receiver<Vec<u8>>,
+    unread: String,
+}
+
+impl Terminal {
+    fn open(sandbox: &Sandbox, args: &[&str]) -> Terminal {
+        let (mut master, mut slave) = (0, 0);
+        let size = libc::winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
+        let (keys, slave) = unsafe {
+            assert_eq!(
+                libc::openpty(&mut master, &mut slave, std::ptr::null_mut(), std::ptr::null(), &size),
+                0
+            );
+            (File::from_raw_fd(master), OwnedFd::from_raw_fd(slave))
+        };
+        let mut command = sandbox.command();
+        command.args(args).env("TERM", "xterm");
+        command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
+        // As the controlling terminal, so that Ctrl-C is a signal.
+        unsafe {
+            command.pre_exec(|| {
+                libc::setsid();
+                libc::ioctl(0, libc::TIOCSCTTY, 0);
+                Ok(())
+            });
+        }
+        let (child, (sender, screen), mut output) =
+            (command.spawn().unwrap(), channel(), keys.try_clone().unwrap());
+        std::thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(count @ 1..) = output.read(&mut bytes) {
+                let _ = sender.send(bytes[..count].to_vec());
+            }
+        });
+        let mut terminal = Terminal { child, keys, screen, unread: String::new() };
+        terminal.wait_for("ts> ");
+        terminal
+    }
+
+    /// What was written up to and including some text.
+    #[track_caller]
+    fn wait_for(&mut self, text: &str) -> String {
+        while !self.unread.contains(text) {
+            let Ok(bytes) = self.screen.recv_timeout(Duration::from_secs(60)) else {
+                panic!("no {text:?} in {:?}", self.unread)
+            };
+            self.unread += &String::from_utf8_lossy(&bytes);
+        }
+        self.unread.drain(..self.unread.find(text).unwrap() + text.len()).collect()
+    }
+
+    fn press(&mut self, keys: &str) {
+        self.keys.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Types keys and Enter, and gives what is printed before the next prompt.
+    #[track_caller]
+    fn enter(&mut self, keys: &str) -> String {
+        self.press(&format!("{keys}\r"));
+        // The editor turns bracketed paste off when it hands over a line, and on again for the next.
+        self.wait_for("\x1b[?2004l");
+        self.wait_for("\x1b[?2004h").replace("\x1b[?2004h", "").replace('\r', "").trim().into()
+    }
+
+    fn leave(mut self) {
+        self.press("\x04");
+        assert!(self.child.wait().unwrap().success());
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+    }
+}
+
+fn plain() -> Sandbox {
+    Sandbox::new().with("NO_COLOR", "1")
+}
+
+#[test]
+fn tab_completes_and_ans_is_the_last_value() {
+    let sandbox = plain();
+    sandbox.write("numbers.txt", "hello");
+    let mut shell = Terminal::open(&sandbox, &[]);
+    assert_eq!(shell.enter("let weights = arange(3);"), "");
+    assert_eq!(shell.enter("wei\t.cums\t(0)"), "[0 1 3]\nshape [3], int64, on ts:native:cpu");
+    assert_eq!(shell.enter("sum(ans, #{keepd\ttrue}).shape"), "[1]");
+    assert_eq!(shell.enter("read_text(\"numb\t\")"), "hello");
+    assert_eq!(shell.enter(":device ts:nat\t"), "ts:native:cpu");
+    shell.leave();
+}
+
+#[test]
+fn history_keeps_an_entry_of_several_lines_whole_for_the_next_shell() {
+    let sandbox = plain();
+    let mut shell = Terminal::open(&sandbox, &[]);
+    assert_eq!([shell.enter("[700,"), shell.enter("7].len() * 21"), shell.enter("5")], ["", "42", "5"]);
+    shell.leave();
+    let mut shell = Terminal::open(&sandbox, &[]);
+    assert_eq!(shell.enter("\x12700"), "42");
+    shell.leave();
+}
+
+#[test]
+fn a_pasted_block_runs_with_its_commands() {
+    let mut shell = Terminal::open(&plain(), &[]);
+    let block = "let a = if false { 1 }\relse { 2 };\r:device /cpu:0\ra\r  * 4";
+    assert_eq!(shell.enter(&format!("\x1b[200~{block}\x1b[201~")), "ts:native:cpu\n8");
+}
+
+#[test]
+fn ctrl_c_and_errors_keep_the_state() {
+    let mut shell = Terminal::open(&plain(), &[]);
+    shell.enter("let v = variable(0); const K = 6; fn k() { global::K }");
+    shell.press("print(`go ${K}`); loop { run(v.assign_add(1)); }\r");
+    shell.wait_for("go 6");
+    shell.press("\x03");
+    shell.wait_for("interrupted");
+    shell.wait_for("ts> ");
+    assert!(shell.enter("v + nothing").contains("unknown variable `nothing`"));
+    assert_eq!(shell.enter("[v.eval() >= 0, k()]"), "[true, 6]");
+    shell.leave();
+}
+
+#[test]
+fn init_is_read_by_the_prompt_alone_and_gives_way_to_a_script() {
+    let sandbox = plain();
+    sandbox.write("config/tensorsh/init.rhai", "fn greet() { \"hi\" } let a = 1; let b = 2;");
+    sandbox.write("own.rhai", "let a = 10;");
+    assert_eq!(Terminal::open(&sandbox, &["-i", "own.rhai"]).enter("[greet(), a, b]"), "[\"hi\", 10, 2]");
+    sandbox.eval("greet()").fails_with(&["greet"]);
+    sandbox.pipe("greet()").fails_with(&["greet"]);
+}
+
+#[test]
+fn code_is_coloured_and_hinted_unless_no_color_is_set() {
+    let mut shell = Terminal::open(&Sandbox::new().with("NO_COLOR", ""), &[]);
+    shell.press("let p = softmax(");
+    assert!(shell.wait_for("t, axis?)").contains("\x1b[35mlet\x1b[0m"));
+    let mut shell = Terminal::open(&plain(), &[]);
+    shell.press("let p = softmax([1]); 6 * 7\r");
+    let screen = shell.wait_for("42");
+    assert!(!screen.contains("\x1b[35m") && !screen.contains("axis"), "{screen:?}");
+}
