@@ -1,10 +1,8 @@
-//! Nodes without inputs: constants, variables, placeholders and random keys.
+//! Nodes without inputs: constants, variables and placeholders.
 
-use std::cell::{Cell, RefCell};
-use std::hash::{BuildHasher, RandomState};
+use std::cell::RefCell;
 
 use smallvec::smallvec;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Label, Op, State, Tensor, WeakTensor};
 use crate::array::{Array, DType, Scalar, Shape, Value};
@@ -13,23 +11,15 @@ use crate::error::Result;
 thread_local! {
     /// The variables, and the constants that are more than a scalar.
     static HOLDERS: RefCell<Vec<WeakTensor>> = RefCell::default();
-    /// The global seed, and how many streams were derived from it.
-    static SEEDS: Cell<(u64, u64)> = Cell::new((RandomState::new().hash_one(0), 0));
 }
 
-pub fn set_random_seed(seed: u64) {
-    SEEDS.set((seed, 0));
-}
-
-/// A seed for one more random node, derived from the global seed.
-pub fn next_seed() -> u64 {
-    let (seed, streams) = SEEDS.get();
-    SEEDS.set((seed, streams + 1));
-    derive(seed, streams)
-}
-
-fn derive(seed: u64, counter: u64) -> u64 {
-    xxh3_64_with_seed(&counter.to_le_bytes(), seed)
+/// Adds to a list of nodes, and drops the dead ones whenever it would have to grow.
+pub(super) fn enlist(list: &mut Vec<WeakTensor>, tensor: &Tensor) {
+    if list.len() == list.capacity() {
+        list.retain(|node| node.upgrade().is_some());
+        list.reserve(list.len());
+    }
+    list.push(tensor.downgrade());
 }
 
 /// The variables and larger constants that something still refers to, oldest first.
@@ -46,13 +36,7 @@ impl Tensor {
         let is_listed = op == Op::Variable || (op == Op::Constant && shape.rank() != Some(0));
         let tensor = Tensor::new(op, dtype, shape, smallvec![], state);
         if is_listed {
-            HOLDERS.with_borrow_mut(|holders| {
-                if holders.len() == holders.capacity() {
-                    holders.retain(|holder| holder.upgrade().is_some());
-                    holders.reserve(holders.len());
-                }
-                holders.push(tensor.downgrade());
-            });
+            HOLDERS.with_borrow_mut(|holders| enlist(holders, &tensor));
         }
         tensor
     }
@@ -103,23 +87,6 @@ impl Tensor {
 
     pub fn placeholder(dtype: DType, shape: Shape) -> Tensor {
         Tensor::leaf(Op::Placeholder, dtype, shape, State::None)
-    }
-
-    pub fn random_key(seed: u64) -> Tensor {
-        Tensor::leaf(
-            Op::RandomKey,
-            DType::U64,
-            Shape::known(&[]),
-            State::Random { seed, draws: Cell::new(0) },
-        )
-    }
-
-    /// The key that a random node gives until its next draw.
-    pub fn current_key(&self) -> Option<u64> {
-        match &self.state {
-            State::Random { seed, draws } => Some(derive(*seed, draws.get())),
-            _ => None,
-        }
     }
 
     pub fn is_trainable(&self) -> bool {

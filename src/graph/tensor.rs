@@ -55,7 +55,9 @@ pub enum State {
         initial: Tensor,
     },
     Random {
-        seed: u64,
+        /// Whether the user gave the seed.
+        is_seeded: bool,
+        seed: Cell<u64>,
         draws: Cell<u64>,
     },
 }

@@ -1,11 +1,22 @@
 //! Data files, one module for each format. The extension picks the format.
 
+mod checkpoint;
 mod csv;
+mod format;
+mod idx;
+mod jpeg;
 mod npy;
+mod npz;
+mod pixels;
+mod png;
+mod safetensors;
+mod source;
 
 use std::path::Path;
 
+pub use checkpoint::Checkpoint;
 pub use csv::CsvOptions;
+pub use format::Format;
 
 use crate::array::{Array, DType};
 use crate::error::{Error, Result};
@@ -17,20 +28,9 @@ fn extension(path: &Path) -> String {
 pub fn load(path: &Path, dtype: Option<DType>, csv: &CsvOptions) -> Result<Array> {
     match extension(path).as_str() {
         "csv" | "tsv" => csv::read(path, dtype.unwrap_or(DType::F32), csv),
-        "npy" if *csv != CsvOptions::default() => {
-            Err(Error::file(path, "a .npy file takes no option but `dtype`"))
-        }
-        "npy" => {
-            let array = npy::read(path)?;
-            array.convert(dtype.unwrap_or(array.dtype())).map_err(|error| Error::file(path, error))
-        }
-        _ => Err(Error::file(path, "unknown kind of file; .csv, .tsv and .npy can be loaded")),
-    }
-}
-
-pub fn save(path: &Path, array: &Array) -> Result<()> {
-    match extension(path).as_str() {
-        "npy" => npy::write(path, array),
-        _ => Err(Error::file(path, "unknown kind of file; .npy can be saved")),
+        _ => Err(Error::file(
+            path,
+            "unknown kind of file; .csv, .tsv, .npy, .npz, .safetensors, .png, .jpg and .idx can be loaded",
+        )),
     }
 }

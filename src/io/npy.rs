@@ -1,14 +1,16 @@
 //! NumPy's .npy files.
 
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Write};
-use std::path::Path;
+use std::io::{self, Read, Take, Write};
 
 use npyz::{NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
 
+use super::source::{Endian, failed};
 use crate::array::{Array, DType, Dims, Kind, Scalar, element_count};
-use crate::error::{Error, Result, bail, invalid};
-use crate::files;
+use crate::error::{Result, bail, invalid};
+
+/// Far more than a plain array needs, and all that version 1 allows.
+const LONGEST_HEADER: usize = u16::MAX as usize;
+const RECORDS: &str = "it holds a record array; save each field as an array";
 
 /// NumPy's code for a dtype, such as `f4`.
 fn code(dtype: DType) -> Option<String> {
@@ -22,29 +24,47 @@ fn code(dtype: DType) -> Option<String> {
     Some(format!("{letter}{}", dtype.width()))
 }
 
-pub fn read(path: &Path) -> Result<Array> {
-    let open = || -> io::Result<(Box<dyn Read>, u64)> {
-        let file = File::open(path)?;
-        match file.metadata()? {
-            found if found.is_file() => Ok((Box::new(BufReader::new(file)), found.len())),
-            // A pipe does not say how long it is.
-            _ => std::fs::read(path)
-                .map(|bytes| (bytes.len() as u64, Cursor::new(bytes)))
-                .map(|(len, all)| (Box::new(all) as _, len)),
+/// Looks the header over before the parser does, which trusts its length and recurses into its brackets.
+fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
+    let mut bytes = vec![0; 8];
+    if rest.read_exact(&mut bytes).is_err() || !bytes.starts_with(b"\x93NUMPY") {
+        bail!("not a valid .npy file: it does not start with NumPy's mark");
+    }
+    let mut len = [0; 4];
+    let field = if bytes[6] == 1 { &mut len[..2] } else { &mut len[..] };
+    rest.read_exact(field).map_err(failed)?;
+    bytes.extend_from_slice(field);
+    let (start, len) = (bytes.len(), u32::from_le_bytes(len) as usize);
+    if len as u64 > rest.limit() {
+        bail!("not a valid .npy file: it claims a header of {len} bytes, and holds {}", rest.limit());
+    }
+    bytes.resize(start + len.min(LONGEST_HEADER), 0);
+    let text = &mut bytes[start..];
+    rest.read_exact(text).map_err(failed)?;
+    if text.windows(2).any(|pair| pair == b"[(") {
+        bail!("{RECORDS}");
+    }
+    if len > LONGEST_HEADER || text.iter().filter(|byte| b"([{".contains(byte)).count() > 4 {
+        bail!("not a valid .npy file: its header describes no plain array");
+    }
+    // Python 2 wrote extents as in `(3L, 4L)`.
+    for at in 1..text.len() {
+        if text[at] == b'L' && text[at - 1].is_ascii_digit() {
+            text[at] = b' ';
         }
-    };
-    let (reader, len) = open().map_err(|error| Error::file(path, error))?;
-    decode(reader, len).map_err(|error| Error::file(path, error))
+    }
+    // The parser multiplies the extents unchecked.
+    let text = String::from_utf8_lossy(text);
+    let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
+    element_count(&shape.split(',').filter_map(|extent| extent.trim().parse().ok()).collect::<Dims>())?;
+    NpyHeader::from_reader(&bytes[..]).map_err(|error| invalid!("not a valid .npy file: {error}"))
 }
 
 /// Reads straight into the array's memory. `len` is the bytes that the reader has.
 pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
     let mut rest = reader.take(len);
-    let header =
-        NpyHeader::from_reader(&mut rest).map_err(|error| invalid!("not a valid .npy file: {error}"))?;
-    let npyz::DType::Plain(stored) = header.dtype() else {
-        bail!("it holds a record array; save each field as an array")
-    };
+    let header = read_header(&mut rest)?;
+    let npyz::DType::Plain(stored) = header.dtype() else { bail!("{RECORDS}") };
     let stored = stored.to_string();
     let (order, stored_code) = stored.split_at(1);
     let characters = stored_code
@@ -70,22 +90,13 @@ pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
     if header.order() == Order::Fortran {
         dims.reverse();
     }
-    let fill = |data: &mut [u8]| {
-        rest.read_exact(data).map_err(|error| invalid!("{error}"))?;
-        if (order == ">") == cfg!(target_endian = "little") {
-            data.chunks_exact_mut(unit).for_each(<[u8]>::reverse);
-        }
-        if dtype == DType::Bool {
-            data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
-        Ok(())
-    };
+    let endian = if order == ">" { Endian::Big } else { Endian::Little };
     let array = match dtype {
         DType::Text => {
-            let codes = Array::filled_by(DType::U8, &[wanted], fill)?;
+            let codes = endian.read_array(rest, DType::U32, &[wanted / unit])?;
             Array::from_scalars(dtype, &dims, codes.bytes().chunks_exact(width).map(decode_text))?
         }
-        _ => Array::filled_by(dtype, &dims, fill)?,
+        _ => endian.read_array(rest, dtype, &dims)?,
     };
     if header.order() == Order::Fortran { array.transposed() } else { Ok(array) }
 }
@@ -109,13 +120,15 @@ fn encode_texts(array: &Array) -> (String, Vec<u8>) {
     (format!("U{longest}"), padded.flat_map(|character| u32::from(character).to_ne_bytes()).collect())
 }
 
-pub fn write(path: &Path, array: &Array) -> Result<()> {
+pub fn encode(file: &mut dyn Write, array: &Array) -> io::Result<()> {
     let texts = (array.dtype() == DType::Text).then(|| encode_texts(array));
     let (code, data) = match (&texts, code(array.dtype())) {
         (Some((code, data)), _) => (code.clone(), &data[..]),
         (None, Some(code)) => (code, array.bytes()),
         (None, None) => {
-            return Err(Error::file(path, "NumPy has no bfloat16; cast the tensor to float32 first"));
+            return Err(io::Error::other(
+                "NumPy has no bfloat16; cast the tensor to float32, or use .safetensors",
+            ));
         }
     };
     let order = match array.dtype().width() {
@@ -124,9 +137,7 @@ pub fn write(path: &Path, array: &Array) -> Result<()> {
         _ => '>',
     };
     let shape: Vec<u64> = array.dims().iter().map(|&extent| extent as u64).collect();
-    files::write_atomically(path, |file: &mut dyn Write| {
-        let stored: TypeStr = format!("{order}{code}").parse().map_err(io::Error::other)?;
-        let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(stored)).shape(&shape);
-        options.writer(file).write_header_only()?.write_all(data)
-    })
+    let stored: TypeStr = format!("{order}{code}").parse().map_err(io::Error::other)?;
+    let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(stored)).shape(&shape);
+    options.writer(file).write_header_only()?.write_all(data)
 }

@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use super::maths::sqrt_of_sum;
 use super::reduce::Over;
 use super::state::{assign, group};
-use crate::array::{Array, DType, Scalar};
+use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Operand, Tensor, Unary, gradients, post_order, with_context};
+use crate::graph::{Binary, Operand, State, Tensor, Unary, gradients, post_order, with_context};
 
 pub enum Rule {
     Sgd { momentum: f64, dampening: f64, nesterov: bool },
@@ -26,6 +26,18 @@ pub struct Optimizer {
     rule: Rule,
     /// Its state, by role and by the ids of the variables that it is for.
     slots: RefCell<FxHashMap<(&'static str, Vec<u64>), Tensor>>,
+}
+
+/// Given a new slot and the ids of the variables that it is for, gives the value that a checkpoint has for it.
+pub type SavedSlots = Box<dyn FnMut(&Tensor, &[u64]) -> Result<Option<Value>>>;
+
+thread_local! {
+    static SAVED_SLOTS: RefCell<Option<SavedSlots>> = RefCell::default();
+}
+
+/// Sets where the slots that are made from now on look for their first value.
+pub fn resume_from(saved: Option<SavedSlots>) {
+    SAVED_SLOTS.set(saved);
 }
 
 /// The trainable variables that a loss depends on, oldest first.
@@ -105,6 +117,11 @@ impl Optimizer {
         let (since, reset) = (Tensor::next_id(), Tensor::argument(initial.dtype(), fill)?);
         let slot = Tensor::variable(initial.into(), false, reset);
         let slot = slot.labelled("variable", Some(&format!("{owner}/{role}")), Vec::new(), since);
+        let saved =
+            SAVED_SLOTS.with_borrow_mut(|saved| saved.as_mut().map_or(Ok(None), |find| find(&slot, &ids)))?;
+        if let (Some(saved), State::Variable { value, .. }) = (saved, &slot.state) {
+            value.replace(saved);
+        }
         self.slots.borrow_mut().insert((role, ids), slot.clone());
         Ok(slot)
     }

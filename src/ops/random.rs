@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_4, SQRT_2, TAU};
 use super::maths::clip;
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Extent, Operand, Tensor, Unary, next_seed};
+use crate::graph::{Binary, Extent, Operand, Tensor, Unary};
 
 pub struct Draw {
     pub shape: Vec<Extent<Tensor>>,
@@ -15,7 +15,7 @@ pub struct Draw {
 
 impl Draw {
     pub fn bits(&self) -> Result<Tensor> {
-        let key = Tensor::random_key(self.seed.unwrap_or_else(next_seed));
+        let key = Tensor::random_key(self.seed);
         key.binary(Binary::Threefry, &Tensor::iota(&self.shape)?.cast(DType::U64)?)
     }
 

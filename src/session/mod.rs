@@ -161,7 +161,7 @@ fn commit(inputs: &[Tensor], updates: impl Iterator<Item = (usize, Value)>) {
     }
     for input in inputs {
         if let State::Random { draws, .. } = &input.state {
-            draws.update(|draws| draws + 1);
+            draws.update(|draws| draws.wrapping_add(1));
         }
     }
 }

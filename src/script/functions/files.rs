@@ -4,22 +4,25 @@ use std::path::{Path, PathBuf};
 
 use rhai::Dynamic;
 
+use super::binary_files;
 use crate::error::{Error, Result, bail};
 use crate::graph::Tensor;
-use crate::io::{self, CsvOptions};
+use crate::io::{self, CsvOptions, Format};
 use crate::script::call::Call;
-use crate::script::convert::evaluate;
-use crate::script::declaration::{Function, op, plain};
+use crate::script::declaration::{Function, plain};
 use crate::script::sites;
 use crate::{console, files};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    op("load(path, #{dtype, header, delimiter, skip})", "Reads a .npy file, or a .csv or .tsv file of numbers as a float32 matrix without its header. The other options are for those two.",
+    plain("load(path, #{dtype, header, delimiter, skip, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter` and `skip` are for those two.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
-    plain("save(path, value)", "Evaluates a tensor, and writes it as a .npy file.", r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, |c| {
-        let tensor: Tensor = c.get("value")?;
-        io::save(&path(c)?, &evaluate(&tensor)?.convert(tensor.dtype)?).map(Dynamic::from)
+    plain("save(path, value)", "Evaluates a tensor and writes it as a .npy, .png, .jpg or IDX file, or a map of tensors as a .npz or .safetensors file.", r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, |c| {
+        let path = path(c)?;
+        match Format::of(&path) {
+            Some(format) => binary_files::save(c, &path, format).map(Dynamic::from),
+            None => Err(Error::file(&path, "unknown kind of file; .npy, .npz, .safetensors, .png, .jpg and .idx can be saved")),
+        }
     }),
     plain("read_text(path)", "The text of a UTF-8 file.", r#"write_text("t.txt", "hi"); read_text("t.txt") => "hi""#, |c| files::read_text(&path(c)?).map(Dynamic::from)),
     plain("write_text(path, text)", "Replaces a file with some text.", r#"write_text("t.txt", "hi") => ()"#, |c| {
@@ -47,11 +50,20 @@ fn path(c: &Call) -> Result<PathBuf> {
     c.get("path")
 }
 
-fn load(c: &Call) -> Result<Tensor> {
+fn load(c: &Call) -> Result<Dynamic> {
     let delimiter = match c.optional::<String>("delimiter")?.map(|text| text.parse::<char>()) {
         Some(Err(_)) => bail!("`delimiter` must be one character"),
         delimiter => delimiter.and_then(Result::ok),
     };
     let options = CsvOptions { header: c.optional("header")?, delimiter, skip: c.get_or("skip", 0)? };
-    io::load(&path(c)?, c.optional("dtype")?, &options).map(Tensor::constant)
+    let path = path(c)?;
+    match Format::of(&path) {
+        Some(_) if options != CsvOptions::default() => {
+            Err(Error::file(&path, "this kind of file takes no option but `dtype`"))
+        }
+        Some(format) => binary_files::load(c, &path, format),
+        None => {
+            c.label(Tensor::constant(io::load(&path, c.optional("dtype")?, &options)?)).map(Dynamic::from)
+        }
+    }
 }

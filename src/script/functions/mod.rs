@@ -1,5 +1,7 @@
 //! Every function that scripts can call, declared once.
 
+mod binary_files;
+mod checkpoints;
 mod checks;
 mod devices;
 mod elementwise;
@@ -25,7 +27,7 @@ pub use tuning::TunerHandle;
 
 use super::declaration::Function;
 
-pub const GROUPS: [(&str, &[Function]); 18] = [
+pub const GROUPS: [(&str, &[Function]); 19] = [
     ("Making tensors", making::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
@@ -44,12 +46,14 @@ pub const GROUPS: [(&str, &[Function]); 18] = [
     ("Your own ops", extending::FUNCTIONS),
     ("Checks", checks::FUNCTIONS),
     ("Files", files::FUNCTIONS),
+    ("Checkpoints", checkpoints::FUNCTIONS),
 ];
 
-/// Forgets users' ops and the variables that `get_variable` shares.
+/// Forgets users' ops, the variables that `get_variable` shares, and a checkpoint's unused state.
 pub fn forget_definitions() {
     extending::forget_ops();
     state::forget_shared_variables();
+    crate::ops::optimizer::resume_from(None);
 }
 
 pub fn all() -> impl Iterator<Item = &'static Function> {

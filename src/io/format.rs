@@ -1,0 +1,94 @@
+//! The binary formats, told apart by a file's name.
+
+use std::path::Path;
+
+use super::source::Source;
+use super::{extension, idx, jpeg, npy, npz, png, safetensors};
+use crate::array::{Array, DType};
+use crate::error::{Error, Result, invalid};
+use crate::files::write_atomically;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Single(ArrayFormat),
+    Archive(ArchiveFormat),
+}
+
+/// A file of one array.
+#[derive(Clone, Copy)]
+pub enum ArrayFormat {
+    Npy,
+    Png,
+    Jpeg,
+    Idx,
+}
+
+/// A file of named arrays.
+#[derive(Clone, Copy)]
+pub enum ArchiveFormat {
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Option<Format> {
+        Some(match extension(path).as_str() {
+            "npy" => Format::Single(ArrayFormat::Npy),
+            "png" => Format::Single(ArrayFormat::Png),
+            "jpg" | "jpeg" => Format::Single(ArrayFormat::Jpeg),
+            "npz" => Format::Archive(ArchiveFormat::Npz),
+            "safetensors" => Format::Archive(ArchiveFormat::Safetensors),
+            _ if idx::is_named_so(path) => Format::Single(ArrayFormat::Idx),
+            _ => return None,
+        })
+    }
+}
+
+fn converted(array: Array, dtype: Option<DType>) -> Result<Array> {
+    array.convert(dtype.unwrap_or(array.dtype()))
+}
+
+impl ArrayFormat {
+    pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Array> {
+        let array = Source::open(path).and_then(|source| match self {
+            ArrayFormat::Npy => npy::decode(source.bytes, source.len),
+            ArrayFormat::Png => png::decode(source),
+            ArrayFormat::Jpeg => jpeg::decode(source),
+            ArrayFormat::Idx => idx::decode(source),
+        });
+        array.and_then(|array| converted(array, dtype)).map_err(|error| Error::file(path, error))
+    }
+
+    pub fn write(self, path: &Path, array: &Array) -> Result<()> {
+        write_atomically(path, |file| match self {
+            ArrayFormat::Npy => npy::encode(file, array),
+            ArrayFormat::Png => png::encode(file, array),
+            ArrayFormat::Jpeg => jpeg::encode(file, array),
+            ArrayFormat::Idx if extension(path) == "gz" => idx::encode_gzipped(file, array),
+            ArrayFormat::Idx => idx::encode(file, array),
+        })
+    }
+}
+
+impl ArchiveFormat {
+    pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Vec<(String, Array)>> {
+        let arrays = Source::open(path).and_then(|source| match self {
+            ArchiveFormat::Npz => npz::decode(source),
+            ArchiveFormat::Safetensors => safetensors::Reader::new(source)?.read_all(),
+        });
+        let convert = |(name, array)| match converted(array, dtype) {
+            Ok(array) => Ok((name, array)),
+            Err(error) => Err(invalid!("`{name}`: {error}")),
+        };
+        arrays
+            .and_then(|arrays| arrays.into_iter().map(convert).collect())
+            .map_err(|error| Error::file(path, error))
+    }
+
+    pub fn write(self, path: &Path, arrays: &[(String, Array)]) -> Result<()> {
+        write_atomically(path, |file| match self {
+            ArchiveFormat::Npz => npz::encode(file, arrays),
+            ArchiveFormat::Safetensors => safetensors::encode(file, arrays, None),
+        })
+    }
+}

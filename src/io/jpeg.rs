@@ -1,0 +1,51 @@
+//! JPEG images.
+
+use std::io::{self, Write};
+
+use jpeg_encoder::{ColorType, Encoder};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::pixels::{Extents, as_uint8};
+use super::source::{Source, check_unpacked_size};
+use crate::array::{Array, DType};
+use crate::error::{Error, Result, invalid};
+
+const QUALITY: u8 = 95;
+
+fn damaged(error: DecodeErrors) -> Error {
+    invalid!("not a valid JPEG file: {}", error.to_string().trim().trim_matches('"'))
+}
+
+pub fn decode(source: Source) -> Result<Array> {
+    // A lenient decoder would paint the missing part of a cut-off file grey.
+    let longest = u16::MAX.into();
+    let options =
+        DecoderOptions::default().set_strict_mode(true).set_max_width(longest).set_max_height(longest);
+    let mut decoder = JpegDecoder::new_with_options(source.bytes, options);
+    decoder.decode_headers().map_err(damaged)?;
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    // Each block of 64 pixels takes a bit at least, which is within the bound for deflate.
+    check_unpacked_size(height as u64 * width as u64, source.len)?;
+
+    let is_grey = decoder.input_colorspace() == Some(ColorSpace::Luma);
+    let colors = if is_grey { ColorSpace::Luma } else { ColorSpace::RGB };
+    decoder.set_options(options.jpeg_set_out_colorspace(colors));
+    let dims = Extents { height, width, channels: colors.num_components() }.dims();
+    Array::filled_by(DType::U8, &dims, |data| decoder.decode_into(data).map_err(damaged))
+}
+
+pub fn encode(file: &mut dyn Write, array: &Array) -> io::Result<()> {
+    let extents = Extents::of(array)?;
+    let colors = match extents.channels {
+        1 => ColorType::Luma,
+        3 => ColorType::Rgb,
+        _ => return Err(io::Error::other("JPEG has no alpha channel; drop it, or save a .png file")),
+    };
+    let (width, height) = extents.size()?;
+    Encoder::new(file, QUALITY)
+        .encode(as_uint8(array)?.bytes(), width, height, colors)
+        .map_err(io::Error::other)
+}

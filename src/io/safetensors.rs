@@ -1,0 +1,120 @@
+//! Safetensors files. The crate checks the header; the data goes straight between the file and the arrays.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+
+use super::source::{Endian, Source, failed};
+use crate::array::{Array, DType};
+use crate::error::{Result, bail, invalid};
+
+/// The format's own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+
+const DTYPES: [(DType, Dtype); 13] = [
+    (DType::Bool, Dtype::BOOL),
+    (DType::I8, Dtype::I8),
+    (DType::I16, Dtype::I16),
+    (DType::I32, Dtype::I32),
+    (DType::I64, Dtype::I64),
+    (DType::U8, Dtype::U8),
+    (DType::U16, Dtype::U16),
+    (DType::U32, Dtype::U32),
+    (DType::U64, Dtype::U64),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+];
+
+pub struct Reader {
+    source: Source,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl Reader {
+    pub fn new(mut source: Source) -> Result<Reader> {
+        let mut prefix = [0; 8];
+        source.bytes.read_exact(&mut prefix).map_err(failed)?;
+        if prefix == *b"version " {
+            bail!("it is a Git LFS pointer and not the data; fetch that with `git lfs pull`");
+        }
+        let (header_len, rest) = (u64::from_le_bytes(prefix), source.len.saturating_sub(8));
+        if header_len > rest.min(LONGEST_HEADER) {
+            bail!("not a valid safetensors file: it claims a header of {header_len} bytes, and holds {rest}");
+        }
+        let header: Metadata = serde_json::from_reader(source.bytes.by_ref().take(header_len))
+            .map_err(|error| invalid!("not a valid safetensors file: {error}"))?;
+        let (claimed, held) = (header.data_len() as u64, rest - header_len);
+        if claimed != held {
+            bail!("its header claims {claimed} bytes of data, but the file holds {held}");
+        }
+        Ok(Reader { source, header, data_start: 8 + header_len })
+    }
+
+    /// In the order of their data.
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.header.info(name).is_some()
+    }
+
+    fn info(&self, name: &str) -> Result<&TensorInfo> {
+        self.header.info(name).ok_or_else(|| invalid!("it holds no `{name}`"))
+    }
+
+    pub fn dtype_and_dims(&self, name: &str) -> Result<(DType, Vec<usize>)> {
+        let info = self.info(name)?;
+        match DTYPES.iter().find(|(_, stored)| *stored == info.dtype) {
+            Some((dtype, _)) => Ok((*dtype, info.shape.clone())),
+            None => bail!("`{name}` is of the type {}, which has no dtype here", info.dtype),
+        }
+    }
+
+    pub fn read(&mut self, name: &str) -> Result<Array> {
+        let (dtype, dims) = self.dtype_and_dims(name)?;
+        let start = self.data_start + self.info(name)?.data_offsets.0 as u64;
+        self.source.bytes.seek(SeekFrom::Start(start)).map_err(failed)?;
+        Endian::Little.read_array(&mut self.source.bytes, dtype, &dims)
+    }
+
+    pub fn read_all(mut self) -> Result<Vec<(String, Array)>> {
+        self.names().into_iter().map(|name| self.read(&name).map(|array| (name, array))).collect()
+    }
+}
+
+pub fn encode(
+    file: &mut dyn Write,
+    arrays: &[(String, Array)],
+    metadata: Option<HashMap<String, String>>,
+) -> io::Result<()> {
+    // Widest first, which aligns every tensor for readers that map the file.
+    let mut arrays: Vec<_> = arrays.iter().collect();
+    arrays.sort_by_key(|(_, array)| Reverse(array.dtype().width()));
+    let (mut infos, mut end) = (Vec::new(), 0);
+    for (name, array) in &arrays {
+        let Some(&(_, dtype)) = DTYPES.iter().find(|(dtype, _)| *dtype == array.dtype()) else {
+            return Err(io::Error::other(format!("`{name}` holds strings, which safetensors cannot store")));
+        };
+        if name == "__metadata__" {
+            return Err(io::Error::other("safetensors keeps the name `__metadata__` for itself"));
+        }
+        let data_offsets = (end, end + array.bytes().len());
+        infos.push((name.clone(), TensorInfo { dtype, shape: array.dims().into(), data_offsets }));
+        end = data_offsets.1;
+    }
+    let mut header = serde_json::to_vec(&Metadata::new(metadata, infos).map_err(io::Error::other)?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    file.write_all(&(header.len() as u64).to_le_bytes())?;
+    file.write_all(&header)?;
+    arrays.iter().try_for_each(|(_, array)| file.write_all(&Endian::Little.bytes_of(array)))
+}

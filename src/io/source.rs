@@ -1,0 +1,114 @@
+//! What the readers of binary formats share: a file of known length, and checks on what its header claims.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::path::Path;
+
+use crate::array::{Array, DType};
+use crate::error::{Error, Result, bail, invalid};
+
+/// No deflate stream unpacks to more than this many times its size.
+const MOST_INFLATION: u64 = 1032;
+
+pub trait Bytes: BufRead + Seek {}
+impl<T: BufRead + Seek> Bytes for T {}
+
+pub struct Source {
+    pub bytes: Box<dyn Bytes>,
+    pub len: u64,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Source> {
+        let mut file = File::open(path).map_err(failed)?;
+        let found = file.metadata().map_err(failed)?;
+        if found.is_file() {
+            return Ok(Source { bytes: Box::new(BufReader::new(file)), len: found.len() });
+        }
+        // A pipe does not say how long it is.
+        let mut all = Vec::new();
+        file.read_to_end(&mut all).map_err(failed)?;
+        Ok(Source { len: all.len() as u64, bytes: Box::new(Cursor::new(all)) })
+    }
+}
+
+pub fn failed(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => invalid!("the file ends too soon; it may be only partly copied"),
+        _ => invalid!("{error}"),
+    }
+}
+
+/// Refuses, before anything is unpacked, a size that `packed` bytes cannot give or the host cannot hold.
+pub fn check_unpacked_size(claimed: u64, packed: u64) -> Result<()> {
+    if claimed > packed.saturating_mul(MOST_INFLATION) {
+        bail!("its header claims {claimed} bytes of data, which is more than {packed} packed bytes can hold");
+    }
+    check_fits_in_memory(claimed)
+}
+
+pub fn check_fits_in_memory(size: u64) -> Result<()> {
+    match host_memory() {
+        Some(memory) if size > memory => {
+            bail!("it unpacks to {size} bytes, which is more than the host's {memory} bytes of memory")
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn host_memory() -> Option<u64> {
+    // SAFETY: `sysconf` only reads settings.
+    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    u64::try_from(pages).ok()?.checked_mul(size.try_into().ok()?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn host_memory() -> Option<u64> {
+    None
+}
+
+/// A decompressor compares its checksum only when it is read past its end.
+pub fn expect_end(mut reader: impl Read) -> Result<()> {
+    match reader.read(&mut [0]).map_err(failed)? {
+        0 => Ok(()),
+        _ => bail!("it holds more data than its header says"),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Endian {
+    Little,
+    Big,
+}
+
+impl Endian {
+    pub const NATIVE: Endian = if cfg!(target_endian = "little") { Endian::Little } else { Endian::Big };
+
+    /// Turns elements of this order into the host's, or back.
+    pub fn swap(self, data: &mut [u8], width: usize) {
+        if self != Endian::NATIVE && width > 1 {
+            data.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+        }
+    }
+
+    pub fn bytes_of(self, array: &Array) -> std::borrow::Cow<'_, [u8]> {
+        let mut data = std::borrow::Cow::from(array.bytes());
+        if self != Endian::NATIVE {
+            self.swap(data.to_mut(), array.dtype().width());
+        }
+        data
+    }
+
+    /// Reads straight into the array's memory, so that the data is held once.
+    pub fn read_array(self, mut reader: impl Read, dtype: DType, dims: &[usize]) -> Result<Array> {
+        Array::filled_by(dtype, dims, |data| {
+            reader.read_exact(data).map_err(failed)?;
+            self.swap(data, dtype.width());
+            if dtype == DType::Bool {
+                data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! `load` and `save` for the binary formats, where an archive is a map.
+
+use std::path::Path;
+
+use rhai::{Dynamic, Map};
+
+use crate::array::Array;
+use crate::error::{Error, Result, bail, invalid};
+use crate::graph::{MOST_AXES, Tensor};
+use crate::io::Format;
+use crate::script::call::Call;
+use crate::script::convert::{FromScript, describe, evaluate};
+use crate::session::Session;
+
+pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
+    let dtype = c.optional("dtype")?;
+    let tensor = |array: Array| match array.dims().len() {
+        0..=MOST_AXES => c.label(Tensor::constant(array)).map(Dynamic::from),
+        rank => Err(Error::file(path, format!("a tensor may have {MOST_AXES} axes, not {rank}"))),
+    };
+    match format {
+        Format::Single(format) => tensor(format.read(path, dtype)?),
+        Format::Archive(format) => {
+            let entry = |(name, array): (String, Array)| Ok((name.into(), tensor(array)?));
+            format.read(path, dtype)?.into_iter().map(entry).collect::<Result<Map>>().map(Dynamic::from)
+        }
+    }
+}
+
+pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
+    match (format, Map::from_script(&c.get("value")?)?) {
+        (Format::Single(format), None) => {
+            let tensor: Tensor = c.get("value")?;
+            format.write(path, &evaluate(&tensor)?.convert(tensor.dtype)?)
+        }
+        (Format::Archive(format), Some(map)) => format.write(path, &evaluate_together(&map)?),
+        (Format::Single(_), Some(_)) => {
+            Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
+        }
+        (Format::Archive(_), None) => {
+            Err(Error::file(path, "an archive holds named tensors; save a map, such as #{x: t}"))
+        }
+    }
+}
+
+/// In one run, so that tensors that share a random node see the same draw.
+fn evaluate_together(map: &Map) -> Result<Vec<(String, Array)>> {
+    let mut tensors = Vec::new();
+    for (name, value) in map {
+        match Tensor::from_script(value).map_err(|error| invalid!("`{name}`: {error}"))? {
+            Some(tensor) => tensors.push(tensor),
+            None => bail!("`{name}` must be {}, not {}", Tensor::expected(), describe(value)),
+        }
+    }
+    let computed: Vec<Tensor> = tensors.iter().filter(|tensor| tensor.stored().is_none()).cloned().collect();
+    let stored: Vec<_> = tensors.iter().map(|tensor| tensor.stored()).collect();
+    let mut results = Session::shared().run(&computed, &Default::default())?.into_iter();
+    let entries = map.keys().zip(stored).map(|(name, stored)| match stored.or_else(|| results.next()?) {
+        Some(value) => Ok((name.to_string(), value.to_host()?)),
+        None => bail!("`{name}` has no value to save; it can only be run"),
+    });
+    entries.collect()
+}
