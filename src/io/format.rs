@@ -50,8 +50,11 @@ fn converted(array: Array, dtype: Option<DType>) -> Result<Array> {
 
 impl ArrayFormat {
     pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Array> {
-        let array = Source::open(path).and_then(|source| match self {
+        let array = Source::open(path).and_then(|mut source| match self {
             ArrayFormat::Npy => npy::decode(source.bytes, source.len),
+            // Pictures from the web often bear the other's extension.
+            ArrayFormat::Png if source.starts_with(b"\xff\xd8") => jpeg::decode(source),
+            ArrayFormat::Jpeg if source.starts_with(b"\x89PNG") => png::decode(source),
             ArrayFormat::Png => png::decode(source),
             ArrayFormat::Jpeg => jpeg::decode(source),
             ArrayFormat::Idx => idx::decode(source),

@@ -1,6 +1,6 @@
 //! IDX files, the format of MNIST: two zeros, a type, a rank, the extents and the data, all big-endian.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use flate2::Compression;
@@ -27,7 +27,7 @@ pub fn is_named_so(path: &Path) -> bool {
 
 pub fn decode(mut source: Source) -> Result<Array> {
     // By content, since browsers unpack a download and keep its name.
-    let is_gzipped = source.bytes.fill_buf().map_err(failed)?.starts_with(&[0x1f, 0x8b]);
+    let is_gzipped = source.starts_with(&[0x1f, 0x8b]);
     let mut reader: Box<dyn Read> =
         if is_gzipped { Box::new(MultiGzDecoder::new(source.bytes)) } else { Box::new(source.bytes) };
     let mut word = || {

@@ -20,10 +20,9 @@ fn damaged(error: DecodeErrors) -> Error {
 }
 
 pub fn decode(source: Source) -> Result<Array> {
-    // A lenient decoder would paint the missing part of a cut-off file grey.
     let longest = u16::MAX.into();
     let options =
-        DecoderOptions::default().set_strict_mode(true).set_max_width(longest).set_max_height(longest);
+        DecoderOptions::default().set_strict_mode(false).set_max_width(longest).set_max_height(longest);
     let mut decoder = JpegDecoder::new_with_options(source.bytes, options);
     decoder.decode_headers().map_err(damaged)?;
     let (width, height) = decoder.dimensions().unwrap_or_default();
@@ -32,7 +31,8 @@ pub fn decode(source: Source) -> Result<Array> {
 
     let is_grey = decoder.input_colorspace() == Some(ColorSpace::Luma);
     let colors = if is_grey { ColorSpace::Luma } else { ColorSpace::RGB };
-    decoder.set_options(options.jpeg_set_out_colorspace(colors));
+    // Stray bytes between headers do no harm, but leniency from here would paint a cut-off file's rest grey.
+    decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(colors));
     let dims = Extents { height, width, channels: colors.num_components() }.dims();
     Array::filled_by(DType::U8, &dims, |data| decoder.decode_into(data).map_err(damaged))
 }

@@ -30,6 +30,10 @@ impl Source {
         file.read_to_end(&mut all).map_err(failed)?;
         Ok(Source { len: all.len() as u64, bytes: Box::new(Cursor::new(all)) })
     }
+
+    pub fn starts_with(&mut self, mark: &[u8]) -> bool {
+        self.bytes.fill_buf().is_ok_and(|start| start.starts_with(mark))
+    }
 }
 
 pub fn failed(error: io::Error) -> Error {

@@ -30,8 +30,7 @@ fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
 
 #[test]
 fn every_dtype_loads_from_numpy_and_safetensors() {
-    let count =
-        "t.keys().filter(|k| t[k].dtype == k && t[k].to_a() == cast([[0, 1, 2], [3, 4, 5]], k).to_a()).len()";
+    let count = "let keys = t.keys(); keys.filter(|k| t[k].dtype == k && t[k].to_a() == cast([[0, 1, 2], [3, 4, 5]], k).to_a()).len()";
     assert_eq!(with_sample("stored.npz", count).text(), "12");
     assert_eq!(with_sample("fortran_big_endian.npz", count).text(), "12");
     assert_eq!(with_sample("each.safetensors", count).text(), "13");
@@ -96,6 +95,7 @@ fn png_images_load_and_save_exactly() {
             r#"["uint8", [[[255, 0, 0], [0, 128, 255]]]]"#
         );
     }
+    assert_eq!(with_bytes("misnamed.jpg", &sample("rgb.png"), "t.shape").text(), "[1, 2, 3]");
     let again = r#"save("u.png", t); [t.dtype, t.to_a(), load("u.png").to_a()]"#;
     assert_eq!(with_sample("deep.png", again).text(), r#"["uint16", [[1, 65000]], [[1, 65000]]]"#);
     let round_trips = r#"[[2, 6], [2, 3, 2], [2, 2, 3], [1, 3, 4]].all(|shape| {
