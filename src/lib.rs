@@ -11,6 +11,7 @@ mod files;
 mod graph;
 mod io;
 mod ops;
+mod pictures;
 mod plan;
 mod script;
 mod session;

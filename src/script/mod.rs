@@ -13,6 +13,7 @@ mod kernel_source;
 mod manual;
 mod operators;
 mod plain;
+mod progress;
 mod report;
 mod sites;
 mod syntax;

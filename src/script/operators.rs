@@ -10,7 +10,7 @@ use rhai::{Dynamic, EvalAltResult, ImmutableString, Module, Position};
 use super::call::{note_origin, raise, raise_in};
 use super::convert::{FromScript, describe};
 use super::declaration::register;
-use super::{display, functions, interpreter};
+use super::{display, functions, interpreter, progress};
 use crate::error::{Result, bail, invalid, near_name};
 use crate::graph::{Binary, Op, Tensor};
 use crate::ops::index::{self, Index, Item};
@@ -78,6 +78,7 @@ pub fn register_all(module: &mut Module) {
     register_operators(module);
     register_indexing(module);
     register_printing(module);
+    progress::register(module);
     module.set_iter_result(TypeId::of::<Tensor>(), |value| {
         let tensor: Tensor = value.cast();
         match tensor.extent(0) {

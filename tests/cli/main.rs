@@ -10,6 +10,7 @@ mod examples;
 mod files;
 mod language;
 mod ops;
+mod pictures;
 mod sandbox;
 mod shell;
 mod terminal;

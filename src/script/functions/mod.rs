@@ -11,6 +11,7 @@ mod images;
 mod linear;
 mod making;
 mod networks;
+mod pictures;
 mod pieces;
 mod properties;
 mod random;
@@ -27,7 +28,7 @@ pub use tuning::TunerHandle;
 
 use super::declaration::Function;
 
-pub const GROUPS: [(&str, &[Function]); 19] = [
+pub const GROUPS: [(&str, &[Function]); 20] = [
     ("Making tensors", making::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
@@ -44,6 +45,7 @@ pub const GROUPS: [(&str, &[Function]); 19] = [
     ("Devices", devices::FUNCTIONS),
     ("The tuner", tuning::FUNCTIONS),
     ("Your own ops", extending::FUNCTIONS),
+    ("Pictures and progress", pictures::FUNCTIONS),
     ("Checks", checks::FUNCTIONS),
     ("Files", files::FUNCTIONS),
     ("Checkpoints", checkpoints::FUNCTIONS),

@@ -1,0 +1,52 @@
+//! Counts of values in bins of equal width.
+
+use super::{Axis, finite_range, numbers, warn_of_missing};
+use crate::array::Array;
+use crate::error::{Result, bail};
+
+const MOST_BINS: usize = 1000;
+const MOST_CHOSEN_BINS: f64 = 50.0;
+/// Past this, a float cannot hold the edge halfway between two whole numbers.
+const LARGEST_WHOLE: f64 = 1e12;
+
+pub struct Histogram {
+    range: Axis,
+    pub(super) counts: Vec<usize>,
+}
+
+impl Histogram {
+    pub fn new(array: &Array, bins: Option<usize>) -> Result<Histogram> {
+        if let Some(bins) = bins.filter(|bins| !(1..=MOST_BINS).contains(bins)) {
+            bail!("`bins` must be from 1 to {MOST_BINS}, not {bins}");
+        }
+        let mut values = numbers(array)?;
+        values.retain(|value| value.is_finite());
+        warn_of_missing(array.len() - values.len(), array.len());
+        let extremes = finite_range(values.iter().copied());
+        let are_whole = values.iter().all(|value| value.fract() == 0.0 && value.abs() < LARGEST_WHOLE);
+        // The Rice rule.
+        let fitting = (2.0 * (values.len() as f64).cbrt()).ceil().clamp(1.0, MOST_CHOSEN_BINS);
+        let (range, bins) = match (bins, extremes) {
+            // Bins that held unequal shares of the whole numbers would show a comb that the data has not.
+            (None, Some((low, high))) if are_whole => {
+                let span = high - low + 1.0;
+                let width = if span <= MOST_CHOSEN_BINS { 1.0 } else { (span / fitting).ceil() };
+                let bins = (span / width).ceil();
+                (Axis::new(Some((low - 0.5, low - 0.5 + bins * width))).whole(true), bins as usize)
+            }
+            _ => (Axis::new(extremes), bins.unwrap_or(fitting as usize)),
+        };
+        let mut counts = vec![0; bins];
+        for value in values {
+            // A value on an edge belongs to the bin above, however the division rounds.
+            let bin = (range.fraction(value) * bins as f64 + 1e-10) as usize;
+            counts[bin.min(bins - 1)] += 1;
+        }
+        Ok(Histogram { range, counts })
+    }
+
+    pub(super) fn axes(&self) -> [Axis; 2] {
+        let tallest = self.counts.iter().copied().fold(1, usize::max);
+        [self.range, Axis::new(Some((0.0, tallest as f64 * 1.05))).whole(true)]
+    }
+}

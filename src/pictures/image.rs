@@ -1,0 +1,107 @@
+//! Matrices and images as coloured pixels, at any size.
+
+use std::ops::Range;
+
+use super::{Axis, colours, finite_range, numbers, warn_of_missing};
+use crate::array::{Array, Kind};
+use crate::error::{Result, bail};
+
+pub type Rgba = [u8; 4];
+
+/// A very long image is stretched until its short side takes this share of the room.
+const THINNEST: f64 = 0.125;
+
+pub struct Image {
+    pub(super) width: usize,
+    pub(super) height: usize,
+    pub(super) pixels: Vec<Rgba>,
+    /// What the colours of a matrix stand for.
+    pub(super) scale: Option<Axis>,
+}
+
+impl Image {
+    pub fn new(array: &Array) -> Result<Image> {
+        let (height, width, channels) = match *array.dims() {
+            [height, width] => (height, width, None),
+            [height, width, channels @ (1 | 3 | 4)] => (height, width, Some(channels)),
+            [1 | 3 | 4, _, _] => {
+                bail!(
+                    "channels come last, and the shape is {:?}; use `transpose(t, [1, 2, 0])`",
+                    array.dims()
+                )
+            }
+            _ => bail!(
+                "the shape must be [height, width] or [height, width, 1, 3 or 4], not {:?}",
+                array.dims()
+            ),
+        };
+        let values = numbers(array)?;
+        warn_of_missing(values.iter().filter(|value| !value.is_finite()).count(), values.len());
+        let Some(channels) = channels else {
+            let scale = Axis::new(finite_range(values.iter().copied()));
+            let pixels = values.iter().map(|&value| scale_pixel(scale.fraction(value))).collect();
+            return Ok(Image { width, height, pixels, scale: Some(scale) });
+        };
+        let full = if array.dtype().kind() == Kind::Int { 255.0 } else { 1.0 };
+        let colours = values.chunks(channels).flat_map(|pixel| pixel.iter().take(3).copied());
+        let levels = Axis::new(finite_range(colours.chain([0.0, full])));
+        let byte = |fraction: f64| (fraction * 255.0).round() as u8;
+        let pixel = |pixel: &[f64]| {
+            let [red, green, blue] = [0, 1, 2].map(|at| byte(levels.fraction(pixel[at % channels])));
+            let alpha = pixel.get(3).map_or(255, |alpha| byte(alpha / full));
+            [red, green, blue, if pixel.iter().all(|value| value.is_finite()) { alpha } else { 0 }]
+        };
+        Ok(Image { width, height, pixels: values.chunks(channels).map(pixel).collect(), scale: None })
+    }
+
+    /// The colours of the scale, with the greatest value at the top.
+    pub(super) fn of_scale(height: usize) -> Image {
+        let pixels = (0..height).map(|row| scale_pixel(1.0 - (row as f64 + 0.5) / height as f64)).collect();
+        Image { width: 1, height, pixels, scale: None }
+    }
+
+    /// The largest size within `room` that keeps pixels square, and all equally large.
+    pub(super) fn size_within(&self, room: [usize; 2]) -> [usize; 2] {
+        let (size, room) = ([self.width as f64, self.height as f64], room.map(|side| side as f64));
+        let zoom = (room[0] / size[0]).min(room[1] / size[1]);
+        let zoom = if zoom > 1.0 { zoom.floor() } else { zoom };
+        [0, 1].map(|side| (size[side] * zoom).max(room[side] * THINNEST).round().max(1.0) as usize)
+    }
+
+    /// Repeats pixels to enlarge, and averages them to shrink.
+    pub(super) fn resized(&self, [width, height]: [usize; 2]) -> Image {
+        let cells = (0..height).flat_map(|row| (0..width).map(move |column| (row, column)));
+        let pixels = cells.map(|(row, column)| {
+            self.mean(share(row, height, self.height), share(column, width, self.width))
+        });
+        Image { width, height, pixels: pixels.collect(), scale: self.scale }
+    }
+
+    fn mean(&self, rows: Range<usize>, columns: Range<usize>) -> Rgba {
+        if rows.len() == 1 && columns.len() == 1 {
+            return self.pixels[rows.start * self.width + columns.start];
+        }
+        let (count, mut sums, mut opacity) = ((rows.len() * columns.len()) as u64, [0; 3], 0);
+        for pixel in rows.flat_map(|row| &self.pixels[row * self.width..][columns.clone()]) {
+            let alpha = u64::from(pixel[3]);
+            sums.iter_mut().zip(pixel).for_each(|(sum, &channel)| *sum += u64::from(channel) * alpha);
+            opacity += alpha;
+        }
+        let [red, green, blue] = sums.map(|sum: u64| (sum / opacity.max(1)) as u8);
+        [red, green, blue, (opacity / count) as u8]
+    }
+}
+
+/// The items that fall to one of `parts` equal parts: at least one.
+pub fn share(part: usize, parts: usize, items: usize) -> Range<usize> {
+    let start = part * items / parts;
+    start..((part + 1) * items / parts).max(start + 1)
+}
+
+fn scale_pixel(fraction: f64) -> Rgba {
+    if !fraction.is_finite() {
+        return [0; 4];
+    }
+    let [red, green, blue] = colours::of_scale(fraction);
+    [red, green, blue, 255]
+}

@@ -1,0 +1,195 @@
+//! Where the frame, the ticks, the labels, the legend and the data go on a page.
+
+use super::{Anchor, DENSITY, Page, Shape, Text, font};
+use crate::pictures::axis::{Axis, Tick};
+use crate::pictures::colours::{self, BLACK, LIGHT_GREY, Rgb};
+use crate::pictures::plot::Point;
+use crate::pictures::{Content, Figure, Histogram, Image, Plot, elide};
+
+const FRAME: [usize; 2] = [640, 400];
+const MARGIN: f64 = 16.0;
+const TICK: f64 = 5.0;
+const TITLE_SIZE: f64 = 17.0;
+const LABEL_SIZE: f64 = 14.0;
+const SMALL_SIZE: f64 = 12.0;
+/// From the middle of a line of small text down to its baseline.
+const BASELINE: f64 = 0.36 * SMALL_SIZE;
+const LEGEND_ROW: f64 = 20.0;
+const WIDEST_NAME: f64 = 220.0;
+const LINE_WIDTH: f64 = 1.6;
+
+/// The shapes so far, and the frame that holds the data.
+struct Layout {
+    shapes: Vec<Shape>,
+    corner: Point,
+    size: [f64; 2],
+}
+
+pub fn lay_out(figure: &Figure) -> Page {
+    let size = match &figure.content {
+        Content::Image(image) => {
+            image.size_within(FRAME.map(|side| side * DENSITY)).map(|side| side.div_ceil(DENSITY))
+        }
+        _ => FRAME,
+    };
+    let [width, height] = size.map(|side| side as f64);
+    let [x_axis, y_axis] = figure.axes();
+    let x_ticks = x_axis.ticks_that_fit(10, width, |text| font::width(text, SMALL_SIZE) + MARGIN);
+    let y_ticks = upright_ticks(y_axis, height);
+
+    let [title, x_label, y_label] = [&figure.title.0, &figure.x_label.0, &figure.y_label.0];
+    let room_for = |text: &str| if text.is_empty() { 0.0 } else { 26.0 };
+    // Text is centred on the frame, and may be wider than a narrow one.
+    let widest_line = FRAME[0] as f64;
+    let longest = font::width(title, TITLE_SIZE).max(font::width(x_label, LABEL_SIZE)).min(widest_line);
+    let overhang = ((longest - width) / 2.0).max(widest(&x_ticks) / 2.0);
+    let y_overhang = (font::width(y_label, LABEL_SIZE).min(FRAME[1] as f64) - height).max(0.0) / 2.0;
+    let beside = room_for(y_label) + widest(&y_ticks) + 2.0 * TICK;
+    let corner = [MARGIN + beside.max(overhang), MARGIN + room_for(title).max(y_overhang)].map(f64::ceil);
+    let (mut layout, [left, top]) = (Layout { shapes: Vec::new(), corner, size: [width, height] }, corner);
+
+    let right = match &figure.content {
+        Content::Plot(plot) => {
+            layout.grid(&x_ticks, &y_ticks);
+            layout.plot(plot);
+            layout.legend(figure.legend(), plot.is_points)
+        }
+        Content::Histogram(histogram) => {
+            layout.grid(&[], &y_ticks);
+            layout.bars(histogram, y_axis);
+            0.0
+        }
+        Content::Image(image) => {
+            layout
+                .shapes
+                .push(Shape::Image { corner, image: image.resized(size.map(|side| side * DENSITY)) });
+            image.scale.map_or(0.0, |scale| layout.colour_bar(scale))
+        }
+    };
+    layout.frame(&x_ticks, &y_ticks);
+    let (centre, bottom) = (left + width / 2.0, top + height);
+    for (text, at, size, room, reads_upward) in [
+        (title, [centre, top - 12.0], TITLE_SIZE, widest_line, false),
+        (x_label, [centre, bottom + 44.0], LABEL_SIZE, widest_line, false),
+        (y_label, [left - beside + LABEL_SIZE, top + height / 2.0], LABEL_SIZE, FRAME[1] as f64, true),
+    ] {
+        let text = elide(text, |text| font::width(text, size) <= room);
+        if !text.is_empty() {
+            layout.shapes.push(Shape::Text(Text { text, at, anchor: Anchor::Middle, size, reads_upward }));
+        }
+    }
+    let below = (22.0 + room_for(x_label)).max(y_overhang);
+    let size = [left + width + right.max(overhang), bottom + below].map(|side| (side + MARGIN).ceil());
+    Page { size, shapes: layout.shapes }
+}
+
+fn upright_ticks(axis: Axis, height: f64) -> Vec<Tick> {
+    axis.ticks_that_fit(8, height, |_| 1.5 * SMALL_SIZE)
+}
+
+fn widest(ticks: &[Tick]) -> f64 {
+    ticks.iter().map(|tick| font::width(&tick.text, SMALL_SIZE)).fold(0.0, f64::max)
+}
+
+impl Layout {
+    /// The point at these fractions of the frame, from its bottom left.
+    fn at(&self, across: f64, up: f64) -> Point {
+        [self.corner[0] + across * self.size[0], self.corner[1] + (1.0 - up) * self.size[1]]
+    }
+
+    fn rule(&mut self, points: impl Into<Vec<Point>>, colour: Rgb) {
+        self.shapes.push(Shape::Line { points: points.into(), colour, width: 1.0 });
+    }
+
+    fn small_text(&mut self, text: &str, [x, middle]: Point, anchor: Anchor) {
+        let (text, at) = (text.to_owned(), [x, middle + BASELINE]);
+        self.shapes.push(Shape::Text(Text { text, at, anchor, size: SMALL_SIZE, reads_upward: false }));
+    }
+
+    fn grid(&mut self, x_ticks: &[Tick], y_ticks: &[Tick]) {
+        for tick in x_ticks {
+            self.rule([self.at(tick.fraction, 0.0), self.at(tick.fraction, 1.0)], LIGHT_GREY);
+        }
+        for tick in y_ticks {
+            self.rule([self.at(0.0, tick.fraction), self.at(1.0, tick.fraction)], LIGHT_GREY);
+        }
+    }
+
+    fn frame(&mut self, x_ticks: &[Tick], y_ticks: &[Tick]) {
+        let corners = [(0.0, 0.0), (1.0, 0.0), (1.0, 1.0), (0.0, 1.0), (0.0, 0.0)];
+        self.rule(corners.map(|(across, up)| self.at(across, up)), BLACK);
+        for tick in x_ticks {
+            let [x, y] = self.at(tick.fraction, 0.0);
+            self.rule([[x, y], [x, y + TICK]], BLACK);
+            self.small_text(&tick.text, [x, y + 3.0 * TICK], Anchor::Middle);
+        }
+        for tick in y_ticks {
+            let [x, y] = self.at(0.0, tick.fraction);
+            self.rule([[x, y], [x - TICK, y]], BLACK);
+            self.small_text(&tick.text, [x - 2.0 * TICK, y], Anchor::End);
+        }
+    }
+
+    fn plot(&mut self, plot: &Plot) {
+        let [left, top] = self.corner;
+        let placed = |points: Vec<Point>| points.into_iter().map(|[x, y]| [left + x, top + y]).collect();
+        let all_marks: Vec<_> = plot.series.iter().map(|series| plot.marks(series, self.size)).collect();
+        let is_crowded = all_marks.iter().map(|marks| marks.dots.len()).sum::<usize>() > 2000;
+        for (number, marks) in all_marks.into_iter().enumerate() {
+            let colour = colours::of_series(number);
+            let line = |points| Shape::Line { points: placed(points), colour, width: LINE_WIDTH };
+            self.shapes.extend(marks.lines.into_iter().map(line));
+            if !marks.dots.is_empty() {
+                let radius = if is_crowded { 1.2 } else { 3.0 };
+                self.shapes.push(Shape::Dots { centres: placed(marks.dots), colour, radius });
+            }
+        }
+    }
+
+    fn bars(&mut self, histogram: &Histogram, y_axis: Axis) {
+        let bins = histogram.counts.len() as f64;
+        let width = self.size[0] / bins;
+        let gap = if width > 6.0 { 1.0 } else { 0.0 };
+        for (bin, &count) in histogram.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
+            // A lone outlier stays in sight.
+            let height = (y_axis.fraction(count as f64) * self.size[1]).max(2.0);
+            let [x, y] = self.at(bin as f64 / bins, 0.0);
+            let (corner, size) = ([x + gap / 2.0, y - height], [width - gap, height]);
+            self.shapes.push(Shape::Rectangle { corner, size, colour: colours::of_series(0) });
+        }
+    }
+
+    /// Beside the frame, where it hides no data. Gives the width that it takes.
+    fn legend(&mut self, entries: Vec<(&str, usize)>, is_points: bool) -> f64 {
+        let ([right, top], mut taken) = (self.at(1.0, 1.0), 0.0);
+        for column in entries.chunks((self.size[1] / LEGEND_ROW) as usize) {
+            let x = right + taken + MARGIN;
+            for (row, &(name, number)) in column.iter().enumerate() {
+                let (y, colour) = (top + (row as f64 + 0.5) * LEGEND_ROW, colours::of_series(number));
+                self.shapes.push(match is_points {
+                    true => Shape::Dots { centres: vec![[x + 9.0, y]], colour, radius: 4.0 },
+                    false => Shape::Line { points: vec![[x, y], [x + 18.0, y]], colour, width: 2.5 },
+                });
+                let name = elide(name, |name| font::width(name, SMALL_SIZE) <= WIDEST_NAME);
+                self.small_text(&name, [x + 24.0, y], Anchor::Start);
+                taken = f64::max(taken, x + 24.0 + font::width(&name, SMALL_SIZE) - right);
+            }
+        }
+        taken
+    }
+
+    /// Gives the width that it takes.
+    fn colour_bar(&mut self, scale: Axis) -> f64 {
+        let ([right, top], size) =
+            (self.at(1.0, 1.0), [MARGIN, self.size[1]].map(|side| side as usize * DENSITY));
+        let image = Image::of_scale(size[1]).resized(size);
+        self.shapes.push(Shape::Image { corner: [right + MARGIN, top], image });
+        let (ticks, x) = (upright_ticks(scale, self.size[1]), right + 2.0 * MARGIN);
+        for tick in &ticks {
+            let [_, y] = self.at(1.0, tick.fraction);
+            self.rule([[x, y], [x + TICK, y]], BLACK);
+            self.small_text(&tick.text, [x + 2.0 * TICK, y], Anchor::Start);
+        }
+        2.0 * (MARGIN + TICK) + widest(&ticks)
+    }
+}

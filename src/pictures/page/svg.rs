@@ -1,0 +1,69 @@
+//! A page as SVG, whose text can be searched and edited.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Anchor, DENSITY, Page, Shape, Text, png};
+use crate::error::Result;
+use crate::pictures::colours::{BLACK, Rgb};
+
+pub fn encode(page: &Page) -> Result<Vec<u8>> {
+    let ([width, height], ink) = (page.size, hex(BLACK));
+    let elements = page.shapes.iter().map(element).collect::<Result<Vec<_>>>()?.join("\n");
+    let document = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" width="{width}" height="{height}" viewBox="0 0 {width} {height}">
+<rect width="100%" height="100%" fill="white"/>
+<g font-family="DejaVu Sans, Verdana, sans-serif" fill="{ink}" stroke-linecap="round" stroke-linejoin="round">
+{elements}
+</g>
+</svg>
+"#
+    );
+    Ok(document.into_bytes())
+}
+
+fn hex([red, green, blue]: Rgb) -> String {
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+fn element(shape: &Shape) -> Result<String> {
+    Ok(match shape {
+        Shape::Line { points, colour, width } => {
+            let points = points.iter().map(|[x, y]| format!("{x:.1},{y:.1}")).collect::<Vec<_>>().join(" ");
+            format!(
+                r#"<polyline fill="none" stroke="{}" stroke-width="{width}" points="{points}"/>"#,
+                hex(*colour)
+            )
+        }
+        Shape::Dots { centres, colour, radius } => {
+            let circle = |[x, y]: &[f64; 2]| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}"/>"#);
+            format!(r#"<g fill="{}">{}</g>"#, hex(*colour), centres.iter().map(circle).collect::<String>())
+        }
+        Shape::Rectangle { corner: [x, y], size: [width, height], colour } => format!(
+            r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{}"/>"#,
+            hex(*colour)
+        ),
+        Shape::Image { corner: [x, y], image } => {
+            let (width, height) = (image.width / DENSITY, image.height / DENSITY);
+            let data = BASE64_STANDARD.encode(png::encode_image(image)?);
+            format!(
+                r#"<image x="{x}" y="{y}" width="{width}" height="{height}" xlink:href="data:image/png;base64,{data}"/>"#
+            )
+        }
+        Shape::Text(Text { text, at: [x, y], anchor, size, reads_upward }) => {
+            let anchor = match anchor {
+                Anchor::Start => "start",
+                Anchor::Middle => "middle",
+                Anchor::End => "end",
+            };
+            let turn = if *reads_upward {
+                format!(r#" transform="rotate(-90 {x:.1} {y:.1})""#)
+            } else {
+                String::new()
+            };
+            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            format!(
+                r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" text-anchor="{anchor}"{turn}>{text}</text>"#
+            )
+        }
+    })
+}

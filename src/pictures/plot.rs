@@ -1,0 +1,176 @@
+//! Series of points, from tensors, and thinned to what a picture can show.
+
+use rustc_hash::FxHashSet;
+
+use super::{Axis, Label, colours, finite_range, numbers, warn_of_missing};
+use crate::array::{Array, Scalar};
+use crate::error::{Result, bail};
+
+const MOST_SERIES: usize = 1000;
+
+pub type Point = [f64; 2];
+
+pub struct Plot {
+    pub(super) series: Vec<Series>,
+    pub(super) is_points: bool,
+    pub(super) axes: [Axis; 2],
+}
+
+pub struct Series {
+    pub name: Label,
+    points: Vec<Point>,
+}
+
+pub struct PlotOptions {
+    pub legend: Option<Vec<String>>,
+    pub classes: Option<Array>,
+    pub is_points: bool,
+}
+
+/// What a series puts on a surface, in its pixels from the top left.
+#[derive(Default)]
+pub struct Marks {
+    pub lines: Vec<Vec<Point>>,
+    pub dots: Vec<Point>,
+}
+
+impl Plot {
+    /// Each array is a series, or a matrix with one in each column. If `x` is empty, points count from 0.
+    pub fn new(x: &[Array], y: &[Array], options: PlotOptions) -> Result<Plot> {
+        let lists = pair(columns(x)?, columns(y)?)?;
+        let (total, all) = (lists.iter().map(Vec::len).sum(), || lists.iter().flatten());
+        let drawn = || all().filter(|point| is_finite(point));
+        let missing = total - drawn().count();
+        let axes = [0, 1].map(|axis| {
+            let values = || drawn().map(|point| point[axis]);
+            let range = finite_range(values());
+            let is_whole = range.is_some() && values().all(|value| value.fract() == 0.0);
+            Axis::new(range).whole(is_whole).padded()
+        });
+        let series = match &options.classes {
+            Some(classes) => by_class(&lists, classes, options.legend)?,
+            None => named(lists, options.legend)?,
+        };
+        warn_of_missing(missing, total);
+        Ok(Plot { series, is_points: options.is_points, axes })
+    }
+
+    pub(super) fn marks(&self, series: &Series, [width, height]: [f64; 2]) -> Marks {
+        let [x_axis, y_axis] = self.axes;
+        let place = |&[x, y]: &Point| [x_axis.fraction(x) * width, (1.0 - y_axis.fraction(y)) * height];
+        let (mut marks, mut dotted) = (Marks::default(), FxHashSet::default());
+        for run in series.points.split(|point| !is_finite(point)) {
+            if self.is_points || run.len() == 1 {
+                marks.dots.extend(run.iter().map(place).filter(|dot| dotted.insert(dot.map(|at| at as u32))));
+            } else if !run.is_empty() {
+                marks.lines.push(thinned(&run.iter().map(place).collect::<Vec<_>>()));
+            }
+        }
+        marks
+    }
+}
+
+fn is_finite([x, y]: &Point) -> bool {
+    x.is_finite() && y.is_finite()
+}
+
+/// Of the points in a column of pixels, the first, the last and the extremes draw the same line as all.
+fn thinned(line: &[Point]) -> Vec<Point> {
+    let mut kept = Vec::new();
+    for column in line.chunk_by(|a, b| a[0] as u32 == b[0] as u32) {
+        let by_height = |a: &usize, b: &usize| column[*a][1].total_cmp(&column[*b][1]);
+        let extremes = [(0..column.len()).min_by(by_height), (0..column.len()).max_by(by_height)];
+        let mut chosen: Vec<usize> = extremes.into_iter().flatten().chain([0, column.len() - 1]).collect();
+        chosen.sort_unstable();
+        chosen.dedup();
+        kept.extend(chosen.into_iter().map(|at| column[at]));
+    }
+    kept
+}
+
+fn columns(arrays: &[Array]) -> Result<Vec<Vec<f64>>> {
+    let mut columns = Vec::new();
+    for array in arrays {
+        let values = numbers(array)?;
+        match *array.dims() {
+            [] | [_] | [1, _] => columns.push(values),
+            [_, count] => columns.extend(
+                (0..count.min(MOST_SERIES + 1))
+                    .map(|first| values[first..].iter().step_by(count).copied().collect()),
+            ),
+            _ => bail!("it draws vectors, or the columns of a matrix, and not the shape {:?}", array.dims()),
+        }
+        if columns.len() > MOST_SERIES {
+            bail!(
+                "it draws {MOST_SERIES} series at most; each column of a matrix, or item of an array, is one"
+            );
+        }
+    }
+    Ok(columns)
+}
+
+fn pair(xs: Vec<Vec<f64>>, ys: Vec<Vec<f64>>) -> Result<Vec<Vec<Point>>> {
+    if xs.is_empty() {
+        let counted = |y: Vec<f64>| y.into_iter().enumerate().map(|(at, y)| [at as f64, y]).collect();
+        return Ok(ys.into_iter().map(counted).collect());
+    }
+    if xs.len() != 1 && xs.len() != ys.len() {
+        bail!("x has {} series and y has {}; give one x for all, or one for each", xs.len(), ys.len());
+    }
+    let zipped = |(x, y): (&Vec<f64>, Vec<f64>)| {
+        if x.len() != y.len() {
+            bail!("x has {} values and y has {}", x.len(), y.len());
+        }
+        Ok(x.iter().zip(y).map(|(&x, y)| [x, y]).collect())
+    };
+    xs.iter().cycle().zip(ys).map(zipped).collect()
+}
+
+fn named(lists: Vec<Vec<Point>>, legend: Option<Vec<String>>) -> Result<Vec<Series>> {
+    let names = legend.unwrap_or_else(|| vec![String::new(); lists.len()]);
+    if names.len() != lists.len() {
+        bail!("`legend` has {} names for {} series", names.len(), lists.len());
+    }
+    Ok(lists
+        .into_iter()
+        .zip(names)
+        .map(|(points, name)| Series { name: Label::new(&name), points })
+        .collect())
+}
+
+fn by_class(lists: &[Vec<Point>], classes: &Array, legend: Option<Vec<String>>) -> Result<Vec<Series>> {
+    let [points] = lists else { bail!("`classes` colours one series, and there are {}", lists.len()) };
+    if classes.len() != points.len() {
+        bail!("`classes` has {} values for {} points", classes.len(), points.len());
+    }
+    let mut groups: Vec<(Scalar, Vec<Point>)> = Vec::new();
+    for (class, &point) in classes.scalars().zip(points) {
+        if class.as_f64().fract() != 0.0 {
+            bail!("`classes` must be whole numbers or strings, not {}", class.show(classes.dtype()));
+        }
+        match groups.iter().position(|(known, _)| *known == class) {
+            Some(at) => groups[at].1.push(point),
+            None if groups.len() < colours::DISTINCT => groups.push((class, vec![point])),
+            None => bail!("there are colours for {} classes at most", colours::DISTINCT),
+        }
+    }
+    groups.sort_by_key(|(class, _)| match class {
+        Scalar::Text(text) => (0, Some(text.clone())),
+        number => (number.as_int(), None),
+    });
+    let series = |(class, points)| Ok(Series { name: class_name(&class, legend.as_deref())?, points });
+    groups.into_iter().map(series).collect()
+}
+
+fn class_name(class: &Scalar, legend: Option<&[String]>) -> Result<Label> {
+    Ok(match (class, legend) {
+        (Scalar::Text(text), None) => Label::new(text),
+        (Scalar::Text(_), Some(_)) => bail!("`classes` that are strings name themselves; leave out `legend`"),
+        (Scalar::Float(_), None) => Label::new(&class.as_int().to_string()),
+        (_, None) => Label::new(&class.to_string()),
+        (_, Some(names)) => match usize::try_from(class.as_int()).ok().and_then(|at| names.get(at)) {
+            Some(name) => Label::new(name),
+            None => bail!("`legend` has no name for class {}; its first is for class 0", class.as_int()),
+        },
+    })
+}

@@ -1,0 +1,120 @@
+//! A figure as lines of text: the data's cells, within axes, labels and a legend.
+
+mod cells;
+mod screen;
+
+use screen::Cell;
+pub use screen::Screen;
+use unicode_width::UnicodeWidthStr;
+
+use super::axis::{Axis, Tick};
+use super::{Content, Figure, Image, Plot, brief, colours, elide};
+use crate::error::Result;
+
+const PLOT_ROWS: usize = 16;
+const IMAGE_ROWS: usize = 32;
+/// For the labels, the axis, the legend and the next prompt.
+const OTHER_ROWS: usize = 8;
+/// A small matrix is not blown up to fill the screen.
+const MOST_ZOOM: usize = 4;
+const SCALE_COLUMNS: usize = 20;
+
+pub fn draw(figure: &Figure, screen: Screen) -> Result<String> {
+    let [x_axis, y_axis] = figure.axes();
+    let free_rows = screen.rows.saturating_sub(OTHER_ROWS).max(4);
+    let ticks_along = |rows: usize| y_axis.ticks_that_fit(7, rows as f64, |_| 1.9);
+    let margin_for = |rows| ticks_along(rows).iter().map(|tick| tick.text.len()).max().unwrap_or(0) + 2;
+    let free_columns = |rows| screen.columns.saturating_sub(margin_for(rows)).max(4);
+    let rows = free_rows.min(PLOT_ROWS);
+    let grid = match &figure.content {
+        Content::Plot(plot) => cells::of_plot(plot, [free_columns(rows), rows], screen)?,
+        Content::Histogram(histogram) => {
+            let (room, bins) = (free_columns(rows), histogram.counts.len());
+            cells::of_histogram(
+                histogram,
+                y_axis,
+                [if bins < room { room - room % bins } else { room }, rows],
+            )
+        }
+        Content::Image(image) => {
+            let room = [screen.columns - image.height.to_string().len() - 2, 2 * free_rows.min(IMAGE_ROWS)];
+            let room = room.map(|side| side.min(MOST_ZOOM * image.width.max(image.height)));
+            let [width, height] = image.size_within(room);
+            cells::of_image(image, [width, height.div_ceil(2)], screen)
+        }
+    };
+
+    let (rows, columns, margin) = (grid.len(), grid[0].len(), margin_for(grid.len()));
+    let fitted = |text: &str| elide(text, |text| text.width() <= screen.columns);
+    let centred = |text: &str| {
+        let text = fitted(text);
+        let indent =
+            (margin + columns / 2).saturating_sub(text.width() / 2).min(screen.columns - text.width());
+        " ".repeat(indent) + text.as_str()
+    };
+    let mut lines = vec![centred(&figure.title.0), fitted(&figure.y_label.0)];
+    let y_ticks = ticks_along(rows);
+    for (row, cells) in grid.iter().enumerate() {
+        let tick = y_ticks.iter().find(|tick| cell_at(1.0 - tick.fraction, rows) == row);
+        let edge = tick.map_or("│".into(), |tick| format!("{} ┤", tick.text));
+        lines.push(format!("{edge:>margin$}{}", screen.text_of(cells)));
+    }
+    let x_ticks = x_axis.ticks_that_fit(10, columns as f64, |text| text.len() as f64 + 2.0);
+    lines.extend(bottom_edge(&x_ticks, margin, columns, screen));
+    lines.push(centred(&figure.x_label.0));
+    match &figure.content {
+        Content::Plot(plot) => lines.extend(legend(figure.legend(), plot, margin, screen)),
+        Content::Image(Image { scale: Some(scale), .. }) => lines.push(colour_bar(*scale, screen)),
+        _ => {}
+    }
+    let lines = lines.iter().map(|line| line.trim_end()).filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
+}
+
+fn cell_at(fraction: f64, cells: usize) -> usize {
+    ((fraction * cells as f64) as usize).min(cells - 1)
+}
+
+/// The axis, and the numbers below it.
+fn bottom_edge(ticks: &[Tick], margin: usize, columns: usize, screen: Screen) -> [String; 2] {
+    let (mut edge, mut numbers) = (vec!['─'; columns], String::new());
+    for tick in ticks {
+        let column = cell_at(tick.fraction, columns);
+        let last_start = screen.columns.saturating_sub(tick.text.len());
+        let start = (margin + column).saturating_sub(tick.text.len() / 2).min(last_start);
+        if numbers.is_empty() || start > numbers.len() {
+            edge[column] = '┬';
+            numbers = format!("{numbers:start$}{}", tick.text);
+        }
+    }
+    [format!("{:>margin$}{}", '└', String::from_iter(edge)), numbers]
+}
+
+fn legend(entries: Vec<(&str, usize)>, plot: &Plot, margin: usize, screen: Screen) -> Vec<String> {
+    let (mut lines, mut free) = (Vec::<String>::new(), 0);
+    let room = screen.columns.saturating_sub(margin);
+    for (name, number) in entries {
+        let glyph = cells::marker(plot, number, screen).unwrap_or(if plot.is_points { '•' } else { '─' });
+        let name = elide(name, |name| name.width() + 2 <= room);
+        let entry =
+            format!("{} {name}   ", screen.text_of(&[Cell::inked(glyph, colours::of_series(number))]));
+        match lines.last_mut().filter(|_| name.width() + 2 <= free) {
+            Some(line) => *line += &entry,
+            None => {
+                lines.push(" ".repeat(margin) + entry.as_str());
+                free = room;
+            }
+        }
+        free = free.saturating_sub(name.width() + 5);
+    }
+    lines
+}
+
+fn colour_bar(scale: Axis, screen: Screen) -> String {
+    let [low, high] = [scale.low, scale.high].map(brief);
+    let columns = screen.columns.saturating_sub(low.len() + high.len() + 2).clamp(2, SCALE_COLUMNS);
+    let mut bar = Image::of_scale(columns);
+    bar.pixels.reverse();
+    let bar = Image { width: columns, height: 1, scale: Some(scale), ..bar };
+    format!("{low} {} {high}", screen.text_of(&cells::of_image(&bar, [columns, 1], screen)[0]))
+}

@@ -1,0 +1,90 @@
+//! What standard output can show, and cells of text as it wants them.
+
+use std::env;
+use std::io::{self, IsTerminal};
+
+use crate::pictures::colours::Rgb;
+
+const NARROWEST: usize = 20;
+const WIDEST: usize = 120;
+
+#[derive(Clone, Copy)]
+pub struct Screen {
+    pub columns: usize,
+    pub rows: usize,
+    colours: Colours,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Colours {
+    None,
+    Indexed,
+    True,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell {
+    pub glyph: char,
+    pub ink: Option<Rgb>,
+    pub paper: Option<Rgb>,
+}
+
+impl Cell {
+    pub const BLANK: Cell = Cell { glyph: ' ', ink: None, paper: None };
+
+    pub fn inked(glyph: char, ink: Rgb) -> Cell {
+        Cell { glyph, ink: Some(ink), paper: None }
+    }
+}
+
+impl Screen {
+    pub fn of_stdout() -> Screen {
+        let variable = |name: &str| env::var(name).unwrap_or_default();
+        let colours = match variable("COLORTERM").as_str() {
+            _ if !io::stdout().is_terminal() || !variable("NO_COLOR").is_empty() => Colours::None,
+            _ if variable("TERM") == "dumb" => Colours::None,
+            "truecolor" | "24bit" => Colours::True,
+            _ => Colours::Indexed,
+        };
+        let (columns, rows) = match terminal_size::terminal_size_of(io::stdout()) {
+            Some((width, height)) => (width.0.into(), height.0.into()),
+            None => (variable("COLUMNS").parse().unwrap_or(80), 40),
+        };
+        Screen { columns: usize::clamp(columns, NARROWEST, WIDEST), rows, colours }
+    }
+
+    pub fn has_colour(self) -> bool {
+        self.colours != Colours::None
+    }
+
+    pub fn text_of(self, cells: &[Cell]) -> String {
+        let mut text = String::new();
+        for run in cells.chunk_by(|a, b| (a.ink, a.paper) == (b.ink, b.paper)) {
+            let codes = self.code(38, run[0].ink) + self.code(48, run[0].paper).as_str();
+            text += &codes;
+            text.extend(run.iter().map(|cell| cell.glyph));
+            text += if codes.is_empty() { "" } else { "\x1b[0m" };
+        }
+        text
+    }
+
+    fn code(self, layer: u8, colour: Option<Rgb>) -> String {
+        match (self.colours, colour) {
+            (Colours::True, Some([red, green, blue])) => format!("\x1b[{layer};2;{red};{green};{blue}m"),
+            (Colours::Indexed, Some(colour)) => format!("\x1b[{layer};5;{}m", nearest_index(colour)),
+            _ => String::new(),
+        }
+    }
+}
+
+/// Among xterm's 256 colours: a cube of six levels from 16, and a ramp of greys from 232.
+fn nearest_index(colour: Rgb) -> u8 {
+    let colour_of = |index: u8| match index - 16 {
+        at @ ..216 => [at / 36, at / 6 % 6, at % 6].map(|level| if level == 0 { 0 } else { 55 + 40 * level }),
+        at => [8 + 10 * (at - 216); 3],
+    };
+    let distance = |index: &u8| -> u32 {
+        colour_of(*index).into_iter().zip(colour).map(|(a, b)| u32::from(a.abs_diff(b)).pow(2)).sum()
+    };
+    (16..=255).min_by_key(distance).unwrap_or(0)
+}
