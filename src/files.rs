@@ -18,6 +18,14 @@ pub fn data_file(name: &str) -> Option<PathBuf> {
     Some(dirs::data_dir()?.join("tensorsh").join(name))
 }
 
+/// A typed path, in which `~` alone or before a separator stands for the home folder.
+pub fn expand_home(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| Error::file(path, error))
 }

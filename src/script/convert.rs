@@ -51,7 +51,7 @@ from_script! {
     f64, "a number", |value| value.as_float().ok().or(value.as_int().ok().map(|n| n as f64));
     Scalar, "a number", |value| scalar(value).filter(|scalar| scalar.kind() != Kind::Text);
     String, "a string", |value| cloned::<ImmutableString>(value).map(String::from);
-    PathBuf, "a path", |value| String::from_script(value)?.map(PathBuf::from);
+    PathBuf, "a path", |value| String::from_script(value)?.map(|path| crate::files::expand_home(&path));
     DType, "a dtype's name, such as \"float32\"", |value| String::from_script(value)?.map(|name| name.parse()).transpose()?;
     Map, "a map", |value| cloned(value);
     FnPtr, "a closure", |value| cloned(value);

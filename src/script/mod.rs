@@ -9,6 +9,7 @@ mod functions;
 mod habits;
 mod imports;
 mod interpreter;
+mod json;
 mod kernel_source;
 mod manual;
 mod operators;

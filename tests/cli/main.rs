@@ -13,5 +13,6 @@ mod ops;
 mod pictures;
 mod sandbox;
 mod shell;
+mod tables;
 mod terminal;
 mod tuner;

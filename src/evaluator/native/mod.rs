@@ -18,7 +18,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-pub use threads::{Threads, copy_in_parallel, set_default_threads};
+pub use threads::{Threads, copy_in_parallel, set_default_threads, share};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};

@@ -41,7 +41,7 @@ impl Screen {
     pub fn of_stdout() -> Screen {
         let variable = |name: &str| env::var(name).unwrap_or_default();
         let colours = match variable("COLORTERM").as_str() {
-            _ if !io::stdout().is_terminal() || !variable("NO_COLOR").is_empty() => Colours::None,
+            _ if !io::stdout().is_terminal() || !crate::console::allows_colour() => Colours::None,
             _ if variable("TERM") == "dumb" => Colours::None,
             "truecolor" | "24bit" => Colours::True,
             _ => Colours::Indexed,

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use rhai::Dynamic;
 
-use super::binary_files;
-use crate::error::{Error, Result, bail};
-use crate::graph::Tensor;
-use crate::io::{self, CsvOptions, Format};
+use super::{binary_files, tables};
+use crate::error::{Error, Result};
+use crate::io::Format;
 use crate::script::call::Call;
 use crate::script::declaration::{Function, plain};
 use crate::script::sites;
@@ -15,15 +14,10 @@ use crate::{console, files};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("load(path, #{dtype, header, delimiter, skip, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter` and `skip` are for those two.",
+    plain("load(path, #{dtype, header, delimiter, decimal, skip, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter`, `decimal` and `skip` are for those two.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
-    plain("save(path, value)", "Evaluates a tensor and writes it as a .npy, .png, .jpg or IDX file, or a map of tensors as a .npz or .safetensors file.", r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, |c| {
-        let path = path(c)?;
-        match Format::of(&path) {
-            Some(format) => binary_files::save(c, &path, format).map(Dynamic::from),
-            None => Err(Error::file(&path, "unknown kind of file; .npy, .npz, .safetensors, .png, .jpg and .idx can be saved")),
-        }
-    }),
+    plain("save(path, value, #{columns})", "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. `columns` names a matrix's columns, or picks and orders a map's.",
+        r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, save),
     plain("read_text(path)", "The text of a UTF-8 file.", r#"write_text("t.txt", "hi"); read_text("t.txt") => "hi""#, |c| files::read_text(&path(c)?).map(Dynamic::from)),
     plain("write_text(path, text)", "Replaces a file with some text.", r#"write_text("t.txt", "hi") => ()"#, |c| {
         let text: String = c.get("text")?;
@@ -51,19 +45,24 @@ fn path(c: &Call) -> Result<PathBuf> {
 }
 
 fn load(c: &Call) -> Result<Dynamic> {
-    let delimiter = match c.optional::<String>("delimiter")?.map(|text| text.parse::<char>()) {
-        Some(Err(_)) => bail!("`delimiter` must be one character"),
-        delimiter => delimiter.and_then(Result::ok),
-    };
-    let options = CsvOptions { header: c.optional("header")?, delimiter, skip: c.get_or("skip", 0)? };
     let path = path(c)?;
-    match Format::of(&path) {
-        Some(_) if options != CsvOptions::default() => {
-            Err(Error::file(&path, "this kind of file takes no option but `dtype`"))
-        }
-        Some(format) => binary_files::load(c, &path, format),
-        None => {
-            c.label(Tensor::constant(io::load(&path, c.optional("dtype")?, &options)?)).map(Dynamic::from)
-        }
+    if tables::handles(&path) {
+        return tables::load(c, &path);
     }
+    tables::refuse_options(c, tables::LOAD_OPTIONS)?;
+    binary_files::load(c, &path, binary_format(&path)?)
+}
+
+fn save(c: &Call) -> Result<Dynamic> {
+    let path = path(c)?;
+    if tables::handles(&path) {
+        return tables::save(c, &path).map(Dynamic::from);
+    }
+    tables::refuse_options(c, tables::SAVE_OPTIONS)?;
+    binary_files::save(c, &path, binary_format(&path)?).map(Dynamic::from)
+}
+
+fn binary_format(path: &Path) -> Result<Format> {
+    let known = ".csv, .tsv, .json, .npy, .npz, .safetensors, .png, .jpg and .idx";
+    Format::of(path).ok_or_else(|| Error::file(path, format!("unknown kind of file; the kinds are {known}")))
 }

@@ -19,6 +19,7 @@ mod reductions;
 mod running;
 mod shapes;
 mod state;
+mod tables;
 mod training;
 mod tuning;
 
@@ -28,7 +29,7 @@ pub use tuning::TunerHandle;
 
 use super::declaration::Function;
 
-pub const GROUPS: [(&str, &[Function]); 20] = [
+pub const GROUPS: [(&str, &[Function]); 21] = [
     ("Making tensors", making::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
@@ -49,6 +50,7 @@ pub const GROUPS: [(&str, &[Function]); 20] = [
     ("Checks", checks::FUNCTIONS),
     ("Files", files::FUNCTIONS),
     ("Checkpoints", checkpoints::FUNCTIONS),
+    ("Tables", tables::FUNCTIONS),
 ];
 
 /// Forgets users' ops, the variables that `get_variable` shares, and a checkpoint's unused state.

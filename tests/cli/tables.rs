@@ -1,0 +1,246 @@
+//! CSV, TSV and JSON files, and class numbers.
+
+use std::io::{Read, Write};
+
+use crate::sandbox::{NATIVE, Output, Sandbox, project_file};
+
+fn with_file(contents: impl AsRef<[u8]>, code: &str) -> Output {
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write("t.csv", contents);
+    sandbox.eval(code)
+}
+
+fn matrix(contents: &str, options: &str) -> Output {
+    with_file(contents, &format!("load(\"t.csv\", #{{{options}}}).to_a()"))
+}
+
+/// Prints each column as `name dtype values`, in the file's order.
+fn table(contents: impl AsRef<[u8]>, options: &str) -> Output {
+    let code = r#"let t = load_table("t.csv", options);
+        for name in table_columns("t.csv", options) { print(`${name} ${t[name].dtype} ${t[name].to_a()}`); }"#;
+    with_file(contents, &format!("let options = #{{{options}}}; {code}"))
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn titles_and_local_spellings_leave_a_matrix_the_same() {
+    let spellings = [
+        "Results\n1.5,2\n-3,4\n",
+        "Results, as of March, 2020\nby me\n\na,b\n1.5,2\n-3,4\n",
+        "Results,\n,\na,b\n1.5,2\n-3,4\n",
+        "Results,\n1.5,2\n-3,4\n",
+        "Results of the test\n  1.5 2\n  # so far\n  -3  4 \n",
+        "Maße; Teil 1; neu\na;b\n1,5;2\n-3;4\n",
+        "\"1,5\",\"2\"\n\"-3\",\"4\"\n",
+        "1,5 2,0\n-3,0 4,0\n",
+        "a,b\n1.5,2,\n-3,4,\n",
+        "# it's 5\" long\n\"a\nb\", \"c \"\"d\"\"\"\n1.5, \"2\"\n-3,4",
+    ];
+    for text in spellings {
+        assert_eq!(matrix(text, "").text(), "[[1.5, 2.0], [-3.0, 4.0]]", "{text:?}");
+    }
+    assert_eq!(matrix("1,\n,NA\n3,4\n", "").text(), "[[1.0, NaN], [NaN, NaN], [3.0, 4.0]]");
+}
+
+#[test]
+fn a_table_reads_alike_in_every_encoding() {
+    let text = "Preise\r\nWare;€\r\n\"Öl; kalt\";1,5\r\nTee;\r\n";
+    let utf16 = |mark: &str, bytes: fn(u16) -> [u8; 2]| {
+        format!("{mark}{text}").encode_utf16().flat_map(bytes).collect()
+    };
+    let files: [Vec<u8>; 7] = [
+        text.into(),
+        format!("\u{feff}{text}").into(),
+        utf16("\u{feff}", u16::to_le_bytes),
+        utf16("\u{feff}", u16::to_be_bytes),
+        utf16("", u16::to_le_bytes),
+        b"Ware\t\x80\n\xd6l; kalt\t1.5\nTee\tNA\n".into(),
+        gzip(text.as_bytes()),
+    ];
+    for bytes in files {
+        assert_eq!(
+            table(&bytes, "").text(),
+            "Ware string [\"Öl; kalt\", \"Tee\"]\n€ float32 [1.5, NaN]",
+            "{bytes:?}"
+        );
+    }
+    with_file(&gzip(b"1,2\n3,4\n")[..15], "load(\"t.csv\")").fails_with(&["t.csv", "gzip"]);
+    with_file(b"PK\x03\x04\0\0", "load(\"t.csv\")").fails_with(&["t.csv", "not text"]);
+}
+
+#[test]
+fn each_doubt_names_its_place_and_the_option_that_settles_it() {
+    let cases = [
+        ("price\n1,5\n2,5\n", "line 2, column 2", "delimiter: \";\"", "[[1.5], [2.5]]"),
+        ("price\n1,5\n2,5\n", "line 2, column 2", "skip: 1", "[[1.0, 5.0], [2.0, 5.0]]"),
+        ("5;1,250\n", "line 1, column 2", "decimal: \",\"", "[[5.0, 1.25]]"),
+        ("5;1,250\n", "line 1, column 2", "decimal: \".\"", "[[5.0, 1250.0]]"),
+        ("a;b\r\n1.000;2,5\r\n", "line 2, column 2", "decimal: \",\"", "[[1000.0, 2.5]]"),
+        ("a\r\"1,234.5\"\r", "line 2, column 1", "decimal: \".\"", "[[1234.5]]"),
+        ("a,b\nm,kg\n1,2\n", "line 2, column 1", "skip: 1", "[[1.0, 2.0]]"),
+        ("Title,\nid,2020\n1,2\n", "line 1, column 1", "skip: 1", ""),
+        ("9007199254740993\n", "line 1, column 1", "dtype: \"int64\"", "[[9007199254740993]]"),
+    ];
+    for (text, place, option, values) in cases {
+        matrix(text, "").fails_with(&["t.csv", place, option]);
+        if !values.is_empty() {
+            assert_eq!(matrix(text, option).text(), values);
+        }
+    }
+    assert_eq!(matrix("9007199254740993.0\n", "dtype: \"int64\"").text(), "[[9007199254740993]]");
+    matrix("a,b\n1,x\n", "").fails_with(&["line 2, column 2", "load_table"]);
+    matrix("x 2\n1 2 3\n4 5 6\n", "").fails_with(&["line 1"]);
+    matrix("1;2\n3,4\n5,6\n", "").fails_with(&["line 2"]);
+    matrix("1;2\n3\n4\n", "").fails_with(&["line 2, column 2"]);
+    matrix("a,b\n1,2,3\n4,5,6\n", "").fails_with(&["line 2, column 3"]);
+}
+
+#[test]
+fn no_row_of_a_table_vanishes() {
+    table("a,b\n1,\"x\n2,y\n", "").fails_with(&["line 2, column 2", "never closed"]);
+    table("a,b\n1,\"x\n2,\"y\"\n", "").fails_with(&["line 2, column 2", "closing quote"]);
+    table("x,1\ny,2\n", "").fails_with(&["line 1, column 1", "header: false"]);
+    assert_eq!(table("x,1\n", "header: false").text(), "column_1 string [\"x\"]\ncolumn_2 int32 [1]");
+    assert_eq!(
+        table("city\nNew York\nLos Angeles\n", "").text(),
+        r#"city string ["New York", "Los Angeles"]"#
+    );
+
+    let colours = "code,n\nred,1\n#ff0000,2\n";
+    table(colours, "").fails_with(&["line 3", "comments: false"]);
+    assert_eq!(
+        table(colours, "comments: false").text(),
+        "code string [\"red\", \"#ff0000\"]\nn int32 [1, 2]"
+    );
+    assert_eq!(table(colours, "comments: true").text(), "code string [\"red\"]\nn int32 [1]");
+    assert_eq!(
+        table("#,a,a,\n1,2,3,4\n", "").text(),
+        "# int32 [1]\na int32 [2]\na_2 int32 [3]\ncolumn_4 int32 [4]"
+    );
+    assert_eq!(table("who age\nAda 36\n", "").text(), "who string [\"Ada\"]\nage int32 [36]");
+}
+
+#[test]
+fn each_column_gets_a_dtype_that_holds_it() {
+    let expected = "a boolean [true, false]\nb int64 [1, 3000000000]\nc float64 [16777217.0, NaN]\nd string [\"NA\", \"x\"]";
+    assert_eq!(table("a,b,c,d\nTRUE,1,16777217,NA\nfalse,3000000000,,x\n", "").text(), expected);
+    assert_eq!(table("a,b\n007,1\n", "dtype: \"string\"").text(), "a string [\"007\"]\nb string [\"1\"]");
+    assert_eq!(
+        table("a,b\n300,1\nx,2\n", "dtype: \"uint8\"").text(),
+        "a string [\"300\", \"x\"]\nb uint8 [1, 2]"
+    );
+    table("a,b\n1,300\n", "dtype: \"uint8\"").fails_with(&["line 2, column 2", "uint8"]);
+
+    let late_surprise = format!("a,b\n16777217,01\n{}0.5,x\n", "1,2\n".repeat(1500));
+    let code = r#"let t = load_table("t.csv"); [t.a.dtype, t.a[0].to_f(), t.a.len(), t.b[0].to_a()]"#;
+    assert_eq!(with_file(late_surprise, code).text(), r#"["float64", 16777217.0, 1502, "01"]"#);
+}
+
+#[test]
+fn a_file_that_threads_share_keeps_its_rows_in_order() {
+    let padding = " ".repeat(100);
+    let rows = |note: &str| (0..12_000).map(|row| format!("{row},{note}{padding}\r\n")).collect::<String>();
+    let in_order = r#"assert(all(first == arange(12001))); "#;
+    let code = format!(r#"let first = load("t.csv")[":, 0"]; {in_order} first.len()"#);
+    assert_eq!(with_file(rows("1") + "12000,2", &code).text(), "12001");
+    with_file(rows("1") + "12000,x", &code).fails_with(&["line 12001, column 2"]);
+
+    let code = format!(r#"let t = load_table("t.csv"); let first = t.a; {in_order} t.b[[0, -2, -1]].to_a()"#);
+    assert_eq!(with_file(format!("a,b\n{}12000,x", rows("01")), &code).text(), r#"["01", "01", "x"]"#);
+    let with_line_breaks = rows(&format!("\"{padding}\n5,y\""));
+    let output = with_file(format!("a,b\n{with_line_breaks}12000,x"), &code).text();
+    assert!(output.ends_with(r#"\n5,y", "x"]"#), "{output}");
+}
+
+#[test]
+fn iris_has_fishers_means_and_three_classes() {
+    let code = r#"let species = classes(iris.species);
+        assert_close(mean(iris.sepal_length), 5.8433, #{atol: 1e-4});
+        [species.names, sum(one_hot(species.numbers, 3), 0).to_a(), species.numbers[50].to_i()]"#;
+    let output = Sandbox::on(NATIVE)
+        .eval(&format!("let iris = load_table({:?}); {code}", project_file("scripts/data/iris.csv")));
+    assert_eq!(output.text(), r#"[["setosa", "versicolor", "virginica"], [50.0, 50.0, 50.0], 1]"#);
+
+    let eval = |code| Sandbox::on(NATIVE).eval(code);
+    assert_eq!(eval(r#"classes(["a", "c"], ["c", "b", "a"]).numbers.to_a()"#).text(), "[2, 0]");
+    assert_eq!(eval("classes([10, 9, 10]).numbers.to_a()").text(), "[1, 0, 1]");
+    eval(r#"classes(["a", "z"], ["a"])"#).fails_with(&["\"z\"", "names"]);
+    eval("classes([1.0, nan])").fails_with(&["NaN"]);
+}
+
+#[test]
+fn saved_tables_are_plain_and_load_again() {
+    let sandbox = Sandbox::on(NATIVE);
+    let code = r#"save("m.csv", constant([[0.1, -2.0], [nan, 1e20]]), #{columns: ["x", "y"]});
+        save("t.TSV.gz", #{b: [true, false], n: [1, -2], a: ["=1+1", "x\ty"]}, #{columns: ["n", "a", "b"]});
+        save("v.csv.gz", [1, 2]); load("v.csv.gz").to_a()"#;
+    assert_eq!(sandbox.eval(code).text(), "[[1.0], [2.0]]");
+    assert_eq!(sandbox.read("m.csv"), "x,y\n0.1,-2.0\nNaN,1e20\n");
+    let mut text = String::new();
+    let zipped = std::fs::File::open(sandbox.path("t.TSV.gz")).unwrap();
+    flate2::read::GzDecoder::new(zipped).read_to_string(&mut text).unwrap();
+    assert_eq!(text, "n\ta\tb\n1\t'=1+1\ttrue\n-2\t\"x\ty\"\tfalse\n");
+
+    let round_trips = r##"
+        let texts = ["", " ", "007", "NA", "true", "-x", "'=1", "'", "it's", "#tag", "a,b;c", "\"", "é\r\n1", "1,5", "1 2", "sep=,"];
+        for file in ["t.csv", "t.tsv"] {
+            for column in texts.map(|text| [text]) + [texts] {
+                for table in [#{a: column}, #{"2020": column, "b c": column}] {
+                    save(file, table);
+                    let back = load_table(file);
+                    assert(back.keys() == table.keys() && back.values().all(|t| t.to_a() == column), read_text(file));
+                }
+            }
+        }"##;
+    sandbox.eval(round_trips).text();
+
+    sandbox.eval(r#"save("m.csv", #{a: [1], b: [1, 2]})"#).fails_with(&["`b` has 2 rows"]);
+    sandbox.eval(r#"save("m.csv", zeros([1, 1, 1]))"#).fails_with(&["two axes"]);
+    sandbox.eval(r#"save("m.npy", [1], #{columns: ["a"]})"#).fails_with(&["columns", ".csv"]);
+    assert!(sandbox.read("m.csv").starts_with("x,y"));
+}
+
+#[test]
+fn json_holds_plain_values_and_tensors() {
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.eval(r#"save("t.json", #{w: constant([[0.1, nan]]), n: 3, s: "é\"", u: (), b: [true]})"#).text();
+    assert_eq!(
+        sandbox.read("t.json"),
+        "{\"b\":[true],\"n\":3,\"s\":\"é\\\"\",\"u\":null,\"w\":[[0.1,null]]}\n"
+    );
+    assert_eq!(sandbox.eval(r#"let j = load("t.json"); [j.n, j.w, j.b]"#).text(), "[3, [[0.1, ()]], [true]]");
+
+    let load = |text: &str, options: &str| {
+        sandbox.write("u.JSON", text);
+        sandbox.eval(&format!("let j = load(\"u.JSON\", #{{{options}}}); [type_of(j), j]"))
+    };
+    assert_eq!(load("[1, null]", "dtype: \"float32\"").text(), r#"["Tensor", [1.0, nan]]"#);
+    assert_eq!(load(r#""\"99999999999999999999""#, "").status, 0);
+    load("[\n99999999999999999999]", "").fails_with(&["u.JSON", "line 2", "int64"]);
+    load("[1,\n]", "").fails_with(&["u.JSON", "line 2"]);
+    load(&"[".repeat(1000), "").fails_with(&["u.JSON"]);
+    sandbox.eval(r#"save("t.json", [inf])"#).fails_with(&["inf"]);
+    sandbox.eval(r#"save("t.json", [|| 1])"#).fails_with(&["closure"]);
+}
+
+#[test]
+fn a_tilde_is_the_home_folder() {
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.eval(r#"save("~/t.csv", [1]); write_text("~t.txt", "x")"#).text();
+    assert_eq!((sandbox.read("t.csv"), sandbox.read("~t.txt")), ("1\n".into(), "x".into()));
+}
+
+#[test]
+fn the_code_in_the_manual_runs() {
+    let page = std::fs::read_to_string(project_file("docs/tables.md")).unwrap();
+    let blocks: Vec<&str> =
+        page.split("```rhai\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write("scripts/data/iris.csv", std::fs::read(project_file("scripts/data/iris.csv")).unwrap());
+    assert_eq!(sandbox.eval(&blocks.join("\n")).text(), r#"["setosa", "versicolor", "virginica"]"#);
+}
