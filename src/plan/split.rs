@@ -5,11 +5,13 @@
 use super::code::Code;
 use super::draft::Draft;
 use super::{BufferSpec, Instr, Kernel, Layout, Level, Line, Pass, Reg, Store, Task, spread};
+use crate::array::DeviceId;
 
 /// Rows enough to fill a GPU when each takes one work-group.
 const MANY_ROWS: usize = 128;
 /// The elements of a work-group's segment that the cache keeps until a second sweep.
 const CACHED: usize = 8192;
+const MOST_HOST_SEGMENTS: usize = 256;
 
 fn segment_count(kernel: &Kernel) -> usize {
     let (rows, row_len) = (kernel.rows(), kernel.row_len());
@@ -36,7 +38,7 @@ pub fn split_long_reductions(drafts: Vec<Draft>, buffers: &mut Vec<BufferSpec>) 
     let mut result = Vec::with_capacity(drafts.len());
     for mut draft in drafts {
         if let Task::Fused(kernel) = &mut draft.task
-            && let Some(partial) = split_off_partial(kernel, buffers)
+            && let Some(partial) = split_off_partial(kernel, draft.device, buffers)
         {
             result.push(Draft { task: Task::Fused(partial), buffers: Vec::new(), ..draft });
         }
@@ -46,13 +48,19 @@ pub fn split_long_reductions(drafts: Vec<Draft>, buffers: &mut Vec<BufferSpec>) 
 }
 
 /// Gives the kernel that reduces each segment, and leaves in `kernel` the one that joins the segments.
-fn split_off_partial(kernel: &mut Kernel, buffers: &mut Vec<BufferSpec>) -> Option<Kernel> {
+fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<BufferSpec>) -> Option<Kernel> {
     let wanted = segment_count(kernel);
     let passes = kernel.passes();
     if wanted == 1 || kernel.segment.is_some() || !can_split(kernel, &passes) {
         return None;
     }
-    let mut segment = kernel.row_len().div_ceil(wanted);
+    // The host has far fewer threads to fill, and each segment costs it a restart of its streams from memory.
+    let count = if device == DeviceId::HOST && !kernel.runs_across_rows() {
+        wanted.min(MOST_HOST_SEGMENTS)
+    } else {
+        wanted
+    };
+    let mut segment = kernel.row_len().div_ceil(count);
     let spreads: Vec<Reg> = passes[1..].iter().flat_map(|pass| pass.reductions.clone()).collect();
     if !spreads.is_empty() {
         // A group takes up to 32 rows that lie side by side.

@@ -1,15 +1,15 @@
 //! The `:` commands, each declared once with its help.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::tables::print_table;
 use super::{Shell, graph, listings, profile, tune};
-use crate::console;
 use crate::error::{invalid, near_name};
 use crate::evaluator::{device, query_device, ranked_devices};
 use crate::script::{self, Failure, Outcome};
 use crate::session::Session;
+use crate::{console, files};
 
 struct Command {
     name: &'static str,
@@ -65,13 +65,13 @@ pub fn evaluate(shell: &mut Shell, expression: &str) -> Result<Outcome, Failure>
 }
 
 /// Splits off a last word with this extension.
-pub fn split_file<'a>(argument: &'a str, extension: &str) -> (&'a str, Option<&'a Path>) {
+pub fn split_file<'a>(argument: &'a str, extension: &str) -> (&'a str, Option<PathBuf>) {
     let last = match argument.strip_suffix('"') {
         Some(quoted) => quoted.rsplit_once(" \""),
         None => argument.rsplit_once(' '),
     };
     match last.filter(|(_, file)| file.ends_with(extension)) {
-        Some((expression, file)) => (expression, Some(Path::new(file))),
+        Some((expression, file)) => (expression, Some(files::expand_home(file))),
         None => (argument, None),
     }
 }
@@ -104,7 +104,7 @@ fn reset(shell: &mut Shell, _: &str) -> Result<(), Failure> {
 }
 
 fn load(shell: &mut Shell, path: &str) -> Result<(), Failure> {
-    shell.interpreter.run_file(Path::new(path.trim_matches('"'))).map(drop)
+    shell.interpreter.run_file(&files::expand_home(path.trim_matches('"'))).map(drop)
 }
 
 fn help(_: &mut Shell, word: &str) -> Result<(), Failure> {

@@ -138,6 +138,7 @@ impl Shell {
             }
             pieces.iter().try_for_each(|piece| self.execute_typed(piece)).unwrap_or_else(console::note);
             console::take_interrupt();
+            console::finish_line();
         }
         Ok(())
     }

@@ -52,7 +52,7 @@ pub fn graph(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let (expression, file) = split_file(argument, ".dot");
     let roots = tensors_of(shell, expression)?;
     let nodes = post_order(&roots, |tensor| tensor.operands());
-    if let Some(path) = file {
+    if let Some(path) = &file {
         files::write_atomically(path, |file| write_dot(file, &nodes))?;
         console::print(format_args!("wrote {} nodes to {}", nodes.len(), path.display()));
         return Ok(());

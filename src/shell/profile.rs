@@ -108,7 +108,7 @@ pub fn profile(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     });
     print_table(["kernel", "source", "device", "runs", "time", "GB/s", "GFLOP/s"], rows);
     console::print(format_args!("{} in {} launches", duration(total), reports.len()));
-    Ok(file.map_or(Ok(()), |path| write_trace(path, &reports))?)
+    Ok(file.map_or(Ok(()), |path| write_trace(&path, &reports))?)
 }
 
 /// In the Trace Event format, with a track for each device.

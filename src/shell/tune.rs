@@ -1,7 +1,5 @@
 //! The `:tune` command.
 
-use std::path::Path;
-
 use super::Shell;
 use super::profile::probe;
 use super::tables::{duration, print_table};
@@ -16,7 +14,7 @@ pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernel
 
 pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let (word, rest) = argument.split_once(' ').map_or((argument, ""), |(word, rest)| (word, rest.trim()));
-    let path = Path::new(rest.trim_matches('"'));
+    let path = &crate::files::expand_home(rest.trim_matches('"'));
     match (word, rest) {
         ("", _) => tuner::with(show_table),
         ("on" | "off", "") => tuner::with(|tuner| tuner.tunes_new_kernels = word == "on"),

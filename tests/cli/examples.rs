@@ -59,6 +59,16 @@ fn embeddings_bring_like_words_together() {
 }
 
 #[test]
+fn irises_go_from_their_table_to_a_classifier_and_a_plot() {
+    let sandbox = Sandbox::on(NATIVE);
+    let output = sandbox.run(&[&project_file("scripts/iris.rhai"), "iris.svg"]).text();
+    assert!(
+        figure(&output, "accuracy") >= 0.9 && sandbox.read("iris.svg").contains("versicolor"),
+        "{output}"
+    );
+}
+
+#[test]
 fn the_reference_page_is_current() {
     let page = std::fs::read_to_string(project_file("docs/reference.md")).unwrap();
     assert!(

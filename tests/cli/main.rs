@@ -9,6 +9,7 @@ mod errors;
 mod examples;
 mod files;
 mod language;
+mod manual;
 mod ops;
 mod pictures;
 mod sandbox;

@@ -124,6 +124,7 @@ pub fn tiling(kernel: &Kernel) -> Tiling {
     };
     match kernel.segment {
         Some(segment) if segment <= longest => Tiling { rows: 1, len: segment, across: false },
+        Some(_) if only_reduces => along(kernel, longest, longest),
         _ => along(kernel, tile, longest),
     }
 }
