@@ -58,6 +58,19 @@ fn kernels_are_right_at_random_shapes() {
     }
 }
 
+#[test]
+fn a_convolution_has_second_order_gradients() {
+    let code = r#"
+        let x = variable(randn([2, 7, 1, 3], #{dtype: "float64"}));
+        let w = variable(randn([2, 1, 3, 4], #{dtype: "float64"}));
+        let by_slices = x[":, :6:2"] @ w[0][0] + x[":, 1::2"] @ w[1][0];
+        let second = |y| { let first = gradients(sin(y), [x, w]); gradients(sum(first[0] ** 2) + sum(first[1] ** 3), [x, w]) };
+        let got = second.call(conv2d(x, w, #{strides: [2, 1]}));
+        for (expected, i) in second.call(by_slices) { assert_close(got[i], expected, #{rtol: 1e-10}); }
+        true"#;
+    assert_eq!(Sandbox::on(NATIVE).eval(code).text(), "true");
+}
+
 /// Oclgrind counts as a GPU, and so also runs the kernels that share launches.
 #[cfg(target_os = "linux")]
 #[test]

@@ -187,7 +187,9 @@ def workloads(target: Target) -> list[Workload]:
             lambda xp, a: a.reshape(-1, 64, 2, 64, 2, 64).max((2, 4)),
             lambda torch, a: torch.nn.functional.max_pool2d(a.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1),
         ),
-        Workload("pad", [odd], "pad(a, [[1, 1], [2, 2]])", lambda xp, a: xp.pad(a, ((1, 1), (2, 2))), torch_pad),
+        Workload(
+            "pad", [odd], "pad(a, [[1, 1], [2, 2]])", lambda xp, a: xp.pad(a, ((1, 1), (2, 2))), torch_pad
+        ),
         Workload(
             "top-k",
             [vocabulary],

@@ -5,8 +5,8 @@ use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Reg};
 
 /// Elements in a tile: a few registers of this length fit in the first-level cache.
 const TILE: usize = 1024;
-/// A kernel of up to this many lines is bound by memory, which prefers longer stretches.
-const FEW_LINES: usize = 4;
+/// A kernel of up to this many lines for each element is bound by memory, which prefers longer stretches.
+const FEW_LINES: usize = 5;
 /// A row up to this long stays in registers from sweep to sweep, rather than being computed again.
 const LONGEST_KEPT_ROW: usize = 16 * TILE;
 /// Rows shorter than this are laid side by side, so that vectors are full.
@@ -84,7 +84,9 @@ fn repeated_cost(kernel: &Kernel, passes: &[Pass]) -> usize {
 pub fn tiling(kernel: &Kernel) -> Tiling {
     let (rows, row_len) = (kernel.rows(), kernel.row_len());
     let layouts = || kernel.lines().iter().filter_map(Line::layout);
-    let tile = if kernel.lines().len() <= FEW_LINES && kernel.size() >= 1 << 20 { 4 * TILE } else { TILE };
+    let finest = if kernel.reduces() { Level::Element } else { Level::Row };
+    let busy_lines = kernel.levels().into_iter().filter(|level| *level == finest).count();
+    let tile = if busy_lines <= FEW_LINES && kernel.size() >= 1 << 20 { 4 * TILE } else { TILE };
     if !kernel.reduces() {
         // In whole periods of what repeats, such as a bias, so that it is loaded once.
         let period =
