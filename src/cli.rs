@@ -6,16 +6,13 @@ use std::path::Path;
 use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
-use crate::evaluator::native::set_default_threads;
+use crate::evaluator::native::{set_default_threads, share_of_cores};
 use crate::evaluator::opencl::use_portable_kernels_only;
 use crate::evaluator::{Device, query_device};
-use crate::script::{self, Failure};
+use crate::script::{self, Failure, STACK_BYTES};
 use crate::session::Session;
 use crate::shell::{Shell, check_device};
-use crate::{console, tuner};
-
-/// Rhai recurses for each call and bracket. Only the pages that are touched take memory.
-const STACK_BYTES: usize = 256 << 20;
+use crate::{console, tuner, world};
 
 /// A tensor shell: maths, gradients and training on any GPU through OpenCL, or on the CPU.
 ///
@@ -60,7 +57,7 @@ struct Options {
     check_device: bool,
 
     /// Print the function reference as Markdown
-    #[arg(long, exclusive = true)]
+    #[arg(long, conflicts_with_all = ["script", "eval"])]
     reference: bool,
 
     /// Print the completion script for a shell
@@ -102,23 +99,31 @@ fn run(options: &Options) -> i32 {
         console::write(&text);
         return 0;
     }
-    if let Err(error) = configure(options) {
-        console::note(Failure::from(error));
-        return 2;
+    if let Err(error) = world::join().and_then(|()| configure(options)) {
+        return fail(&error.into(), 2);
     }
     let file_count = usize::from(options.eval.is_none()).min(options.script.len());
     let mut shell = Shell::new(&options.script[file_count..]);
-    let result = run_shell(&mut shell, options).and_then(|()| Ok(Device::synchronize_all()?));
+    let result = run_shell(&mut shell, options)
+        .and_then(|()| Ok(Device::synchronize_all().and_then(|()| world::leave())?));
     let Err(failure) = result else {
         // Dropping the variables is what warns of assignments that never ran.
         drop(shell);
         return 0;
     };
-    console::note(&failure);
     std::mem::forget(shell);
+    fail(&failure, if matches!(failure, Failure::Interrupted) { 130 } else { 1 })
+}
+
+fn fail(failure: &Failure, status: i32) -> i32 {
+    match world::size() {
+        1 => console::note(failure),
+        _ => console::note(format_args!("rank {}: {failure}", world::rank())),
+    }
     // A driver may crash if the process ends while it still works.
     let _ = Device::synchronize_all();
-    if matches!(failure, Failure::Interrupted) { 130 } else { 1 }
+    world::abort(status);
+    status
 }
 
 fn configure(options: &Options) -> Result<()> {
@@ -137,7 +142,7 @@ fn configure(options: &Options) -> Result<()> {
     if options.portable {
         use_portable_kernels_only();
     }
-    if let Some(count) = options.threads {
+    if let Some(count) = options.threads.or_else(share_of_cores) {
         set_default_threads(count)?;
     }
     match options.tune.as_deref() {

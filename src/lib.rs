@@ -10,6 +10,7 @@ mod evaluator;
 mod files;
 mod graph;
 mod io;
+mod machine;
 mod ops;
 mod pictures;
 mod plan;
@@ -17,5 +18,6 @@ mod script;
 mod session;
 mod shell;
 mod tuner;
+mod world;
 
 pub use cli::main;

@@ -5,12 +5,13 @@ use std::collections::VecDeque;
 
 use ndarray::Array1;
 
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::machine;
 
 const LINE: usize = 64;
 const SMALLEST_POOLED_WORDS: usize = 8 << 10;
 const MOST_POOLED_WORDS: usize = (1 << 30) / 8;
-const MOST_POOLED_BLOCKS: usize = 128;
+const MOST_POOLED_BLOCKS: usize = 512;
 
 thread_local! {
     /// Free blocks, oldest first.
@@ -29,15 +30,7 @@ impl Block {
     /// A block whose contents are arbitrary.
     pub fn new(len: usize) -> Result<Block> {
         let count = len.div_ceil(8) + if len > LINE { LINE / 8 - 1 } else { 0 };
-        let mut words = match take_pooled(count) {
-            Some(words) => words,
-            None => {
-                let mut words: Vec<u64> = bytemuck::allocation::try_zeroed_vec(count)
-                    .map_err(|()| invalid!("out of memory: the host cannot hold a tensor of {len} bytes"))?;
-                ask_for_huge_pages(&mut words);
-                words.into()
-            }
-        };
+        let mut words = take_pooled(count).or_else(|| allocate(count)).ok_or_else(|| out_of_memory(len))?;
         let start = words.as_mut_ptr().cast::<u8>();
         Ok(Block {
             start: start.wrapping_add(if len > LINE { start.addr().wrapping_neg() % LINE } else { 0 }),
@@ -60,6 +53,26 @@ impl Block {
         // SAFETY: as in `bytes`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
+}
+
+fn allocate(count: usize) -> Option<Array1<u64>> {
+    // A system may promise more than it has, and kill the process once that is touched.
+    if count > MOST_POOLED_WORDS && machine::memory().is_some_and(|memory| count as u64 > memory / 8) {
+        return None;
+    }
+    let attempt = || bytemuck::allocation::try_zeroed_vec::<u64>(count).ok();
+    let mut words = attempt().or_else(|| {
+        POOL.take();
+        attempt()
+    })?;
+    ask_for_huge_pages(&mut words);
+    Some(words.into())
+}
+
+fn out_of_memory(len: usize) -> Error {
+    let limit = machine::memory()
+        .map_or(String::new(), |memory| format!(", since this process may use {memory} in all"));
+    invalid!("out of memory: the host cannot hold a tensor of {len} bytes{limit}")
 }
 
 /// They spare a sweep most of its page faults and table walks. A refusal costs only that.

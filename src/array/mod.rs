@@ -14,5 +14,5 @@ pub use host::Array;
 pub(crate) use host::with_element;
 pub use memory::Block;
 pub use scalar::Scalar;
-pub use shape::{Dims, Shape, element_count, resolve_axes, resolve_axis};
+pub use shape::{Dims, MOST_AXES, Shape, element_count, resolve_axes, resolve_axis};
 pub use value::{Buffer, DeviceId, DeviceMemory, Value};

@@ -6,6 +6,8 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result, bail};
 
+pub const MOST_AXES: usize = 32;
+
 /// The extents of data that exists.
 pub type Dims = SmallVec<[usize; 4]>;
 
@@ -40,6 +42,15 @@ impl Shape {
 
     pub fn extent(&self, axis: isize) -> Result<Option<usize>> {
         self.extents().map_or(Ok(None), |extents| Ok(extents[resolve_axis(axis, extents.len())?]))
+    }
+
+    /// The shape, unless what is known of it is past the limits.
+    pub fn checked(self) -> Result<Shape> {
+        if let Some(extents) = self.extents() {
+            check_rank(extents.len())?;
+            element_count(&extents.iter().flatten().copied().collect::<Dims>())?;
+        }
+        Ok(self)
     }
 
     /// Whether the two may turn out to be equal.
@@ -79,8 +90,16 @@ impl fmt::Display for Shape {
     }
 }
 
+fn check_rank(rank: usize) -> Result<()> {
+    if rank > MOST_AXES {
+        bail!("a tensor may have {MOST_AXES} axes, not {rank}");
+    }
+    Ok(())
+}
+
 /// The number of elements, if it is small enough that strides and byte counts cannot overflow.
 pub fn element_count(dims: &[usize]) -> Result<usize> {
+    check_rank(dims.len())?;
     match dims.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1))) {
         Some(count) if count <= usize::MAX >> 5 => Ok(dims.iter().product()),
         _ => bail!("the shape {dims:?} has too many elements"),

@@ -9,6 +9,7 @@ use crate::array::{DType, DeviceId};
 use crate::error::Result;
 use crate::graph::Op;
 use crate::plan::Target;
+use crate::world;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -27,6 +28,8 @@ pub struct Limits {
     pub global_mem_size: usize,
     pub max_buffer_size: usize,
     pub has_float64: bool,
+    /// It has NVIDIA's compiler.
+    pub is_nvidia: bool,
     /// It says that it is one of NVIDIA's Hopper GPUs.
     pub is_hopper: bool,
 }
@@ -77,8 +80,18 @@ pub fn ranked_devices() -> Vec<&'static Device> {
     devices
 }
 
+/// The best device. The ranks on one machine take its GPUs in turn.
+pub fn default_device() -> &'static Device {
+    dealt(&ranked_devices(), world::local_rank())
+}
+
+fn dealt<'a>(ranked: &[&'a Device], local_rank: usize) -> &'a Device {
+    ranked[local_rank % ranked.iter().filter(|device| device.kind == DeviceKind::Gpu).count().max(1)]
+}
+
 pub fn best_opencl_device() -> Option<DeviceId> {
-    ranked_devices().into_iter().map(|device| device.id).find(|&id| id != DeviceId::HOST)
+    let all = std::iter::once(default_device()).chain(ranked_devices());
+    all.map(|device| device.id).find(|&id| id != DeviceId::HOST)
 }
 
 impl Device {
@@ -124,6 +137,14 @@ impl DeviceKind {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranks_take_the_gpus_in_turn_and_else_the_host() {
+        let gpu = |id| Device { id: DeviceId(id), kind: DeviceKind::Gpu, ..native::device() };
+        let (first, second, host) = (gpu(1), gpu(2), native::device());
+        assert_eq!([0, 1, 2].map(|rank| dealt(&[&first, &second, &host], rank).id.0), [1, 2, 1]);
+        assert_eq!(dealt(&[&host], 3).id, DeviceId::HOST);
+    }
 
     #[test]
     fn a_device_without_float64_declines_just_the_ops_that_touch_it() {

@@ -6,7 +6,9 @@ pub mod opencl;
 mod query;
 mod stats;
 
-pub use device::{Device, DeviceKind, Limits, best_opencl_device, device, opencl_absence, ranked_devices};
+pub use device::{
+    Device, DeviceKind, Limits, best_opencl_device, default_device, device, opencl_absence, ranked_devices,
+};
 pub use query::query_device;
 pub use stats::{Stats, count};
 

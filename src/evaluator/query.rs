@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashSet;
 
-use super::{Device, device, opencl_absence, ranked_devices};
+use super::{Device, default_device, device, opencl_absence, ranked_devices};
 use crate::array::DeviceId;
 use crate::console;
 use crate::error::{Result, bail};
@@ -31,6 +31,7 @@ pub fn query_device(query: &str) -> Result<&'static Device> {
         // These need no look at OpenCL.
         ["ts", "native"] | ["ts", "native", "cpu"] => vec![device(DeviceId::HOST)],
         ["cpu"] | ["device", "cpu"] if index == 0 => vec![device(DeviceId::HOST)],
+        ["default"] if index == 0 => vec![default_device()],
         ["default"] => ranked_devices(),
         [kind @ ("cpu" | "gpu")] | ["device", kind @ ("cpu" | "gpu")] => {
             matching(&|device| device.kind.name() == kind)

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gradient_table::{differentiable_inputs, input_gradients};
-use super::{Op, Tensor, post_order, with_context};
+use super::{Context, Op, Tensor, post_order, strips, with_context};
 use crate::error::{Result, bail};
 
 /// A gradient that exists only if certain `cond` branches are taken, outermost first. Carrying the
@@ -48,35 +48,69 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         }
     }
 
-    let mut found = FxHashMap::default();
-    found.insert(y.id, Contribution { gradient: y.filled(1)?, branches: Vec::new() });
+    let mut found = Found::default();
+    found.add(y, Contribution { gradient: y.filled(1)?, branches: Vec::new() })?;
+    // For each tensor, the strips of it whose gradients wait for the other strips'.
+    let mut waiting: FxHashMap<u64, Vec<(&Tensor, Tensor)>> = FxHashMap::default();
     for &tensor in order.iter().rev() {
+        if let Some(strips) = waiting.remove(&tensor.id) {
+            found.add_strips(tensor, strips)?;
+        }
         let needed: Vec<bool> = differentiable_inputs(tensor)
             .iter()
             .map(|input| input.dtype.is_float() && on_path.contains(&input.id))
             .collect();
-        let Some(upstream) = found.get(&tensor.id).filter(|_| needed.contains(&true)).cloned() else {
+        let Some(upstream) = found.0.get(&tensor.id).filter(|_| needed.contains(&true)).cloned() else {
             continue;
         };
-        // Backward work runs where its forward op does, and an error in it points at that op's line.
-        let inherit = |context: &mut super::Context| {
-            context.device = tensor.device;
-            context.origin.clone_from(&tensor.origin);
-        };
-        with_context(inherit, || -> Result<()> {
-            for (position, gradient) in input_gradients(tensor, &upstream.gradient, &needed)? {
-                let input = &tensor.inputs[position];
-                let mut contribution = Contribution { gradient, branches: upstream.branches.clone() };
-                if tensor.op == Op::Cond {
-                    contribution.branches.push((tensor.inputs[0].clone(), position == 1));
-                }
-                if let Some(earlier) = found.get(&input.id) {
-                    contribution = earlier.plus(&contribution, input)?;
-                }
-                found.insert(input.id, contribution);
+        match strips::strip_of(tensor).filter(|_| upstream.branches.is_empty()) {
+            Some(_) => waiting.entry(tensor.inputs[0].id).or_default().push((tensor, upstream.gradient)),
+            None => found.pass_back(tensor, &upstream, &needed)?,
+        }
+    }
+    xs.iter().map(|x| found.0.get(&x.id).map(|contribution| contribution.settled(0, x)).transpose()).collect()
+}
+
+/// Backward work runs where its forward op does, and an error in it points at that op's line.
+fn in_place_of<R>(forward: &Tensor, body: impl FnOnce() -> R) -> R {
+    let inherit = |context: &mut Context| {
+        context.device = forward.device;
+        context.origin.clone_from(&forward.origin);
+    };
+    with_context(inherit, body)
+}
+
+/// Each tensor's gradient so far, by id.
+#[derive(Default)]
+struct Found(FxHashMap<u64, Contribution>);
+
+impl Found {
+    fn add(&mut self, target: &Tensor, mut contribution: Contribution) -> Result<()> {
+        if let Some(earlier) = self.0.get(&target.id) {
+            contribution = earlier.plus(&contribution, target)?;
+        }
+        self.0.insert(target.id, contribution);
+        Ok(())
+    }
+
+    fn pass_back(&mut self, tensor: &Tensor, upstream: &Contribution, needed: &[bool]) -> Result<()> {
+        in_place_of(tensor, || {
+            for (position, gradient) in input_gradients(tensor, &upstream.gradient, needed)? {
+                let mut branches = upstream.branches.clone();
+                branches.extend((tensor.op == Op::Cond).then(|| (tensor.inputs[0].clone(), position == 1)));
+                self.add(&tensor.inputs[position], Contribution { gradient, branches })?;
             }
             Ok(())
-        })?;
+        })
     }
-    xs.iter().map(|x| found.get(&x.id).map(|contribution| contribution.settled(0, x)).transpose()).collect()
+
+    fn add_strips(&mut self, whole: &Tensor, strips: Vec<(&Tensor, Tensor)>) -> Result<()> {
+        let certain = |gradient| Contribution { gradient, branches: Vec::new() };
+        in_place_of(strips[0].0, || match strips::joined(&strips)? {
+            Some(gradient) => self.add(whole, certain(gradient)),
+            None => strips
+                .iter()
+                .try_for_each(|(strip, gradient)| self.pass_back(strip, &certain(gradient.clone()), &[true])),
+        })
+    }
 }

@@ -1,6 +1,6 @@
 //! Nodes without inputs: constants, variables and placeholders.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use smallvec::smallvec;
 
@@ -81,7 +81,8 @@ impl Tensor {
     /// `initial` is what an initialiser assigns again.
     pub fn variable(value: Value, trainable: bool, initial: Tensor) -> Tensor {
         let (dtype, shape) = (value.dtype(), value.shape());
-        let state = State::Variable { value: RefCell::new(value), trainable, initial };
+        let state =
+            State::Variable { value: RefCell::new(value), trainable, initial, is_shared: Cell::new(false) };
         Tensor::leaf(Op::Variable, dtype, shape, state)
     }
 

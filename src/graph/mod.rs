@@ -15,6 +15,7 @@ mod op;
 mod operand;
 mod shape_rule;
 mod streams;
+mod strips;
 mod tensor;
 mod views;
 
@@ -27,6 +28,6 @@ pub use leaves::{live_values, live_variables};
 pub use names::reset_counters;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
 pub use operand::{Operand, promote};
-pub use shape_rule::{MOST_AXES, infer_shape, resolve_range};
+pub use shape_rule::{infer_shape, resolve_range};
 pub use streams::{RandomState, Stream, StreamKind, set_random_seed};
 pub use tensor::{Hook, Label, State, Tensor, WeakTensor, hooks_set, post_order};

@@ -141,6 +141,8 @@ pub enum Op {
     Surrogate,
     /// A copy on the node's device.
     Transfer,
+    /// Each element's sum over the ranks of an MPI job, in a dtype that kernels compute in.
+    SumOverRanks,
 
     Reshape(Vec<Extent<usize>>),
     Broadcast(Vec<Extent<usize>>),
@@ -212,6 +214,7 @@ impl Op {
             Op::Identity | Op::Surrogate | Op::After => "identity",
             Op::StopGradient => "stop_gradient",
             Op::Transfer => "to_device",
+            Op::SumOverRanks => "all_reduce",
             Op::Reshape(_) => "reshape",
             Op::Broadcast(_) => "broadcast_to",
             Op::SumTo(_) => "sum_to",

@@ -3,22 +3,13 @@
 
 use super::convolution::window_count;
 use super::{Extent, Op, Permutation, Reduction, Sought, Span, Window};
-use crate::array::{Dims, Shape, element_count, resolve_axes, resolve_axis};
+use crate::array::{Shape, element_count, resolve_axes, resolve_axis};
 use crate::error::{Result, bail, invalid};
-
-pub const MOST_AXES: usize = 32;
 
 type Extents = Vec<Option<usize>>;
 
 pub fn infer_shape(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
-    let shape = apply_rule(op, inputs)?;
-    if let Some(extents) = shape.extents() {
-        if extents.len() > MOST_AXES {
-            bail!("a tensor may have {MOST_AXES} axes, not {}", extents.len());
-        }
-        element_count(&extents.iter().flatten().copied().collect::<Dims>())?;
-    }
-    Ok(shape)
+    apply_rule(op, inputs)?.checked()
 }
 
 fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
@@ -37,6 +28,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         | Op::StopGradient
         | Op::Surrogate
         | Op::Transfer
+        | Op::SumOverRanks
         | Op::After => Ok(inputs[0].clone()),
         Op::Binary(_) | Op::Select | Op::Guard => {
             inputs[1..].iter().try_fold(inputs[0].clone(), |shape, input| shape.broadcast(input))

@@ -53,6 +53,8 @@ pub enum State {
         value: RefCell<Value>,
         trainable: bool,
         initial: Tensor,
+        /// The ranks of an MPI job keep it equal.
+        is_shared: Cell<bool>,
     },
     Random {
         /// Whether the user gave the seed.

@@ -1,8 +1,7 @@
 //! Builders for the ops that only rearrange elements.
 
-use super::shape_rule::MOST_AXES;
 use super::{Extent, Op, Operand, Permutation, Tensor, Window, promote};
-use crate::array::{DType, Scalar, resolve_axis};
+use crate::array::{DType, MOST_AXES, Scalar, resolve_axis};
 use crate::error::{Result, bail};
 
 /// Adds a tensor to a node's inputs, and gives its position.

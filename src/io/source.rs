@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, bail, invalid};
+use crate::machine;
 
 /// No deflate stream unpacks to more than this many times its size.
 const MOST_INFLATION: u64 = 1032;
@@ -52,24 +53,12 @@ pub fn check_unpacked_size(claimed: u64, packed: u64) -> Result<()> {
 }
 
 pub fn check_fits_in_memory(size: u64) -> Result<()> {
-    match host_memory() {
+    match machine::memory() {
         Some(memory) if size > memory => {
             bail!("it unpacks to {size} bytes, which is more than the host's {memory} bytes of memory")
         }
         _ => Ok(()),
     }
-}
-
-#[cfg(target_os = "linux")]
-fn host_memory() -> Option<u64> {
-    // SAFETY: `sysconf` only reads settings.
-    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-    u64::try_from(pages).ok()?.checked_mul(size.try_into().ok()?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn host_memory() -> Option<u64> {
-    None
 }
 
 /// A decompressor compares its checksum only when it is read past its end.

@@ -10,6 +10,7 @@ pub mod nn;
 pub mod optimizer;
 pub mod pieces;
 pub mod random;
+pub mod ranks;
 pub mod reduce;
 pub mod shape;
 pub mod state;

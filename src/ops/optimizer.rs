@@ -1,6 +1,7 @@
 //! Optimizers. Each takes the same steps as its namesake in `torch.optim`.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
@@ -9,8 +10,10 @@ use super::reduce::Over;
 use super::state::{assign, group};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Operand, State, Tensor, Unary, gradients, post_order, with_context};
+use crate::graph::{Binary, Op, Operand, State, Tensor, Unary, gradients, post_order, with_context};
+use crate::world;
 
+#[derive(Clone, Copy)]
 pub enum Rule {
     Sgd { momentum: f64, dampening: f64, nesterov: bool },
     Adam { beta1: f64, beta2: f64, epsilon: f64, amsgrad: bool },
@@ -19,14 +22,19 @@ pub enum Rule {
     RmsProp { decay: f64, momentum: f64, epsilon: f64, centered: bool },
 }
 
+#[derive(Clone)]
 pub struct Optimizer {
     pub name: &'static str,
     rate: Tensor,
     weight_decay: f64,
     rule: Rule,
-    /// Its state, by role and by the ids of the variables that it is for.
-    slots: RefCell<FxHashMap<(&'static str, Vec<u64>), Tensor>>,
+    slots: Rc<RefCell<Slots>>,
+    /// It averages gradients over the ranks of an MPI job.
+    pub is_distributed: bool,
 }
+
+/// An optimizer's state, by role and by the ids of the variables that it is for.
+type Slots = FxHashMap<(&'static str, Vec<u64>), Tensor>;
 
 /// Given a new slot and the ids of the variables that it is for, gives the value that a checkpoint has for it.
 pub type SavedSlots = Box<dyn FnMut(&Tensor, &[u64]) -> Result<Option<Value>>>;
@@ -40,9 +48,9 @@ pub fn resume_from(saved: Option<SavedSlots>) {
     SAVED_SLOTS.set(saved);
 }
 
-/// The trainable variables that a loss depends on, oldest first.
-fn trained_by(loss: &Tensor) -> Vec<Tensor> {
-    let all = post_order(std::slice::from_ref(loss), |tensor| &tensor.inputs[..]);
+/// The trainable variables that some tensors depend on, oldest first.
+pub fn trained_by(tensors: &[Tensor]) -> Vec<Tensor> {
+    let all = post_order(tensors, |tensor| &tensor.inputs[..]);
     let mut variables: Vec<Tensor> =
         all.into_iter().filter(|tensor| tensor.is_trainable() && tensor.dtype.is_float()).cloned().collect();
     variables.sort_by_key(|variable| variable.id);
@@ -51,7 +59,7 @@ fn trained_by(loss: &Tensor) -> Vec<Tensor> {
 
 /// Pairs of a gradient and its variable. A variable that has no gradient is left out, and so never moves.
 pub fn compute_gradients(loss: &Tensor, variables: Option<Vec<Tensor>>) -> Result<Vec<(Tensor, Tensor)>> {
-    let variables = variables.unwrap_or_else(|| trained_by(loss));
+    let variables = variables.unwrap_or_else(|| trained_by(std::slice::from_ref(loss)));
     let pairs = gradients(loss, &variables)?.into_iter().zip(variables);
     let pairs: Vec<_> = pairs.filter_map(|(gradient, variable)| Some((gradient?, variable))).collect();
     if pairs.is_empty() {
@@ -60,9 +68,30 @@ pub fn compute_gradients(loss: &Tensor, variables: Option<Vec<Tensor>>) -> Resul
     Ok(pairs)
 }
 
+pub fn check_pair(gradient: &Tensor, variable: &Tensor) -> Result<()> {
+    if variable.op != Op::Variable {
+        bail!("only a variable can be trained, and `{}` is none", variable.name());
+    }
+    if !variable.dtype.is_float() || !gradient.shape.may_equal(&variable.shape) {
+        bail!(
+            "a gradient of shape {} cannot train `{}` ({}, shape {})",
+            gradient.shape,
+            variable.name(),
+            variable.dtype,
+            variable.shape
+        );
+    }
+    Ok(())
+}
+
 impl Optimizer {
     pub fn new(name: &'static str, rate: Tensor, weight_decay: f64, rule: Rule) -> Optimizer {
-        Optimizer { name, rate, weight_decay, rule, slots: RefCell::default() }
+        Optimizer { name, rate, weight_decay, rule, slots: Rc::default(), is_distributed: false }
+    }
+
+    /// It shares this one's state.
+    pub fn distributed(&self) -> Optimizer {
+        Optimizer { is_distributed: world::size() > 1, ..self.clone() }
     }
 
     pub fn apply_gradients(
@@ -88,15 +117,7 @@ impl Optimizer {
             _ => Tensor::literal(DType::I64, Scalar::Int(1))?,
         };
         for (gradient, variable) in pairs {
-            if !variable.dtype.is_float() || !gradient.shape.may_equal(&variable.shape) {
-                bail!(
-                    "a gradient of shape {} cannot train `{}` ({}, shape {})",
-                    gradient.shape,
-                    variable.name(),
-                    variable.dtype,
-                    variable.shape
-                );
-            }
+            check_pair(gradient, variable)?;
             let mut update = Update { optimizer: self, variable, assignments: &mut assignments };
             with_context(
                 |context| context.device = variable.device.or(context.device),
@@ -136,7 +157,7 @@ struct Update<'a> {
 
 impl Update<'_> {
     fn state(&self, role: &'static str, initial: f64) -> Result<Tensor> {
-        let Some(dims) = self.variable.shape.dims() else { bail!("only a variable can be trained") };
+        let dims = self.variable.shape.dims().expect("a variable's shape is known");
         let initial = Array::from_scalars(
             self.variable.dtype.lane().dtype(),
             &dims,

@@ -5,6 +5,16 @@ use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Extent, HostOp, Op, Operand, Reduction, Span, Tensor, promote};
 
+/// Each piece is a few nodes, which take about a kilobyte.
+const MOST_PIECES: usize = 1 << 21;
+
+fn checked_pieces(count: usize) -> Result<usize> {
+    if count > MOST_PIECES {
+        bail!("a tensor can be cut into {MOST_PIECES} pieces at most, not {count}");
+    }
+    Ok(count)
+}
+
 pub fn stack(parts: &[Tensor], axis: isize) -> Result<Tensor> {
     if let Some(odd) = parts.iter().find(|part| !part.shape.may_equal(&parts[0].shape)) {
         bail!("shapes {} and {} differ, so they cannot be stacked", parts[0].shape, odd.shape);
@@ -28,12 +38,12 @@ pub fn position_span(x: &Tensor, axis: isize, position: isize) -> Result<Span<Te
 }
 
 pub fn unstack(x: &Tensor, axis: isize) -> Result<Vec<Tensor>> {
-    (0..x.extent(axis)?).map(|position| pick(x, axis, position as isize)).collect()
+    (0..checked_pieces(x.extent(axis)?)?).map(|position| pick(x, axis, position as isize)).collect()
 }
 
 pub fn split_evenly(x: &Tensor, count: usize, axis: isize) -> Result<Vec<Tensor>> {
     let extent = x.extent(axis)?;
-    if count == 0 || extent % count != 0 || count > extent.max(1 << 16) {
+    if checked_pieces(count)? == 0 || extent % count != 0 {
         bail!("an axis of extent {extent} cannot be split into {count} equal parts");
     }
     split(x, &vec![(extent / count) as isize; count], axis)
@@ -153,7 +163,7 @@ pub fn replace_rows(x: &Tensor, indices: &Tensor, rows: &Tensor) -> Result<Tenso
 }
 
 pub fn dynamic_partition(x: &Tensor, partitions: &Tensor, count: usize) -> Result<Vec<Tensor>> {
-    let members = super::nn::class_mask(partitions, Extent::Fixed(count))?;
+    let members = super::nn::class_mask(partitions, Extent::Fixed(checked_pieces(count)?))?;
     (0..count).map(|part| select_by_mask(x, &pick(&members, -1, part as isize)?)).collect()
 }
 

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use crate::array::{Array, DType, Scalar, resolve_axis};
+use crate::array::{Array, DType, MOST_AXES, Scalar, resolve_axis};
 use crate::error::{Error, Result, bail};
-use crate::graph::{Binary, Extent, MOST_AXES, Op, Permutation, Span, Tensor};
+use crate::graph::{Binary, Extent, Op, Permutation, Span, Tensor};
 
 pub fn shape_of(x: &Tensor) -> Result<Tensor> {
     match x.shape.dims() {

@@ -32,6 +32,9 @@ pub fn group(tensors: Vec<Tensor>) -> Result<Tensor> {
 /// Assigns each variable its initial value again.
 pub fn initializer(variables: &[Tensor]) -> Result<Tensor> {
     let reset = |variable: &Tensor| match &variable.state {
+        State::Variable { initial, is_shared, .. } if is_shared.get() => {
+            Some(super::ranks::broadcast(initial, 0).and_then(|first| assign(variable, None, &first)))
+        }
         State::Variable { initial, .. } => Some(assign(variable, None, initial)),
         _ => None,
     };

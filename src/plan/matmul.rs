@@ -55,6 +55,11 @@ impl Matmul {
         self.parts() * self.batch
     }
 
+    /// Only the host has such a matmul. Its matrix is dense along one axis.
+    pub fn has_vector(&self) -> bool {
+        self.m == 1 || self.n == 1
+    }
+
     pub fn multiply_adds(&self) -> usize {
         (self.batch * self.m * self.n).saturating_mul(self.k)
     }

@@ -99,7 +99,12 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
             kernel
         }
         Task::Custom(custom) => return custom.params.clone(),
-        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Largest(..) | Task::Scatter(_) => {
+        Task::Bundle(_)
+        | Task::Scan { .. }
+        | Task::ArgSort(_)
+        | Task::Largest(..)
+        | Task::Scatter(_)
+        | Task::SumOverRanks => {
             return Vec::new();
         }
     };

@@ -23,6 +23,11 @@ fn segment_count(kernel: &Kernel) -> usize {
     count.max(1)
 }
 
+/// Whether a GPU sums these columns whole in less time than a second launch takes.
+fn is_brief(kernel: &Kernel) -> bool {
+    kernel.runs_across_rows() && kernel.rows() >= 512 && kernel.row_len() <= 4096 && kernel.size() <= 1 << 22
+}
+
 fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
     !passes[0].reductions.is_empty() && passes[1..].iter().all(|pass| spread::only_spreads(kernel, pass))
 }
@@ -52,6 +57,9 @@ fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<Bu
     let wanted = segment_count(kernel);
     let passes = kernel.passes();
     if wanted == 1 || kernel.segment.is_some() || !can_split(kernel, &passes) {
+        return None;
+    }
+    if device != DeviceId::HOST && passes[1..].iter().all(|pass| !pass.sweeps()) && is_brief(kernel) {
         return None;
     }
     // The host has far fewer threads to fill, and each segment costs it a restart of its streams from memory.

@@ -6,7 +6,7 @@ use rhai::{Dynamic, EvalAltResult, FnPtr, FuncArgs, Map, NativeCallContext, Posi
 
 use super::convert::{FromScript, describe, to_dynamic};
 use super::declaration::{Body, Signature};
-use super::sites;
+use super::{limits, sites};
 use crate::array::{DType, Kind};
 use crate::error::{Error, Origin, Result, bail, invalid, near_name};
 use crate::graph::{Context, Tensor};
@@ -105,7 +105,12 @@ impl<'a> Call<'a> {
         let is_number = |arg: &&mut Dynamic| arg.is_int() || arg.is_float() || arg.is_bool();
         match body {
             Body::Maths(build) if self.args.iter().all(is_number) => self.calculate(build),
-            Body::Op(build) | Body::Maths(build) => self.label(build(self)?).map(Dynamic::from),
+            Body::Maths(build) => self.label(build(self)?).map(Dynamic::from),
+            Body::Op(build) => {
+                let result = build(self)?;
+                limits::check_growth(&result, &self.operands.borrow())?;
+                self.label(result).map(Dynamic::from)
+            }
             Body::Ops(build) => self.label_all(build(self)?),
             Body::Plain(run) => run(self),
         }

@@ -238,6 +238,7 @@ pub fn to_dynamic(array: &Array) -> Result<Dynamic> {
             .collect::<Result<Vec<_>>>()
             .map(Dynamic::from)
     }
+    super::limits::check_plain_dims(array.dims())?;
     nest(array, array.dims(), 0)
 }
 

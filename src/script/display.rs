@@ -97,6 +97,9 @@ pub fn inspect(tensor: &Tensor, full: bool) -> Result<String> {
     };
     let on_device = value.as_ref().filter(|value| value.buffer.device().is_some());
     let allocated = on_device.map_or("unallocated".into(), |value| value.buffer.byte_len().to_string());
+    if full {
+        super::limits::check_plain_len(value.as_ref().map_or(0, Value::len))?;
+    }
     let raw = value
         .as_ref()
         .map(|value| value.to_host())

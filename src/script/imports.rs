@@ -15,6 +15,8 @@ use crate::files;
 
 #[derive(Clone)]
 pub struct Importer {
+    /// The last module that each file gave, kept for its closures.
+    latest: Rc<RefCell<FxHashMap<PathBuf, Rc<Module>>>>,
     sources: Sources,
     /// `None` while a module is still loading.
     modules: Rc<RefCell<FxHashMap<PathBuf, Option<Rc<Module>>>>>,
@@ -38,7 +40,25 @@ pub fn compile(
 
 impl Importer {
     pub fn new(sources: Sources) -> Importer {
-        Importer { sources, modules: Rc::default() }
+        Importer { sources, modules: Rc::default(), latest: Rc::default() }
+    }
+
+    /// Rhai looks for a closure's code in the calling file only, so one that a module returned is not found.
+    pub fn lend_closures(&self, engine: &mut Engine) {
+        let latest = self.latest.clone();
+        #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
+        engine.on_missing_function(move |name, args, is_method, mut context| {
+            let has_it = |module: &&Rc<Module>| {
+                module.get_script_fn(name, args.len() - usize::from(is_method)).is_some()
+            };
+            let Some(home) =
+                latest.borrow().values().find(has_it).filter(|_| name.starts_with("anon$")).cloned()
+            else {
+                return Ok(None);
+            };
+            let mut frame = context.new_frame().with_new_caching_layer().with_namespace(home);
+            frame.call_fn_raw(name, is_method, is_method, args).map(Some)
+        });
     }
 
     /// Has later imports read their files again.
@@ -87,7 +107,10 @@ impl ModuleResolver for Importer {
         self.modules.borrow_mut().insert(key.clone(), None);
         let module = self.load(engine, &path, position);
         match &module {
-            Ok(module) => self.modules.borrow_mut().insert(key, Some(module.clone())),
+            Ok(module) => {
+                self.latest.borrow_mut().insert(key.clone(), module.clone());
+                self.modules.borrow_mut().insert(key, Some(module.clone()))
+            }
             Err(_) => self.modules.borrow_mut().remove(&key),
         };
         module

@@ -1,6 +1,6 @@
 //! Runs scripts and typed input, and keeps variables, functions and imports from one to the next.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::rc::{Rc, Weak};
@@ -15,28 +15,26 @@ use super::convert::FromScript;
 use super::functions::TunerHandle;
 use super::imports::{Importer, compile};
 use super::report::{Failure, Sources, report};
-use super::{declaration, display, operators, plain, sites, syntax};
+use super::{declaration, display, limits, operators, plain, sites, syntax};
 use crate::error::{Result, invalid};
 use crate::graph::{Context, Tensor};
 use crate::ops::optimizer::Optimizer;
 use crate::session::Session;
 use crate::{console, files};
 
-const DEEPEST_CALLS: usize = 1000;
-const DEEPEST_EXPRESSION: usize = 1000;
 /// Rhai counts lines in 16 bits.
 const MOST_TYPED_LINES: usize = 60_000;
 
 thread_local! {
     /// An error that Rhai would have hidden, to stop the script with at its next step.
-    static HIDDEN_ERROR: Cell<Option<Box<(String, Position)>>> = const { Cell::new(None) };
+    static HIDDEN_ERROR: RefCell<Option<Box<EvalAltResult>>> = const { RefCell::new(None) };
     /// The value of the last typed input that had one.
     static ANSWER: RefCell<Option<Dynamic>> = const { RefCell::new(None) };
     static ENGINE: RefCell<Weak<RefCell<Engine>>> = const { RefCell::new(Weak::new()) };
 }
 
-pub(super) fn stop_with(message: String, position: Position) {
-    HIDDEN_ERROR.set(Some(Box::new((message, position))));
+pub(super) fn stop_with(error: Box<EvalAltResult>) {
+    HIDDEN_ERROR.set(Some(error));
 }
 
 /// The running engine, for a closure that is called after the call that it was passed to has returned.
@@ -82,14 +80,19 @@ impl Outcome {
 
 fn new_engine(args: &[String], importer: Importer) -> Engine {
     let mut engine = Engine::new();
-    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION);
+    limits::impose(&mut engine);
+    // Interning costs a loop that makes many strings a third of its time.
+    engine.set_max_strings_interned(0);
     // The optimiser turns `a = a + t` into `a += t`, which means something else for an array or a variable.
     engine.set_optimization_level(OptimizationLevel::None);
+    importer.lend_closures(&mut engine);
     engine.set_module_resolver(importer);
     engine.on_print(|text| console::print(text)).on_debug(|text, _, _| console::print(text));
-    engine.on_progress(|_| match HIDDEN_ERROR.take() {
-        Some(error) => Some(error.0.into()),
-        None => console::interrupted().then_some(Dynamic::UNIT),
+    engine.on_progress(|_| {
+        if limits::is_stack_spent() {
+            return Some(limits::TOO_DEEP.into());
+        }
+        (HIDDEN_ERROR.with_borrow(Option::is_some) || console::interrupted()).then_some(Dynamic::UNIT)
     });
     engine.register_type_with_name::<Tensor>("Tensor").register_type_with_name::<TunerHandle>("Tuner");
     engine
@@ -224,9 +227,7 @@ impl Interpreter {
         });
         match (HIDDEN_ERROR.take(), console::take_interrupt()) {
             (_, true) => Err(EvalAltResult::ErrorTerminated(Dynamic::UNIT, Position::NONE).into()),
-            (Some(error), _) if result.is_ok() => {
-                Err(EvalAltResult::ErrorRuntime(error.0.into(), error.1).into())
-            }
+            (Some(error), _) => Err(error),
             _ => result,
         }
     }

@@ -51,6 +51,7 @@ fn nested(value: &Dynamic, depth: usize) -> Result<Value> {
     }
     if let Some(tensor) = value.read_lock::<Tensor>() {
         let array = evaluate(&tensor)?.convert(tensor.dtype)?;
+        super::limits::check_plain_dims(array.dims())?;
         return elements(&array, array.dims(), 0);
     }
     if let Ok(number) = value.as_float() {

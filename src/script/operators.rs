@@ -1,11 +1,12 @@
 //! What Rhai's operators, indexing, loops and printing do with a tensor.
 
 use std::any::TypeId;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 use rhai::{Dynamic, EvalAltResult, ImmutableString, Module, Position};
+use rustc_hash::FxHashSet;
 
 use super::call::{note_origin, raise, raise_in};
 use super::convert::{FromScript, describe};
@@ -45,8 +46,9 @@ const PREFIX_OPERATORS: [(&str, &str, PrefixOperation); 2] =
     [("-", "negate", Tensor::neg), ("!", "logical_not", Tensor::not)];
 
 thread_local! {
-    /// The ids of the last tensor that was indexed, and of the result.
-    static LAST_READ: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
+    /// The id of the last tensor that was indexed, the index, and the id of the result.
+    static LAST_READ: Cell<Option<(u64, IndexKey, u64)>> = const { Cell::new(None) };
+    static SHOWN_INDICES: RefCell<FxHashSet<String>> = RefCell::default();
 }
 
 fn operand(value: &Dynamic) -> Result<Tensor> {
@@ -204,13 +206,39 @@ fn read_index(args: &[&mut Dynamic]) -> Result<Tensor> {
     let (result, mut operands) = (index::get(&tensor, &index)?, vec![tensor.clone()]);
     operands.push(if let Index::Tensor(positions) = index { positions } else { shown_index(args[1])? });
     let result = result.labelled("index", None, operands, since);
-    LAST_READ.set(Some((tensor.id, result.id)));
+    LAST_READ.set(Some((tensor.id, IndexKey::of(args[1]), result.id)));
     Ok(result)
 }
 
-/// An index as a constant, for formulas to show.
+/// An index as a constant, for formulas to show. A string is kept for good, so only so many are made.
 fn shown_index(index: &Dynamic) -> Result<Tensor> {
-    Tensor::from_script(index)?.map_or_else(|| operand(&index.to_string().into()), Ok)
+    const MOST_SHOWN: usize = 4096;
+    if index.is_int() {
+        return operand(index);
+    }
+    let text = index.to_string();
+    let has_room = SHOWN_INDICES.with_borrow_mut(|shown| {
+        shown.contains(&text) || (shown.len() < MOST_SHOWN && shown.insert(text.clone()))
+    });
+    operand(&if has_room { text.into() } else { "…".into() })
+}
+
+/// Tells one index from another, and keeps no tensor alive.
+#[derive(PartialEq)]
+enum IndexKey {
+    Tensor(u64),
+    List(Vec<IndexKey>),
+    Plain(String),
+}
+
+impl IndexKey {
+    fn of(index: &Dynamic) -> IndexKey {
+        match (index.read_lock::<Tensor>(), index.read_lock::<rhai::Array>()) {
+            (Some(tensor), _) => IndexKey::Tensor(tensor.id),
+            (_, Some(items)) => IndexKey::List(items.iter().map(IndexKey::of).collect()),
+            _ => IndexKey::Plain(index.to_string()),
+        }
+    }
 }
 
 fn write_index(args: &[&mut Dynamic]) -> Result<Option<Tensor>> {
@@ -223,9 +251,9 @@ fn write_index(args: &[&mut Dynamic]) -> Result<Option<Tensor>> {
     }
     let (since, target, value) = (Tensor::next_id(), operand(args[0])?, operand(args[2])?);
     // Rhai also writes an element back unchanged after some calls on it.
-    if LAST_READ.take() == Some((target.id, value.id))
-        && value.operands()[1].to_math(false, 1)? == shown_index(args[1])?.to_math(false, 1)?
-    {
+    if LAST_READ.take().is_some_and(|(read, key, result)| {
+        (read, result) == (target.id, value.id) && key == IndexKey::of(args[1])
+    }) {
         return Ok(None);
     }
     refuse_variable(&target, "t[…] = …")?;
@@ -255,11 +283,14 @@ fn register_printing(module: &mut Module) {
             Rc::new(move |context, args| {
                 let shown =
                     operand(args[0]).and_then(|tensor| display::show(&tensor, inline)).map(Dynamic::from);
-                // Rhai hides an error in these two behind the type's name.
-                if let (Err(error), true) = (&shown, name.starts_with("to_")) {
-                    interpreter::stop_with(error.to_string(), context.call_position());
-                }
-                shown.map_err(raise)
+                shown.map_err(raise).map_err(|mut error| {
+                    // Rhai hides an error in these two behind the type's name.
+                    if name.starts_with("to_") {
+                        error.set_position(context.call_position());
+                        interpreter::stop_with(std::mem::replace(&mut error, "".into()));
+                    }
+                    error
+                })
             }),
         );
     }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::habits::{name_hint, syntax_hint};
 use super::syntax::EVAL_METHOD;
-use super::{functions, sites};
+use super::{functions, limits, sites};
 use crate::console;
 use crate::error::{Error, Origin, near_name};
 
@@ -182,7 +182,10 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
         }
         EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call),
         EvalAltResult::ErrorIndexingType(kind, _) if kind == "Tensor" => "a tensor's properties cannot be changed".into(),
-        EvalAltResult::ErrorStackOverflow(_) => "calls are nested too deeply; is there an endless recursion?".into(),
+        EvalAltResult::ErrorStackOverflow(_) => limits::TOO_DEEP.into(),
+        EvalAltResult::ErrorParsing(ParseErrorType::ExprTooDeep, _) => {
+            format!("this is nested more than {} levels deep; build it in steps", limits::DEEPEST_EXPRESSION)
+        }
         EvalAltResult::ErrorParsing(ParseErrorType::BadInput(problem), _) => problem.to_string(),
         _ => without_rust_paths(&error.to_string()),
     }

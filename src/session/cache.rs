@@ -12,8 +12,13 @@ use crate::array::DeviceId;
 use crate::graph::{Tensor, WeakTensor, hooks_set};
 use crate::plan::{Input, Trace};
 
-/// Entries in each map. A full one is emptied, and what is still in use comes back at its next run.
-const CAPACITY: usize = 1024;
+/// A full cache is emptied, and what is still in use comes back at its next run.
+const MOST_BINDINGS: usize = 1024;
+/// Each structure and each plan counts its graph's nodes, or for a small graph the least.
+const MOST_NODES: usize = 1 << 19;
+const LEAST_NODES: usize = 256;
+/// However large a graph is, there is room for this many of its plans.
+const FEWEST_PLANS: usize = 8;
 
 /// All else that a plan depends on.
 #[derive(PartialEq, Eq, Hash)]
@@ -40,13 +45,8 @@ struct Binding {
 pub struct Cache {
     bindings: FxHashMap<SmallVec<[u64; 4]>, Binding>,
     structures: FxHashMap<Rc<Trace>, Rc<Structure>>,
-}
-
-fn insert_bounded<K: Eq + std::hash::Hash, V>(map: &mut FxHashMap<K, V>, key: K, value: V) {
-    if map.len() >= CAPACITY {
-        map.clear();
-    }
-    map.insert(key, value);
+    nodes: usize,
+    largest: usize,
 }
 
 fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
@@ -66,7 +66,10 @@ impl Cache {
     pub fn remember(&mut self, fetches: &[Tensor], structure: &Rc<Structure>, inputs: &[Tensor]) {
         let inputs = inputs.iter().map(Tensor::downgrade).collect();
         let binding = Binding { structure: structure.clone(), inputs, hooks_set: hooks_set() };
-        insert_bounded(&mut self.bindings, identity(fetches), binding);
+        if self.bindings.len() >= MOST_BINDINGS {
+            self.bindings.clear();
+        }
+        self.bindings.insert(identity(fetches), binding);
     }
 
     pub fn structure(&mut self, trace: Trace) -> Rc<Structure> {
@@ -74,17 +77,27 @@ impl Cache {
             return structure.clone();
         }
         let structure = Rc::new(Structure { trace: Rc::new(trace), plans: RefCell::default() });
-        insert_bounded(&mut self.structures, structure.trace.clone(), structure.clone());
+        self.make_room(&structure.trace);
+        self.structures.insert(structure.trace.clone(), structure.clone());
         structure
+    }
+
+    pub fn add_plan(&mut self, structure: &Structure, key: PlanKey, plan: Rc<Compiled>) {
+        self.make_room(&structure.trace);
+        structure.plans.borrow_mut().insert(key, plan);
+    }
+
+    fn make_room(&mut self, trace: &Trace) {
+        let nodes = trace.nodes.len().max(LEAST_NODES);
+        if self.nodes > MOST_NODES.max(FEWEST_PLANS * self.largest) {
+            *self = Cache::default();
+        }
+        (self.nodes, self.largest) = (self.nodes + nodes, self.largest.max(nodes));
     }
 }
 
 impl Structure {
     pub fn plan(&self, key: &PlanKey) -> Option<Rc<Compiled>> {
         self.plans.borrow().get(key).cloned()
-    }
-
-    pub fn add_plan(&self, key: PlanKey, plan: Rc<Compiled>) {
-        insert_bounded(&mut self.plans.borrow_mut(), key, plan);
     }
 }

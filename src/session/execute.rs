@@ -119,7 +119,7 @@ impl Session {
             (stats.plans_built, stats.compile_time) =
                 (stats.plans_built + 1, stats.compile_time + started.elapsed())
         });
-        prepared.structure.add_plan(key, compiled.clone());
+        self.cache.borrow_mut().add_plan(&prepared.structure, key, compiled.clone());
         Ok(compiled)
     }
 

@@ -6,7 +6,7 @@ use super::cache::PlanKey;
 use super::{Feed, Prepared, Session};
 use crate::array::{Block, Buffer, DeviceId, Dims, Value};
 use crate::error::Result;
-use crate::evaluator::{best_opencl_device, device, ranked_devices};
+use crate::evaluator::{best_opencl_device, default_device, device};
 use crate::graph::{Op, Tensor};
 use crate::plan::{Plan, Staged, Trace, TraceNode};
 
@@ -38,7 +38,11 @@ pub struct Transfer {
 fn work(trace: &Trace, dims: &[Dims]) -> usize {
     let size = |node: usize| dims[node].iter().product::<usize>();
     let of_node = |(id, node): (usize, &TraceNode)| match node.op {
-        Op::Matmul => size(id).saturating_mul(*dims[node.inputs[0]].last().unwrap_or(&1)) / MATMUL_ADVANTAGE,
+        Op::Matmul => {
+            let products = size(id).saturating_mul(*dims[node.inputs[0]].last().unwrap_or(&1));
+            // With a vector, reading the matrix is the work.
+            (products / MATMUL_ADVANTAGE).max(size(node.inputs[0])).max(size(node.inputs[1]))
+        }
         Op::Convolve(_, sought) => {
             let mut three = node.inputs[..2].to_vec();
             three.insert(sought as usize, id);
@@ -81,7 +85,7 @@ impl Session {
         let (usual, reason) = match (key.session_device, key.resident) {
             (Some(device), _) => (device, "the session's device"),
             (None, Some(device)) => (device, "its data is there"),
-            _ if work(trace, dims) >= LARGE_WORK => (ranked_devices()[0].id, "large work: the best device"),
+            _ if work(trace, dims) >= LARGE_WORK => (default_device().id, "large work: the best device"),
             _ => (DeviceId::HOST, "small work"),
         };
         place_each(trace, Place { device: usual, reason })

@@ -13,6 +13,7 @@ use rustyline::{ColorMode, CompletionType, Config, Context, Editor, Helper};
 use super::Shell;
 use super::completion::{self, Offer};
 use super::highlight::{DIM, highlight, painted};
+use super::history::{History, MOST_ENTRIES};
 use crate::error::invalid;
 use crate::script::Failure;
 use crate::{console, files};
@@ -89,8 +90,10 @@ impl Helper for Assistant {}
 
 fn new_editor() -> rustyline::Result<Editor<Assistant, DefaultHistory>> {
     let colour = if console::allows_colour() { ColorMode::Enabled } else { ColorMode::Disabled };
-    let config =
-        Config::builder().max_history_size(10_000)?.completion_type(CompletionType::List).color_mode(colour);
+    let config = Config::builder()
+        .max_history_size(MOST_ENTRIES)?
+        .completion_type(CompletionType::List)
+        .color_mode(colour);
     Editor::with_config(config.build())
 }
 
@@ -99,10 +102,9 @@ impl Shell {
     pub fn run_prompt(&mut self) -> Result<(), Failure> {
         let terminal_failure = |error: ReadlineError| Failure::from(invalid!("the terminal failed: {error}"));
         let mut editor = new_editor().map_err(terminal_failure)?;
-        // History is a convenience, so a folder that cannot be written is no error.
-        let history = files::data_file("history").filter(|path| files::create_parent(path).is_ok());
-        if let Some(path) = &history {
-            let _ = editor.load_history(path);
+        let history = History::open();
+        for entry in history.entries() {
+            editor.add_history_entry(entry).map_err(terminal_failure)?;
         }
         console::print(format_args!(
             "tensorsh {}. Type :help for help, and :quit or Ctrl-D to leave.",
@@ -133,8 +135,8 @@ impl Shell {
                 continue;
             }
             pending.clear();
-            if let (Ok(true), Some(path)) = (editor.add_history_entry(&input), &history) {
-                let _ = editor.append_history(path);
+            if editor.add_history_entry(&input).map_err(terminal_failure)? {
+                history.add(&input);
             }
             pieces.iter().try_for_each(|piece| self.execute_typed(piece)).unwrap_or_else(console::note);
             console::take_interrupt();

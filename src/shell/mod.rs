@@ -6,6 +6,7 @@ mod device_check;
 mod editor;
 mod graph;
 mod highlight;
+mod history;
 mod listings;
 mod profile;
 mod tables;

@@ -74,12 +74,10 @@ fn grouped(reports: &[StepReport]) -> Vec<Vec<&StepReport>> {
 pub fn kernels(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let (result, reports) = probe(shell, expression, Probe::Source);
     for report in grouped(&reports).iter().map(|runs| runs[0]) {
-        let (name, source) = (&report.name, report.source.as_deref().unwrap_or("").trim_end());
-        console::print(format_args!(
-            "// {name}, from {}, on {}\n{source}\n",
-            line(report),
-            device(report.device).name
-        ));
+        let title = format!("{}, from {}, on {}", report.name, line(report), device(report.device).name);
+        let source = report.source.as_deref().unwrap_or("").trim_end();
+        // A name must not end the comment.
+        console::print(format_args!("// {}\n{source}\n", title.replace(char::is_control, " ")));
     }
     if reports.is_empty() && result.is_ok() {
         console::print("it runs no kernel");

@@ -43,7 +43,7 @@ fn a_loop_that_builds_each_step_resumes_too() {
 /// The expected values are from the run that saved it, which went on unbroken.
 #[test]
 fn a_checkpoint_of_format_1_resumes() {
-    let path = project_file("tests/data/checkpoint_1.safetensors");
+    let path = project_file("tests/data/stored/checkpoint_1.safetensors");
     let code = format!(
         "{MODEL} restore_variables({path:?}); let found = {{ {FINISH} }};
         assert_close(found[1], [[0.2537636, -0.7136029], [0.5652774, 0.3408791], [0.7133141, 0.4053237], [-0.6147522, -0.7287894]]); [found[0], found[2]]"

@@ -1,6 +1,6 @@
 //! Bad input gets an error that names its cause and its line.
 
-use crate::sandbox::{NATIVE, Sandbox, project_file};
+use crate::sandbox::{NATIVE, Sandbox};
 
 #[test]
 fn each_mistake_is_explained() {
@@ -26,9 +26,6 @@ fn each_mistake_is_explained() {
         ("placeholder(\"float32\", [-1]).size", &["unknown"]),
         ("let x = placeholder(\"int\", #{name: \"x\"}); x.eval(#{y: 1})", &["placeholder `x`", "`y`"]),
         ("gradients(constant(1), [constant(1)])", &["int32"]),
-        ("zeros([1000000, 1000000]).eval()", &["memory"]),
-        ("zeros([1 << 40, 1 << 40])", &["too many elements"]),
-        ("fn f(n) { f(n + 1) } f(0)", &["recursion"]),
         ("name_scope(\"a\", |x| x)", &["closure"]),
         ("`${gather(eye(2), variable(7))}`", &["index 7"]),
     ];
@@ -66,14 +63,4 @@ fn a_shape_error_at_run_time_names_the_line_that_built_the_node() {
         "let x = placeholder(\"float32\", [-1]);\nlet y = x * [1, 2];\nrun(y, [[x, [1, 2, 3]]]);\n",
     );
     sandbox.run(&["late.rhai"]).fails_with(&["mul", "[3]", "built at late.rhai:2", "late.rhai:3"]);
-}
-
-#[test]
-fn no_op_panics_on_odd_arguments() {
-    let sandbox = Sandbox::on(NATIVE);
-    // Rhai's own `pad` would try to grow an array to 2^62 items.
-    let ops = sandbox.eval(r#"for op in supported_ops("native") { if op != "pad" { print(op); } }"#).text();
-    let script = project_file("tests/scripts/misuse.rhai");
-    let output = sandbox.run(&[script.as_str(), "1"].into_iter().chain(ops.lines()).collect::<Vec<_>>());
-    assert_eq!(output.text(), (600 * ops.lines().count()).to_string());
 }

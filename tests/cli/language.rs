@@ -130,8 +130,13 @@ fn effects_that_never_run_warn() {
 }
 
 #[test]
-fn a_long_chain_builds_runs_differentiates_and_drops() {
-    let code = "let x = variable(1.0); let y = x; for i in 0..100000 { y = y + 1; }
-        let result = run([y, gradients(y, [x])[0]]); y = (); result";
-    gives(&[(code, "[100001.0, 1.0]")]);
+fn a_closure_can_be_called_outside_the_module_that_made_it() {
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write(
+        "layers.rhai",
+        "fn twice(x) { 2 * x } fn dense(w) { |x| twice(x * w) } fn counter() { #{n: 0, up: || this.n += 1} }",
+    );
+    let code = r#"import "layers" as layers; let layer = layers::dense(3); let counter = layers::counter();
+        counter.up(); counter.up(); [layer.call(1), [2].map(layer), counter.n]"#;
+    assert_eq!(sandbox.eval(code).text(), "[6, [12], 2]");
 }

@@ -59,6 +59,52 @@ fn kernels_are_right_at_random_shapes() {
 }
 
 #[test]
+fn a_matrix_by_a_vector_is_right_in_any_layout() {
+    let code = r#"
+        for shape in [[3, 33], [70, 37], [129, 5001], [9001, 70], [2, 3, 45, 64]] {
+            let stored = variable(randn(shape, #{seed: 1}));
+            for a in [stored, stored["..., 1:, 1:"], einsum("...ij->...ji", [stored]), stored["..., ::-2, :"]] {
+                let v = variable(randn([2 * a.shape[-1]], #{seed: 2}))["::-2"];
+                let u = variable(randn([a.shape[-2]], #{seed: 3}));
+                let wide = cast(a, "float64");
+                assert_close(relu(a @ v + 1), relu(sum(wide * v, -1) + 1), #{atol: 2e-4});
+                assert_close(u @ a, sum(wide * u[":, None"], -2), #{atol: 2e-4});
+            }
+        }
+        true"#;
+    assert_eq!(Sandbox::on(NATIVE).eval(code).text(), "true");
+}
+
+#[test]
+fn a_vector_by_a_wide_matrix_is_right_on_every_device() {
+    let code = r#"
+        for shape in [[131, 515], [1100, 2050]] {
+            let a = variable(randn(shape));
+            let v = softmax(variable(randn([shape[0]])));
+            let expected = session(#{evaluators: "native"}).run(sum(cast(a, "float64") * v[":, None"], 0) + 1);
+            assert_close(v @ a + 1, expected, #{atol: 1e-5});
+        }
+        true"#;
+    for device in all_devices() {
+        assert_eq!(Sandbox::on(device).eval(code).text(), "true");
+    }
+}
+
+#[test]
+fn strips_of_a_tensor_give_its_gradient_however_they_cover_it() {
+    let code = r#"
+        let x = variable(ones([2, 3]));
+        let slope = |parts| gradients(add_n(parts.map(|part, at| sum(part) * (at + 1))), [x])[0].to_a();
+        print(slope.call(unstack(x, 1) + [x[":, -1"], x]));
+        print(slope.call([x[":, 1:"], x[":, :2"]]));
+        print(slope.call([x[1], x[":, 0"], x[0..1]]));
+        print(gradients(gradients(x[0] ** 3 * x[1], [x])[0], [x])[0].to_a());"#;
+    let expected = "[[6.0, 7.0, 12.0], [6.0, 7.0, 12.0]]\n[[2.0, 3.0, 1.0], [2.0, 3.0, 1.0]]\n\
+        [[5.0, 3.0, 3.0], [3.0, 1.0, 1.0]]\n[[9.0, 9.0, 9.0], [3.0, 3.0, 3.0]]";
+    assert_eq!(Sandbox::on(NATIVE).eval(code).text(), expected);
+}
+
+#[test]
 fn a_convolution_has_second_order_gradients() {
     let code = r#"
         let x = variable(randn([2, 7, 1, 3], #{dtype: "float64"}));
@@ -76,8 +122,8 @@ fn a_convolution_has_second_order_gradients() {
 #[test]
 fn oclgrind_finds_no_race_and_no_stray_access() {
     let driver = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
-    if !std::path::Path::new(driver).exists() {
-        return assert!(std::env::var_os("TENSORSH_REQUIRE_OPENCL").is_none(), "Oclgrind is not installed");
+    if !crate::sandbox::is_installed("Oclgrind", std::path::Path::new(driver).exists()) {
+        return;
     }
     let sandbox = Sandbox::on("/ts:opencl:oclgrind:0")
         .with("OCL_ICD_VENDORS", "drivers/")

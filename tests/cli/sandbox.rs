@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use assert_cmd::Command;
 use tempfile::TempDir;
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tensorsh");
 pub const NATIVE: &str = "ts:native:cpu";
 
 pub struct Sandbox {
@@ -21,6 +22,12 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn of(command: &mut Command) -> Output {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Output { status: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+
     /// The output of a run that must have succeeded.
     #[track_caller]
     pub fn text(self) -> String {
@@ -67,7 +74,12 @@ impl Sandbox {
     }
 
     pub fn command(&self) -> std::process::Command {
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tensorsh"));
+        self.command_for(BINARY)
+    }
+
+    /// For a program that starts the binary in its turn.
+    pub fn command_for(&self, program: &str) -> std::process::Command {
+        let mut command = std::process::Command::new(program);
         command.current_dir(self.home.path()).env_remove("TENSORSH_DEVICE").env("HOME", self.home.path());
         for (variable, folder) in
             [("XDG_CONFIG_HOME", "config"), ("XDG_CACHE_HOME", "cache"), ("XDG_DATA_HOME", "data")]
@@ -81,9 +93,26 @@ impl Sandbox {
     }
 
     pub fn run_with_input(&self, args: &[&str], input: &str) -> Output {
-        let output = Command::from_std(self.command()).args(args).write_stdin(input).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Output { status: output.status.code().unwrap_or(-1), stdout, stderr }
+        Output::of(Command::from_std(self.command()).args(args).write_stdin(input))
+    }
+
+    /// After some settings of the system's shell.
+    pub fn run_under(&self, settings: &str, args: &[&str]) -> Output {
+        let mut command = Command::from_std(self.command_for("sh"));
+        command.args(["-c", &format!("{settings}; exec \"$0\" \"$@\""), BINARY]).args(args);
+        Output::of(command.timeout(std::time::Duration::from_secs(300)))
+    }
+
+    /// With 8 GB of address space, where the system can cap that.
+    pub fn run_capped(&self, args: &[&str]) -> Output {
+        if cfg!(target_os = "linux") { self.run_under("ulimit -v 8000000", args) } else { self.run(args) }
+    }
+
+    pub fn run_ranks(&self, count: usize, args: &[&str]) -> Output {
+        let mut command = Command::from_std(self.command_for("mpirun"));
+        command.args(["--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,tcp"]);
+        command.args(["--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]);
+        Output::of(command.args(["--timeout", "120", "-n", &count.to_string(), BINARY]).args(args))
     }
 
     pub fn run(&self, args: &[&str]) -> Output {
@@ -104,16 +133,20 @@ pub fn project_file(name: &str) -> String {
     format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Passes on whether something is there. If it is not, CI fails, and any other run says so.
+pub fn is_installed(name: &str, is_there: bool) -> bool {
+    if !is_there {
+        assert!(std::env::var_os("TENSORSH_REQUIRE_ALL").is_none(), "{name} is not installed");
+        // Straight to the stream, since the harness hides what `eprintln!` writes in a test that passes.
+        writeln!(std::io::stderr(), "\nnote: {name} is not installed, so it is not tested").unwrap();
+    }
+    is_there
+}
+
 static DEVICES: LazyLock<Vec<String>> = LazyLock::new(|| {
     let names = Sandbox::new().eval("for device in devices() { print(device.name); }").text();
     let devices: Vec<String> = names.lines().map(String::from).collect();
-    if devices == [NATIVE] {
-        assert!(std::env::var_os("TENSORSH_REQUIRE_OPENCL").is_none(), "there is no OpenCL device to test");
-        // Straight to the stream, since the harness hides what `eprintln!` writes in a test that passes.
-        std::io::stderr()
-            .write_all(b"\nnote: there is no OpenCL device, so only the native evaluator is tested\n")
-            .unwrap();
-    }
+    is_installed("OpenCL", devices != [NATIVE]);
     devices
 });
 

@@ -9,7 +9,7 @@ use std::process::Child;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, project_file};
 
 struct Terminal {
     child: Child,
@@ -116,6 +116,18 @@ fn history_keeps_an_entry_of_several_lines_whole_for_the_next_shell() {
     let mut shell = Terminal::open(&sandbox, &[]);
     assert_eq!(shell.enter("\x12700"), "42");
     shell.leave();
+}
+
+#[test]
+fn the_first_history_opens_whole_even_after_a_write_that_was_cut_short() {
+    let (sandbox, old) = (plain(), std::fs::read(project_file("tests/data/stored/history")).unwrap());
+    let damaged = [&old[..], b"cut \xc3"].concat();
+    sandbox.write("data/tensorsh/history", &damaged);
+    let mut shell = Terminal::open(&sandbox, &[]);
+    assert_eq!([shell.enter("\x12.len"), shell.enter("5")], ["[3, 7]", "5"]);
+    shell.leave();
+    let added = b"\n[\"a\\\\nb\".len(),\\n7]\n5\n";
+    assert_eq!(std::fs::read(sandbox.path("data/tensorsh/history")).unwrap(), [&damaged[..], added].concat());
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! costs more than its arithmetic where the channels are few. They also copy all of a second operand that only a
 //! few rows use.
 
-use std::ops::Range;
+use std::ops::{Add, Mul, Range};
 
 use bytemuck::Pod;
 use pulp::{Arch, Simd, WithSimd};
@@ -20,7 +20,7 @@ const PANEL_BYTES: usize = 16 << 10;
 pub const FEW_ROWS: usize = 48;
 const STREAMS: usize = 16;
 
-pub trait Float: Pod + Default + From<u8> {
+pub trait Float: Pod + Default + From<u8> + Add<Output = Self> + Mul<Output = Self> {
     type Vector<S: Simd>: Pod;
 
     fn splat<S: Simd>(self, simd: S) -> Self::Vector<S>;

@@ -1,4 +1,5 @@
-//! Matrix products and their epilogues. The `gemm` crate takes plain matrices, and `direct` the rest.
+//! Matrix products and their epilogues. The `gemm` crate takes plain matrices, `matvec` vectors, and `direct`
+//! the rest.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use pulp::Arch;
 
 use super::direct::{self, Float};
 use super::fused::Program;
-use super::{Address, threads};
+use super::{Address, matvec, threads};
 use crate::array::{Block, Buffer, DType};
 use crate::console;
 use crate::error::Result;
@@ -32,10 +33,14 @@ pub struct Product {
     arch: Arch,
 }
 
+fn work(matmul: &Matmul) -> usize {
+    matmul.multiply_adds() / if matmul.has_vector() { 1 } else { ADVANTAGE }
+}
+
 /// Cuts the longer side until there is a block for each thread. Each element's sum is the same in any block.
 fn block_of(matmul: &Matmul, is_direct: bool) -> [usize; 2] {
     let most = if is_direct { [480, usize::MAX] } else { [usize::MAX; 2] };
-    let worth = matmul.multiply_adds() / ADVANTAGE / threads::WORTH_A_THREAD;
+    let worth = work(matmul) / threads::WORTH_A_THREAD;
     let wanted = if worth < 2 { 1 } else { threads::count().min(worth) };
     let (sides, units) = ([matmul.m, matmul.n], [ROW_UNIT, COLUMN_UNIT]);
     let mut counts = [0, 1].map(|side| sides[side].div_ceil(most[side]));
@@ -62,8 +67,9 @@ impl Product {
             .find(|store| store.layout == in_order && dtypes[store.buffer] == matmul.dtype);
         let is_bare =
             epilogue.lines().iter().all(|line| line.instr == Instr::Product) && epilogue.stores.len() == 1;
+        let has_few_rows = matmul.m <= direct::FEW_ROWS && !matmul.has_vector();
         let is_direct = matmul.factors.iter().any(|factor| factor.as_matrix().is_none())
-            || (matmul.m <= direct::FEW_ROWS && !matmul.factors[1].runs_along_inner());
+            || (has_few_rows && !matmul.factors[1].runs_along_inner());
         Product {
             matmul: matmul.clone(),
             holder: holder.map(|store| store.buffer),
@@ -90,9 +96,13 @@ impl Product {
                 (top..m.min(top + height), left..n.min(left + width), begin..k.min(begin + part_len));
             let out = Address(out.at::<T>((product * m * n) as isize).cast());
             let block = direct::Block { matmul, batch, rows, columns, inner, operands, out };
-            if self.is_direct { block.run(self.arch) } else { by_gemm(&block) }
+            match self.is_direct {
+                _ if matmul.has_vector() => matvec::run(&block, self.arch),
+                true => block.run(self.arch),
+                false => by_gemm(&block),
+            }
         };
-        threads::share(matmul.products() * down * across, matmul.multiply_adds() / ADVANTAGE, |tasks| {
+        threads::share(matmul.products() * down * across, work(matmul), |tasks| {
             tasks.take_while(|_| !console::interrupted()).for_each(run)
         });
     }

@@ -9,8 +9,10 @@ mod lines;
 mod loops;
 mod math;
 mod matmul;
+mod matvec;
 mod number;
 mod order;
+mod ranks;
 mod scalar;
 mod threads;
 
@@ -18,7 +20,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-pub use threads::{Threads, copy_in_parallel, set_default_threads, share};
+pub use threads::{Threads, copy_in_parallel, set_default_threads, share, share_of_cores};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};
@@ -79,6 +81,7 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
+        Task::SumOverRanks => Box::new(ranks::Sum(dtypes[0].lane())),
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
         &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
         &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, lane: dtypes[0].lane() }),

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Result, bail, invalid};
+use crate::{machine, world};
 
 /// Work, in additions, that takes about as long as waking a thread.
 pub const WORTH_A_THREAD: usize = 1 << 17;
@@ -35,6 +36,13 @@ fn checked(count: usize) -> Result<usize> {
 /// It must come before any work.
 pub fn set_default_threads(count: usize) -> Result<()> {
     checked(count).map(|count| USUAL_COUNT.set(count))
+}
+
+/// This rank's threads, if other ranks run on the same machine. A launcher may have bound it to fewer cores.
+pub fn share_of_cores() -> Option<usize> {
+    let ranks = Some(world::local_size()).filter(|ranks| *ranks > 1)?;
+    let allowed = std::thread::available_parallelism().ok()?.get();
+    Some((machine::cores().unwrap_or(allowed) / ranks).clamp(1, allowed.min(MOST_THREADS)))
 }
 
 impl Threads {

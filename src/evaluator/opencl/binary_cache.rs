@@ -1,10 +1,15 @@
 //! Program binaries on disk. A damaged binary can abort a driver, so each file starts with a checksum.
 
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::files;
+
+const MOST_BYTES: u64 = 256 << 20;
 
 pub struct Entry(Option<PathBuf>);
 
@@ -15,7 +20,10 @@ impl Entry {
     }
 
     pub fn load(&self) -> Option<Vec<u8>> {
-        let bytes = std::fs::read(self.0.as_ref()?).ok()?;
+        let (path, now) = (self.0.as_ref()?, SystemTime::now());
+        let bytes = fs::read(path).ok()?;
+        // The time of its last use, by which the cache is pruned.
+        let _ = File::options().append(true).open(path).and_then(|file| file.set_modified(now));
         let (checksum, binary) = bytes.split_first_chunk()?;
         (u128::from_le_bytes(*checksum) == xxh3_128(binary)).then(|| binary.to_vec())
     }
@@ -29,5 +37,26 @@ impl Entry {
                 file.write_all(binary)
             })
         });
+        let _ = path.parent().map(prune);
     }
+}
+
+/// Deletes the binaries that were used longest ago, until the rest fit.
+fn prune(folder: &Path) -> io::Result<()> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        if path.extension().is_some_and(|extension| extension == "bin") {
+            found.push((metadata.modified()?, metadata.len(), path));
+        }
+    }
+    found.sort_unstable();
+    let mut total = 0;
+    for (_, len, path) in found.into_iter().rev() {
+        total += len;
+        if total > MOST_BYTES {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }

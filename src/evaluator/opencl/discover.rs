@@ -9,7 +9,7 @@ use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 
-use super::{OpenCl, REGISTRY, failed};
+use super::{OpenCl, REGISTRY, failed, warn_once};
 use crate::array::DeviceId;
 use crate::error::Result;
 use crate::evaluator::{Device, DeviceKind, Evaluator, Limits};
@@ -48,7 +48,10 @@ pub fn discover() -> Result<Vec<Device>, String> {
         Err(error) => return Err(format!("listing its platforms gave {error}")),
     };
     let mut devices = Vec::new();
-    platforms.iter().for_each(|platform| add_devices(platform, &mut devices));
+    for platform in &platforms {
+        add_devices(platform, &mut devices)
+            .unwrap_or_else(|code| warn_once(&failed("list a platform's devices")(code)));
+    }
     if devices.is_empty() {
         let names: Vec<String> = platforms.iter().filter_map(|platform| platform.name().ok()).collect();
         return Err(format!("no platform has an available device (there is {})", names.join(", ")));
@@ -56,20 +59,17 @@ pub fn discover() -> Result<Vec<Device>, String> {
     Ok(devices)
 }
 
-fn add_devices(platform: &Platform, devices: &mut Vec<Device>) {
-    let platform_name = platform.name().unwrap_or_default();
+fn add_devices(platform: &Platform, devices: &mut Vec<Device>) -> Result<(), ClError> {
+    let platform_name = platform.name()?;
     let prefix = format!("ts:opencl:{}:", platform_name.trim().to_lowercase().replace([' ', ':', '/'], "_"));
-    let is_usable =
-        |handle: &Handle| handle.available() == Ok(true) && handle.compiler_available() == Ok(true);
-    let handles = platform
-        .get_devices(CL_DEVICE_TYPE_ALL)
-        .unwrap_or_default()
-        .into_iter()
-        .map(Handle::new)
-        .filter(is_usable);
-    let shared = Rc::new(SharedContext { handles: handles.collect(), context: OnceCell::new() });
-    for &handle in &shared.handles {
-        let Ok((kind, megahertz, limits)) = describe(handle) else { continue };
+    let mut usable = Vec::new();
+    for handle in platform.get_devices(CL_DEVICE_TYPE_ALL)?.into_iter().map(Handle::new) {
+        let described = describe(handle).map_err(failed("query a device")).inspect_err(warn_once);
+        usable.extend(described.ok().flatten().map(|description| (handle, description)));
+    }
+    let handles = usable.iter().map(|(handle, _)| *handle).collect();
+    let shared = Rc::new(SharedContext { handles, context: OnceCell::new() });
+    for (handle, (kind, megahertz, limits)) in usable {
         let kind_bonus = match kind {
             DeviceKind::Gpu => 4,
             DeviceKind::Cpu => 1,
@@ -83,7 +83,7 @@ fn add_devices(platform: &Platform, devices: &mut Vec<Device>) {
                 "{prefix}{}",
                 devices.iter().filter(|device| device.name.starts_with(&prefix)).count()
             ),
-            model: handle.name().unwrap_or_default().trim().into(),
+            model: handle.name()?.trim().into(),
             kind,
             score: limits.compute_units as u64 * megahertz + kind_bonus + platform_bonus,
             registry: &REGISTRY,
@@ -94,9 +94,17 @@ fn add_devices(platform: &Platform, devices: &mut Vec<Device>) {
             evaluator: OnceCell::new(),
         });
     }
+    Ok(())
 }
 
-fn describe(handle: Handle) -> Result<(DeviceKind, u64, Limits), ClError> {
+/// Its kind, clock and limits, or `None` if it cannot run our kernels.
+fn describe(handle: Handle) -> Result<Option<(DeviceKind, u64, Limits)>, ClError> {
+    if !handle.available()?
+        || !handle.compiler_available()?
+        || handle.endian_little()? != cfg!(target_endian = "little")
+    {
+        return Ok(None);
+    }
     let kind = match handle.dev_type()? {
         bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
         bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
@@ -110,8 +118,9 @@ fn describe(handle: Handle) -> Result<(DeviceKind, u64, Limits), ClError> {
         global_mem_size: handle.global_mem_size()? as usize,
         max_buffer_size: handle.max_mem_alloc_size()? as usize,
         has_float64: handle.extensions()?.contains("cl_khr_fp64"),
+        is_nvidia: handle.extensions()?.contains("cl_nv_compiler_options"),
         is_hopper: handle.extensions()?.contains("cl_nv_device_attribute_query")
-            && handle.compute_capability_major_nv() == Ok(9),
+            && handle.compute_capability_major_nv()? == 9,
     };
-    Ok((kind, handle.max_clock_frequency()?.into(), limits))
+    Ok(Some((kind, handle.max_clock_frequency()?.into(), limits)))
 }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
@@ -19,6 +19,8 @@ use crate::tuner::{self, Config, Effort, Freedom, Space, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
 const TIMED_LAUNCH: usize = 4;
+/// Timing waits for the device, so a kernel that has its size is spared that until it has been in use this long.
+const TIMED_AFTER: Duration = Duration::from_secs(2);
 
 /// One variant, built.
 pub struct Ready {
@@ -40,6 +42,7 @@ pub struct Launch {
     choice: Cell<Option<(u64, Config)>>,
     usage: Cell<Usage>,
     time_each: Cell<Duration>,
+    made: Instant,
 }
 
 impl Launch {
@@ -73,6 +76,7 @@ impl Launch {
             choice: Cell::new(None),
             usage: Cell::default(),
             time_each: Cell::default(),
+            made: Instant::now(),
             owner,
             variants,
         }
@@ -101,8 +105,8 @@ impl Launch {
         let most_items =
             kernel.get_work_group_size(self.owner.handle.id()).map_err(failed("query a kernel"))?;
         let mut space = source.geometry.space(most_items, &self.owner.limits.max_work_item_sizes);
-        if let Ok(&[x @ (1..), y, z]) = kernel.get_compile_work_group_size(self.owner.handle.id()).as_deref()
-        {
+        let required = kernel.get_compile_work_group_size(self.owner.handle.id());
+        if let [x @ (1..), y, z] = required.map_err(failed("query a kernel"))?[..] {
             space.freedom = Freedom::Only([x, y, z]);
         }
         if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom)
@@ -192,21 +196,39 @@ impl Launch {
     /// Gives the device's time if `is_timed`, which waits for it.
     pub fn enqueue(&self, buffers: &[cl_mem], params: &[u64], is_timed: bool) -> Result<Duration> {
         let config = self.config()?;
+        count(|stats| stats.opencl_launches += 1);
+        let refusal = match self.enqueue_as(config, buffers, params, is_timed) {
+            Ok(time) => return Ok(time),
+            Err(refusal) => refusal,
+        };
+        // A driver may refuse a size that its limits allow, or a variant that takes too many registers for its size.
+        let others = if matches!(self.step.task, Task::Custom(_)) { 0 } else { self.variants.len() };
+        for variant in std::iter::once(config.variant).chain(0..others) {
+            let Ok(ready) = self.ready(variant) else { continue };
+            let usual = Config { variant, lws: ready.space.first_guess() };
+            let Ok(time) = self.enqueue_as(usual, buffers, params, is_timed) else { continue };
+            if variant == config.variant {
+                tuner::with(|tuner| tuner.warn_of_row(&self.id, config.lws));
+            }
+            self.choice.update(|choice| choice.map(|(edition, _)| (edition, usual)));
+            return Ok(time);
+        }
+        Err(refusal)
+    }
+
+    fn enqueue_as(
+        &self,
+        config: Config,
+        buffers: &[cl_mem],
+        params: &[u64],
+        is_timed: bool,
+    ) -> Result<Duration> {
         let (ready, queue) = (self.bind(config.variant, buffers, params)?, &self.owner.queue);
-        let attempt = |lws| match ready.source.geometry.range(lws) {
+        match ready.source.geometry.range(config.lws) {
             (global, _) if global.contains(&0) => Ok(Duration::ZERO),
             range if is_timed => queue.time(&ready.kernel, range),
             range => queue.launch(&ready.kernel, range).map(|()| Duration::ZERO),
-        };
-        count(|stats| stats.opencl_launches += 1);
-        // A driver may refuse a size that its limits allow.
-        attempt(config.lws).or_else(|error| {
-            let lws = ready.space.first_guess();
-            let time = attempt(lws).map_err(|_| error)?;
-            tuner::with(|tuner| tuner.warn_of_row(&self.id, config.lws));
-            self.choice.update(|choice| choice.map(|(edition, _)| (edition, Config { lws, ..config })));
-            Ok(time)
-        })
+        }
     }
 }
 
@@ -218,13 +240,17 @@ impl Executable for Launch {
         if !(usage.lacks_size || usage.lacks_variant) || !self.is_tunable() {
             return self.enqueue(&handles, params, false).map(drop);
         }
-        (usage.launches, usage.time) = (usage.launches + 1, usage.time + self.time_each.get());
+        usage.launches += 1;
+        usage.time = self.time_each.get().mul_f64(usage.launches as f64);
         self.usage.set(usage);
         let (due, is_on) = tuner::with(|tuner| (tuner.due(usage), tuner.tunes_new_kernels));
         if let Some(effort) = due {
             self.search(effort, &handles, params)?;
         }
-        let is_timed = is_on && usage.launches >= TIMED_LAUNCH && self.time_each.get().is_zero();
+        let is_timed = is_on
+            && usage.launches >= TIMED_LAUNCH
+            && self.time_each.get().is_zero()
+            && (usage.lacks_size || self.made.elapsed() > TIMED_AFTER);
         let time = self.enqueue(&handles, params, is_timed)?;
         if is_timed {
             self.time_each.set(time.max(Duration::from_nanos(1)));

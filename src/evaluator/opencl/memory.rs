@@ -12,12 +12,16 @@ use crate::array::{Buffer, DeviceId, DeviceMemory};
 use crate::error::{Result, bail};
 use crate::evaluator::count;
 
+/// Free buffers up to this total are always kept.
+const LEAST_KEPT_BYTES: usize = 1 << 30;
+
 #[derive(Default)]
 pub struct Pool {
     /// By capacity. The queue runs in order, so a freed buffer can be handed out before its last reader ran.
     free: RefCell<FxHashMap<usize, Vec<Allocation<u8>>>>,
     free_bytes: Cell<usize>,
     used_bytes: Cell<usize>,
+    peak_bytes: Cell<usize>,
 }
 
 pub struct Memory {
@@ -47,6 +51,7 @@ impl OpenCl {
         pool.free_bytes.update(|bytes| bytes - if pooled.is_some() { capacity } else { 0 });
         let allocation = pooled.map_or_else(|| self.allocate_anew(capacity), Ok)?;
         pool.used_bytes.update(|bytes| bytes + capacity);
+        pool.peak_bytes.update(|bytes| bytes.max(pool.used_bytes.get()));
         count(|stats| {
             stats.device_bytes += len;
             stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
@@ -64,7 +69,9 @@ impl OpenCl {
                 self.device.name
             );
         }
-        if used + free + capacity > total / 4 * 3 || free > total / 4 {
+        // What a step needs at once is kept, so that a warm loop allocates nothing.
+        let most_free = (4 * pool.peak_bytes.get()).max(LEAST_KEPT_BYTES).min(total / 4);
+        if used + free + capacity > total / 4 * 3 || free > most_free {
             self.queue.finish()?;
             pool.free.take();
             pool.free_bytes.set(0);

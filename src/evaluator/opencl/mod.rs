@@ -10,6 +10,7 @@ mod memory;
 mod pinned;
 mod program;
 mod queue;
+mod recipe;
 mod sort;
 mod trial;
 
@@ -22,17 +23,18 @@ use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Limits, Registry};
 use crate::array::{Buffer, DType};
+use crate::console;
 use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::plan::{BufferSpec, Step, Target, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
-    runs_op: |op| !matches!(op, Op::Host(_)),
+    runs_op: |op| !matches!(op, Op::Host(_) | Op::SumOverRanks),
     runs_dtype: |dtype| dtype != DType::Text,
 };
 
@@ -59,7 +61,7 @@ struct OpenCl {
     context: &'static Context,
     queue: queue::Queue,
     pool: memory::Pool,
-    /// Every kernel built so far, by name.
+    /// The kernels that are built, by name.
     kernels: RefCell<FxHashMap<String, Rc<Kernel>>>,
     /// The verdicts on its tensor cores so far.
     tensor_cores: RefCell<FxHashMap<DType, bool>>,
@@ -121,6 +123,14 @@ impl Evaluator for OpenCl {
 
     fn synchronize(&self) -> Result<()> {
         self.queue.finish()
+    }
+}
+
+/// For a failure that costs only speed.
+fn warn_once(error: &Error) {
+    thread_local!(static WARNED: RefCell<FxHashSet<String>> = RefCell::default());
+    if WARNED.with_borrow_mut(|warned| warned.insert(error.to_string())) {
+        console::warn(format_args!("{error}; tensorsh goes on without that"));
     }
 }
 

@@ -29,12 +29,12 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// `None` if the driver has no such memory to give.
-    pub fn new(context: &Context, queue: &CommandQueue) -> Option<Ring> {
+    pub fn new(context: &Context, queue: &CommandQueue) -> Result<Ring> {
         let (len, mut start, access) = (SLOTS * PIECE, null_mut(), CL_MAP_READ | CL_MAP_WRITE);
         // SAFETY: no host pointer is given, and the mapping covers just the buffer.
         unsafe {
-            let buffer = Buffer::create(context, CL_MEM_ALLOC_HOST_PTR, len, null_mut()).ok()?;
+            let buffer = Buffer::create(context, CL_MEM_ALLOC_HOST_PTR, len, null_mut())
+                .map_err(failed("allocate pinned memory"))?;
             let mapped = enqueue_map_buffer(
                 queue.get(),
                 buffer.get(),
@@ -46,8 +46,8 @@ impl Ring {
                 0,
                 null(),
             );
-            drop(Event::new(mapped.ok()?));
-            Some(Ring { _buffer: buffer, start: start.cast(), transfers: Default::default(), next: 0 })
+            drop(Event::new(mapped.map_err(failed("map pinned memory"))?));
+            Ok(Ring { _buffer: buffer, start: start.cast(), transfers: Default::default(), next: 0 })
         }
     }
 

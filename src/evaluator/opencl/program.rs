@@ -1,16 +1,26 @@
-//! Builds the kernels that a plan lacks as one program, or loads that program's binary.
+//! Builds the kernels that a plan lacks, as few programs.
 
 use std::rc::Rc;
+use std::thread;
 
 use opencl3::device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 
 use super::binary_cache::Entry;
-use super::codegen::{Dialect, Source, program_text};
-use super::{OpenCl, failed, hopper};
-use crate::error::{Error, Result};
+use super::codegen::{Argument, Dialect, Source, program_text};
+use super::recipe::{Made, Recipe, Refusal};
+use super::{OpenCl, failed};
+use crate::error::{Error, Result, bail};
 use crate::evaluator::count;
+
+/// Past this many, those that no plan uses are released.
+const MOST_KERNELS: usize = 4096;
+/// Each program has a cost of its own, of about one small kernel.
+const FEWEST_TOGETHER: usize = 2;
+const MOST_BUILDERS: usize = 8;
+const COMPILER_STACK_BYTES: usize = 32 << 20;
 
 impl OpenCl {
     pub(super) fn kernel(&self, source: &Source) -> Result<Rc<Kernel>> {
@@ -20,6 +30,9 @@ impl OpenCl {
 
     pub(super) fn build_missing(&self, sources: &[&Source]) -> Result<()> {
         let mut kernels = self.kernels.borrow_mut();
+        if kernels.len() > MOST_KERNELS {
+            kernels.retain(|_, kernel| Rc::strong_count(kernel) > 1);
+        }
         let mut missing: Vec<&Source> =
             sources.iter().copied().filter(|source| !kernels.contains_key(&source.name)).collect();
         let program_of = |source: &Source| match source.dialect {
@@ -29,9 +42,16 @@ impl OpenCl {
         };
         missing.sort_by_key(|source| (program_of(source), &source.name));
         missing.dedup_by_key(|source| &source.name);
-        for together in missing.chunk_by(|a, b| program_of(a).is_some() && program_of(a) == program_of(b)) {
-            let program = self.program(together)?;
-            for source in together {
+        missing.iter().try_for_each(|source| self.check_arguments(source))?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let dialects = missing.chunk_by(|a, b| program_of(a).is_some() && program_of(a) == program_of(b));
+        let groups: Vec<&[&Source]> = dialects
+            .flat_map(|all| all.chunks(all.len().div_ceil(self.builders()).max(FEWEST_TOGETHER)))
+            .collect();
+        for (together, program) in groups.iter().zip(self.programs(&groups)?) {
+            for source in *together {
                 let entry =
                     if let Dialect::User(user) = &source.dialect { &user.entry } else { &source.name };
                 let kernel = Kernel::create(&program, entry);
@@ -41,62 +61,84 @@ impl OpenCl {
         Ok(())
     }
 
-    fn build_options(&self) -> String {
+    fn check_arguments(&self, source: &Source) -> Result<()> {
+        let size =
+            |argument: &Argument| if let Argument::Param { bytes, .. } = argument { *bytes } else { 8 };
+        let most = self.handle.max_parameter_size().map_err(failed("query a device"))?;
+        match source.arguments.iter().map(size).sum::<usize>() {
+            bytes if bytes > most => {
+                bail!("the kernel's arguments take {bytes} bytes, and {} allows {most}", self.device.name)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn build_options(&self) -> Result<String, ClError> {
         // Warnings are off since some drivers print them.
         let mut options = String::from("-w");
         // Without this, `6 / 3` may be a little under 2.
-        if self.handle.single_fp_config().is_ok_and(|bits| bits & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0) {
+        if self.handle.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
             options += " -cl-fp32-correctly-rounded-divide-sqrt";
         }
         // One register more leaves room for one matmul group on each compute unit rather than two.
-        if self.handle.extensions().is_ok_and(|extensions| extensions.contains("cl_nv_compiler_options")) {
+        if self.limits.is_nvidia {
             options += " -cl-nv-maxrregcount=128 -DREGISTERS_CAPPED";
         }
-        options
+        Ok(options)
     }
 
-    fn program(&self, sources: &[&Source]) -> Result<Program> {
+    /// How many programs are built at once. The specification allows any number, but some drivers then crash.
+    fn builders(&self) -> usize {
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_BUILDERS));
+        if self.limits.is_nvidia { cores } else { 1 }
+    }
+
+    fn recipe(&self, sources: &[&Source]) -> Result<Recipe, ClError> {
         let user = if let Dialect::User(user) = &sources[0].dialect { Some(user) } else { None };
         let text = user.map_or_else(|| program_text(sources), |user| user.text.clone());
-        let options = &(self.build_options() + user.map_or("", |user| &user.options));
-        let versions = [self.handle.version(), self.handle.driver_version()].map(Result::unwrap_or_default);
-        let entry = Entry::of(&[&self.device.model, &versions[0], &versions[1], options, &text]);
-        if let Some(Ok(program)) = entry.load().map(|binary| self.load(&binary, options)) {
-            count(|stats| stats.kernels_loaded += sources.len());
-            return Ok(program);
-        }
-
-        let program = Program::create_from_source(self.context, &text).map_err(failed("create a program"))?;
-        let mut program =
-            self.build(program, options, |log| user.map_or(log.into(), |user| user.relabel(log)))?;
-        count(|stats| stats.kernels_compiled += sources.len());
-        // Only the device that it was built for has a binary.
-        let mut binary =
-            program.get_binaries().unwrap_or_default().into_iter().find(|binary| !binary.is_empty());
-        if let Dialect::Hopper = sources[0].dialect {
-            let opened = hopper::opened(&binary.unwrap_or_default());
-            (program, binary) = (self.load(&opened, options)?, Some(opened));
-        }
-        binary.inspect(|binary| entry.store(binary));
-        Ok(program)
+        let options = self.build_options()? + user.map_or("", |user| &user.options);
+        let (version, driver) = (self.handle.version()?, self.handle.driver_version()?);
+        let entry = Entry::of(&[&self.device.model, &version, &driver, &options, &text]);
+        Ok(Recipe { text, options, entry, is_for_hopper: matches!(sources[0].dialect, Dialect::Hopper) })
     }
 
-    fn load(&self, binary: &[u8], options: &str) -> Result<Program> {
-        // SAFETY: the device belongs to the context, and the binary is whole.
-        let program = unsafe { Program::create_from_binary(self.context, &[self.handle.id()], &[binary]) };
-        self.build(program.map_err(failed("load a program"))?, options, str::to_owned)
+    fn programs(&self, groups: &[&[&Source]]) -> Result<Vec<Program>> {
+        let recipes = groups.iter().map(|sources| self.recipe(sources)).collect::<Result<Vec<_>, _>>();
+        let (recipes, context, device) =
+            (recipes.map_err(failed("query a device"))?, self.context, self.handle);
+        let made = recipes
+            .chunks(2 * self.builders() - 1)
+            .flat_map(|some| side_by_side(some, |recipe| recipe.make(context, device)));
+        let check = |(sources, made): (&&[&Source], Result<Made, Refusal>)| match made {
+            Ok(Made { program, was_cached }) => {
+                count(|stats| {
+                    *if was_cached { &mut stats.kernels_loaded } else { &mut stats.kernels_compiled } +=
+                        sources.len()
+                });
+                Ok(program)
+            }
+            Err(Refusal { action, code, log }) => {
+                let log =
+                    if let Dialect::User(user) = &sources[0].dialect { user.relabel(&log) } else { log };
+                Err(Error::OpenCl { action, problem: format!("{code}\n{log}").trim_end().into() })
+            }
+        };
+        groups.iter().zip(made).map(check).collect()
     }
+}
 
-    fn build(
-        &self,
-        mut program: Program,
-        options: &str,
-        relabel: impl Fn(&str) -> String,
-    ) -> Result<Program> {
-        program.build(&[self.handle.id()], options).map_err(|code| {
-            let log = relabel(&program.get_build_log(self.handle.id()).unwrap_or_default());
-            Error::OpenCl { action: "compile a kernel", problem: format!("{code}\n{}", log.trim_end()) }
-        })?;
-        Ok(program)
-    }
+/// The first item is this thread's, and so is any for which no thread can be had.
+fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let start = |(position, item)| {
+            let (builder, work) = (thread::Builder::new().stack_size(COMPILER_STACK_BYTES), &work);
+            (position > 0).then(|| builder.spawn_scoped(scope, move || work(item)).ok())?
+        };
+        let started: Vec<_> = items.iter().enumerate().map(start).collect();
+        let finish = |(item, thread): (&T, Option<thread::ScopedJoinHandle<R>>)| match thread {
+            Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            None => work(item),
+        };
+        items.iter().zip(started).map(finish).collect()
+    })
 }

@@ -18,7 +18,7 @@ use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
-use super::{failed, pinned};
+use super::{failed, pinned, warn_once};
 use crate::array::Block;
 use crate::error::Result;
 use crate::evaluator::count;
@@ -94,7 +94,8 @@ impl Queue {
     }
 
     fn ring_for(&self, len: usize) -> Option<&RefCell<pinned::Ring>> {
-        let make = || pinned::Ring::new(self.context, &self.main).map(RefCell::new);
+        let make =
+            || pinned::Ring::new(self.context, &self.main).inspect_err(warn_once).ok().map(RefCell::new);
         (len >= pinned::FEWEST_BYTES).then(|| self.ring.get_or_init(make).as_ref())?
     }
 
@@ -104,9 +105,7 @@ impl Queue {
             return ring.borrow_mut().upload(&self.main, to, block.bytes());
         }
         let mut uploads = self.uploads.borrow_mut();
-        let is_done =
-            |event: &Event| event.command_execution_status().is_ok_and(|status| status.0 <= CL_COMPLETE);
-        while uploads.front().is_some_and(|(event, _)| is_done(event)) {
+        while uploads.front().map_or(Ok(false), |(event, _)| is_done(event))? {
             uploads.pop_front();
         }
         let (from, len) = (block.bytes().as_ptr().cast(), block.bytes().len());
@@ -149,14 +148,13 @@ impl Queue {
             return Ok(());
         }
         if let Some(ring) = self.ring_for(into.len()) {
-            return ring.borrow_mut().download(&self.main, from, into).map(|()| self.note_idle());
+            return ring.borrow_mut().download(&self.main, from, into).and_then(|()| self.note_idle());
         }
         let (to, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.
         let event = unsafe { enqueue_read_buffer(self.main.get(), from, CL_BLOCKING, 0, len, to, 0, null()) };
         drop(Event::new(event.map_err(failed("copy from the device"))?));
-        self.note_idle();
-        Ok(())
+        self.note_idle()
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -170,13 +168,12 @@ impl Queue {
 
     fn wait(&self) -> Result<()> {
         self.main.finish().map_err(failed("finish the queued work"))?;
-        self.note_idle();
-        Ok(())
+        self.note_idle()
     }
 
-    fn note_idle(&self) {
+    fn note_idle(&self) -> Result<()> {
         self.pending.set(0);
-        self.uploads.borrow_mut().clear();
+        self.uploads.take().iter().try_for_each(|(event, _)| is_done(event).map(drop))
     }
 
     fn raise_fault(&self) -> Result<()> {
@@ -192,6 +189,14 @@ impl Queue {
         clear.bytes_mut().fill(0);
         self.upload(self.faults.get(), &Rc::new(clear))?;
         Err(fault(site, (u64::from(high) << 32 | u64::from(low)) as i64))
+    }
+}
+
+/// A command that failed after it was queued has its error code for a status.
+fn is_done(upload: &Event) -> Result<bool> {
+    match upload.command_execution_status().map_err(failed("query a copy"))?.0 {
+        code @ ..0 => Err(failed("copy to the device")(code)),
+        status => Ok(status == CL_COMPLETE),
     }
 }
 

@@ -42,6 +42,10 @@ impl Space {
         (0..self.0.len()).filter(move |&axis| self.0[axis].1 == kind)
     }
 
+    fn inner_marks(&self) -> Vec<bool> {
+        self.0.iter().map(|(_, kind)| *kind == Axis::Inner).collect()
+    }
+
     fn size(&self, kind: Axis) -> usize {
         self.axes(kind).map(|axis| self.0[axis].0).product()
     }
@@ -95,12 +99,15 @@ impl Lowering<'_> {
 
     /// The result has the space's axes in order, with extent 1 for the inner ones.
     pub(super) fn contract(&mut self, space: &Space, views: [View; 2]) -> Expr {
-        let (dims, lane) = (space.dims(), self.dtype().lane());
-        let is_inner: Vec<bool> = space.0.iter().map(|(_, kind)| *kind == Axis::Inner).collect();
-        if !self.suits_tiles(space) {
-            let terms = views[0].as_expr(&dims, lane).binary(Binary::Mul, &views[1].as_expr(&dims, lane));
-            return self.sum_along(&terms, &is_inner);
+        if self.suits_tiles(space) {
+            return self.contract_as_matmul(space, views);
         }
+        let [left, right] = views.map(|view| view.as_expr(&space.dims(), self.dtype().lane()));
+        self.sum_along(&left.binary(Binary::Mul, &right), &space.inner_marks())
+    }
+
+    pub(super) fn contract_as_matmul(&mut self, space: &Space, views: [View; 2]) -> Expr {
+        let (dims, lane, is_inner) = (space.dims(), self.dtype().lane(), space.inner_marks());
         let [batch, m, n, k] =
             [Axis::Batch, Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
         let factors = [space.factor(&views[0], Axis::Row), space.factor(&views[1], Axis::Column)];
@@ -132,8 +139,13 @@ impl Lowering<'_> {
 
     /// Into how many parts to cut a long inner dimension, so that a small result still fills the device. On
     /// the host it rests on the shape alone, so that a result does not change with the number of threads.
-    fn parts_for(&self, &Matmul { batch, m, n, k, .. }: &Matmul) -> usize {
+    fn parts_for(&self, matmul @ &Matmul { batch, m, n, k, .. }: &Matmul) -> usize {
         let target = self.target();
+        // Threads then read whole lines of the matrix, and no sum grows long enough to lose digits.
+        if matmul.has_vector() && !matmul.factors[usize::from(m == 1)].runs_along_inner() {
+            let shared = (matmul.multiply_adds() >> 18).min(8 / batch).min(k / PART_UNIT);
+            return shared.max(k / 4096);
+        }
         let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
         let (tiles_wanted, shortest) = match target.is_host() {
             true => (32, 1024),

@@ -2,16 +2,21 @@
 
 use super::Lowering;
 use super::contract::{Axis, Space, View};
-use crate::array::Dims;
+use crate::array::{DType, Dims};
 use crate::graph::Binary;
-use crate::plan::draft::Role;
+use crate::plan::draft::{Draft, Role};
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Layout};
+use crate::plan::{BufferId, Instr, Layout, NodeId, Task};
 
 /// Elements of 16 bits in the aligned pieces that tensor cores are fed.
 const PIECE: usize = 8;
 /// Uses of each element from which a copy into aligned rows repays itself.
 const WORTH_ALIGNING: usize = 256;
+
+/// Uses of each element of a vector from which it is computed apart from its product.
+const WORTH_STORING: usize = 64;
+/// Shorter lines of a matrix fill no vectors.
+const SHORTEST_STREAMED: usize = 32;
 
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self) -> Expr {
@@ -23,7 +28,7 @@ impl Lowering<'_> {
         }
         let matrices = [(*m, Axis::Row), (k, Axis::Inner), (*n, Axis::Column)];
         let space = Space(batch.iter().map(|&extent| (extent, Axis::Batch)).chain(matrices).collect());
-        if !self.suits_tiles(&space) {
+        if !self.suits_tiles(&space) && !self.streams_matrix([*m, k, *n]) {
             return self.matmul_as_reduction(&[batch, &[*m, k, *n]].concat());
         }
         let views = [(0, *n), (1, *m)].map(|(position, uses)| {
@@ -33,8 +38,35 @@ impl Lowering<'_> {
             layout.strides.insert(batch.len() + 2 * (1 - position), 0);
             View { buffer, layout, bounds: Vec::new() }
         });
-        let product = self.contract(&space, views);
+        let product = self.contract_as_matmul(&space, views);
         self.reshape_expr(&product, dims)
+    }
+
+    /// Whether the host multiplies a vector with a matrix that lies ready in memory. One that is still to be
+    /// computed gains more from fusion.
+    fn streams_matrix(&self, [m, k, n]: [usize; 3]) -> bool {
+        let matrix = self.values[self.input(usize::from(m == 1))].as_ref().expect("it is an input");
+        let Instr::Load(buffer, layout) = &matrix.root().instr else { return false };
+        let lines = layout.strides.iter().zip(&matrix.dims).rev().take(2);
+        let dense = lines.filter(|(stride, _)| **stride == 1).map(|(_, extent)| *extent).min();
+        self.target().is_host()
+            && matches!(self.dtype(), DType::F32 | DType::F64)
+            && self.plan.buffers[*buffer].dtype == self.dtype()
+            && (m == 1) != (n == 1)
+            && k > 1
+            && dense >= Some(SHORTEST_STREAMED)
+    }
+
+    /// Whether a node's value is still to be computed, from the whole of the last matmul's result.
+    pub(super) fn follows_matmul(&self, node: NodeId) -> bool {
+        let value = self.values[node].as_ref().expect("it is an input");
+        let Some(Draft { task: Task::Matmul(_, epilogue), .. }) = self.drafts.list.last() else {
+            return false;
+        };
+        let product = Instr::Load(epilogue.stores[0].buffer, Layout::contiguous(&value.dims));
+        !value.is_leaf()
+            && value.size() == epilogue.size()
+            && value.code.0.iter().any(|line| line.instr == product)
     }
 
     /// An operand as strides over a buffer. The host multiplies only the dtypes that it computes in.
@@ -86,7 +118,13 @@ impl Lowering<'_> {
     /// Its operands need not be stored for this.
     fn matmul_as_reduction(&mut self, space: &[usize]) -> Expr {
         let [left, right] = [(0, 0), (1, 2)].map(|(position, axes_after_new)| {
-            let operand = self.repeated(position, space.iter().product());
+            // A vector that follows from a kernel's result can be that kernel's result instead.
+            let (points, inputs) = (space.iter().product::<usize>(), self.trace.inputs.len());
+            self.operand_unless(position, |vector| {
+                let follows_kernel = vector.code.0.iter().any(|line| line.buffer() >= Some(inputs));
+                follows_kernel && !vector.is_leaf() && vector.size() * WORTH_STORING <= points
+            });
+            let operand = self.repeated(position, points);
             let mut dims = operand.dims.clone();
             dims.insert(dims.len() - axes_after_new, 1);
             operand.reshaped(&dims).expect("an axis of extent 1 can always be added").broadcast(space)

@@ -199,6 +199,12 @@ impl Lowering<'_> {
                 let value = self.operand(0);
                 Expr::load(dims, self.compute(&value, dtype), dtype)
             }
+            Op::SumOverRanks => {
+                let value = self.operand(0);
+                let buffers = [self.store(&value, dtype), self.new_buffer(dtype, dims)];
+                self.add_draft(Task::SumOverRanks, Role::Whole, &buffers);
+                Expr::load(dims, buffers[1], dtype)
+            }
             Op::Assign(None) => self.spread(1, dims),
             Op::Broadcast(_) => self.spread(0, dims),
             Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => self.reshape(),

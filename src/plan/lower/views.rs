@@ -42,7 +42,9 @@ impl Lowering<'_> {
 
     pub(super) fn permute(&mut self, order: &[usize]) -> Expr {
         let permuted = |layout: &Layout| layout.with_strides(order.iter().map(|&axis| layout.strides[axis]));
-        self.operand(0).restrided(&self.dims[self.node], permuted)
+        // In its own order, work on a matmul's result joins that matmul's epilogue, and costs no launch.
+        let is_epilogue = self.follows_matmul(self.input(0));
+        self.operand_unless(0, |_| is_epilogue).restrided(&self.dims[self.node], permuted)
     }
 
     fn cuts(&mut self, spans: &[(isize, Span<usize>)]) -> Result<Vec<Cut>> {

@@ -6,7 +6,7 @@ use rhai::{Dynamic, Map};
 
 use crate::array::Array;
 use crate::error::{Error, Result, bail, invalid};
-use crate::graph::{MOST_AXES, Tensor};
+use crate::graph::Tensor;
 use crate::io::Format;
 use crate::script::call::Call;
 use crate::script::convert::{FromScript, describe, evaluate};
@@ -14,10 +14,7 @@ use crate::session::Session;
 
 pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
     let dtype = c.optional("dtype")?;
-    let tensor = |array: Array| match array.dims().len() {
-        0..=MOST_AXES => c.label(Tensor::constant(array)).map(Dynamic::from),
-        rank => Err(Error::file(path, format!("a tensor may have {MOST_AXES} axes, not {rank}"))),
-    };
+    let tensor = |array: Array| c.label(Tensor::constant(array)).map(Dynamic::from);
     match format {
         Format::Single(format) => tensor(format.read(path, dtype)?),
         Format::Archive(format) => {

@@ -26,7 +26,9 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 /// The functions that are built on an op which not every evaluator has.
-const PARTLY_SUPPORTED: [(&str, Op); 2] = [
+const PARTLY_SUPPORTED: [(&str, Op); 4] = [
+    ("all_reduce", Op::SumOverRanks),
+    ("broadcast", Op::SumOverRanks),
     ("dynamic_partition", Op::Host(HostOp::TruePositions)),
     ("setdiff1d", Op::Host(HostOp::MissingPositions)),
 ];

@@ -1,4 +1,4 @@
-//! Files and plain output.
+//! Loading and saving, by a file's extension.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,6 @@ use crate::io::Format;
 use crate::script::call::Call;
 use crate::script::declaration::{Function, plain};
 use crate::script::sites;
-use crate::{console, files};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -18,14 +17,9 @@ pub const FUNCTIONS: &[Function] = &[
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
     plain("save(path, value, #{columns})", "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. `columns` names a matrix's columns, or picks and orders a map's.",
         r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, save),
-    plain("read_text(path)", "The text of a UTF-8 file.", r#"write_text("t.txt", "hi"); read_text("t.txt") => "hi""#, |c| files::read_text(&path(c)?).map(Dynamic::from)),
-    plain("write_text(path, text)", "Replaces a file with some text.", r#"write_text("t.txt", "hi") => ()"#, |c| {
-        let text: String = c.get("text")?;
-        files::write_atomically(&path(c)?, |file| file.write_all(text.as_bytes())).map(Dynamic::from)
-    }),
-    plain("write(text)", "Prints with no newline.", r#"write("") => ()"#, |c| {
-        let text = c.context().call_fn::<String>("to_string", (c.get::<Dynamic>("text")?,));
-        text.map(|text| console::write(&text)).map(Dynamic::from).map_err(|error| Error::Script(error))
+    plain("file_exists(path)", "Whether there is a file or folder of this name.", r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#, |c| {
+        let path = path(c)?;
+        path.try_exists().map(Dynamic::from).map_err(|error| Error::file(&path, error))
     }),
     plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
         r#"type_of(script_dir()) => "string""#, |c| Ok(script_dir(c).display().to_string().into())),

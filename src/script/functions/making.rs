@@ -82,7 +82,7 @@ pub fn partial_shape(items: Option<Vec<Dynamic>>) -> Result<Shape> {
         _ if item.is_unit() => Ok(None),
         _ => Err(invalid!("an extent is a count, or -1 or () if it is unknown, and not {}", describe(item))),
     };
-    items.map_or(Ok(Shape::UNKNOWN), |items| items.iter().map(extent).collect())
+    items.map_or(Ok(Shape::UNKNOWN), |items| items.iter().map(extent).collect::<Result<Shape>>()?.checked())
 }
 
 fn arange(c: &Call) -> Result<Tensor> {

@@ -15,11 +15,13 @@ mod pictures;
 mod pieces;
 mod properties;
 mod random;
+mod ranks;
 mod reductions;
 mod running;
 mod shapes;
 mod state;
 mod tables;
+mod text;
 mod training;
 mod tuning;
 
@@ -29,7 +31,7 @@ pub use tuning::TunerHandle;
 
 use super::declaration::Function;
 
-pub const GROUPS: [(&str, &[Function]); 21] = [
+pub const GROUPS: [(&str, &[Function]); 23] = [
     ("Making tensors", making::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
@@ -43,12 +45,14 @@ pub const GROUPS: [(&str, &[Function]); 21] = [
     ("Images", images::FUNCTIONS),
     ("State and control", state::FUNCTIONS),
     ("Gradients and training", training::FUNCTIONS),
+    ("Several processes", ranks::FUNCTIONS),
     ("Devices", devices::FUNCTIONS),
     ("The tuner", tuning::FUNCTIONS),
     ("Your own ops", extending::FUNCTIONS),
     ("Pictures and progress", pictures::FUNCTIONS),
     ("Checks", checks::FUNCTIONS),
     ("Files", files::FUNCTIONS),
+    ("Text", text::FUNCTIONS),
     ("Checkpoints", checkpoints::FUNCTIONS),
     ("Tables", tables::FUNCTIONS),
 ];

@@ -12,7 +12,7 @@ use crate::script::call::Call;
 use crate::script::closure::KeptClosure;
 use crate::script::convert::{evaluate, integer, map_of, result_of, scalar_to_dynamic, to_dynamic};
 use crate::script::declaration::{Function, plain};
-use crate::script::{display, operators};
+use crate::script::{display, limits, operators};
 use crate::session::{Feed, Session};
 
 #[rustfmt::skip]
@@ -61,6 +61,7 @@ pub const FUNCTIONS: &[Function] = &[
     plain("Tensor.first()", "The first row.", "eye(2).first() => [1.0, 0.0]", |c| operators::row(&this(c)?, 0).map(Dynamic::from)),
     plain("Tensor.collect(each)", "An array of what a closure gives for each row.", "eye(2).collect(|row| sum(row).eval()) => [1.0, 1.0]", |c| {
         let t = this(c)?;
+        limits::check_plain_len(t.extent(0)?)?;
         (0..t.extent(0)?).map(|at| c.invoke("each", (operators::row(&t, at)?,))).collect::<Result<Vec<_>>>().map(Dynamic::from)
     }),
     plain("Tensor.breakpoint(hook)", "Has `|tensor, inputs, value| …` called whenever a run computes the node. Gives the node.",

@@ -4,9 +4,11 @@ use std::rc::Rc;
 
 use rhai::Dynamic;
 
+use super::ranks::share_from_first_rank;
 use crate::error::{Result, bail};
 use crate::graph::{Tensor, gradients};
 use crate::ops::optimizer::{self, Optimizer, Rule};
+use crate::ops::ranks::average_gradients;
 use crate::script::call::Call;
 use crate::script::convert::OneOrMore;
 use crate::script::declaration::{Function, op, plain};
@@ -39,15 +41,15 @@ pub const FUNCTIONS: &[Function] = &[
         decay: fraction(c, "decay", 0.99)?, momentum: setting(c, "momentum", 0.0)?, epsilon: setting(c, "epsilon", 1e-8)?, centered: c.get_or("centered", false)?,
     })),
     op("Optimizer.minimize(loss, #{var_list, global_step})", "A node that takes one step for the trainable variables of the loss, or for `var_list`, and adds 1 to `global_step`.",
-        "let w = variable(1.0); let n = variable(0); run(sgd(0.1).minimize(w, #{global_step: n})); n => 1", |c| apply(c, &compute(c)?)),
+        "let w = variable(1.0); let n = variable(0); run(sgd(0.1).minimize(w, #{global_step: n})); n => 1", |c| apply(c, compute(c)?)),
     plain("Optimizer.compute_gradients(loss, var_list?)", "`[gradient, variable]` for each variable that has a gradient.",
         "let w = variable(3.0); sgd(0.1).compute_gradients(w * w)[0] => [6.0, 3.0]", |c| {
         let pair = |(gradient, variable)| Ok(vec![c.label(gradient)?, variable].into());
-        compute(c)?.into_iter().map(pair).collect::<Result<Vec<Dynamic>>>().map(Dynamic::from)
+        agreed(c, compute(c)?)?.into_iter().map(pair).collect::<Result<Vec<Dynamic>>>().map(Dynamic::from)
     }),
     op("Optimizer.apply_gradients(pairs, #{global_step})", "A node that takes one step from `[gradient, variable]` pairs.",
         "let w = variable(1.0); run(sgd(0.1).apply_gradients([[2.0, w]])); w => 0.8",
-        |c| apply(c, &c.get::<Vec<[Tensor; 2]>>("pairs")?.into_iter().map(Into::into).collect::<Vec<_>>())),
+        |c| apply(c, c.get::<Vec<[Tensor; 2]>>("pairs")?.into_iter().map(Into::into).collect())),
     op("exponential_decay(lr, global_step, decay_steps, decay_rate, #{staircase})", "`lr * decay_rate ** (global_step / decay_steps)`, with whole powers if `staircase`.",
         "exponential_decay(1.0, 20, 10, 0.5) => 0.25", |c| {
         let (rate, step, period, factor) = (c.tensor("lr")?, c.tensor("global_step")?, c.tensor("decay_steps")?, c.tensor("decay_rate")?);
@@ -102,6 +104,18 @@ fn compute(c: &Call) -> Result<Vec<(Tensor, Tensor)>> {
     )
 }
 
-fn apply(c: &Call, pairs: &[(Tensor, Tensor)]) -> Result<Tensor> {
-    c.get::<Rc<Optimizer>>("self")?.apply_gradients(pairs, c.optional("global_step")?.as_ref())
+/// For a distributed optimizer: gives all ranks the same weights, and their mean gradients.
+fn agreed(c: &Call, pairs: Vec<(Tensor, Tensor)>) -> Result<Vec<(Tensor, Tensor)>> {
+    if !c.get::<Rc<Optimizer>>("self")?.is_distributed {
+        return Ok(pairs);
+    }
+    let averaged = average_gradients(&pairs)?;
+    let (gradients, trained): (Vec<Tensor>, Vec<Tensor>) = pairs.into_iter().unzip();
+    // Those that `var_list` leaves out still shape the gradients.
+    share_from_first_rank(&[trained, optimizer::trained_by(&gradients)].concat())?;
+    Ok(averaged)
+}
+
+fn apply(c: &Call, pairs: Vec<(Tensor, Tensor)>) -> Result<Tensor> {
+    c.get::<Rc<Optimizer>>("self")?.apply_gradients(&agreed(c, pairs)?, c.optional("global_step")?.as_ref())
 }

@@ -74,9 +74,7 @@ pub fn variants(step: &Step, machine: Machine) -> Vec<Variant> {
         Task::Fused(kernel) => elementwise::variants(step, kernel, machine.limits),
         Task::Matmul(matmul, _) => matmul::variants(step, matmul, machine),
         Task::Custom(task) => custom::variants(task),
-        Task::Bundle(_) | Task::Scan { .. } | Task::ArgSort(_) | Task::Largest(..) | Task::Scatter(_) => {
-            vec![Variant::default()]
-        }
+        _ => vec![Variant::default()],
     }
 }
 
@@ -90,7 +88,7 @@ fn work(step: &Step, variant: &Variant, limits: &Limits) -> Work {
         Task::Scan { op, lines, segment } => lines::scan(*op, lines, *segment, lane(0), limits),
         Task::ArgSort(lines) => lines::sort(lines, lane(0), variant, limits),
         Task::Scatter(scatter) => lines::scatter(scatter, lane(1)),
-        Task::Largest(..) => unreachable!("only the host has it"),
+        Task::Largest(..) | Task::SumOverRanks => unreachable!("only the host has it"),
         Task::Custom(_) => unreachable!("a user's kernel is whole"),
     }
 }

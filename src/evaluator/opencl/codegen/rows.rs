@@ -29,6 +29,23 @@ fn is_across(kernel: &Kernel) -> bool {
     kernel.runs_across_rows() || (kernel.rows() >= FULL_DEVICE / 16 && swept.all(is_common))
 }
 
+/// Few columns are bound by the latency of memory, not its rate. With a fixed count of turns, an item can have all
+/// its loads in flight at once.
+fn unrolled_columns(kernel: &Kernel, limits: &Limits) -> Option<Variant> {
+    const MOST_TURNS: usize = 64;
+    let (rows, row_len) = (kernel.rows(), kernel.row_len());
+    // Eight floats are the least that memory delivers at once. With fewer rows, more items share each.
+    let (slots, fewest_lanes) = if rows >= 2048 { (16, 32) } else { (8, 64) };
+    let lanes = row_len.div_ceil(MOST_TURNS / 2).next_power_of_two().max(fewest_lanes);
+    let lanes = lanes.min(MOST_ITEMS.min(limits.max_work_group_size) / slots);
+    let fits = kernel.runs_across_rows()
+        && kernel.segment.is_none()
+        && (FULL_DEVICE / 128..FULL_DEVICE / 8).contains(&rows)
+        && (128..=MOST_TURNS * lanes).contains(&row_len)
+        && lanes.is_power_of_two();
+    fits.then(|| Variant::new([("width", 1), ("lanes", lanes), ("slots", slots)]))
+}
+
 pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
     let (body, row_len) = (Body::new(step, kernel), kernel.row_len());
     let width = if row_len.is_multiple_of(body.best_width()) { body.best_width() } else { VECTOR };
@@ -41,6 +58,9 @@ pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
     let streaming = Variant::pairs(("width", widths), ("unroll", &unrolls));
 
     let kept_bytes = kept::sweeps(kernel, &kernel.passes()).1;
+    if let Some(columns) = unrolled_columns(kernel, limits).filter(|_| kept_bytes == 0 && !body.is_long()) {
+        return std::iter::once(columns).chain(streaming).collect();
+    }
     if kept_bytes == 0 || !is_shared || is_across(kernel) || kernel.segment.is_some() {
         return streaming;
     }
@@ -85,19 +105,17 @@ pub fn work(step: &Step, kernel: &Kernel, variant: &Variant, limits: &Limits) ->
 
     let (segment_len, segments, across) =
         (kernel.segment.unwrap_or(row_len), kernel.segments(), is_across(kernel));
-    let slots = lanes.map(|lanes| (GROUP.min(limits.max_work_group_size) / lanes).max(1));
+    let slots =
+        variant.find("slots").or(lanes.map(|lanes| (GROUP.min(limits.max_work_group_size) / lanes).max(1)));
     let shared = Geometry::Rows { rows, len: segment_len.div_ceil(width), segments, across };
     let (geometry, [lane, lane_count, pitch, slot, slot_count]) = match lanes.zip(slots) {
-        Some((lanes, slots)) => (
-            Geometry::groups(rows.div_ceil(slots), slots * lanes),
-            [
-                format!("me.x % {lanes}"),
-                lanes.to_string(),
-                "1".into(),
-                format!("me.x / {lanes}"),
-                slots.to_string(),
-            ],
-        ),
+        Some((lanes, slots)) => {
+            let (divided, pitch) = if across { (slots, slots) } else { (lanes, 1) };
+            let [inner, outer] = ["%", "/"].map(|op| format!("me.x {op} {divided}"));
+            let (lane, slot) = if across { (outer, inner) } else { (inner, outer) };
+            let places = [lane, lanes.to_string(), pitch.to_string(), slot, slots.to_string()];
+            (Geometry::groups(rows.div_ceil(slots), slots * lanes), places)
+        }
         None if !is_shared => (Geometry::Items(rows), ["0", "1", "1", "me.x", "me.width"].map(String::from)),
         None if across => (shared, ["me.y", "me.height", "me.width", "me.x", "me.width"].map(String::from)),
         None => (shared, ["me.x", "me.width", "1", "me.y", "me.height"].map(String::from)),

@@ -1,0 +1,18 @@
+//! The step that sums a buffer over the ranks of an MPI job.
+
+use crate::array::{Buffer, Lane};
+use crate::error::Result;
+use crate::evaluator::Executable;
+use crate::world;
+
+pub struct Sum(pub Lane);
+
+impl Executable for Sum {
+    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+        let (own, start) = (buffers[0].host()?.bytes(), buffers[1].host()?.start());
+        // SAFETY: this step produces the second buffer, which is as long as the first.
+        let total = unsafe { std::slice::from_raw_parts_mut(start, own.len()) };
+        super::copy_in_parallel(own, total);
+        world::sum(self.0, total)
+    }
+}

@@ -1,0 +1,166 @@
+//! The few calls that we make to Open MPI, which is loaded at run time. The `mpi` crate would need it to build.
+//!
+//! Its handles are the addresses of symbols in the library. Only the interpreter's thread calls it.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::time::{Duration, Instant};
+
+use libloading::Library;
+
+use crate::array::Lane;
+use crate::console;
+use crate::error::{Result, bail, invalid};
+
+type Handle = *mut c_void;
+
+const NAMES: [&str; 3] = ["libmpi.so.40", "libmpi.40.dylib", "libmpi.so"];
+const THREAD_FUNNELED: c_int = 1;
+const COMM_TYPE_SHARED: c_int = 0;
+const IN_PLACE: *const c_void = std::ptr::without_provenance(1);
+/// Counts are of type `int`.
+const MOST_BYTES_AT_ONCE: usize = 1 << 30;
+/// After this, a waiting rank sleeps, and so leaves its core to those that are still at work.
+const LONGEST_SPIN: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub struct Membership {
+    pub rank: usize,
+    pub size: usize,
+}
+
+pub struct OpenMpi {
+    library: Library,
+    pub all: Membership,
+    pub local: Membership,
+}
+
+/// Calls a function that has these parameter types, and checks its status.
+macro_rules! call {
+    ($mpi:expr, $name:ident($($argument:expr => $type:ty),*)) => {{
+        let function = $mpi.symbol::<unsafe extern "C" fn($($type),*) -> c_int>(stringify!($name))?;
+        match function($($argument),*) {
+            0 => Ok(()),
+            code => Err(invalid!("{} failed with MPI's error {code}", stringify!($name))),
+        }
+    }};
+}
+
+/// Its plug-ins expect its symbols to be global.
+#[cfg(unix)]
+fn open(name: &str) -> Option<Library> {
+    use libloading::os::unix;
+    // SAFETY: the library's initialisers are harmless, and it is never unloaded.
+    unsafe { unix::Library::open(Some(name), unix::RTLD_NOW | unix::RTLD_GLOBAL) }.ok().map(Library::from)
+}
+
+#[cfg(not(unix))]
+fn open(_: &str) -> Option<Library> {
+    None
+}
+
+impl OpenMpi {
+    pub fn start() -> Result<OpenMpi> {
+        let Some(library) = NAMES.into_iter().find_map(open) else {
+            bail!(
+                "an MPI launcher started tensorsh, but {} cannot be loaded; add its folder to LD_LIBRARY_PATH",
+                NAMES[0]
+            );
+        };
+        let mut mpi = OpenMpi { library, all: Membership::default(), local: Membership::default() };
+        let (world, no_hints) = (mpi.world()?, mpi.handle("ompi_mpi_info_null")?);
+        let (mut provided, mut machine): (c_int, Handle) = (0, null_mut());
+        // SAFETY: the types are those of mpi.h, and each pointer is null or to a local.
+        unsafe {
+            call!(mpi, MPI_Init_thread(null_mut() => *mut c_int, null_mut() => Handle, THREAD_FUNNELED => c_int,
+                &mut provided => *mut c_int))?;
+            call!(mpi, MPI_Comm_split_type(world => Handle, COMM_TYPE_SHARED => c_int, 0 => c_int,
+                no_hints => Handle, &mut machine => *mut Handle))?;
+        }
+        (mpi.all, mpi.local) = (mpi.membership(world)?, mpi.membership(machine)?);
+        Ok(mpi)
+    }
+
+    /// # Safety
+    /// `T` must be the symbol's type.
+    unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T> {
+        // SAFETY: the caller's promise.
+        let found = unsafe { self.library.get::<T>(name) };
+        found.map(|symbol| *symbol).map_err(|_| invalid!("the MPI library is not Open MPI: it lacks {name}"))
+    }
+
+    fn handle(&self, name: &str) -> Result<Handle> {
+        // SAFETY: any symbol has an address.
+        unsafe { self.symbol(name) }
+    }
+
+    fn world(&self) -> Result<Handle> {
+        self.handle("ompi_mpi_comm_world")
+    }
+
+    fn membership(&self, group: Handle) -> Result<Membership> {
+        let (mut rank, mut size): (c_int, c_int) = (0, 0);
+        // SAFETY: as in `start`.
+        unsafe {
+            call!(self, MPI_Comm_rank(group => Handle, &mut rank => *mut c_int))?;
+            call!(self, MPI_Comm_size(group => Handle, &mut size => *mut c_int))?;
+        }
+        Ok(Membership { rank: rank as usize, size: size as usize })
+    }
+
+    /// The largest of each value over the ranks. Ctrl-C ends the wait for them.
+    pub fn largest(&self, values: [i64; 2]) -> Result<[i64; 2]> {
+        let (kind, op) = (self.handle("ompi_mpi_int64_t")?, self.handle("ompi_mpi_op_max")?);
+        // MPI may write to it until the request is done, so it is leaked if the wait is cut short.
+        let values = Box::into_raw(Box::new(values));
+        let (mut request, mut is_done, start): (Handle, c_int, _) = (null_mut(), 0, Instant::now());
+        // SAFETY: as in `start`, and `values` is freed only once the request is done.
+        unsafe {
+            call!(self, MPI_Iallreduce(IN_PLACE => *const c_void, values => *mut [i64; 2], 2 => c_int,
+                kind => Handle, op => Handle, self.world()? => Handle, &mut request => *mut Handle))?;
+            loop {
+                call!(self, MPI_Test(&mut request => *mut Handle, &mut is_done => *mut c_int, null_mut() => Handle))?;
+                if is_done != 0 {
+                    return Ok(*Box::from_raw(values));
+                }
+                console::check_interrupt()?;
+                if start.elapsed() > LONGEST_SPIN {
+                    std::thread::sleep(Duration::from_micros(50));
+                }
+            }
+        }
+    }
+
+    pub fn sum(&self, lane: Lane, values: &mut [u8]) -> Result<()> {
+        let kind = self.handle(match lane {
+            Lane::F32 => "ompi_mpi_float",
+            Lane::F64 => "ompi_mpi_double",
+            // As unsigned, since those wrap.
+            Lane::I32 => "ompi_mpi_uint32_t",
+            Lane::I64 | Lane::U64 => "ompi_mpi_uint64_t",
+        })?;
+        let (op, world) = (self.handle("ompi_mpi_op_sum")?, self.world()?);
+        for part in values.chunks_mut(MOST_BYTES_AT_ONCE) {
+            let count = (part.len() / lane.dtype().width()) as c_int;
+            // SAFETY: as in `start`, and `part` holds `count` values of this kind.
+            unsafe {
+                call!(self, MPI_Allreduce(IN_PLACE => *const c_void, part.as_mut_ptr() => *mut u8, count => c_int,
+                    kind => Handle, op => Handle, world => Handle))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        // SAFETY: it takes nothing, and no call follows it.
+        unsafe { call!(self, MPI_Finalize()) }
+    }
+
+    pub fn abort(&self, status: c_int) {
+        // SAFETY: as in `start`.
+        let attempt =
+            || -> Result<()> { unsafe { call!(self, MPI_Abort(self.world()? => Handle, status => c_int)) } };
+        // If it fails, the launcher still ends the job when this process exits unfinished.
+        drop(attempt());
+    }
+}

@@ -1,0 +1,88 @@
+//! Several processes under Open MPI, on loopback.
+
+use crate::sandbox::{NATIVE, Sandbox, all_devices, is_installed, project_file};
+
+fn has_mpi() -> bool {
+    is_installed("Open MPI", std::process::Command::new("mpirun").arg("--version").output().is_ok())
+}
+
+/// The ranks draw different first weights, and those of rank 0 are the ones that a lone process draws.
+const TRAINING: &str = r#"
+    set_random_seed(5);
+    let x = randn([16, 3]);
+    let y = randn([16, 2]);
+    set_random_seed(world_rank());
+    let own = `${world_rank()}::${world_size()}`;
+    let w = [variable(random_normal([3, 4])), variable(randn([4, 2], #{dtype: "float64"})), variable(randn([2]))];
+    let loss = mean((tanh(x[own] @ w[0]) @ w[1] + w[2] - y[own]) ** 2);
+    let optimizer = momentum(0.1, 0.9).distributed();
+    let steps = [optimizer.minimize(loss, #{var_list: w.extract(0, 2)})];
+    let pairs = optimizer.compute_gradients(loss);
+    let clipped = clip_by_global_norm(pairs.map(|pair| pair[0]), 0.5)[0];
+    steps.push(optimizer.apply_gradients(clipped.map(|gradient, at| [gradient, pairs[at][1]])));
+    run(steps[0]);
+    run(global_variables_initializer());
+    for round in 0..10 { for step in steps { run(step); } }
+    save(`${world_rank()}_of_${world_size()}.npy`, concat(w.map(|each| flatten(each)), 0));"#;
+
+#[test]
+fn two_ranks_on_halves_of_a_batch_reach_the_weights_of_one_on_all_of_it() {
+    for device in all_devices().filter(|_| has_mpi()) {
+        let sandbox = Sandbox::on(device);
+        sandbox.write("train.rhai", TRAINING);
+        sandbox.run_ranks(2, &["train.rhai"]).text();
+        let sandbox = sandbox.with("TENSORSH_DEVICE", NATIVE);
+        sandbox.run(&["train.rhai"]).text();
+        let check = r#"assert_close(load("0_of_2.npy"), load("0_of_1.npy"), #{rtol: 1e-4, atol: 1e-5});
+            all(load("0_of_2.npy") == load("1_of_2.npy"))"#;
+        assert_eq!(sandbox.eval(check).text(), "true");
+    }
+}
+
+#[test]
+fn ranks_exchange_values_of_any_dtype_with_gradients() {
+    let code = r#"
+        let r = world_rank();
+        let x = variable([r + 1.0, -r]);
+        let all = run([
+            all_reduce(x), all_reduce(x, "mean"), all_reduce(x, "max"), all_reduce(x, "min"), all_reduce(x, "prod"),
+            all_reduce(constant(200, "uint8")), all_reduce(r > 0), broadcast(constant([r == 1, r == 2]), 1),
+            1 / broadcast(x * 0, 2), broadcast(constant((1 << 62) + r), 2), all_reduce(zeros([0])),
+            all_reduce(if r == 1 { nan } else { 1.0 }, "max"), gradients(all_reduce(x * x), [x])[0],
+        ]);
+        if r == 2 { print(all); }"#;
+    if has_mpi() {
+        assert_eq!(
+            Sandbox::on(NATIVE).run_ranks(3, &["-e", code]).text(),
+            "[[6.0, -3.0], [2.0, -1.0], [3.0, 0.0], [1.0, -2.0], [6.0, 0.0], 600, 2, [true, false], [inf, -inf], \
+             4611686018427387906, [], NaN, [18.0, -12.0]]"
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_fails_or_falls_out_of_step_ends_the_job() {
+    let cases: [(&str, &[&str]); 3] = [
+        ("if world_rank() == 1 { eye(2)[5]; } all_reduce(1).eval()", &["rank 1", "index 5", ":1:"]),
+        ("if world_rank() == 0 { print(all_reduce(1.0)); }", &["out of step", "end of its script"]),
+        ("all_reduce(ones([2 + world_rank()]))", &["out of step", "2 float32 values", "3 float32 values"]),
+    ];
+    for (code, words) in cases.into_iter().filter(|_| has_mpi()) {
+        Sandbox::on(NATIVE).run_ranks(2, &["-e", code]).fails_with(words);
+    }
+}
+
+#[test]
+fn the_example_trains_on_four_ranks() {
+    if has_mpi() {
+        let output = Sandbox::on(NATIVE).run_ranks(4, &[&project_file("scripts/digits_mpi.rhai")]).text();
+        let accuracy = output.strip_prefix("ranks: 4\naccuracy: ").map(str::parse::<f64>);
+        assert!(matches!(accuracy, Some(Ok(0.96..))), "{output}");
+    }
+}
+
+#[test]
+fn another_launcher_is_refused() {
+    let output = Sandbox::new().with("PMI_SIZE", "2").eval("world_size()");
+    assert!(output.status == 2 && output.stderr.contains("Open MPI"), "{}", output.stderr);
+}
