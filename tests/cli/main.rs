@@ -11,6 +11,7 @@ mod files;
 mod language;
 mod limits;
 mod manual;
+mod models;
 mod ops;
 mod pictures;
 mod properties;

@@ -48,7 +48,7 @@ class Torch(Library):
         assert formula
         first_rows = None
         if workload.trains:
-            step, loss = self.training(formula, tensors, as_graph=peer == "torch graph")
+            step, loss = self.training(formula, tensors, peer)
             samples = [np.array([loss])]
         else:
             function = self.compiled(formula) if peer == "torch.compile" else partial(formula, torch)
@@ -86,21 +86,21 @@ class Torch(Library):
         gc.freeze()
 
     def training(
-        self, logits: Callable[..., Any], tensors: list[Any], as_graph: bool
+        self, logits: Callable[..., Any], tensors: list[Any], peer: str
     ) -> tuple[Callable[[], Any], float]:
         """The step, and the loss after the first few."""
-        torch = self.torch
+        torch, as_graph = self.torch, peer == "torch graph"
         batch, classes, *initial = tensors
         weights = [tensor.requires_grad_() for tensor in initial]
         # A filter has its outputs first, and a dense layer last.
-        biases = [
-            batch.new_zeros(each.shape[0 if each.ndim == 4 else 1]).requires_grad_() for each in weights
-        ]
-        options = {"capturable": True, "fused": True} if as_graph else {}
+        biases = [each.new_zeros(each.shape[0 if each.ndim == 4 else 1]).requires_grad_() for each in weights]
+        options = {} if peer == "torch" else {"capturable": as_graph, "fused": True}
         optimizer = torch.optim.Adam(weights + biases, lr=0.001, **options)
 
-        def loss() -> Any:
+        def entropy(torch: Any) -> Any:
             return torch.nn.functional.cross_entropy(logits(torch, batch, weights, biases), classes)
+
+        loss = self.compiled(entropy) if peer == "torch.compile" else partial(entropy, torch)
 
         def step() -> None:
             optimizer.zero_grad()

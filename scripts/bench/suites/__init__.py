@@ -2,7 +2,7 @@
 
 from workloads import Target, Workload
 
-from suites import convs, formulas, main, matmuls
+from suites import convs, formulas, main, matmuls, transformer
 
 __all__ = ["SUITES", "by_title", "main", "names", "select"]
 
@@ -11,6 +11,7 @@ SUITES = {
     "formulas": formulas.workloads,
     "matmuls": matmuls.workloads,
     "convs": convs.workloads,
+    "training": transformer.workloads,
 }
 
 

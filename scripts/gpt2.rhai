@@ -1,0 +1,46 @@
+// Continues a prompt with GPT-2, taking the likeliest token each time.
+//   tensorsh scripts/gpt2.rhai MODEL_DIR "PROMPT" COUNT [LOGITS.npy]
+// The last argument saves each new token's logits.
+
+import "gpt2/model" as model;
+import "gpt2/tokenizer" as tokenizer;
+
+if ARGS.len() !in 3..=4 || ARGS[2] == "" || !ARGS[2].to_chars().all(|digit| digit in "0123456789") {
+    throw `usage: tensorsh gpt2.rhai MODEL_DIR "PROMPT" COUNT [LOGITS.npy], where COUNT is a whole number`;
+}
+let count = parse_int(ARGS[2]);
+let words = tokenizer::open(ARGS[0]);
+// With no prompt, it begins a new text.
+let ids = words.encode(if ARGS[1] == "" { tokenizer::END_OF_TEXT } else { ARGS[1] });
+let gpt = model::open(ARGS[0], ids.len() + count);
+
+write(ARGS[1]);
+let start = 0;
+let step;
+let clock;
+let unread = [];
+let last_read = timestamp();
+let all_logits = [];
+for made in 1..=count {
+    // One graph reads the whole prompt, and another each later token.
+    if made <= 2 {
+        let logits = model::next_logits(gpt, ids.len());
+        step = #{logits: logits, ids: argmax(logits, #{keepdims: true})};
+    }
+    let next = run(step, #{ids: ids, start: start});
+    if ARGS.len() == 4 { all_logits.push(next.logits); }
+    start += ids.len();
+    ids = next.ids;
+    unread.push(ids);
+    // Reading a token waits for the device, so a fast one is left to run ahead for a moment.
+    if made <= 2 || made == count || last_read.elapsed > 0.02 {
+        for id in take(unread) { write(words.decode(id.to_i())); }
+        unread = [];
+        last_read = timestamp();
+    }
+    // By now, both graphs are compiled.
+    if made == 2 { clock = timestamp(); }
+}
+print(words.unfinished.as_string());
+if count > 2 { eprint(`${round((count - 2) / clock.elapsed * 10) / 10} tokens/s`); }
+if all_logits.len() > 0 { save(ARGS[3], stack(all_logits)); }
