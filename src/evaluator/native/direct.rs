@@ -4,13 +4,13 @@
 //! costs more than its arithmetic where the channels are few. They also copy all of a second operand that only a
 //! few rows use.
 
-use std::ops::{Add, Mul, Range};
+use std::ops::Range;
 
-use bytemuck::Pod;
 use pulp::{Arch, Simd, WithSimd};
 
 use super::Address;
 use super::cache::prefetch;
+use super::float::Float;
 use crate::plan::{Factor, Matmul};
 
 /// The bytes of the second operand that stay in the first-level cache while rows pass over them.
@@ -19,38 +19,6 @@ const PANEL_BYTES: usize = 16 << 10;
 /// side by side.
 pub const FEW_ROWS: usize = 48;
 const STREAMS: usize = 16;
-
-pub trait Float: Pod + Default + From<u8> + Add<Output = Self> + Mul<Output = Self> {
-    type Vector<S: Simd>: Pod;
-
-    fn splat<S: Simd>(self, simd: S) -> Self::Vector<S>;
-    fn mul_add<S: Simd>(
-        simd: S,
-        a: Self::Vector<S>,
-        b: Self::Vector<S>,
-        c: Self::Vector<S>,
-    ) -> Self::Vector<S>;
-}
-
-macro_rules! float {
-    ($T:ty, $Vector:ident, $splat:ident, $mul_add:ident) => {
-        impl Float for $T {
-            type Vector<S: Simd> = S::$Vector;
-
-            #[inline(always)]
-            fn splat<S: Simd>(self, simd: S) -> S::$Vector {
-                simd.$splat(self)
-            }
-
-            #[inline(always)]
-            fn mul_add<S: Simd>(simd: S, a: S::$Vector, b: S::$Vector, c: S::$Vector) -> S::$Vector {
-                simd.$mul_add(a, b, c)
-            }
-        }
-    };
-}
-float!(f32, f32s, splat_f32s, mul_add_e_f32s);
-float!(f64, f64s, splat_f64s, mul_add_e_f64s);
 
 /// Some rows and columns of one product.
 pub struct Block<'a, T> {

@@ -1,14 +1,10 @@
-//! Matrix products and their epilogues. The `gemm` crate takes plain matrices, `matvec` vectors, and `direct`
-//! the rest.
+//! Matrix products and their epilogues. `packed` takes plain matrices, `matvec` vectors, and `direct` the rest.
 
-use std::ops::Range;
-
-use gemm::Parallelism;
 use pulp::Arch;
 
-use super::direct::{self, Float};
+use super::float::Float;
 use super::fused::Program;
-use super::{Address, matvec, threads};
+use super::{Address, direct, matvec, packed, threads};
 use crate::array::{Block, Buffer, DType};
 use crate::console;
 use crate::error::Result;
@@ -99,27 +95,12 @@ impl Product {
             match self.is_direct {
                 _ if matmul.has_vector() => matvec::run(&block, self.arch),
                 true => block.run(self.arch),
-                false => by_gemm(&block),
+                false => packed::run(&block, self.arch),
             }
         };
         threads::share(matmul.products() * down * across, work(matmul), |tasks| {
             tasks.take_while(|_| !console::interrupted()).for_each(run)
         });
-    }
-}
-
-#[rustfmt::skip]
-fn by_gemm<T: Float>(direct::Block { matmul, rows, columns, inner, operands, out, .. }: &direct::Block<T>) {
-    let matrix = |position: usize, side: &Range<usize>| {
-        let strides = matmul.factors[position].as_matrix().expect("the others go direct");
-        (operands[position].wrapping_offset(side.start as isize * strides[0] + inner.start as isize * strides[1]), strides)
-    };
-    let ((a, [a_row, a_column]), (b, [b_column, b_row])) = (matrix(0, rows), matrix(1, columns));
-    let out = out.at((rows.start * matmul.n + columns.start) as isize);
-    // SAFETY: see `Address`. Each task has its own part of `out`.
-    unsafe {
-        gemm::gemm(rows.len(), columns.len(), inner.len(), out, 1, matmul.n as isize, false, a, a_column, a_row,
-            b, b_column, b_row, T::from(0), T::from(1), false, false, false, Parallelism::None);
     }
 }
 

@@ -5,7 +5,8 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use pulp::{Arch, Simd, WithSimd};
 
-use super::direct::{Block, Float};
+use super::direct::Block;
+use super::float::Float;
 
 /// Lines that are read side by side. More streams than this outrun the processor's prefetcher.
 const LINES: usize = 4;

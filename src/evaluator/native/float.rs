@@ -1,0 +1,43 @@
+//! The two types that matmuls compute in.
+
+use std::ops::{Add, Mul};
+
+use bytemuck::Pod;
+use pulp::Simd;
+
+#[rustfmt::skip]
+type Gemm<T> = unsafe fn(usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize);
+
+pub trait Float: Pod + Default + From<u8> + Add<Output = Self> + Mul<Output = Self> {
+    type Vector<S: Simd>: Pod;
+    const MATRIXMULTIPLY: Gemm<Self>;
+
+    fn splat<S: Simd>(self, simd: S) -> Self::Vector<S>;
+    fn mul_add<S: Simd>(
+        simd: S,
+        a: Self::Vector<S>,
+        b: Self::Vector<S>,
+        c: Self::Vector<S>,
+    ) -> Self::Vector<S>;
+}
+
+macro_rules! float {
+    ($T:ty, $Vector:ident, $splat:ident, $mul_add:ident, $gemm:ident) => {
+        impl Float for $T {
+            type Vector<S: Simd> = S::$Vector;
+            const MATRIXMULTIPLY: Gemm<$T> = matrixmultiply::$gemm;
+
+            #[inline(always)]
+            fn splat<S: Simd>(self, simd: S) -> S::$Vector {
+                simd.$splat(self)
+            }
+
+            #[inline(always)]
+            fn mul_add<S: Simd>(simd: S, a: S::$Vector, b: S::$Vector, c: S::$Vector) -> S::$Vector {
+                simd.$mul_add(a, b, c)
+            }
+        }
+    };
+}
+float!(f32, f32s, splat_f32s, mul_add_e_f32s, sgemm);
+float!(f64, f64s, splat_f64s, mul_add_e_f64s, dgemm);
