@@ -26,9 +26,11 @@ fn classify(images, layers, training) {
     x @ layers[3][0] + layers[3][1]
 }
 
-if ARGS.len() !in 1..=2 { throw "usage: tensorsh fashion_mnist.rhai DIR [EPOCHS]"; }
-let epochs = parse_int(ARGS.get(1) ?? "4");
-if epochs !in 1..=MOST_EPOCHS { throw `EPOCHS must be from 1 to ${MOST_EPOCHS}`; }
+let epochs = 0;
+try { epochs = parse_int(ARGS.get(1) ?? "4"); } catch {}
+if ARGS.len() !in 1..=2 || epochs !in 1..=MOST_EPOCHS {
+    throw `usage: tensorsh fashion_mnist.rhai DIR [EPOCHS], where EPOCHS is from 1 to ${MOST_EPOCHS}`;
+}
 let images = read(ARGS[0], "train-images-idx3");
 let labels = read(ARGS[0], "train-labels-idx1");
 let steps = floor_div(images.len(), BATCH);
@@ -44,10 +46,7 @@ let loss = mean(sparse_softmax_cross_entropy(classify(images[batch], layers, tru
 // The count of steps and their losses are variables, and so part of the checkpoint.
 let step = variable(0, #{name: "step", trainable: false});
 let losses = variable(zeros([MOST_EPOCHS * steps]), #{name: "losses", trainable: false});
-let train = group([
-    adam(exponential_decay(0.002, step, steps, 0.7)).minimize(loss, #{global_step: step}),
-    assign(losses, scatter_add(losses, step, loss)),
-]);
+let optimizer = adam(exponential_decay(0.002, step, steps, 0.7));
 
 let test_images = read(ARGS[0], "t10k-images-idx3");
 let test_labels = read(ARGS[0], "t10k-labels-idx1");
@@ -65,6 +64,7 @@ if file_exists(CHECKPOINT) {
     print(`resumed after ${step} steps`);
 }
 for epoch in floor_div(step.eval(), steps)..epochs {
+    let train = group([optimizer.minimize(loss, #{global_step: step}), assign(losses, scatter_add(losses, step, loss))]);
     let order = permutation(images.len())[0..steps * BATCH].reshape([steps, BATCH]).eval();
     for rows in progress(order, || #{epoch: epoch + 1, loss: losses[step - 1]}) { run(train, #{batch: rows}); }
     save_variables(CHECKPOINT);

@@ -9,8 +9,9 @@ const WIDTH = 128;
 const LAYERS = 4;
 const BATCH = 32;
 
-if ARGS.len() !in 1..=2 { throw "usage: tensorsh transformer.rhai TEXT_FILE [STEPS]"; }
-let steps = parse_int(ARGS.get(1) ?? "500");
+let steps = 0;
+try { steps = parse_int(ARGS.get(1) ?? "500"); } catch {}
+if ARGS.len() !in 1..=2 || steps < 1 { throw "usage: tensorsh transformer.rhai TEXT_FILE [STEPS], where STEPS is 1 or more"; }
 let text = read_text(ARGS[0]);
 let alphabet = [];
 let numbers = #{};

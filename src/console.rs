@@ -1,5 +1,6 @@
 //! The process's link to its terminal: results, warnings and Ctrl-C.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
@@ -83,6 +84,14 @@ fn above_status<T>(output: impl FnOnce() -> T) -> T {
 
 pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
+}
+
+/// Unless a warning on this subject was given before.
+pub fn warn_once(subject: &str, message: impl Display) {
+    static SUBJECTS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SUBJECTS.lock().is_ok_and(|mut known| !known.contains(subject) && known.insert(subject.into())) {
+        warn(message);
+    }
 }
 
 /// Makes Ctrl-C raise a flag. A second one, before the first was acted on, ends the process.

@@ -1,6 +1,6 @@
 // GPT-2's byte-level BPE. Functions take its tables as `this`, since an argument would be copied.
 
-const END_OF_TEXT = "<|endoftext|>";
+export const END_OF_TEXT = "<|endoftext|>";
 
 // Gives a map with the methods `encode` and `decode`.
 fn open(folder) {

@@ -99,10 +99,11 @@ fn check_rank(rank: usize) -> Result<()> {
 
 /// The number of elements, if it is small enough that strides and byte counts cannot overflow.
 pub fn element_count(dims: &[usize]) -> Result<usize> {
+    const MOST: usize = usize::MAX >> 5;
     check_rank(dims.len())?;
     match dims.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1))) {
-        Some(count) if count <= usize::MAX >> 5 => Ok(dims.iter().product()),
-        _ => bail!("the shape {dims:?} has too many elements"),
+        Some(count) if count <= MOST => Ok(dims.iter().product()),
+        _ => bail!("the shape {dims:?} has too many elements to count: more than {MOST}"),
     }
 }
 

@@ -75,7 +75,7 @@ impl Convolution {
         {
             let grouping = if groups == 1 { String::new() } else { format!(" in {groups} groups") };
             bail!(
-                "a filter of shape {filter} does not fit the channels of images of shape {images}{grouping}"
+                "a filter of shape {filter} does not fit the channels of images of shape {images}{grouping}; channels come last"
             );
         }
         if [[height, width], self.strides, self.dilations].as_flattened().contains(&0) {

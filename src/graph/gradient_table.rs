@@ -44,7 +44,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
         // A training step may need the gradient of a loss but not its value, and the check must still run.
         Op::Guard => g.after(std::slice::from_ref(y))?.sum_to(x),
-        Op::SumOverRanks => Tensor::build(Op::SumOverRanks, g.dtype, [g.clone()]),
+        &Op::SumOverRanks(exchange) => Tensor::build(Op::SumOverRanks(exchange), g.dtype, [g.clone()]),
         Op::Broadcast(_) => g.sum_to(x),
         Op::SumTo(_) => g.broadcast_to(&x.extents()),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => g.reshape(&x.extents()),

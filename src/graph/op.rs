@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Convolution, CustomCall, Sought};
+use super::{Convolution, CustomCall, Exchange, Sought};
 
 /// Declares a fieldless enum whose variants have names.
 macro_rules! named_enum {
@@ -142,7 +142,7 @@ pub enum Op {
     /// A copy on the node's device.
     Transfer,
     /// Each element's sum over the ranks of an MPI job, in a dtype that kernels compute in.
-    SumOverRanks,
+    SumOverRanks(Exchange),
 
     Reshape(Vec<Extent<usize>>),
     Broadcast(Vec<Extent<usize>>),
@@ -214,7 +214,8 @@ impl Op {
             Op::Identity | Op::Surrogate | Op::After => "identity",
             Op::StopGradient => "stop_gradient",
             Op::Transfer => "to_device",
-            Op::SumOverRanks => "all_reduce",
+            Op::SumOverRanks(Exchange::Broadcast(_)) => "broadcast",
+            Op::SumOverRanks(_) => "all_reduce",
             Op::Reshape(_) => "reshape",
             Op::Broadcast(_) => "broadcast_to",
             Op::SumTo(_) => "sum_to",

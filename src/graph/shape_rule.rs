@@ -28,7 +28,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         | Op::StopGradient
         | Op::Surrogate
         | Op::Transfer
-        | Op::SumOverRanks
+        | Op::SumOverRanks(_)
         | Op::After => Ok(inputs[0].clone()),
         Op::Binary(_) | Op::Select | Op::Guard => {
             inputs[1..].iter().try_fold(inputs[0].clone(), |shape, input| shape.broadcast(input))

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::leaves::enlist;
 use super::{Op, State, Tensor, WeakTensor, live_variables, post_order};
 use crate::array::{DType, Shape};
+use crate::world;
 
 thread_local! {
     static KEYS: RefCell<Vec<WeakTensor>> = RefCell::default();
@@ -76,6 +77,8 @@ pub struct RandomState {
     pub derived: u64,
     /// Oldest first.
     pub streams: Vec<Stream>,
+    /// The MPI rank that it is of.
+    pub rank: usize,
 }
 
 /// Visits the kind, seed and count of draws of each live key, oldest first.
@@ -102,19 +105,20 @@ impl RandomState {
     pub fn now() -> RandomState {
         let ((seed, derived), mut streams) = (SEEDS.get(), Vec::new());
         for_each_key(|kind, seed, draws| streams.push(Stream { kind, seed: seed.get(), draws: draws.get() }));
-        RandomState { seed, derived, streams }
+        RandomState { seed, derived, streams, rank: world::rank() }
     }
 
-    /// A key that finds no stream keeps its own.
+    /// A key that finds no stream keeps its own. Other ranks have drawn as often, but keep their own seeds.
     pub fn restore(mut self) {
-        SEEDS.set((self.seed, self.derived));
+        let is_own = world::size() == 1 || world::rank() == self.rank;
+        SEEDS.set((if is_own { self.seed } else { SEEDS.get().0 }, self.derived));
         for_each_key(|kind, seed, draws| {
             let pairs = |saved: &Stream| {
-                saved.kind == kind && (kind != StreamKind::Seeded || saved.seed == seed.get())
+                saved.kind == kind && (kind != StreamKind::Seeded || !is_own || saved.seed == seed.get())
             };
             if let Some(position) = self.streams.iter().position(pairs) {
                 let saved = self.streams.remove(position);
-                seed.set(saved.seed);
+                seed.set(if is_own { saved.seed } else { seed.get() });
                 draws.set(saved.draws);
             }
         });

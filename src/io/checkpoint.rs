@@ -16,6 +16,7 @@ const VERSION_KEY: &str = "tensorsh.checkpoint";
 const UNTRAINED_KEY: &str = "tensorsh.untrained";
 const SEED_KEY: &str = "tensorsh.seed";
 const STREAMS_KEY: &str = "tensorsh.streams";
+const RANK_KEY: &str = "tensorsh.rank";
 
 const KINDS: [(StreamKind, &str); 3] =
     [(StreamKind::Seeded, "seeded"), (StreamKind::Initial, "initial"), (StreamKind::Derived, "derived")];
@@ -44,6 +45,7 @@ impl Checkpoint {
             (UNTRAINED_KEY, json!(untrained).to_string()),
             (SEED_KEY, json!([random.seed, random.derived]).to_string()),
             (STREAMS_KEY, json!(random.streams.iter().map(row).collect::<Vec<_>>()).to_string()),
+            (RANK_KEY, random.rank.to_string()),
         ];
         let metadata = metadata.map(|(key, text)| (key.to_string(), text)).into();
         write_atomically(path, |file| safetensors::encode(file, variables, Some(metadata)))
@@ -70,7 +72,9 @@ impl Checkpoint {
         };
         let rows: Option<Vec<_>> = serde_json::from_str(text(STREAMS_KEY)).ok();
         let streams = rows.and_then(|rows| rows.into_iter().map(stream).collect());
-        let random = RandomState { seed, derived, streams: streams.ok_or_else(|| damaged(STREAMS_KEY))? };
+        let rank = variables.metadata(RANK_KEY).unwrap_or("0").parse().map_err(|_| damaged(RANK_KEY))?;
+        let random =
+            RandomState { seed, derived, rank, streams: streams.ok_or_else(|| damaged(STREAMS_KEY))? };
         Ok(Checkpoint { variables, untrained, random: Some(random) })
     }
 }

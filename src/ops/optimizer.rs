@@ -63,7 +63,8 @@ pub fn compute_gradients(loss: &Tensor, variables: Option<Vec<Tensor>>) -> Resul
     let pairs = gradients(loss, &variables)?.into_iter().zip(variables);
     let pairs: Vec<_> = pairs.filter_map(|(gradient, variable)| Some((gradient?, variable))).collect();
     if pairs.is_empty() {
-        bail!("`{}` has a gradient for no trainable variable", loss.name());
+        let hint = if loss.is_const { "; it is a constant, as a result of `eval` is" } else { "" };
+        bail!("`{}` has a gradient for no trainable variable{hint}", loss.name());
     }
     Ok(pairs)
 }

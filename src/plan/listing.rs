@@ -14,7 +14,7 @@ impl Task {
             Task::Scan { .. } => "scan",
             Task::ArgSort(_) | Task::Largest(..) => "sort",
             Task::Scatter(_) => "scatter",
-            Task::SumOverRanks => "all_reduce",
+            Task::SumOverRanks(_) => "all_reduce",
             Task::Custom(custom) => custom.call.op.name,
         }
     }

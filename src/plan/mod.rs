@@ -127,8 +127,8 @@ pub enum Task {
     Largest(Lines, usize),
     /// Buffers: int64 indices, updates, the order of the indices if it `is_sorted`, target.
     Scatter(Scatter),
-    /// Buffers: this rank's values, the sums. Only the host has it.
-    SumOverRanks,
+    /// Buffers: this rank's values, the sums. Only the host has it. The text says what it is for.
+    SumOverRanks(String),
 }
 
 /// Adds `count` updates to each of the target's lines.

@@ -104,7 +104,7 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
         | Task::ArgSort(_)
         | Task::Largest(..)
         | Task::Scatter(_)
-        | Task::SumOverRanks => {
+        | Task::SumOverRanks(_) => {
             return Vec::new();
         }
     };

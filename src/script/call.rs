@@ -82,6 +82,13 @@ impl<'a> Call<'a> {
             match last.read_lock::<Map>() {
                 Some(map) => (options, args) = (map.clone(), rest),
                 None if rest.len() < signature.params.len() => {}
+                None if rest.len() > 1
+                    && args[1..].iter().all(|arg| arg.is_int())
+                    && matches!(signature.params[..], [_, "shape" | "perm" | "reps"]) =>
+                {
+                    let items: Vec<String> = args[1..].iter().map(|arg| arg.to_string()).collect();
+                    bail!("`{}` is one array: [{}]", signature.params[1], items.join(", "))
+                }
                 None => bail!(
                     "too many arguments; options come last, in a map such as #{{{}: …}}",
                     signature.options[0]

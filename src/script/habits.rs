@@ -1,18 +1,25 @@
 //! The right spelling of habits from Python and NumPy.
 
+use crate::error::near_name;
+
 fn is_in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
 /// For a syntax error at a byte offset in a line.
 pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {
-    if line[offset..].starts_with('#') {
-        return Some("a comment starts with //".into());
+    let spellings =
+        [('#', "a comment starts with //"), ('\'', "a string takes double quotes"), ('~', "not is `!`")];
+    if let Some((_, hint)) = spellings.iter().find(|(first, _)| line[offset..].starts_with(*first)) {
+        return Some(hint.to_string());
     }
     if line.trim_start().starts_with("def ") {
         return Some("a function is written fn name(a, b) { … }".into());
     }
-    keyword_argument(line, offset).or_else(|| slice(line, offset)).or_else(|| tuple(line, offset))
+    keyword_argument(line, offset)
+        .or_else(|| slice(line, offset))
+        .or_else(|| tuple(line, offset))
+        .or_else(|| dictionary(line, offset))
 }
 
 /// The innermost bracket that is open at the offset, and the text from it to its partner.
@@ -40,6 +47,9 @@ fn keyword_argument(line: &str, offset: usize) -> Option<String> {
 fn slice(line: &str, offset: usize) -> Option<String> {
     let (open, inside) = enclosing(line, offset).filter(|(open, _)| line[*open..].starts_with('['))?;
     let target = line[..open].rsplit(|c: char| !is_in_word(c) && !".)]".contains(c)).next()?;
+    if !target.is_empty() && inside.contains('[') {
+        return Some("index one axis at a time, or see `gather` and `take_along_axis`".into());
+    }
     let is_slice = !target.is_empty()
         && !inside.contains('"')
         && (inside.contains([':', ',']) || inside.contains("..."));
@@ -50,6 +60,56 @@ fn tuple(line: &str, offset: usize) -> Option<String> {
     let (open, inside) = enclosing(line, offset).filter(|_| line[offset..].starts_with(','))?;
     (line[open..].starts_with('(') && !line[..open].ends_with(is_in_word))
         .then(|| format!("there are no tuples; a shape is an array: [{}]", inside.trim_end_matches(',')))
+}
+
+fn dictionary(line: &str, offset: usize) -> Option<String> {
+    let (open, inside) = enclosing(line, offset).filter(|_| line[offset..].starts_with(':'))?;
+    (line[open..].starts_with('{') && !line[..open].ends_with('#'))
+        .then(|| format!("a map starts with #: #{{{inside}}}"))
+}
+
+/// For an unknown variable at the start of this text.
+pub fn assignment_hint(rest: &str) -> Option<String> {
+    let after = rest.trim_start_matches(is_in_word).trim_start();
+    (after.starts_with('=') && !after.starts_with("==")).then(|| "a new variable starts with `let`".into())
+}
+
+/// For a function, property or operator that does not exist, or not for its arguments.
+pub fn call_hint(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "astype" | "to" | "float" | "long" => {
+            "write `t.cast(\"int32\")` for a dtype, or `t.to_device(\"/gpu:0\")`"
+        }
+        "unsqueeze" => "write `t.expand_dims(axis)`",
+        "T" | "permute" | "swapaxes" => "write `t.transpose()`, or with an array of axes",
+        "item" => "write `t.eval()`",
+        "tolist" | "numpy" => "write `t.to_a()`",
+        "view" => "write `t.reshape([rows, columns])`",
+        "ndim" => "write `t.rank`",
+        "array" | "tensor" | "asarray" => "write `constant(value)`",
+        "cat" | "concatenate" => "write `concat(list, axis)`",
+        "dot" => "write `a @ b`",
+        "detach" => "write `stop_gradient(t)`",
+        "backward" | "grad" => "write `gradients(loss, [w])`, or run `adam(0.01).minimize(loss)`",
+        "range" => "a loop takes `0..n`, and `arange(n)` is a tensor",
+        "print" => "it takes one value, such as the string `a is ${a}`",
+        "contains" => "for a tensor, write `any(t == value).eval()`",
+        _ => return None,
+    })
+}
+
+/// For an operator that does not take these types.
+pub fn operand_hint(types: &str) -> &'static str {
+    match types {
+        _ if types.contains("()") => "; `()` may be an unknown extent, which `shape_of(t)` gives at run time",
+        _ if types.contains("array") => "; for maths on an array, write `constant([…])`",
+        _ => "",
+    }
+}
+
+/// What to add to the message about an unknown name: the right spelling of a habit, or else a near name.
+pub fn hint_or<'a>(habit: Option<&str>, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    habit.map_or_else(|| near_name(name, known), |hint| format!("; {hint}"))
 }
 
 /// For a name that is no variable.

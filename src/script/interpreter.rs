@@ -90,7 +90,7 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
     engine.on_print(|text| console::print(text)).on_debug(|text, _, _| console::print(text));
     engine.on_progress(|_| {
         if limits::is_stack_spent() {
-            return Some(limits::TOO_DEEP.into());
+            return Some(limits::too_deep().into());
         }
         (HIDDEN_ERROR.with_borrow(Option::is_some) || console::interrupted()).then_some(Dynamic::UNIT)
     });

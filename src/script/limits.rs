@@ -17,7 +17,9 @@ pub const DEEPEST_EXPRESSION: usize = 1000;
 const MOST_PLAIN_ITEMS: usize = 1 << 28;
 const MOST_ELEMENTS: usize = 1 << 39;
 
-pub const TOO_DEEP: &str = "calls are nested too deeply; is there an endless recursion?";
+pub fn too_deep() -> String {
+    format!("calls are nested too deeply (the limit is {DEEPEST_CALLS}); is there an endless recursion?")
+}
 
 thread_local! {
     static STACK_START: Cell<usize> = const { Cell::new(0) };
@@ -89,7 +91,9 @@ pub fn impose(engine: &mut Engine) {
     if STACK_START.get() == 0 {
         STACK_START.set(stack_position());
     }
-    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION);
+    // Rhai counts a bracket or a block as up to three levels.
+    let levels = 3 * DEEPEST_EXPRESSION + 10;
+    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(levels, levels);
     // Rhai's own bound on sizes would walk a whole array at each `push`.
     engine.register_fn("pad", |items: &mut Array, len: i64, item: Dynamic| pad(items, len, item));
     engine.register_fn("pad", |bytes: &mut Blob, len: i64, byte: i64| pad(bytes, len, byte as u8));

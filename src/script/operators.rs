@@ -11,8 +11,9 @@ use rustc_hash::FxHashSet;
 use super::call::{note_origin, raise, raise_in};
 use super::convert::{FromScript, describe};
 use super::declaration::register;
+use super::habits::{call_hint, hint_or};
 use super::{display, functions, interpreter, progress};
-use crate::error::{Result, bail, invalid, near_name};
+use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Op, Tensor};
 use crate::ops::index::{self, Index, Item};
 use crate::ops::{linear, maths};
@@ -198,8 +199,11 @@ fn read_index(args: &[&mut Dynamic]) -> Result<Tensor> {
     if let Some(property) = as_property(args[1]) {
         let names: Vec<&str> = functions::all().flat_map(|function| function.parse().names).collect();
         let is_function = names.contains(&property.as_str());
-        let hint =
-            if is_function { format!("; call it as `t.{property}()`") } else { near_name(&property, names) };
+        let hint = if is_function {
+            format!("; call it as `t.{property}()`")
+        } else {
+            hint_or(call_hint(&property), &property, names)
+        };
         bail!("unknown property `{property}` of a tensor{hint}");
     }
     let index = parse_index(args[1])?;

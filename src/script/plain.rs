@@ -1,10 +1,8 @@
 //! Repairs to Rhai's own numbers.
 
-use std::cell::RefCell;
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use rhai::{Engine, EvalAltResult, NativeCallContext, Position};
-use rustc_hash::FxHashSet;
+use rhai::{Dynamic, Engine, EvalAltResult, NativeCallContext, Position};
 
 use crate::console;
 
@@ -19,10 +17,6 @@ const COMPARISONS: [(&str, Holds); 6] = [
     (">=", |order| matches!(order, Some(Greater | Equal))),
 ];
 
-thread_local! {
-    static WARNED_LINES: RefCell<FxHashSet<String>> = RefCell::default();
-}
-
 pub fn repair(engine: &mut Engine) {
     // The fast operators compare floats within an epsilon, and cannot be overridden.
     engine.set_fast_operators(false);
@@ -31,11 +25,18 @@ pub fn repair(engine: &mut Engine) {
         engine.register_fn(symbol, move |a: i64, b: f64| holds(compare_exactly(a, b)));
         engine.register_fn(symbol, move |a: f64, b: i64| holds(compare_exactly(b, a).map(Ordering::reverse)));
     }
-    engine.register_fn("log", f64::ln);
+    engine.register_fn("log", f64::ln).register_fn("sign", sign);
+    // An integer then gives the very digits that its float does.
+    engine.register_fn("exp", |x: i64| (x as f64).exp()).register_fn("log", |x: i64| (x as f64).ln());
+    engine.register_fn("tanh", |x: i64| (x as f64).tanh());
     engine.register_fn("/", divide);
     engine.register_fn("/=", |context: NativeCallContext, a: &mut i64, b: i64| {
         divide(context, *a, b).map(|quotient| *a = quotient)
     });
+}
+
+fn sign(x: f64) -> Dynamic {
+    x.partial_cmp(&0.0).map_or(x.into(), |order| (order as i64).into())
 }
 
 /// Large integers that round to the same float still differ from it.
@@ -54,11 +55,12 @@ fn divide(context: NativeCallContext, a: i64, b: i64) -> Result<i64, Box<EvalAlt
             context.call_source().unwrap_or("<script>"),
             context.call_position().line().unwrap_or(0)
         );
-        if WARNED_LINES.with_borrow_mut(|warned| warned.insert(place.clone())) {
-            console::warn(format_args!(
+        console::warn_once(
+            &place,
+            format_args!(
                 "{place}: {a} / {b} is {quotient}, since both are integers; write {a}.0 / {b} for a fraction, or floor_div({a}, {b})"
-            ));
-        }
+            ),
+        );
     }
     Ok(quotient)
 }

@@ -11,11 +11,11 @@ use codespan_reporting::term::{self, termcolor::Buffer};
 use rhai::{EvalAltResult, ParseErrorType, Position, Scope};
 use rustc_hash::FxHashMap;
 
-use super::habits::{name_hint, syntax_hint};
+use super::habits::{assignment_hint, call_hint, hint_or, name_hint, operand_hint, syntax_hint};
 use super::syntax::EVAL_METHOD;
 use super::{functions, limits, sites};
 use crate::console;
-use crate::error::{Error, Origin, near_name};
+use crate::error::{Error, Origin};
 
 /// Starts each note that follows a message.
 pub const NOTE: &str = "\n  = ";
@@ -110,11 +110,11 @@ pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &S
     let (file, sources) = (sites::file_at(position, &file).to_string(), sources.0.borrow());
     let text = sources.get(&file).map_or("", String::as_str);
     let (line, offset) = locate(text, position);
-    let mut notes: Vec<String> = matches!(error, EvalAltResult::ErrorParsing(..))
-        .then(|| syntax_hint(line, offset))
-        .flatten()
-        .into_iter()
-        .collect();
+    let mut notes = Vec::from_iter(match error {
+        EvalAltResult::ErrorParsing(..) => syntax_hint(line, offset),
+        EvalAltResult::ErrorVariableNotFound(..) => assignment_hint(&line[offset..]),
+        _ => None,
+    });
     notes.extend(callers.into_iter().rev().take(MOST_CALLERS));
     let message = message(error, scope);
     if position.is_none() || line.len() > LONGEST_QUOTED_LINE || line.is_empty() {
@@ -174,15 +174,12 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
             let names: Vec<&str> = scope.iter_raw().map(|(name, ..)| name).collect();
             match names.contains(&name.as_str()) {
                 true => format!("a function cannot see the outer variable `{name}`; pass it as an argument"),
-                false => {
-                    let hint = name_hint(name).map_or_else(|| near_name(name, names), |hint| format!("; {hint}"));
-                    format!("unknown variable `{name}`{hint}")
-                }
+                false => format!("unknown variable `{name}`{}", hint_or(name_hint(name), name, names)),
             }
         }
         EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call),
         EvalAltResult::ErrorIndexingType(kind, _) if kind == "Tensor" => "a tensor's properties cannot be changed".into(),
-        EvalAltResult::ErrorStackOverflow(_) => limits::TOO_DEEP.into(),
+        EvalAltResult::ErrorStackOverflow(_) => limits::too_deep(),
         EvalAltResult::ErrorParsing(ParseErrorType::ExprTooDeep, _) => {
             format!("this is nested more than {} levels deep; build it in steps", limits::DEEPEST_EXPRESSION)
         }
@@ -218,8 +215,8 @@ fn missing_function(call: &str) -> String {
     match name.starts_with(char::is_alphabetic) {
         true => format!(
             "there is no function {name}({types}{}",
-            near_name(name, functions::all().flat_map(|f| f.parse().names))
+            hint_or(call_hint(name), name, functions::all().flat_map(|f| f.parse().names))
         ),
-        false => format!("the operator `{name}` does not take ({types}"),
+        false => format!("the operator `{name}` does not take ({types}{}", operand_hint(&types)),
     }
 }

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Session;
 use crate::array::{Array, DType, Scalar, Value};
+use crate::console;
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Op, Tensor};
 
@@ -64,6 +65,16 @@ impl FedValues<'_> {
                 let (first, second) = (rival.name(), input.name());
                 bail!(
                     "one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart"
+                );
+            }
+        }
+        for ((key, _), _) in self.0.iter().zip(&takers).filter(|(_, taker)| taker.is_none()) {
+            let name = key.name();
+            if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
+                let advice = "only placeholders are fed, and `assign` sets a variable";
+                console::warn_once(
+                    name,
+                    format_args!("the feed for the variable `{name}` is unused: {advice}"),
                 );
             }
         }

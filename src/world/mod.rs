@@ -6,6 +6,7 @@ mod open_mpi;
 use std::sync::OnceLock;
 
 use open_mpi::OpenMpi;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::array::Lane;
 use crate::error::{Result, bail};
@@ -45,53 +46,31 @@ pub fn local_size() -> usize {
     MPI.get().map_or(1, |mpi| mpi.local.size)
 }
 
-/// What a rank is about to do. MPI would hang, or mix up data, if two ranks differed in this.
-#[derive(Clone, Copy)]
-enum Intent {
-    Leave,
-    Sum(Lane, usize),
+const LEAVING: &str = "has reached the end of its script";
+
+/// Checks that every rank is about to do the same. MPI would otherwise hang, or mix up data.
+fn agree(mpi: &OpenMpi, intent: &str, lane: Option<Lane>) -> Result<()> {
+    let own = lane.map_or(0, |lane| (xxh3_64_with_seed(intent.as_bytes(), lane as u64) >> 1 | 1) as i64);
+    let other = match mpi.largest([own, -own])? {
+        [highest, negated_lowest] if highest == -negated_lowest => return Ok(()),
+        _ if own == 0 => "is still exchanging values",
+        [_, 0] => LEAVING,
+        _ => "has another op, root, shape or dtype",
+    };
+    bail!(
+        "the ranks are out of step: this one {intent}, but another {other}; every rank must run the same \
+         `all_reduce`, `broadcast` and training steps in the same order"
+    )
 }
 
-const LANES: [Lane; 5] = [Lane::F32, Lane::F64, Lane::I32, Lane::I64, Lane::U64];
-
-impl Intent {
-    fn code(self) -> i64 {
-        let Intent::Sum(lane, len) = self else { return 0 };
-        (len * LANES.len() + LANES.iter().position(|own| *own == lane).expect("all are listed")) as i64
-    }
-
-    fn describe(code: i64) -> String {
-        match (code as usize / LANES.len(), LANES[code as usize % LANES.len()].dtype()) {
-            (0, _) => "has reached the end of its script".into(),
-            (len, dtype) => format!("exchanges {len} {dtype} value{}", if len == 1 { "" } else { "s" }),
-        }
-    }
-
-    fn agree(self, mpi: &OpenMpi) -> Result<()> {
-        let own = self.code();
-        let [highest, negated_lowest] = mpi.largest([own, -own])?;
-        let Some(other) = [highest, -negated_lowest].into_iter().find(|code| *code != own) else {
-            return Ok(());
-        };
-        bail!(
-            "the ranks are out of step: this one {}, but another {}; every rank must run the same \
-             `all_reduce`, `broadcast` and training steps in the same order",
-            Intent::describe(own),
-            Intent::describe(other)
-        )
-    }
-}
-
-/// Replaces some values, at least one, by their sums over the ranks.
-pub fn sum(lane: Lane, values: &mut [u8]) -> Result<()> {
-    let Some(mpi) = MPI.get() else { return Ok(()) };
-    Intent::Sum(lane, values.len() / lane.dtype().width()).agree(mpi)?;
-    mpi.sum(lane, values)
+/// Replaces some values, at least one, by their sums over the ranks. `purpose` tells exchanges apart.
+pub fn sum(purpose: &str, lane: Lane, values: &mut [u8]) -> Result<()> {
+    MPI.get().map_or(Ok(()), |mpi| agree(mpi, purpose, Some(lane)).and_then(|()| mpi.sum(lane, values)))
 }
 
 /// Waits for the other ranks to finish too.
 pub fn leave() -> Result<()> {
-    MPI.get().map_or(Ok(()), |mpi| Intent::Leave.agree(mpi).and_then(|()| mpi.finish()))
+    MPI.get().map_or(Ok(()), |mpi| agree(mpi, LEAVING, None).and_then(|()| mpi.finish()))
 }
 
 /// Ends every rank, so that none waits for this one. It returns only if there is no launcher.

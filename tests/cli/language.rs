@@ -88,6 +88,7 @@ fn plain_values_take_the_tensors_dtype() {
 #[test]
 fn plain_numbers_are_repaired_and_stay_plain() {
     gives(&[
+        ("[pow(10, -3), pow(2, 3), exp(1) == exp(1.0), sign(nan), sign(-0.5)]", "[0.001, 8, true, NaN, -1]"),
         (
             "[1e-20 == 0.0, 1 < inf, nan == nan, 9007199254740993 > 9007199254740992.0]",
             "[false, true, false, true]",
@@ -117,6 +118,13 @@ fn a_dropped_remainder_warns_once_for_its_line() {
         output.stderr
     );
     assert_eq!(output.text(), "13");
+}
+
+#[test]
+fn a_feed_for_a_variable_warns_once() {
+    let output =
+        Sandbox::new().eval(r#"let w = variable(1, #{name: "w"}); [5, 6].map(|x| run(w * 2, #{w: x}))"#);
+    assert_eq!((output.stderr.matches("variable `w`").count(), output.text().as_str()), (1, "[2, 2]"));
 }
 
 #[test]

@@ -48,6 +48,14 @@ fn past_a_limit_comes_an_error_that_names_it() {
 }
 
 #[test]
+fn nesting_up_to_the_limit_works() {
+    for (open, close) in [("(", ")"), ("[", "][0]"), ("abs(", ")"), ("if true {", "}"), ("", " * 1")] {
+        let code = format!("{}1{}", open.repeat(1000), close.repeat(1000));
+        assert_eq!(Sandbox::on(NATIVE).run_capped(&["-e", &code]).text(), "1", "{open}");
+    }
+}
+
+#[test]
 fn a_tensor_too_big_for_its_device_gives_both_sizes_and_loses_nothing() {
     for device in all_devices() {
         let code = "let v = variable(7); try { variable(ones([100000, 1000000])); } catch (error) { print(error); } v + 1";

@@ -28,6 +28,8 @@ fn gpt2_reads_and_continues_any_prompt_as_transformers_does() {
         assert_eq!(ids.replace(' ', ""), case["ids"].to_string(), "{prompt}");
         assert_eq!(gpt2(&sandbox, &[prompt, "12"]).stdout, format!("{prompt}{text}\n"));
     }
+    let after_a_text = gpt2(&sandbox, &["<|endoftext|>", "3"]).stdout;
+    assert_eq!(format!("<|endoftext|>{}", gpt2(&sandbox, &["", "3"]).stdout), after_a_text);
     gpt2(&sandbox, &["a", "96"]).fails_with(&["96 tokens at most", "97"]);
     gpt2(&sandbox, &["a", "-1"]).fails_with(&["usage"]);
 }
@@ -71,6 +73,7 @@ fn fashion_mnist_learns_and_resumes_as_if_unbroken() {
         let outputs: Vec<String> =
             runs.iter().map(|epochs| sandbox.run(&[&script, ".", epochs]).text()).collect();
         assert!(sandbox.path("fashion_mnist.png").exists());
+        assert_eq!(sandbox.run(&[&script, ".", "3"]).stderr, "");
         outputs[runs.len() - 1].clone()
     });
     assert!(unbroken.ends_with("accuracy: 1.0"), "{unbroken}");

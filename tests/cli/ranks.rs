@@ -62,13 +62,37 @@ fn ranks_exchange_values_of_any_dtype_with_gradients() {
 
 #[test]
 fn a_rank_that_fails_or_falls_out_of_step_ends_the_job() {
-    let cases: [(&str, &[&str]); 3] = [
+    let cases: [(&str, &[&str]); 6] = [
         ("if world_rank() == 1 { eye(2)[5]; } all_reduce(1).eval()", &["rank 1", "index 5", ":1:"]),
         ("if world_rank() == 0 { print(all_reduce(1.0)); }", &["out of step", "end of its script"]),
-        ("all_reduce(ones([2 + world_rank()]))", &["out of step", "2 float32 values", "3 float32 values"]),
+        ("all_reduce(ones([2 + world_rank()]))", &["out of step", "sum of a tensor of shape"]),
+        ("all_reduce(ones([2 + world_rank(), 3 - world_rank()]))", &["out of step"]),
+        ("broadcast([1], world_rank())", &["out of step", "from rank"]),
+        (r#"all_reduce([1.0], ["min", "max"][world_rank()])"#, &["out of step", "of a tensor of shape [1],"]),
     ];
     for (code, words) in cases.into_iter().filter(|_| has_mpi()) {
         Sandbox::on(NATIVE).run_ranks(2, &["-e", code]).fails_with(words);
+    }
+}
+
+#[test]
+fn each_rank_resumes_its_own_random_numbers_from_one_checkpoint() {
+    let code = r#"set_random_seed(1 + world_rank());
+        let w = variable(1.0);
+        let draws = [random_uniform([4]), random_uniform([4], #{seed: 7 + world_rank()})];
+        if ARGS[0] == "resumed" { restore_variables("w.safetensors"); } else {
+            run([draws, rand([1])]);
+            if world_rank() == 1 { save_variables("w.safetensors"); }
+        }
+        save(`${ARGS[0]}${world_rank()}.npy`, stack(draws + [rand([4])]));"#;
+    if has_mpi() {
+        let sandbox = Sandbox::on(NATIVE);
+        for name in ["unbroken", "resumed"] {
+            sandbox.run_ranks(2, &["-e", code, name]).text();
+        }
+        let check = r#"let same = |a, b| sum(load(`${a}.npy`) == load(`${b}.npy`)).eval();
+            [same.call("unbroken0", "resumed0"), same.call("unbroken1", "resumed1"), same.call("resumed0", "resumed1")]"#;
+        assert_eq!(sandbox.eval(check).text(), "[12, 12, 0]");
     }
 }
 

@@ -115,6 +115,16 @@ fn habits_from_numpy_get_the_right_spelling() {
         ("1 # one", "//"),
         ("np.zeros(3)", "no prefix"),
         ("constant(True)", "`true`"),
+        ("x = eye(2)", "`let`"),
+        ("eye(2).T", "transpose()"),
+        ("eye(2).astype(\"int32\")", "cast("),
+        ("eye(2).reshape(4, 1)", "[4, 1]"),
+        ("eye(2).sum({axis: 0})", "#{axis: 0}"),
+        ("eye(2)[[0, 1], [0, 1]]", "gather"),
+        ("zeros([2], 'int32')", "double quotes"),
+        ("~(eye(2) > 0)", "`!`"),
+        ("[1, 2] * 2", "constant("),
+        ("placeholder(\"int32\", [-1]).shape[0] * 2", "shape_of"),
     ] {
         Sandbox::new().eval(code).fails_with(&[spelling]);
     }

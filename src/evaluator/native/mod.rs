@@ -83,7 +83,9 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
-        Task::SumOverRanks => Box::new(ranks::Sum(dtypes[0].lane())),
+        Task::SumOverRanks(purpose) => {
+            Box::new(ranks::Sum { purpose: purpose.clone(), lane: dtypes[0].lane() })
+        }
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
         &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
         &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, lane: dtypes[0].lane() }),

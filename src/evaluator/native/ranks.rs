@@ -5,7 +5,10 @@ use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::world;
 
-pub struct Sum(pub Lane);
+pub struct Sum {
+    pub purpose: String,
+    pub lane: Lane,
+}
 
 impl Executable for Sum {
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
@@ -13,6 +16,6 @@ impl Executable for Sum {
         // SAFETY: this step produces the second buffer, which is as long as the first.
         let total = unsafe { std::slice::from_raw_parts_mut(start, own.len()) };
         super::copy_in_parallel(own, total);
-        world::sum(self.0, total)
+        world::sum(&self.purpose, self.lane, total)
     }
 }

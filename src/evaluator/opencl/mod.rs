@@ -23,7 +23,7 @@ use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Device, DeviceKind, Evaluator, Executable, Limits, Registry};
 use crate::array::{Buffer, DType};
@@ -34,7 +34,7 @@ use crate::plan::{BufferSpec, Step, Target, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
-    runs_op: |op| !matches!(op, Op::Host(_) | Op::SumOverRanks),
+    runs_op: |op| !matches!(op, Op::Host(_) | Op::SumOverRanks(_)),
     runs_dtype: |dtype| dtype != DType::Text,
 };
 
@@ -128,10 +128,7 @@ impl Evaluator for OpenCl {
 
 /// For a failure that costs only speed.
 fn warn_once(error: &Error) {
-    thread_local!(static WARNED: RefCell<FxHashSet<String>> = RefCell::default());
-    if WARNED.with_borrow_mut(|warned| warned.insert(error.to_string())) {
-        console::warn(format_args!("{error}; tensorsh goes on without that"));
-    }
+    console::warn_once(&error.to_string(), format_args!("{error}; tensorsh goes on without that"));
 }
 
 /// Names the call that failed, and its error code.

@@ -199,10 +199,10 @@ impl Lowering<'_> {
                 let value = self.operand(0);
                 Expr::load(dims, self.compute(&value, dtype), dtype)
             }
-            Op::SumOverRanks => {
+            Op::SumOverRanks(exchange) => {
                 let value = self.operand(0);
                 let buffers = [self.store(&value, dtype), self.new_buffer(dtype, dims)];
-                self.add_draft(Task::SumOverRanks, Role::Whole, &buffers);
+                self.add_draft(Task::SumOverRanks(exchange.describe(dims)), Role::Whole, &buffers);
                 Expr::load(dims, buffers[1], dtype)
             }
             Op::Assign(None) => self.spread(1, dims),

@@ -5,7 +5,7 @@ use rhai::Dynamic;
 use super::all;
 use crate::error::{Result, bail};
 use crate::evaluator::{Device, REGISTRIES, Registry, query_device, ranked_devices};
-use crate::graph::{HostOp, Op, with_context};
+use crate::graph::{Exchange, HostOp, Op, with_context};
 use crate::ops::state::to_device;
 use crate::script::call::Call;
 use crate::script::convert::{integer, map_of};
@@ -27,8 +27,8 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// The functions that are built on an op which not every evaluator has.
 const PARTLY_SUPPORTED: [(&str, Op); 4] = [
-    ("all_reduce", Op::SumOverRanks),
-    ("broadcast", Op::SumOverRanks),
+    ("all_reduce", Op::SumOverRanks(Exchange::Sum)),
+    ("broadcast", Op::SumOverRanks(Exchange::Broadcast(0))),
     ("dynamic_partition", Op::Host(HostOp::TruePositions)),
     ("setdiff1d", Op::Host(HostOp::MissingPositions)),
 ];

@@ -1,5 +1,8 @@
 //! Functions of each element, or of each pair under broadcasting.
 
+use rhai::Dynamic;
+
+use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, Unary};
 use crate::ops::maths::{clip, is_finite, is_inf, logical, power};
@@ -46,7 +49,11 @@ pub const FUNCTIONS: &[Function] = &[
     maths("floor_div(a, b)", "The quotient, rounded toward minus infinity. An integer divided by zero gives 0.",
         "floor_div(-7, 2) => -4", |c| binary(c, Binary::FloorDiv)),
     maths("mod(a, b)", "The same as `a % b`: the remainder, with the sign of `b`.", "mod([-7], 2) => [1]", |c| binary(c, Binary::Mod)),
-    maths("pow(a, b)", "The same as `a ** b`.", "pow([2, 3], 4) => [16, 81]", |c| power(&c.tensor("a")?, &c.tensor("b")?)),
+    maths("pow(a, b)", "The same as `a ** b`. Integers stay integers, except that plain ones give a fraction for a negative power.", "pow([2, 3], 4) => [16, 81]", |c| {
+        let (a, b) = (c.tensor("a")?, c.tensor("b")?);
+        let is_plain_fraction = c.raw("a").is_some_and(Dynamic::is_int) && c.raw("b").is_some_and(|b| b.as_int().is_ok_and(|b| b < 0));
+        power(&if is_plain_fraction { a.cast(DType::F64)? } else { a }, &b)
+    }),
     maths("atan2(a, b)", "The angle of the point whose y is `a` and whose x is `b`.", "atan2([1], -1) => [2.356194]", |c| binary(c, Binary::Atan2)),
     maths("maximum(a, b)", "The larger of each pair; NaN if either is.", "maximum([1, 5], 3) => [3, 5]", |c| binary(c, Binary::Maximum)),
     maths("minimum(a, b)", "The smaller of each pair; NaN if either is.", "minimum([1, 5], 3) => [1, 3]", |c| binary(c, Binary::Minimum)),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rhai::Dynamic;
 
 use crate::error::{Result, bail};
-use crate::graph::{Reduction, State, Tensor};
+use crate::graph::{Exchange, Reduction, State, Tensor};
 use crate::ops::optimizer::Optimizer;
 use crate::ops::{ranks, state};
 use crate::script::call::Call;
@@ -35,7 +35,7 @@ fn all_reduce(c: &Call) -> Result<Tensor> {
     let x = c.tensor("t")?;
     match c.get_or("op", String::from("sum"))?.as_str() {
         "sum" => ranks::all_reduce(&x, Reduction::Sum),
-        "mean" => ranks::mean(&x),
+        "mean" => ranks::mean(&x, Exchange::Mean),
         "max" => ranks::all_reduce(&x, Reduction::Max),
         "min" => ranks::all_reduce(&x, Reduction::Min),
         "prod" => ranks::all_reduce(&x, Reduction::Prod),

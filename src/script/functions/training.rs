@@ -15,7 +15,7 @@ use crate::script::declaration::{Function, op, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("gradients(y, xs)", "The gradient of the sum of `y` for each of `xs`, as tensors, and so to any order. Zeros where `y` does not depend on one.",
+    plain("gradients(y, xs, #{name})", "The gradient of the sum of `y` for each of `xs`, as tensors, and so to any order. Zeros where `y` does not depend on one.",
         "let x = variable(3.0); gradients(x * x, [x]) => [6.0]", |c| {
         let (y, xs) = (c.tensor("y")?, c.get::<OneOrMore<Tensor>>("xs")?.0);
         let found = gradients(&y, &xs)?.into_iter().zip(&xs).map(|(gradient, x)| gradient.map_or_else(|| x.filled(0), Ok));
@@ -55,7 +55,7 @@ pub const FUNCTIONS: &[Function] = &[
         let (rate, step, period, factor) = (c.tensor("lr")?, c.tensor("global_step")?, c.tensor("decay_steps")?, c.tensor("decay_rate")?);
         optimizer::exponential_decay(&rate, &step, &period, &factor, c.get_or("staircase", false)?)
     }),
-    plain("clip_by_global_norm(list, limit)", "`[clipped, norm]`: the tensors scaled together to a joint norm of at most `limit`, and that norm before.",
+    plain("clip_by_global_norm(list, limit, #{name})", "`[clipped, norm]`: the tensors scaled together to a joint norm of at most `limit`, and that norm before.",
         "clip_by_global_norm([[3.0], [4.0]], 1.0)[0] => [[0.6], [0.8]]", |c| {
         let (clipped, norm) = optimizer::clip_by_global_norm(&c.tensors("list")?, &c.tensor("limit")?)?;
         Ok(vec![c.label_all(clipped)?, Dynamic::from(c.label(norm)?)].into())

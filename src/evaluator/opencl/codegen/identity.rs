@@ -46,7 +46,7 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
         | Task::Scatter(Scatter { target: lines, .. }) => {
             vec![lines.outer, lines.len, lines.inner]
         }
-        Task::SumOverRanks => unreachable!("only the host has it"),
+        Task::SumOverRanks(_) => unreachable!("only the host has it"),
         Task::Custom(task) => {
             formula += &task.call.op.source;
             task.ranges[0].0.to_vec()

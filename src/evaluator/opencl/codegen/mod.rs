@@ -88,7 +88,7 @@ fn work(step: &Step, variant: &Variant, limits: &Limits) -> Work {
         Task::Scan { op, lines, segment } => lines::scan(*op, lines, *segment, lane(0), limits),
         Task::ArgSort(lines) => lines::sort(lines, lane(0), variant, limits),
         Task::Scatter(scatter) => lines::scatter(scatter, lane(1)),
-        Task::Largest(..) | Task::SumOverRanks => unreachable!("only the host has it"),
+        Task::Largest(..) | Task::SumOverRanks(_) => unreachable!("only the host has it"),
         Task::Custom(_) => unreachable!("a user's kernel is whole"),
     }
 }
