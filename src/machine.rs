@@ -1,4 +1,4 @@
-//! What the operating system tells of this machine, where it can be asked.
+//! What the operating system tells of this machine, and does for its memory, where it can be asked.
 
 #[cfg(unix)]
 fn setting(name: libc::c_int) -> Option<u64> {
@@ -27,4 +27,21 @@ pub fn cores() -> Option<usize> {
     return setting(libc::_SC_NPROCESSORS_ONLN)?.try_into().ok();
     #[cfg(not(unix))]
     None
+}
+
+/// They spare a sweep most of its page faults and table walks. A refusal costs only that.
+pub fn ask_for_huge_pages<T>(memory: &mut [T]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE: usize = 2 << 20;
+        let (start, len) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
+        let skipped = start.addr().wrapping_neg() % HUGE;
+        if len >= 2 * HUGE {
+            // SAFETY: the range lies within `memory`, and the advice changes no data.
+            unsafe {
+                libc::madvise(start.add(skipped).cast(), (len - skipped) / HUGE * HUGE, libc::MADV_HUGEPAGE)
+            };
+        }
+    }
+    let _ = memory;
 }

@@ -65,7 +65,7 @@ fn allocate(count: usize) -> Option<Array1<u64>> {
         POOL.take();
         attempt()
     })?;
-    ask_for_huge_pages(&mut words);
+    machine::ask_for_huge_pages(&mut words);
     Some(words.into())
 }
 
@@ -73,23 +73,6 @@ fn out_of_memory(len: usize) -> Error {
     let limit = machine::memory()
         .map_or(String::new(), |memory| format!(", since this process may use {memory} in all"));
     invalid!("out of memory: the host cannot hold a tensor of {len} bytes{limit}")
-}
-
-/// They spare a sweep most of its page faults and table walks. A refusal costs only that.
-fn ask_for_huge_pages(words: &mut [u64]) {
-    #[cfg(target_os = "linux")]
-    {
-        const HUGE: usize = 2 << 20;
-        let (start, len) = (words.as_mut_ptr().cast::<u8>(), size_of_val(words));
-        let skipped = start.addr().wrapping_neg() % HUGE;
-        if len >= 2 * HUGE {
-            // SAFETY: the range lies within `words`, and the advice changes no data.
-            unsafe {
-                libc::madvise(start.add(skipped).cast(), (len - skipped) / HUGE * HUGE, libc::MADV_HUGEPAGE)
-            };
-        }
-    }
-    let _ = words;
 }
 
 fn take_pooled(count: usize) -> Option<Array1<u64>> {

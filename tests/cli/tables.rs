@@ -158,6 +158,19 @@ fn a_file_that_threads_share_keeps_its_rows_in_order() {
 }
 
 #[test]
+fn a_file_that_threads_fetch_is_still_decoded() {
+    let rows = format!("a,b\n{}", format!("0.25,{}\n", "x".repeat(100)).repeat(42_000));
+    let code = r#"let t = load_table("t.csv"); [sum(t.a).eval(), t.b[-1].eval()]"#;
+    for (last, text) in [(&b"1,e"[..], "e"), ("1,é".as_bytes(), "é"), (b"1,\xe9", "é")] {
+        assert_eq!(
+            with_file([rows.as_bytes(), last].concat(), code).text(),
+            format!("[10501.0, \"{text}\"]")
+        );
+    }
+    with_file(rows + "1,\0", code).fails_with(&["not text"]);
+}
+
+#[test]
 fn iris_has_fishers_means_and_three_classes() {
     let code = r#"let species = classes(iris.species);
         assert_close(mean(iris.sepal_length), 5.8433, #{atol: 1e-4});

@@ -22,7 +22,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-pub use threads::{Threads, copy_in_parallel, set_default_threads, share, share_of_cores};
+pub use threads::{Threads, copy_in_parallel, set_default_threads, share, share_items, share_of_cores};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};

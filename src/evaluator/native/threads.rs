@@ -92,6 +92,14 @@ pub fn share(tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
     });
 }
 
+/// As [`share`], for items that each go to one thread.
+pub fn share_items<T: Send>(items: Vec<T>, work: usize, body: impl Fn(T) + Sync + Send) {
+    if items.len() < 2 || work < 2 * WORTH_A_THREAD {
+        return items.into_iter().for_each(body);
+    }
+    in_pool(|| items.into_par_iter().for_each(body));
+}
+
 /// One core cannot fill the memory bus.
 pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
     const SHARE: usize = 1 << 20;

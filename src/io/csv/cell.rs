@@ -29,7 +29,7 @@ pub fn number(cell: &str, decimal: Option<u8>) -> Option<(Number, Mark)> {
     }
 }
 
-/// The usual case in one sweep. Up to 15 digits and their power of ten are exact in a float64, so the
+/// A short number with either decimal mark. Up to 15 digits and their power of ten are exact in a float64, so the
 /// quotient is correctly rounded.
 #[inline(always)]
 fn short_number(cell: &[u8]) -> Option<(Number, Mark)> {

@@ -8,6 +8,7 @@ use super::layout::Layout;
 use super::numbers::{Marks, Numbers};
 use super::parts::read_in_parts;
 use super::rows::{Row, Rows};
+use super::sweep::{Sink, sweep};
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::Result;
 
@@ -80,25 +81,49 @@ impl Column {
         is_named
     }
 
-    fn text_handles(&self) -> impl Iterator<Item = u32> {
+    /// What each number in `values` is in a tensor of strings.
+    fn text_handles(&self) -> Vec<u32> {
         let mut handles = vec![0; self.texts.len()];
         for (text, number) in &self.texts {
             handles[*number as usize] = Scalar::Text(cell::unmarked(text).into()).as_int() as u32;
         }
-        self.values
-            .bytes()
-            .as_chunks()
-            .0
-            .iter()
-            .map(move |bytes| handles[u32::from_ne_bytes(*bytes) as usize])
+        handles
     }
 }
 
 /// Some columns of a run of rows.
-struct Part {
-    columns: Vec<Column>,
+struct Part<'a> {
+    layout: &'a Layout<'a>,
+    options: &'a Options,
+    columns: Vec<Option<Column>>,
     /// The offset of the first comment that would also do as a row.
     doubtful_comment: Option<usize>,
+}
+
+impl Sink for Part<'_> {
+    fn dtype(&self, index: usize) -> DType {
+        self.columns[index].as_ref().map_or(DType::F32, |column| column.values.dtype)
+    }
+
+    #[inline(always)]
+    fn take_number(&mut self, index: usize, number: Number) -> bool {
+        let Some(column) = &mut self.columns[index] else { return true };
+        column.values.push_plain(number, &column.marks, self.options)
+    }
+
+    fn take_text(&mut self, index: usize, text: &str, offset: usize) -> Result<()> {
+        if let Some(column) = &mut self.columns[index] {
+            column.add(text, offset, index, self.options);
+        }
+        Ok(())
+    }
+
+    fn see_comment(&mut self, row: &Row) {
+        if self.options.comments.is_none() && self.doubtful_comment.is_none() && fits_table(row, self.layout)
+        {
+            self.doubtful_comment = Some(row.offset);
+        }
+    }
 }
 
 pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> {
@@ -106,14 +131,14 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
     let narrowest = options.dtype.unwrap_or(if is_empty { DType::F32 } else { DTYPES[0] });
     let mut pending: Vec<(usize, DType)> = (0..layout.width).map(|index| (index, narrowest)).collect();
     let trial = read_part(layout, layout.body, TRIAL_ROWS, &pending, options)?;
-    pending = trial.columns.iter().map(|column| column.values.dtype).enumerate().collect();
+    pending = trial.columns.iter().flatten().map(|column| column.values.dtype).enumerate().collect();
 
     let (mut arrays, mut marks, mut doubtful_comment) = (Vec::new(), Marks::default(), None);
     while !pending.is_empty() {
         let parts = read_in_parts(layout, |rows| read_part(layout, rows, usize::MAX, &pending, options))?;
         doubtful_comment = parts.iter().find_map(|part| part.doubtful_comment);
-        for (place, (index, dtype)) in std::mem::take(&mut pending).into_iter().enumerate() {
-            let pieces: Vec<&Column> = parts.iter().map(|part| &part.columns[place]).collect();
+        for (index, dtype) in std::mem::take(&mut pending) {
+            let pieces: Vec<&Column> = parts.iter().flat_map(|part| &part.columns[index]).collect();
             let outgrown_to =
                 |wider: &DType| pieces.iter().any(|piece| piece.is_stale && piece.values.dtype == *wider);
             if let Some(wider) = DTYPES.into_iter().rfind(outgrown_to) {
@@ -137,33 +162,29 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
 
 /// Reads up to `most` rows of the `wanted` columns, each given by its index and the dtype to try first.
 fn read_part<'a>(
-    layout: &Layout<'a>,
-    rows: Rows<'a>,
+    layout: &'a Layout,
+    rows: Rows,
     most: usize,
     wanted: &[(usize, DType)],
-    options: &Options,
-) -> Result<Part> {
-    let mut columns: Vec<Column> = wanted.iter().map(|(_, dtype)| Column::new(*dtype)).collect();
-    let mut doubtful_comment = None;
-    layout.each_row(rows, most, |row| {
-        if !row.is_comment {
-            for (column, &(index, _)) in columns.iter_mut().zip(wanted) {
-                column.add(&row.cells[index], row.offset, index, options);
-            }
-        } else if options.comments.is_none() && doubtful_comment.is_none() && fits_table(row, layout) {
-            doubtful_comment = Some(row.offset);
-        }
-        Ok(())
-    })?;
-    Ok(Part { columns, doubtful_comment })
+    options: &'a Options,
+) -> Result<Part<'a>> {
+    let mut columns: Vec<_> = (0..layout.width).map(|_| None).collect();
+    wanted.iter().for_each(|&(index, dtype)| columns[index] = Some(Column::new(dtype)));
+    let mut part = Part { layout, options, columns, doubtful_comment: None };
+    sweep(layout, rows, most, &mut part).map(|()| part)
 }
 
 fn join(dtype: DType, pieces: &[&Column]) -> Result<Array> {
-    if dtype != DType::Text {
-        return Numbers::join(dtype, &pieces.iter().map(|piece| &piece.values).collect::<Vec<_>>());
-    }
-    let handles: Vec<u32> = pieces.iter().flat_map(|piece| piece.text_handles()).collect();
-    Array::from_slice(dtype, &[handles.len()], &handles)
+    let values: Vec<_> = pieces.iter().map(|piece| &piece.values).collect();
+    let handles: Vec<_> = pieces.iter().map(|piece| piece.text_handles()).collect();
+    Numbers::join(dtype, &values, |at, place| {
+        place.copy_from_slice(values[at].bytes());
+        if dtype == DType::Text {
+            for slot in place.as_chunks_mut().0 {
+                *slot = handles[at][u32::from_ne_bytes(*slot) as usize].to_ne_bytes();
+            }
+        }
+    })
 }
 
 /// Whether a comment would also do as a row, as `#ff0000,red` would.

@@ -6,7 +6,6 @@ use super::cell::{is_number, is_text, unmarked};
 use super::delimiter::{self, SAMPLED_ROWS, usual_width};
 use super::rows::{Row, Rows};
 use super::{Content, Options};
-use crate::console;
 use crate::error::{Error, Result, bail};
 
 pub struct Layout<'a> {
@@ -17,7 +16,7 @@ pub struct Layout<'a> {
     pub first: Row<'a>,
     pub has_header: bool,
     /// Every row ends with a delimiter that starts no cell.
-    has_spare_delimiter: bool,
+    pub has_spare_delimiter: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -56,30 +55,6 @@ impl<'a> Layout<'a> {
         Ok(Layout { body: rows, width, first, has_header, has_spare_delimiter })
     }
 
-    /// Calls `visit` on comments, and on up to `most` rows of data, which each have `width` cells.
-    pub fn each_row(
-        &self,
-        mut rows: Rows<'a>,
-        most: usize,
-        mut visit: impl FnMut(&Row<'a>) -> Result<()>,
-    ) -> Result<()> {
-        let (mut row, mut count) = (Row::default(), 0);
-        while count < most && rows.read(&mut row)? {
-            if !row.is_comment {
-                if self.has_spare_delimiter {
-                    row.cells.pop();
-                }
-                if row.cells.len() != self.width {
-                    return Err(self.ragged(&row, count));
-                }
-                count += 1;
-            }
-            visit(&row)?;
-            console::check_interrupt()?;
-        }
-        Ok(())
-    }
-
     /// A column without a name is called by its place, and a repeated name gets a number.
     pub fn names(&self) -> Vec<String> {
         let given = |column: usize| if self.has_header { unmarked(&self.first.cells[column]) } else { "" };
@@ -106,7 +81,7 @@ impl<'a> Layout<'a> {
         format!("if the table starts on this line, pass #{{skip: {}}}", self.body.line_number(row.offset) - 1)
     }
 
-    fn ragged(&self, row: &Row, rows_above: usize) -> Error {
+    pub fn ragged(&self, row: &Row, rows_above: usize) -> Error {
         let (cells, width, first_line) =
             (row.cells.len(), self.width, self.body.line_number(self.first.offset));
         let mut problem = format!("the row has {cells} cells, but line {first_line} has {width}; ");

@@ -1,10 +1,12 @@
 //! Reads a table of numbers as one matrix.
 
+use super::Options;
+use super::cell::{self, Number};
 use super::layout::Layout;
 use super::numbers::{Marks, Numbers};
 use super::parts::read_in_parts;
 use super::rows::{Row, Rows};
-use super::{Options, cell};
+use super::sweep::{Sink, sweep};
 use crate::array::{Array, DType};
 use crate::error::{Result, bail};
 
@@ -13,38 +15,48 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Array> {
     if dtype == DType::Text {
         bail!("a CSV file loads as numbers, not as strings; `load_table` reads columns of text");
     }
-    let parts = read_in_parts(layout, |rows| read_part(layout, rows, dtype, options))?;
+    let parts = read_in_parts(layout, |rows| {
+        let mut part = Part { layout, options, numbers: Numbers::new(dtype), marks: Marks::default() };
+        sweep(layout, rows, usize::MAX, &mut part).map(|()| part)
+    })?;
     let mut marks = Marks::default();
-    parts.iter().for_each(|(_, part)| marks.merge(part));
+    parts.iter().for_each(|part| marks.merge(&part.marks));
     marks.check(&layout.body)?;
-    let flat = Numbers::join(dtype, &parts.iter().map(|(numbers, _)| numbers).collect::<Vec<_>>())?;
+    let numbers: Vec<_> = parts.iter().map(|part| &part.numbers).collect();
+    let flat = Numbers::join(dtype, &numbers, |at, place| place.copy_from_slice(numbers[at].bytes()))?;
     flat.reshape(&[flat.len() / layout.width, layout.width])
 }
 
-fn read_part<'a>(
-    layout: &Layout<'a>,
-    rows: Rows<'a>,
-    dtype: DType,
-    options: &Options,
-) -> Result<(Numbers, Marks)> {
-    let (mut numbers, mut marks) = (Numbers::new(dtype), Marks::default());
-    layout.each_row(rows, usize::MAX, |row| {
-        if row.is_comment {
-            return Ok(());
+struct Part<'a> {
+    layout: &'a Layout<'a>,
+    options: &'a Options,
+    numbers: Numbers,
+    marks: Marks,
+}
+
+impl Sink for Part<'_> {
+    fn dtype(&self, _: usize) -> DType {
+        self.numbers.dtype
+    }
+
+    #[inline(always)]
+    fn take_number(&mut self, _: usize, number: Number) -> bool {
+        self.numbers.push_plain(number, &self.marks, self.options)
+    }
+
+    fn take_text(&mut self, column: usize, text: &str, offset: usize) -> Result<()> {
+        let Part { layout, options, numbers, marks } = self;
+        let Some((number, mark)) = cell::number(text, options.decimal) else {
+            let row = Rows { at: offset, ..layout.body }.preview().next().unwrap_or_default();
+            let problem = not_a_number(text, layout, &row, numbers.len() < layout.width);
+            return Err(layout.body.error(offset, column, problem));
+        };
+        if !numbers.push(number, text) {
+            return Err(layout.body.error(offset, column, numbers.refusal(number, text)));
         }
-        for (column, text) in row.cells.iter().enumerate() {
-            let Some((number, mark)) = cell::number(text, options.decimal) else {
-                let problem = not_a_number(text, layout, row, numbers.len() < layout.width);
-                return Err(layout.body.error(row.offset, column, problem));
-            };
-            if !numbers.push(number, text) {
-                return Err(layout.body.error(row.offset, column, numbers.refusal(number, text)));
-            }
-            marks.note(mark, text, row.offset, column);
-        }
+        marks.note(mark, text, offset, column);
         Ok(())
-    })?;
-    Ok((numbers, marks))
+    }
 }
 
 fn not_a_number(text: &str, layout: &Layout, row: &Row, is_first_row: bool) -> String {

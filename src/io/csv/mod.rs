@@ -8,6 +8,8 @@ mod matrix;
 mod numbers;
 mod parts;
 mod rows;
+mod scan;
+mod sweep;
 mod write;
 
 use std::path::Path;

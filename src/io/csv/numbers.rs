@@ -2,10 +2,12 @@
 
 use half::{bf16, f16};
 
+use super::Options;
 use super::cell::{Mark, Number};
 use super::rows::Rows;
 use crate::array::{Array, DType};
 use crate::error::Result;
+use crate::evaluator::native::share_items;
 
 /// Integers beyond this may have been rounded on their way through a float64.
 const LARGEST_SAFE_INTEGER: f64 = ((1u64 << 53) - 1) as f64;
@@ -55,6 +57,18 @@ impl Numbers {
         }
     }
 
+    /// As `push`, for a number whose text need not be seen.
+    #[inline(always)]
+    pub fn push_plain(&mut self, number: Number, marks: &Marks, options: &Options) -> bool {
+        let is_plain = match number {
+            Number::Int(_) => self.dtype != DType::Bool,
+            Number::Float(_) => {
+                self.dtype.is_float() && (marks.point.is_some() || options.decimal == Some(b'.'))
+            }
+        };
+        is_plain && self.push(number, "")
+    }
+
     /// Adds an element that is in the dtype's storage form.
     #[inline(always)]
     pub fn append<const WIDTH: usize>(&mut self, element: [u8; WIDTH]) -> bool {
@@ -80,14 +94,12 @@ impl Numbers {
         &self.bytes
     }
 
-    /// The numbers of all the parts, one after another, as a vector.
-    pub fn join(dtype: DType, parts: &[&Numbers]) -> Result<Array> {
+    /// The numbers of all the parts, one after another, as a vector. `write` is given a part's place and its memory.
+    pub fn join(dtype: DType, parts: &[&Numbers], write: impl Fn(usize, &mut [u8]) + Sync) -> Result<Array> {
         Array::filled_by(dtype, &[parts.iter().map(|part| part.len()).sum()], |mut rest| {
-            for part in parts {
-                let (place, after) = rest.split_at_mut(part.bytes.len());
-                place.copy_from_slice(&part.bytes);
-                rest = after;
-            }
+            let work = rest.len();
+            let places = parts.iter().filter_map(|part| rest.split_off_mut(..part.bytes.len()));
+            share_items(places.enumerate().collect(), work, |(at, place)| write(at, place));
             Ok(())
         })
     }
@@ -112,7 +124,7 @@ fn as_float(number: Number) -> f64 {
 #[inline(always)]
 fn is_kept(number: Number, stored: f64) -> bool {
     match number {
-        Number::Float(value) => stored.is_finite() == value.is_finite(),
+        Number::Float(value) => stored.is_finite() || !value.is_finite(),
         Number::Int(integer) if stored.abs() <= LARGEST_SAFE_INTEGER => i128::from(stored as i64) == integer,
         Number::Int(integer) => stored as i128 == integer,
     }

@@ -80,27 +80,47 @@ impl<'a> Rows<'a> {
         invalid!("line {}, column {}: {problem}", self.line_number(offset), column + 1)
     }
 
+    /// Whether the next row can be told at a glance to be neither empty nor a comment.
+    #[inline(always)]
+    pub fn is_surely_at_data(&self) -> bool {
+        let (bytes, is_quoted) = (self.text.as_bytes(), self.peek() == Some(b'"'));
+        let is_content =
+            |&byte: &u8| byte != self.delimiter && (byte.is_ascii_alphanumeric() || byte == b'-');
+        bytes.get(self.at + usize::from(is_quoted)).is_some_and(is_content)
+    }
+
     fn read_cells(&mut self, row: &mut Row<'a>) -> Result<()> {
         row.ends_with_delimiter = false;
         loop {
-            let cell = if self.peek() == Some(b'"') {
-                self.quoted_cell().map_err(|problem| self.error(row.offset, row.cells.len(), problem))?
-            } else {
-                Cow::Borrowed(self.bare_cell())
-            };
-            row.cells.push(cell);
-            if self.at_line_end() {
+            row.cells.push(self.cell(row.offset, row.cells.len())?);
+            let end = self.at;
+            if !self.pass_delimiter() {
                 break;
             }
-            self.at += 1;
-            row.ends_with_delimiter = self.delimiter != b' ' && self.at_line_end();
-            self.skip_blanks();
-            if self.delimiter == b' ' && self.at_line_end() {
-                break;
-            }
+            row.ends_with_delimiter = self.at == end + 1 && self.at_line_end();
         }
         self.skip_line_end();
         Ok(())
+    }
+
+    /// The row's offset and the column are for an error.
+    #[inline(always)]
+    pub fn cell(&mut self, offset: usize, column: usize) -> Result<Cow<'a, str>> {
+        match self.peek() {
+            Some(b'"') => self.quoted_cell().map_err(|problem| self.error(offset, column, problem)),
+            _ => Ok(self.bare_cell().into()),
+        }
+    }
+
+    /// Moves from a cell's end to the next one's start. False if the row has no more.
+    #[inline(always)]
+    pub fn pass_delimiter(&mut self) -> bool {
+        if self.at_line_end() {
+            return false;
+        }
+        self.at += 1;
+        self.skip_blanks();
+        !(self.delimiter == b' ' && self.at_line_end())
     }
 
     #[inline(always)]
@@ -120,7 +140,10 @@ impl<'a> Rows<'a> {
         let (start, mut has_quotes) = (self.at + 1, false);
         loop {
             self.at += 1;
-            self.at += 1 + self.text[self.at..].find('"').ok_or("the quote here is never closed")?;
+            self.at += 1 + self.text.as_bytes()[self.at..]
+                .iter()
+                .position(|&byte| byte == b'"')
+                .ok_or("the quote here is never closed")?;
             if self.peek() != Some(b'"') {
                 break;
             }
@@ -144,24 +167,24 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
-    fn ends_cell(&self, byte: u8) -> bool {
+    pub fn ends_cell(&self, byte: u8) -> bool {
         byte == self.delimiter
             || byte <= b'\r' && (matches!(byte, b'\n' | b'\r') || byte == b'\t' && self.delimiter == b' ')
     }
 
     #[inline(always)]
-    fn at_line_end(&self) -> bool {
+    pub fn at_line_end(&self) -> bool {
         matches!(self.peek(), None | Some(b'\n' | b'\r'))
     }
 
     #[inline(always)]
-    fn skip_blanks(&mut self) {
+    pub fn skip_blanks(&mut self) {
         while self.peek() == Some(b' ') || self.peek() == Some(b'\t') && self.delimiter != b'\t' {
             self.at += 1;
         }
     }
 
-    fn skip_line_end(&mut self) {
+    pub fn skip_line_end(&mut self) {
         self.at += usize::from(self.peek() == Some(b'\r'));
         self.at += usize::from(self.peek() == Some(b'\n'));
     }
