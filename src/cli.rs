@@ -6,12 +6,12 @@ use std::path::Path;
 use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
-use crate::evaluator::native::{set_default_threads, share_of_cores};
 use crate::evaluator::opencl::use_portable_kernels_only;
 use crate::evaluator::{Device, query_device};
 use crate::script::{self, Failure, STACK_BYTES};
 use crate::session::Session;
 use crate::shell::{Shell, check_device};
+use crate::threads::{set_default_threads, share_of_cores};
 use crate::{console, tuner, world};
 
 /// A tensor shell: maths, gradients and training on any GPU through OpenCL, or on the CPU.

@@ -17,6 +17,7 @@ mod plan;
 mod script;
 mod session;
 mod shell;
+mod threads;
 mod tuner;
 mod world;
 

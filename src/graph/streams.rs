@@ -10,7 +10,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::leaves::enlist;
 use super::{Op, State, Tensor, WeakTensor, live_variables, post_order};
 use crate::array::{DType, Shape};
-use crate::world;
 
 thread_local! {
     static KEYS: RefCell<Vec<WeakTensor>> = RefCell::default();
@@ -102,15 +101,14 @@ fn for_each_key(mut visit: impl FnMut(StreamKind, &Cell<u64>, &Cell<u64>)) {
 }
 
 impl RandomState {
-    pub fn now() -> RandomState {
+    pub fn now(rank: usize) -> RandomState {
         let ((seed, derived), mut streams) = (SEEDS.get(), Vec::new());
         for_each_key(|kind, seed, draws| streams.push(Stream { kind, seed: seed.get(), draws: draws.get() }));
-        RandomState { seed, derived, streams, rank: world::rank() }
+        RandomState { seed, derived, streams, rank }
     }
 
     /// A key that finds no stream keeps its own. Other ranks have drawn as often, but keep their own seeds.
-    pub fn restore(mut self) {
-        let is_own = world::size() == 1 || world::rank() == self.rank;
+    pub fn restore(mut self, is_own: bool) {
         SEEDS.set((if is_own { self.seed } else { SEEDS.get().0 }, self.derived));
         for_each_key(|kind, seed, draws| {
             let pairs = |saved: &Stream| {

@@ -42,17 +42,11 @@ fn read_large(path: &Path) -> Option<Result<String>> {
     let mut bytes = bytemuck::allocation::try_zeroed_vec(len).ok()?;
     crate::machine::ask_for_huge_pages(&mut bytes);
     let (is_whole, is_ascii) = (AtomicBool::new(true), AtomicBool::new(true));
-    crate::evaluator::native::share_items(
-        bytes.chunks_mut(PIECE).enumerate().collect(),
-        len,
-        |(at, piece)| {
-            is_whole.fetch_and(file.read_exact_at(piece, (at * PIECE) as u64).is_ok(), Relaxed);
-            is_ascii.fetch_and(
-                piece.iter().fold(0, |high, byte| high | byte | byte.wrapping_sub(1)) < 128,
-                Relaxed,
-            );
-        },
-    );
+    crate::threads::share_items(bytes.chunks_mut(PIECE).enumerate().collect(), len, |(at, piece)| {
+        is_whole.fetch_and(file.read_exact_at(piece, (at * PIECE) as u64).is_ok(), Relaxed);
+        is_ascii
+            .fetch_and(piece.iter().fold(0, |high, byte| high | byte | byte.wrapping_sub(1)) < 128, Relaxed);
+    });
     is_whole.into_inner().then(|| match is_ascii.into_inner() {
         // SAFETY: every byte is from 1 to 127.
         true => Ok(unsafe { String::from_utf8_unchecked(bytes) }),

@@ -17,9 +17,9 @@ pub use probe::{Probe, StepReport};
 
 use crate::array::{DeviceId, Value};
 use crate::error::{Result, bail, invalid};
-use crate::evaluator::native::Threads;
 use crate::graph::{Op, State, Tensor, post_order};
 use crate::plan::{Staged, Traced};
+use crate::threads::Threads;
 use cache::{Cache, Structure};
 use feed::FedValues;
 

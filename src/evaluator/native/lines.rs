@@ -1,12 +1,13 @@
 //! Tasks that work along whole lines: scans and scatters.
 
+use super::Address;
 use super::number::{Number, with_lane};
-use super::{Address, threads};
 use crate::array::{Buffer, Lane};
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::graph::{Binary, Reduction};
 use crate::plan::Lines;
+use crate::threads;
 
 pub fn element<T>(buffer: Address, lines: &Lines, start: usize, position: usize) -> *mut T {
     buffer.at((start + position * lines.inner) as isize)

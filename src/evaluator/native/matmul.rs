@@ -4,12 +4,13 @@ use pulp::Arch;
 
 use super::float::Float;
 use super::fused::Program;
-use super::{Address, direct, matvec, packed, threads};
+use super::{Address, direct, matvec, packed};
 use crate::array::{Block, Buffer, DType};
 use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::plan::{Instr, Kernel, Layout, Matmul};
+use crate::threads;
 
 /// Multiply-adds that take as long as an addition of the fused kernels.
 const ADVANTAGE: usize = 4;

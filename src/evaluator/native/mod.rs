@@ -16,13 +16,11 @@ mod order;
 mod packed;
 mod ranks;
 mod scalar;
-mod threads;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-pub use threads::{Threads, copy_in_parallel, set_default_threads, share, share_items, share_of_cores};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Registry};
 use crate::array::{Block, Buffer, DType, DeviceId};

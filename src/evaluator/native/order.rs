@@ -1,12 +1,13 @@
 //! Sorting, and finding the few largest.
 
+use super::Address;
 use super::lines::element;
 use super::number::{Number, with_lane};
-use super::{Address, threads};
 use crate::array::{Buffer, Lane};
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::plan::Lines;
+use crate::threads;
 
 const SHORTEST_FOR_RADIX: usize = 256;
 

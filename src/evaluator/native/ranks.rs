@@ -3,7 +3,7 @@
 use crate::array::{Buffer, Lane};
 use crate::error::Result;
 use crate::evaluator::Executable;
-use crate::world;
+use crate::{threads, world};
 
 pub struct Sum {
     pub purpose: String,
@@ -15,7 +15,7 @@ impl Executable for Sum {
         let (own, start) = (buffers[0].host()?.bytes(), buffers[1].host()?.start());
         // SAFETY: this step produces the second buffer, which is as long as the first.
         let total = unsafe { std::slice::from_raw_parts_mut(start, own.len()) };
-        super::copy_in_parallel(own, total);
+        threads::copy_in_parallel(own, total);
         world::sum(&self.purpose, self.lane, total)
     }
 }

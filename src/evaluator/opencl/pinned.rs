@@ -12,7 +12,7 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
 use super::failed;
 use crate::error::Result;
-use crate::evaluator::native::copy_in_parallel;
+use crate::threads::copy_in_parallel;
 
 /// Less than this does not repay the pinning.
 pub const FEWEST_BYTES: usize = 1 << 20;

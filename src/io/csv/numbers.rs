@@ -7,7 +7,7 @@ use super::cell::{Mark, Number};
 use super::rows::Rows;
 use crate::array::{Array, DType};
 use crate::error::Result;
-use crate::evaluator::native::share_items;
+use crate::threads::share_items;
 
 /// Integers beyond this may have been rounded on their way through a float64.
 const LARGEST_SAFE_INTEGER: f64 = ((1u64 << 53) - 1) as f64;

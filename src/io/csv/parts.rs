@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::layout::Layout;
 use super::rows::Rows;
 use crate::error::Result;
-use crate::evaluator::native::share;
+use crate::threads::share;
 
 const SMALLEST_PART: usize = 1 << 19;
 /// What a part spends on each column, as bytes of text. It keeps very wide tables in few parts.

@@ -13,6 +13,7 @@ use crate::ops::{optimizer, state};
 use crate::script::convert::evaluate;
 use crate::script::declaration::{Function, plain};
 use crate::session::Session;
+use crate::world;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -40,7 +41,7 @@ fn save(path: &Path) -> Result<()> {
     let named = |variable: &Tensor| Ok((variable.name().to_owned(), evaluate(variable)?));
     let arrays = variables.iter().map(named).collect::<Result<Vec<_>>>()?;
     let untrained: Vec<&str> = variables.iter().filter(|v| !v.is_trainable()).map(|v| v.name()).collect();
-    Checkpoint::write(path, &arrays, &untrained, &RandomState::now())
+    Checkpoint::write(path, &arrays, &untrained, &RandomState::now(world::rank()))
 }
 
 fn restore(path: &Path) -> Result<()> {
@@ -53,7 +54,8 @@ fn restore(path: &Path) -> Result<()> {
         }
     }
     if let Some(random) = checkpoint.random.take() {
-        random.restore();
+        let is_own = world::size() == 1 || world::rank() == random.rank;
+        random.restore(is_own);
     }
     keep_for_later_optimizers(path, checkpoint, &variables);
     Ok(())

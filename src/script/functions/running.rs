@@ -6,13 +6,13 @@ use rhai::{Dynamic, Map};
 
 use crate::array::DeviceId;
 use crate::error::{Result, bail, invalid};
-use crate::evaluator::native::Threads;
 use crate::evaluator::{Device, Stats, device, query_device};
 use crate::graph::{Op, Tensor};
 use crate::script::call::Call;
 use crate::script::convert::{FromScript, OneOrMore, describe, integer, map_of, result_of};
 use crate::script::declaration::{Function, plain};
 use crate::session::{Feed, FeedKey, Record, Session, StepReport};
+use crate::threads::Threads;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[

@@ -9,14 +9,15 @@ use std::sync::OnceLock;
 use pulp::Arch;
 use tiling::Tiling;
 
+use super::Address;
 use super::access::Route;
-use super::{Address, threads};
 use crate::array::{Buffer, DType};
 use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::graph::{Binary, Reduction, fault};
 use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Walk};
+use crate::threads;
 
 /// A result this large would leave the cache before it is read again.
 const FEWEST_BYTES_TO_STREAM: usize = 24 << 20;
