@@ -138,7 +138,8 @@ pub fn is_installed(name: &str, is_there: bool) -> bool {
     if !is_there {
         assert!(std::env::var_os("TENSORSH_REQUIRE_ALL").is_none(), "{name} is not installed");
         // Straight to the stream, since the harness hides what `eprintln!` writes in a test that passes.
-        writeln!(std::io::stderr(), "\nnote: {name} is not installed, so it is not tested").unwrap();
+        let note = format!("\nnote: {name} is not installed, so it is not tested\n");
+        std::io::stderr().write_all(note.as_bytes()).unwrap();
     }
     is_there
 }
