@@ -56,6 +56,10 @@ impl Block {
 }
 
 fn allocate(count: usize) -> Option<Array1<u64>> {
+    if count <= LINE / 8 {
+        // Zeroed memory would come from `calloc`, which has no fast path in glibc.
+        return Some(std::hint::black_box([0; LINE / 8])[..count].to_vec().into());
+    }
     // A system may promise more than it has, and kill the process once that is touched.
     if count > MOST_POOLED_WORDS && machine::memory().is_some_and(|memory| count as u64 > memory / 8) {
         return None;

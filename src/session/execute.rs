@@ -132,13 +132,10 @@ impl Session {
         let values = fed.values_of(&prepared.inputs)?;
         let compiled = self.compiled(prepared, &values)?;
         let plan = &compiled.plan;
-        let params = plan
-            .params
-            .iter()
-            .map(|param| param_bits(param, &values, prepared))
-            .collect::<Result<Vec<_>>>()?;
-        let mut buffers: Vec<Option<Rc<Buffer>>> =
-            values.into_iter().map(|value| Some(value.buffer)).collect();
+        let params =
+            plan.params.iter().map(|param| param_bits(param, &values, prepared)).collect::<Result<_>>()?;
+        let mut buffers: Vec<Option<Rc<Buffer>>> = Vec::with_capacity(plan.buffers.len());
+        buffers.extend(values.into_iter().map(|value| Some(value.buffer)));
         buffers.resize(plan.buffers.len(), None);
 
         let mut run = Run { session: self, prepared, plan, buffers, params, commits };
@@ -166,19 +163,17 @@ impl Session {
             outputs.push(value);
         }
         if commits {
-            let update = |&(input, buffer): &(usize, BufferId)| {
-                Ok((
+            let mut updates = Vec::with_capacity(plan.updates.len());
+            for &(input, buffer) in &plan.updates {
+                updates.push((
                     input,
                     run.value(
                         buffer,
                         &prepared.inputs[input].shape.dims().expect("a variable's shape is known"),
                     )?,
-                ))
-            };
-            commit(
-                &prepared.inputs,
-                plan.updates.iter().map(update).collect::<Result<Vec<_>>>()?.into_iter(),
-            );
+                ));
+            }
+            commit(&prepared.inputs, updates.into_iter());
         }
         Ok(outputs)
     }
@@ -210,7 +205,7 @@ struct Run<'a> {
     prepared: &'a Prepared<'a>,
     plan: &'a Plan,
     buffers: Vec<Option<Rc<Buffer>>>,
-    params: Vec<u64>,
+    params: SmallVec<[u64; 16]>,
     commits: bool,
 }
 

@@ -78,7 +78,12 @@ impl FedValues<'_> {
                 );
             }
         }
-        inputs.iter().map(|input| self.value_of(input)).collect()
+        // Collecting results would grow the vector in steps.
+        let mut values = Vec::with_capacity(inputs.len());
+        for input in inputs {
+            values.push(self.value_of(input)?);
+        }
+        Ok(values)
     }
 
     /// The value of a constant, variable, random key or placeholder in this run.
