@@ -28,6 +28,8 @@ pub const DRIVER_CHOICE: Lws = [0; 3];
 
 /// A search of local sizes takes about as many launches as this, or about this long for a small kernel.
 const SIZES_AFTER_LAUNCHES: usize = 64;
+/// Until then, a plan may be one that is wanted only once or twice, however many of its steps share a kernel.
+const REPEATED_AFTER_RUNS: usize = 3;
 const SIZES_AFTER: Duration = Duration::from_millis(50);
 const SIZES_BUDGET: Duration = Duration::from_millis(150);
 /// Variants must be compiled, which takes a second or so.
@@ -51,6 +53,8 @@ pub struct Tuner {
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub launches: usize,
+    /// How many other steps of the plan have the same id, as in a network's other layers.
+    pub twins: usize,
     pub time: Duration,
     pub lacks_size: bool,
     pub lacks_variant: bool,
@@ -138,7 +142,8 @@ impl Tuner {
         let effort = |tries_variants, budget| {
             Some(Effort { mode: self.mode, tries_variants, budget, shows_progress: false })
         };
-        let is_hot = usage.launches >= SIZES_AFTER_LAUNCHES || usage.time >= SIZES_AFTER;
+        let steps = if usage.launches > REPEATED_AFTER_RUNS { 1 + usage.twins } else { 1 };
+        let is_hot = usage.launches * steps >= SIZES_AFTER_LAUNCHES || usage.time >= SIZES_AFTER;
         match usage {
             _ if !self.tunes_new_kernels => None,
             Usage { lacks_size: true, .. } if self.is_eager => effort(true, Duration::MAX),

@@ -28,6 +28,15 @@ fn a_hot_kernel_is_tuned_once_and_a_second_process_reuses_its_row() {
 }
 
 #[test]
+fn the_layers_of_a_network_warm_their_kernel_together() {
+    let code = "let w = variable(eye(8)); let y = w; for layer in 0..70 { y = y @ w; }
+        [1, 4].map(|runs| { for turn in 0..runs { y.eval(); } stats().kernels_tuned > 0 })";
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).eval(code).text(), "[false, true]");
+    }
+}
+
+#[test]
 fn reductions_are_right_at_any_local_size() {
     let code = "let t = variable(arange(3003).reshape([3, 1001])); [sum(t, 1), sum(transpose(t) * 1, 0), sum(t.reshape([1001, 3]), 0)].run()";
     let expected = "[[500500, 1502501, 2504502], [500500, 1502501, 2504502], [1501500, 1502501, 1503502]]";

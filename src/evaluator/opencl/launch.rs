@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::codegen::{self, Argument, Machine, Source, Variant};
@@ -118,6 +119,15 @@ impl Launch {
             );
         }
         Ok(self.ready[variant].get_or_init(|| Ready { source, kernel, space }))
+    }
+
+    /// Tells each of a plan's launches how many others share its row in the tuner's table.
+    pub fn count_twins(launches: &[&Launch]) {
+        let mut counts: FxHashMap<&str, usize> = FxHashMap::default();
+        launches.iter().for_each(|launch| *counts.entry(&launch.id).or_default() += 1);
+        for launch in launches {
+            launch.usage.update(|usage| Usage { twins: counts[launch.id.as_str()] - 1, ..usage });
+        }
     }
 
     /// Whether running it again on other outputs gives the same results, and its author allows that.

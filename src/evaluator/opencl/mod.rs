@@ -98,9 +98,9 @@ impl Evaluator for OpenCl {
             }
         };
         let all: Vec<_> = steps.iter().map(prepare).collect();
-        self.build_missing(
-            &all.iter().flat_map(|step| step.launches()).map(Launch::chosen_source).collect::<Vec<_>>(),
-        )?;
+        let launches: Vec<&Launch> = all.iter().flat_map(|step| step.launches()).collect();
+        Launch::count_twins(&launches);
+        self.build_missing(&launches.into_iter().map(Launch::chosen_source).collect::<Vec<_>>())?;
         Ok(all.into_iter().map(|step| step as Box<dyn Executable>).collect())
     }
 
