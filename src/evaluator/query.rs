@@ -1,17 +1,9 @@
 //! Picks a device from a query such as `/gpu:0` or `/ts:opencl:nvidia:1`.
 
-use std::cell::RefCell;
-
-use rustc_hash::FxHashSet;
-
 use super::{Device, default_device, device, opencl_absence, ranked_devices};
 use crate::array::DeviceId;
 use crate::console;
 use crate::error::{Result, bail};
-
-thread_local! {
-    static WARNED: RefCell<FxHashSet<String>> = RefCell::default();
-}
 
 pub fn query_device(query: &str) -> Result<&'static Device> {
     let lower = query.trim().to_lowercase().replace(' ', "_");
@@ -47,8 +39,9 @@ pub fn query_device(query: &str) -> Result<&'static Device> {
         _ => bail!("\"{query}\" is not a device query such as /gpu:0, /cpu:0 or /ts:opencl; {}", inventory()),
     };
     let Some(&last) = found.last() else { bail!("no device matches \"{query}\"; {}", inventory()) };
-    if index >= found.len() && WARNED.with_borrow_mut(|warned| warned.insert(lower.clone())) {
-        console::warn(format_args!("\"{query}\" is past the last such device, so {} is used", last.name));
+    if index >= found.len() {
+        let message = format!("\"{query}\" is past the last such device, so {} is used", last.name);
+        console::warn_once(&format!("device {lower}"), message);
     }
     Ok(found.get(index).copied().unwrap_or(last))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::source::Source;
-use super::{extension, idx, jpeg, npy, npz, png, safetensors};
+use super::{extension, gzip, idx, jpeg, npy, npz, png, safetensors};
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, invalid};
 use crate::files::write_atomically;
@@ -63,11 +63,10 @@ impl ArrayFormat {
     }
 
     pub fn write(self, path: &Path, array: &Array) -> Result<()> {
-        write_atomically(path, |file| match self {
+        gzip::write_as_named(path, |file| match self {
             ArrayFormat::Npy => npy::encode(file, array),
             ArrayFormat::Png => png::encode(file, array),
             ArrayFormat::Jpeg => jpeg::encode(file, array),
-            ArrayFormat::Idx if extension(path) == "gz" => idx::encode_gzipped(file, array),
             ArrayFormat::Idx => idx::encode(file, array),
         })
     }

@@ -3,9 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
-use flate2::write::GzEncoder;
 
 use super::source::{Endian, Source, check_unpacked_size, expect_end, failed};
 use crate::array::{Array, DType, Dims, element_count};
@@ -26,8 +24,7 @@ pub fn is_named_so(path: &Path) -> bool {
 }
 
 pub fn decode(mut source: Source) -> Result<Array> {
-    // By content, since browsers unpack a download and keep its name.
-    let is_gzipped = source.starts_with(&[0x1f, 0x8b]);
+    let is_gzipped = source.starts_with(super::gzip::MARK);
     let mut reader: Box<dyn Read> =
         if is_gzipped { Box::new(MultiGzDecoder::new(source.bytes)) } else { Box::new(source.bytes) };
     let mut word = || {
@@ -61,10 +58,4 @@ pub fn encode(file: &mut dyn Write, array: &Array) -> io::Result<()> {
         file.write_all(&u32::try_from(extent).map_err(too_long)?.to_be_bytes())?;
     }
     file.write_all(&Endian::Big.bytes_of(array))
-}
-
-pub fn encode_gzipped(file: &mut dyn Write, array: &Array) -> io::Result<()> {
-    let mut packer = GzEncoder::new(file, Compression::default());
-    encode(&mut packer, array)?;
-    packer.try_finish()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::text_file;
+use super::{gzip, text_file};
 use crate::error::{Error, Result};
 
 pub fn read(path: &Path) -> Result<Value> {
@@ -20,7 +20,7 @@ pub fn read(path: &Path) -> Result<Value> {
 }
 
 pub fn write(path: &Path, value: &Value) -> Result<()> {
-    text_file::write(path, |file| {
+    gzip::write_as_named(path, |file| {
         serde_json::to_writer(&mut *file, value)?;
         file.write_all(b"\n")
     })

@@ -3,6 +3,7 @@
 mod checkpoint;
 pub mod csv;
 mod format;
+mod gzip;
 mod idx;
 mod jpeg;
 pub mod json;

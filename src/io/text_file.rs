@@ -1,17 +1,13 @@
 //! Text files as other programs save them: gzipped or not, in UTF-8, UTF-16 or Windows-1252.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use flate2::Compression;
 use flate2::read::MultiGzDecoder;
-use flate2::write::GzEncoder;
 
 use crate::error::{Error, Result, bail, invalid};
 use crate::files;
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The extension in lower case, looking past a final `.gz`.
 pub fn text_format(path: &Path) -> String {
@@ -54,21 +50,8 @@ fn read_large(path: &Path) -> Option<Result<String>> {
     })
 }
 
-/// Compresses if the name ends in `.gz`.
-pub fn write(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    if super::extension(path) != "gz" {
-        return files::write_atomically(path, write);
-    }
-    files::write_atomically(path, |file| {
-        let mut zipped = BufWriter::new(GzEncoder::new(file, Compression::default()));
-        write(&mut zipped)?;
-        zipped.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
-    })
-}
-
-/// The contents decide, since browsers unpack a download and keep its name.
 fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>> {
-    if !bytes.starts_with(&GZIP_MAGIC) {
+    if !bytes.starts_with(super::gzip::MARK) {
         return Ok(bytes);
     }
     let mut plain = Vec::new();

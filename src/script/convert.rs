@@ -10,7 +10,7 @@ use crate::error::{Result, bail, invalid};
 use crate::graph::{Extent, Op, Tensor};
 use crate::ops::optimizer::Optimizer;
 use crate::ops::{pieces, shape};
-use crate::session::Session;
+use crate::session::{Feed, Session};
 
 const DEEPEST_NESTING: usize = 32;
 
@@ -209,13 +209,32 @@ fn collect(value: &Dynamic, depth: usize, dims: &mut Dims, scalars: &mut Vec<Sca
     Ok(true)
 }
 
+/// A value that needs no run.
+fn at_hand(tensor: &Tensor) -> Option<Value> {
+    tensor.stored().filter(|_| tensor.hook().is_none())
+}
+
+pub fn value_of(tensor: &Tensor) -> Result<Value> {
+    at_hand(tensor).map_or_else(|| Session::shared().value_of(tensor), Ok)
+}
+
 /// A tensor's values on the host. Plain values keep their full precision.
 pub fn evaluate(tensor: &Tensor) -> Result<Array> {
-    match (tensor.plain(), tensor.stored().filter(|_| tensor.hook().is_none())) {
-        (Some(plain), _) => Ok(plain.clone()),
-        (_, Some(value)) => value.to_host(),
-        _ => Session::shared().value_of(tensor)?.to_host(),
-    }
+    tensor.plain().map_or_else(|| value_of(tensor)?.to_host(), |plain| Ok(plain.clone()))
+}
+
+/// As [`evaluate`], in one run, so that tensors that share a random node see the same draw. `None` is for a node
+/// that has no value.
+pub fn evaluate_together(tensors: &[Tensor]) -> Result<Vec<Option<Array>>> {
+    let is_ready = |tensor: &Tensor| tensor.plain().is_some() || at_hand(tensor).is_some();
+    let ready = tensors.iter().map(|tensor| is_ready(tensor).then(|| evaluate(tensor)).transpose());
+    let ready = ready.collect::<Result<Vec<_>>>()?;
+    let computed: Vec<Tensor> = tensors.iter().filter(|tensor| !is_ready(tensor)).cloned().collect();
+    let mut results = Session::shared().run(&computed, &Feed::new())?.into_iter();
+    ready
+        .into_iter()
+        .map(|ready| ready.map(Ok).or_else(|| Some(results.next()??.to_host())).transpose())
+        .collect()
 }
 
 pub fn scalar_to_dynamic(scalar: Scalar) -> Result<Dynamic> {

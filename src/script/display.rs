@@ -4,6 +4,7 @@ use crate::array::{Array, DType, DeviceId, Scalar, Value};
 use crate::error::Result;
 use crate::evaluator::device;
 use crate::graph::{Op, Tensor, post_order};
+use crate::script::convert::value_of;
 use crate::session::Session;
 
 const FORMULA_DEPTH: usize = 4;
@@ -26,10 +27,6 @@ pub fn needs_feed(tensor: &Tensor) -> Vec<&str> {
 pub fn can_be_shown(tensor: &Tensor) -> bool {
     tensor.has_value
         && upstream(tensor).iter().all(|node| !matches!(node.op, Op::Placeholder | Op::Assign(_)))
-}
-
-fn value_of(tensor: &Tensor) -> Result<Value> {
-    tensor.stored().filter(|_| tensor.hook().is_none()).map_or_else(|| Session::shared().value_of(tensor), Ok)
 }
 
 fn text_of(array: &Array, whole_len: usize, inline: bool) -> String {

@@ -1,10 +1,7 @@
 //! The right spelling of habits from Python and NumPy.
 
+use super::syntax::is_in_word;
 use crate::error::near_name;
-
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
 
 /// For a syntax error at a byte offset in a line.
 pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {

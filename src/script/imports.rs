@@ -48,12 +48,13 @@ impl Importer {
         let latest = self.latest.clone();
         #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
         engine.on_missing_function(move |name, args, is_method, mut context| {
+            if !name.starts_with("anon$") {
+                return Ok(None);
+            }
             let has_it = |module: &&Rc<Module>| {
                 module.get_script_fn(name, args.len() - usize::from(is_method)).is_some()
             };
-            let Some(home) =
-                latest.borrow().values().find(has_it).filter(|_| name.starts_with("anon$")).cloned()
-            else {
+            let Some(home) = latest.borrow().values().find(has_it).cloned() else {
                 return Ok(None);
             };
             let mut frame = context.new_frame().with_new_caching_layer().with_namespace(home);

@@ -26,3 +26,4 @@ pub use interpreter::{Interpreter, Outcome};
 pub use limits::STACK_BYTES;
 pub use manual::{Vocabulary, function_help, overview, reference_page, vocabulary};
 pub use report::Failure;
+pub use syntax::is_in_word;

@@ -12,6 +12,7 @@ use super::call::{note_origin, raise, raise_in};
 use super::convert::{FromScript, describe};
 use super::declaration::register;
 use super::habits::{call_hint, hint_or};
+use super::syntax::is_in_word;
 use super::{display, functions, interpreter, progress};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Op, Tensor};
@@ -168,8 +169,7 @@ pub fn row(tensor: &Tensor, position: usize) -> Result<Tensor> {
 /// Rhai retries an unknown property `t.name` as `t["name"]`.
 fn as_property(index: &Dynamic) -> Option<ImmutableString> {
     let text = index.read_lock::<ImmutableString>()?.clone();
-    let is_word = text.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && text.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_word = text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(is_in_word);
     (is_word && text != "None").then_some(text)
 }
 

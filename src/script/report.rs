@@ -12,7 +12,7 @@ use rhai::{EvalAltResult, ParseErrorType, Position, Scope};
 use rustc_hash::FxHashMap;
 
 use super::habits::{assignment_hint, call_hint, hint_or, name_hint, operand_hint, syntax_hint};
-use super::syntax::EVAL_METHOD;
+use super::syntax::{EVAL_METHOD, is_in_word};
 use super::{functions, limits, sites};
 use crate::console;
 use crate::error::{Error, Origin};
@@ -122,7 +122,7 @@ pub fn report(mut error: EvalAltResult, file: &str, sources: &Sources, scope: &S
         return Failure::Error(format!("error: {message}\n  at {place}"));
     }
     let start = line.as_ptr().addr() - text.as_ptr().addr() + offset;
-    let word = line[offset..].find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(line.len() - offset);
+    let word = line[offset..].find(|c| !is_in_word(c)).unwrap_or(line.len() - offset);
     let mut parts = message.split(NOTE);
     let message = parts.next().unwrap_or("");
     notes.splice(0..0, parts.map(String::from));
@@ -190,7 +190,7 @@ fn message(mut error: EvalAltResult, scope: &Scope) -> String {
 
 /// Rhai names some types by their full paths.
 pub fn without_rust_paths(text: &str) -> String {
-    let is_in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+    let is_in_path = |c: char| is_in_word(c) || c == ':';
     let is_rust = |word: &str| {
         ["tensorsh::", "alloc::", "core::", "std::", "rhai::"].iter().any(|root| word.starts_with(root))
     };

@@ -59,6 +59,10 @@ impl Scanner {
     }
 }
 
+pub fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
 pub fn extend(engine: &mut Engine) {
     engine.register_custom_operator("@", MATMUL_PRECEDENCE).expect("Rhai reserves `@` for custom use");
     #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]

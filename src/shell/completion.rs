@@ -2,7 +2,7 @@
 
 use super::commands;
 use crate::evaluator::ranked_devices;
-use crate::script::{Vocabulary, vocabulary};
+use crate::script::{Vocabulary, is_in_word, vocabulary};
 
 pub const KEYWORDS: [&str; 19] = [
     "as", "break", "catch", "const", "continue", "do", "else", "fn", "for", "if", "import", "in", "let",
@@ -23,10 +23,6 @@ struct Place<'a> {
     string: Option<usize>,
     /// Each open bracket, with the word before it. A map's is `#`.
     open: Vec<(char, &'a str)>,
-}
-
-pub fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
 }
 
 fn last_word(code: &str) -> &str {

@@ -1,6 +1,7 @@
 //! Colours for code as it is typed.
 
-use super::completion::{KEYWORDS, is_in_word};
+use super::completion::KEYWORDS;
+use crate::script::is_in_word;
 
 pub const DIM: &str = "2";
 const STRING: &str = "32";

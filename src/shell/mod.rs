@@ -28,9 +28,9 @@ pub struct Shell {
 }
 
 /// A final `;` hides the value of typed input.
-fn shows_value(input: &str) -> bool {
+fn hides_value(input: &str) -> bool {
     let ends_statement = |line: &str| line.split("//").any(|code| code.trim_end().ends_with(';'));
-    !input.trim_end().lines().last().is_some_and(ends_statement)
+    input.trim_end().lines().last().is_some_and(ends_statement)
 }
 
 impl Shell {
@@ -63,7 +63,7 @@ impl Shell {
     }
 
     fn execute_typed(&mut self, input: &str) -> Result<(), Failure> {
-        self.execute(input, !shows_value(input))
+        self.execute(input, hides_value(input))
     }
 
     fn needs_more(&self, input: &str) -> bool {

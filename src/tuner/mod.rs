@@ -8,7 +8,6 @@ mod table;
 mod variants;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -46,7 +45,6 @@ pub struct Tuner {
     edition: u64,
     /// What this process measured, by id.
     tunings: FxHashMap<String, Tuning>,
-    warned_of: BTreeSet<String>,
 }
 
 /// How much a kernel has run, and what the tables hold for it.
@@ -69,7 +67,6 @@ thread_local! {
         variants: Store::new(files::config_file("variants.csv")),
         edition: 0,
         tunings: FxHashMap::default(),
-        warned_of: BTreeSet::new(),
     });
 }
 
@@ -125,16 +122,13 @@ impl Tuner {
         position
     }
 
-    pub fn warn_of_row(&mut self, id: &str, row: Lws) {
+    pub fn warn_of_row(&self, id: &str, row: Lws) {
         self.warn_of(id, &format!("the local size {row:?}"));
     }
 
-    fn warn_of(&mut self, id: &str, choice: &str) {
-        if self.warned_of.insert(id.into()) {
-            console::warn(format_args!(
-                "the device cannot run {id} with {choice} that the tuner's table gives"
-            ));
-        }
+    fn warn_of(&self, id: &str, choice: &str) {
+        let message = format!("the device cannot run {id} with {choice} that the tuner's table gives");
+        console::warn_once(&format!("kernel {id}"), message);
     }
 
     /// The search that a kernel has earned by now, if any. A result that is wanted once waits for none.

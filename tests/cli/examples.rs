@@ -1,6 +1,6 @@
 //! The example scripts converge, and the manual's code does what it says.
 
-use crate::sandbox::{NATIVE, Sandbox, all_devices, project_file};
+use crate::sandbox::{NATIVE, Sandbox, all_devices, code_blocks, project_file};
 
 fn run_example(name: &str, device: &str) -> String {
     Sandbox::on(device).run(&["--tune", "off", &project_file(&format!("scripts/{name}.rhai"))]).text()
@@ -75,11 +75,6 @@ fn the_reference_page_is_current() {
         Sandbox::new().run(&["--reference"]).text() == page.trim_end(),
         "run `tensorsh --reference > docs/reference.md`"
     );
-}
-
-fn code_blocks(page: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(project_file(page)).unwrap();
-    text.split("```rhai\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().into()).collect()
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod models;
 mod ops;
 mod pictures;
 mod properties;
+mod pty;
 mod ranks;
 mod sandbox;
 mod shell;

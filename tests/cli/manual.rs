@@ -1,6 +1,6 @@
 //! The manual's code runs, and gives the values that it shows.
 
-use crate::sandbox::{NATIVE, Sandbox};
+use crate::sandbox::{NATIVE, Sandbox, code_blocks};
 
 const TOUR: &str = include_str!("../../docs/tour.md");
 
@@ -18,9 +18,10 @@ fn check(lines: &[(&str, Option<&str>)]) {
 
 #[test]
 fn the_tour_gives_its_values() {
-    let blocks = TOUR.split("```rhai\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let blocks = code_blocks("docs/tour.md");
     let lines = blocks
-        .flat_map(str::lines)
+        .iter()
+        .flat_map(|block| block.lines())
         .map(|line| line.split_once("// => ").map_or((line, None), |(code, value)| (code, Some(value))));
     check(&lines.collect::<Vec<_>>());
 }

@@ -2,7 +2,7 @@
 
 use tiny_skia::Pixmap;
 
-use crate::sandbox::{NATIVE, Sandbox, project_file};
+use crate::sandbox::{NATIVE, Sandbox, code_blocks};
 
 const BLUE: [u8; 3] = [0x1f, 0x77, 0xb4];
 const ORANGE: [u8; 3] = [0xff, 0x7f, 0x0e];
@@ -174,32 +174,19 @@ fn without_a_terminal_progress_only_gives_its_items() {
 
 #[test]
 fn the_code_on_the_manuals_page_runs() {
-    let page = std::fs::read_to_string(project_file("docs/pictures.md")).unwrap();
-    let code: String = page.split("```rhai").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let code = code_blocks("docs/pictures.md").join("\n");
     assert!(sandbox().eval(&code).text().contains("Attention"));
 }
 
 #[cfg(target_os = "linux")]
 mod in_a_terminal {
-    use std::fs::File;
     use std::io::Read;
-    use std::os::fd::FromRawFd;
-    use std::ptr::{null, null_mut};
 
     use super::{Sandbox, sandbox};
 
     /// All that the code writes to a terminal of 60 columns.
     fn written(sandbox: Sandbox, code: &str) -> String {
-        let size = libc::winsize { ws_row: 24, ws_col: 60, ws_xpixel: 0, ws_ypixel: 0 };
-        let (mut ours, mut theirs) = (0, 0);
-        // SAFETY: the pointers are valid or null, and each new descriptor gets one owner.
-        let [mut ours, theirs] = unsafe {
-            assert_eq!(libc::openpty(&mut ours, &mut theirs, null_mut(), null(), &size), 0);
-            [ours, theirs].map(|descriptor| {
-                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
-                File::from_raw_fd(descriptor)
-            })
-        };
+        let [mut ours, theirs] = crate::pty::open(24, 60);
         let stdout = theirs.try_clone().unwrap();
         let mut child = sandbox.command().args(["-e", code]).stdout(stdout).stderr(theirs).spawn().unwrap();
         let mut bytes = Vec::new();

@@ -133,6 +133,12 @@ pub fn project_file(name: &str) -> String {
     format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The Rhai code on a page of the manual.
+pub fn code_blocks(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(project_file(page)).unwrap();
+    text.split("```rhai\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().into()).collect()
+}
+
 /// Passes on whether something is there. If it is not, CI fails, and any other run says so.
 pub fn is_installed(name: &str, is_there: bool) -> bool {
     if !is_there {

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use crate::sandbox::{NATIVE, Output, Sandbox, project_file};
+use crate::sandbox::{NATIVE, Output, Sandbox, code_blocks, project_file};
 
 fn with_file(contents: impl AsRef<[u8]>, code: &str) -> Output {
     let sandbox = Sandbox::on(NATIVE);
@@ -250,9 +250,7 @@ fn a_tilde_is_the_home_folder() {
 
 #[test]
 fn the_code_in_the_manual_runs() {
-    let page = std::fs::read_to_string(project_file("docs/tables.md")).unwrap();
-    let blocks: Vec<&str> =
-        page.split("```rhai\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let blocks = code_blocks("docs/tables.md");
     let sandbox = Sandbox::on(NATIVE);
     sandbox.write("scripts/data/iris.csv", std::fs::read(project_file("scripts/data/iris.csv")).unwrap());
     assert_eq!(sandbox.eval(&blocks.join("\n")).text(), r#"["setosa", "versicolor", "virginica"]"#);

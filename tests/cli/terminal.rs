@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::sync::mpsc::{Receiver, channel};
@@ -20,15 +19,7 @@ struct Terminal {
 
 impl Terminal {
     fn open(sandbox: &Sandbox, args: &[&str]) -> Terminal {
-        let (mut master, mut slave) = (0, 0);
-        let size = libc::winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
-        let (keys, slave) = unsafe {
-            assert_eq!(
-                libc::openpty(&mut master, &mut slave, std::ptr::null_mut(), std::ptr::null(), &size),
-                0
-            );
-            (File::from_raw_fd(master), OwnedFd::from_raw_fd(slave))
-        };
+        let [keys, slave] = crate::pty::open(40, 120);
         let mut command = sandbox.command();
         command.args(args).env("TERM", "xterm");
         command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);

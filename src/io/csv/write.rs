@@ -7,7 +7,7 @@ use super::cell::{TEXT_MARK, needs_text_mark};
 use super::delimiter::CANDIDATES;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
-use crate::io::text_file::{self, text_format};
+use crate::io::{gzip, text_format};
 
 /// A vector is written as one column. Booleans become 0 and 1, so that the matrix loads again.
 pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Result<()> {
@@ -61,7 +61,7 @@ fn write(
         bail!("a table needs at least one column");
     }
     let delimiter = if text_format(path) == "tsv" { b'\t' } else { b',' };
-    text_file::write(path, |file| {
+    gzip::write_as_named(path, |file| {
         // Without a byte-order mark, Excel reads UTF-8 as Windows-1252.
         if has_accents || names.is_some_and(|names| names.iter().any(|name| !name.is_ascii())) {
             file.write_all("\u{feff}".as_bytes())?;

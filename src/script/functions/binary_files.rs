@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use rhai::{Dynamic, Map};
+use rhai::{Dynamic, Identifier, Map};
 
 use crate::array::Array;
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::Tensor;
 use crate::io::Format;
 use crate::script::call::Call;
-use crate::script::convert::{FromScript, describe, evaluate};
-use crate::session::Session;
+use crate::script::convert::{FromScript, describe, evaluate, evaluate_together};
 
 pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
     let dtype = c.optional("dtype")?;
@@ -30,7 +29,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
             let tensor: Tensor = c.get("value")?;
             format.write(path, &evaluate(&tensor)?.convert(tensor.dtype)?)
         }
-        (Format::Archive(format), Some(map)) => format.write(path, &evaluate_together(&map)?),
+        (Format::Archive(format), Some(map)) => format.write(path, &members(&map)?),
         (Format::Single(_), Some(_)) => {
             Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
         }
@@ -40,8 +39,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
     }
 }
 
-/// In one run, so that tensors that share a random node see the same draw.
-fn evaluate_together(map: &Map) -> Result<Vec<(String, Array)>> {
+fn members(map: &Map) -> Result<Vec<(String, Array)>> {
     let mut tensors = Vec::new();
     for (name, value) in map {
         match Tensor::from_script(value).map_err(|error| invalid!("`{name}`: {error}"))? {
@@ -49,12 +47,9 @@ fn evaluate_together(map: &Map) -> Result<Vec<(String, Array)>> {
             None => bail!("`{name}` must be {}, not {}", Tensor::expected(), describe(value)),
         }
     }
-    let computed: Vec<Tensor> = tensors.iter().filter(|tensor| tensor.stored().is_none()).cloned().collect();
-    let stored: Vec<_> = tensors.iter().map(|tensor| tensor.stored()).collect();
-    let mut results = Session::shared().run(&computed, &Default::default())?.into_iter();
-    let entries = map.keys().zip(stored).map(|(name, stored)| match stored.or_else(|| results.next()?) {
-        Some(value) => Ok((name.to_string(), value.to_host()?)),
+    let member = |((name, tensor), value): ((&Identifier, &Tensor), Option<Array>)| match value {
+        Some(value) => Ok((name.to_string(), value.convert(tensor.dtype)?)),
         None => bail!("`{name}` has no value to save; it can only be run"),
-    });
-    entries.collect()
+    };
+    map.keys().zip(&tensors).zip(evaluate_together(&tensors)?).map(member).collect()
 }

@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use rhai::Dynamic;
 
-use crate::array::Array;
 use crate::error::{Result, bail, invalid};
 use crate::graph::Tensor;
 use crate::pictures::{Content, Figure, Histogram, Image, Label, Plot, PlotOptions};
 use crate::script::call::Call;
-use crate::script::convert::{FromScript, OneOrMore, describe, evaluate};
+use crate::script::convert::{FromScript, OneOrMore, describe, evaluate, evaluate_together};
 use crate::script::declaration::{Function, plain};
 use crate::script::progress::progress;
-use crate::session::{Feed, Session};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -36,26 +34,16 @@ fn plot(c: &Call) -> Result<Dynamic> {
         (y, None) => (Vec::new(), y),
     };
     let classes = c.optional::<Tensor>("classes")?;
-    let mut values = evaluate_together(&[&x, &y, classes.as_slice()].concat())?;
+    let tensors = [&x, &y, classes.as_slice()].concat();
+    let values = tensors.iter().zip(evaluate_together(&tensors)?);
+    let values =
+        values.map(|(tensor, value)| value.ok_or_else(|| invalid!("`{}` has no value", tensor.name())));
+    let mut values = values.collect::<Result<Vec<_>>>()?;
     let classes = classes.and_then(|_| values.pop());
     let (x, y) = values.split_at(x.len());
     let is_points = c.get_or("points", classes.is_some())?;
     let legend = c.optional::<OneOrMore<String>>("legend")?.map(|names| names.0);
     draw(c, Content::Plot(Plot::new(x, y, PlotOptions { legend, classes, is_points })?))
-}
-
-/// In one run, so that tensors that share a random node see the same draw.
-fn evaluate_together(tensors: &[Tensor]) -> Result<Vec<Array>> {
-    let is_computed = |tensor: &&Tensor| tensor.plain().is_none() && tensor.stored().is_none();
-    let computed: Vec<Tensor> = tensors.iter().filter(is_computed).cloned().collect();
-    let mut results = Session::shared().run(&computed, &Feed::new())?.into_iter();
-    let value = |tensor: &Tensor| match is_computed(&tensor) {
-        true => {
-            results.next().flatten().ok_or_else(|| invalid!("`{}` has no value", tensor.name()))?.to_host()
-        }
-        false => evaluate(tensor),
-    };
-    tensors.iter().map(value).collect()
 }
 
 /// The items of an array of vectors are read one by one, since their lengths may differ.
