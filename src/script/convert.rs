@@ -237,6 +237,12 @@ pub fn evaluate_together(tensors: &[Tensor]) -> Result<Vec<Option<Array>>> {
         .collect()
 }
 
+/// [`evaluate_together`], for tensors that must all have values.
+pub fn evaluate_all(tensors: &[Tensor]) -> Result<Vec<Array>> {
+    let values = tensors.iter().zip(evaluate_together(tensors)?);
+    values.map(|(tensor, value)| value.ok_or_else(|| invalid!("`{}` has no value", tensor.name()))).collect()
+}
+
 pub fn scalar_to_dynamic(scalar: Scalar) -> Result<Dynamic> {
     Ok(match scalar {
         Scalar::Bool(value) => value.into(),

@@ -3,7 +3,7 @@
 use rhai::{Dynamic, Map};
 use serde_json::Value;
 
-use super::convert::{describe, evaluate, plain_array};
+use super::convert::{describe, evaluate_all, plain_array};
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail, invalid};
 use crate::graph::Tensor;
@@ -34,25 +34,43 @@ pub fn array_from_json(value: Value, dtype: DType) -> Result<Array> {
     array.ok_or_else(|| invalid!("with a `dtype`, the file must hold arrays and no objects"))?.convert(dtype)
 }
 
-/// Tensors are evaluated, and become nested arrays.
+/// Tensors are evaluated in one run, and become nested arrays.
 pub fn to_json(value: &Dynamic) -> Result<Value> {
-    nested(&value.flatten_clone(), 0)
+    let (value, mut tensors) = (value.flatten_clone(), Vec::new());
+    let without_tensors = nested(&value, 0, &mut |tensor| {
+        tensors.push(tensor.clone());
+        Ok(Value::Null)
+    })?;
+    if tensors.is_empty() {
+        return Ok(without_tensors);
+    }
+    let mut arrays = evaluate_all(&tensors)?.into_iter();
+    nested(&value, 0, &mut |tensor| {
+        let array = arrays.next().expect("the first walk met the same tensors").convert(tensor.dtype)?;
+        super::limits::check_plain_dims(array.dims())?;
+        elements(&array, array.dims(), 0)
+    })
 }
 
-fn nested(value: &Dynamic, depth: usize) -> Result<Value> {
+fn nested(
+    value: &Dynamic,
+    depth: usize,
+    of_tensor: &mut impl FnMut(&Tensor) -> Result<Value>,
+) -> Result<Value> {
     if depth > DEEPEST_NESTING {
         bail!("values may be nested {DEEPEST_NESTING} deep at most");
     }
     if let Some(items) = value.read_lock::<rhai::Array>() {
-        return items.iter().map(|item| nested(item, depth + 1)).collect();
+        return items.iter().map(|item| nested(item, depth + 1, of_tensor)).collect();
     }
     if let Some(entries) = value.read_lock::<Map>() {
-        return entries.iter().map(|(key, item)| Ok((key.to_string(), nested(item, depth + 1)?))).collect();
+        return entries
+            .iter()
+            .map(|(key, item)| Ok((key.to_string(), nested(item, depth + 1, of_tensor)?)))
+            .collect();
     }
     if let Some(tensor) = value.read_lock::<Tensor>() {
-        let array = evaluate(&tensor)?.convert(tensor.dtype)?;
-        super::limits::check_plain_dims(array.dims())?;
-        return elements(&array, array.dims(), 0);
+        return of_tensor(&tensor);
     }
     if let Ok(number) = value.as_float() {
         return float(number);

@@ -242,6 +242,14 @@ fn json_holds_plain_values_and_tensors() {
 }
 
 #[test]
+fn the_members_of_a_saved_map_share_one_draw() {
+    let code = r#"let r = random_normal([9]);
+        for name in ["t.csv", "t.json"] { save(name, #{a: r, b: -r}); }
+        [load_table("t.csv"), load("t.json")].map(|t| all(constant(t.a) == -constant(t.b)).eval())"#;
+    assert_eq!(Sandbox::on(NATIVE).eval(code).text(), "[true, true]");
+}
+
+#[test]
 fn a_tilde_is_the_home_folder() {
     let sandbox = Sandbox::on(NATIVE);
     sandbox.eval(r#"save("~/t.csv", [1]); write_text("~t.txt", "x")"#).text();

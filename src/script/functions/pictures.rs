@@ -8,7 +8,7 @@ use crate::error::{Result, bail, invalid};
 use crate::graph::Tensor;
 use crate::pictures::{Content, Figure, Histogram, Image, Label, Plot, PlotOptions};
 use crate::script::call::Call;
-use crate::script::convert::{FromScript, OneOrMore, describe, evaluate, evaluate_together};
+use crate::script::convert::{FromScript, OneOrMore, describe, evaluate, evaluate_all};
 use crate::script::declaration::{Function, plain};
 use crate::script::progress::progress;
 
@@ -34,11 +34,7 @@ fn plot(c: &Call) -> Result<Dynamic> {
         (y, None) => (Vec::new(), y),
     };
     let classes = c.optional::<Tensor>("classes")?;
-    let tensors = [&x, &y, classes.as_slice()].concat();
-    let values = tensors.iter().zip(evaluate_together(&tensors)?);
-    let values =
-        values.map(|(tensor, value)| value.ok_or_else(|| invalid!("`{}` has no value", tensor.name())));
-    let mut values = values.collect::<Result<Vec<_>>>()?;
+    let mut values = evaluate_all(&[&x, &y, classes.as_slice()].concat())?;
     let classes = classes.and_then(|_| values.pop());
     let (x, y) = values.split_at(x.len());
     let is_points = c.get_or("points", classes.is_some())?;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::Tensor;
 use crate::io::{csv, json, text_format};
 use crate::script::call::Call;
-use crate::script::convert::{FromScript, describe, evaluate, map_of, scalar_to_dynamic};
+use crate::script::convert::{FromScript, describe, evaluate, evaluate_all, map_of, scalar_to_dynamic};
 use crate::script::declaration::{Function, plain};
 use crate::script::json::{array_from_json, from_json, to_json};
 
@@ -77,11 +77,11 @@ pub fn save(c: &Call, path: &Path) -> Result<()> {
             bail!("the map has no column `{name}`{}", near_name(name, keys()))
         };
         let tensor = Tensor::from_script(value).map_err(|error| invalid!("the column `{name}`: {error}"))?;
-        evaluate(&tensor.ok_or_else(|| {
+        tensor.ok_or_else(|| {
             invalid!("the column `{name}` must be a tensor or an array, not {}", describe(value))
-        })?)
+        })
     };
-    csv::write_columns(path, &names, &names.iter().map(column).collect::<Result<Vec<_>>>()?)
+    csv::write_columns(path, &names, &evaluate_all(&names.iter().map(column).collect::<Result<Vec<_>>>()?)?)
 }
 
 fn options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
