@@ -36,7 +36,7 @@ pub enum Kind {
 
 /// The types that kernels compute in. Narrower dtypes widen to one of these as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum ComputeType {
     I32,
     I64,
     U64,
@@ -87,13 +87,13 @@ impl DType {
         }
     }
 
-    pub fn lane(self) -> Lane {
+    pub fn compute_type(self) -> ComputeType {
         match self {
-            Bool | I8 | I16 | I32 | U8 | U16 | Text => Lane::I32,
-            I64 | U32 => Lane::I64,
-            U64 => Lane::U64,
-            F16 | BF16 | F32 => Lane::F32,
-            F64 => Lane::F64,
+            Bool | I8 | I16 | I32 | U8 | U16 | Text => ComputeType::I32,
+            I64 | U32 => ComputeType::I64,
+            U64 => ComputeType::U64,
+            F16 | BF16 | F32 => ComputeType::F32,
+            F64 => ComputeType::F64,
         }
     }
 
@@ -139,19 +139,19 @@ impl DType {
     }
 }
 
-impl Lane {
+impl ComputeType {
     pub fn dtype(self) -> DType {
         match self {
-            Lane::I32 => I32,
-            Lane::I64 => I64,
-            Lane::U64 => U64,
-            Lane::F32 => F32,
-            Lane::F64 => F64,
+            ComputeType::I32 => I32,
+            ComputeType::I64 => I64,
+            ComputeType::U64 => U64,
+            ComputeType::F32 => F32,
+            ComputeType::F64 => F64,
         }
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Lane::F32 | Lane::F64)
+        matches!(self, ComputeType::F32 | ComputeType::F64)
     }
 }
 

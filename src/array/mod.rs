@@ -9,7 +9,7 @@ mod shape;
 mod text;
 mod value;
 
-pub use dtype::{DType, Kind, Lane};
+pub use dtype::{ComputeType, DType, Kind};
 pub use host::Array;
 pub(crate) use host::with_element;
 pub use memory::Block;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use half::{bf16, f16};
 
-use super::{DType, Kind, Lane, text};
+use super::{ComputeType, DType, Kind, text};
 use crate::error::{Result, bail};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,12 +64,12 @@ impl Scalar {
     }
 
     /// The value as a kernel holds it, in the low bits.
-    pub fn bits(&self, lane: Lane) -> u64 {
-        match lane {
-            Lane::F32 => u64::from((self.as_f64() as f32).to_bits()),
-            Lane::F64 => self.as_f64().to_bits(),
-            Lane::I32 => u64::from(self.as_int() as u32),
-            Lane::I64 | Lane::U64 => self.as_int() as u64,
+    pub fn bits(&self, compute_type: ComputeType) -> u64 {
+        match compute_type {
+            ComputeType::F32 => u64::from((self.as_f64() as f32).to_bits()),
+            ComputeType::F64 => self.as_f64().to_bits(),
+            ComputeType::I32 => u64::from(self.as_int() as u32),
+            ComputeType::I64 | ComputeType::U64 => self.as_int() as u64,
         }
     }
 

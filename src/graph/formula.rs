@@ -1,7 +1,7 @@
 //! A node as the formula that the user wrote.
 
 use super::{Op, Tensor};
-use crate::array::{Lane, Scalar};
+use crate::array::{ComputeType, Scalar};
 use crate::error::Result;
 
 /// Past this many bytes names stand in, since shared nodes can make a formula exponentially long.
@@ -73,12 +73,12 @@ impl Tensor {
             _ if by_name => None,
             (Op::Constant, Some(value)) => Some(value.to_host()?.to_inline(8)),
             (&Op::Literal(bits), _) => {
-                let scalar = match self.dtype.lane() {
-                    Lane::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
-                    Lane::F64 => Scalar::Float(f64::from_bits(bits)),
-                    Lane::I32 => Scalar::Int((bits as i32).into()),
-                    Lane::I64 => Scalar::Int((bits as i64).into()),
-                    Lane::U64 => Scalar::Int(bits.into()),
+                let scalar = match self.dtype.compute_type() {
+                    ComputeType::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
+                    ComputeType::F64 => Scalar::Float(f64::from_bits(bits)),
+                    ComputeType::I32 => Scalar::Int((bits as i32).into()),
+                    ComputeType::I64 => Scalar::Int((bits as i64).into()),
+                    ComputeType::U64 => Scalar::Int(bits.into()),
                 };
                 Some(scalar.show(self.dtype))
             }

@@ -50,8 +50,8 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => g.reshape(&x.extents()),
         Op::Permute(permutation) => g.permute(permutation.inverse()),
         Op::Slice(_) => x.filled(0)?.splice(&spans(), g),
-        Op::Splice(_) if position == 0 => g.splice(&spans(), &0.beside(g)?),
-        Op::Splice(_) => g.slice(&spans())?.sum_to(x),
+        Op::UpdateSlice(_) if position == 0 => g.splice(&spans(), &0.beside(g)?),
+        Op::UpdateSlice(_) => g.slice(&spans())?.sum_to(x),
         Op::Unfold(window) => Tensor::build(Op::Fold(*window), g.dtype, [g.clone(), x.clone()]),
         Op::Fold(window) => g.unfold(*window),
         Op::Reduce(op, axes) => reduce_gradient(*op, axes.as_deref(), x, y, g),
@@ -77,7 +77,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         | Op::ShapeOf
         | Op::StopGradient
         | Op::ArgSort(_)
-        | Op::Largest(_)
+        | Op::TopK(_)
         | Op::Host(_)
         | Op::Group => {
             unreachable!("it has no differentiable inputs")

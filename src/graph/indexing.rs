@@ -53,7 +53,7 @@ impl Tensor {
     /// This tensor with a slice replaced by `update`, which is broadcast to fit.
     pub fn splice(&self, spans: &[(isize, Span<Tensor>)], update: &Tensor) -> Result<Tensor> {
         let mut inputs = vec![self.clone(), update.cast_to_store_in(self)?];
-        Tensor::build(Op::Splice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
+        Tensor::build(Op::UpdateSlice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
     }
 
     /// Casts to the dtype of `target`, unless that would drop fractions unasked.

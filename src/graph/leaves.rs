@@ -64,7 +64,7 @@ impl Tensor {
 
     /// A scalar that is written into kernels.
     pub fn literal(dtype: DType, scalar: Scalar) -> Result<Tensor> {
-        let bits = scalar.convert(dtype)?.bits(dtype.lane());
+        let bits = scalar.convert(dtype)?.bits(dtype.compute_type());
         Ok(Tensor::leaf(Op::Literal(bits), dtype, Shape::known(&[]), State::None))
     }
 

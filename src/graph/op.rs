@@ -154,7 +154,7 @@ pub enum Op {
     Permute(Permutation),
     Slice(Vec<(isize, Span<usize>)>),
     /// `[base, update]`: the base with a slice replaced.
-    Splice(Vec<(isize, Span<usize>)>),
+    UpdateSlice(Vec<(isize, Span<usize>)>),
     Concat(isize),
     /// Turns an axis into window positions, and puts the place within the window right after it.
     Unfold(Window),
@@ -168,7 +168,7 @@ pub enum Op {
     ArgSort(isize),
     /// `[keys, formula]`: the positions of this many largest keys along the last axis, in descending order. The
     /// host finds them in one sweep, and a device computes the formula.
-    Largest(usize),
+    TopK(usize),
     /// Both inputs have rank 2 or more.
     Matmul,
     Convolve(Rc<Convolution>, Sought),
@@ -223,7 +223,7 @@ impl Op {
             Op::Squeeze(_) => "squeeze",
             Op::Permute(_) => "transpose",
             Op::Slice(_) => "slice",
-            Op::Splice(_) => "update_slice",
+            Op::UpdateSlice(_) => "update_slice",
             Op::Concat(_) => "concat",
             Op::Unfold(_) => "unfold",
             Op::Fold(_) => "fold",
@@ -231,7 +231,7 @@ impl Op {
             Op::Scan(Reduction::Prod, _) => "cumprod",
             Op::Scan(..) => "cumsum",
             Op::ArgSort(_) => "argsort",
-            Op::Largest(_) => "top_k",
+            Op::TopK(_) => "top_k",
             Op::Matmul => "matmul",
             Op::Convolve(..) => "conv2d",
             Op::Gather { .. } => "gather",
@@ -254,7 +254,7 @@ impl Op {
         match self {
             Op::Iota(_) | Op::Count(_) | Op::ShapeOf => 0,
             Op::Reshape(_) | Op::Broadcast(_) | Op::SumTo(_) | Op::Slice(_) | Op::Fold(_) | Op::After => 1,
-            Op::Splice(_) | Op::Convolve(..) => 2,
+            Op::UpdateSlice(_) | Op::Convolve(..) => 2,
             _ => inputs,
         }
     }
@@ -286,7 +286,7 @@ impl Op {
 
     pub fn spans(&self) -> &[(isize, Span<usize>)] {
         match self {
-            Op::Slice(spans) | Op::Splice(spans) => spans,
+            Op::Slice(spans) | Op::UpdateSlice(spans) => spans,
             _ => &[],
         }
     }

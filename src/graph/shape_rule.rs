@@ -46,7 +46,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Squeeze(axes) => squeeze(inputs[0], axes.as_deref()),
         Op::Permute(permutation) => permute(inputs[0], permutation),
         Op::Slice(spans) => slice(spans, inputs),
-        Op::Splice(spans) => check_fits(inputs[1], &slice(spans, inputs)?).map(|()| inputs[0].clone()),
+        Op::UpdateSlice(spans) => check_fits(inputs[1], &slice(spans, inputs)?).map(|()| inputs[0].clone()),
         Op::Concat(axis) => concat(*axis, inputs),
         Op::Unfold(window) => unfold(inputs[0], window),
         Op::Fold(_) => Ok(inputs[1].clone()),
@@ -55,7 +55,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Matmul => matmul(inputs[0], inputs[1]),
         Op::Convolve(conv, Sought::Output) => conv.output_shape(inputs[0], inputs[1]),
         Op::Convolve(..) => Ok(inputs[2].clone()),
-        Op::Largest(_) => Ok(inputs[1].clone()),
+        Op::TopK(_) => Ok(inputs[1].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
         Op::ScatterAdd { axis, along } => {
             check_fits(inputs[2], &gather(inputs[0], inputs[1], *axis, *along)?).map(|()| inputs[0].clone())

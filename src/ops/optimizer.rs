@@ -160,7 +160,7 @@ impl Update<'_> {
     fn state(&self, role: &'static str, initial: f64) -> Result<Tensor> {
         let dims = self.variable.shape.dims().expect("a variable's shape is known");
         let initial = Array::from_scalars(
-            self.variable.dtype.lane().dtype(),
+            self.variable.dtype.compute_type().dtype(),
             &dims,
             std::iter::repeat(Scalar::Float(initial)),
         )?;

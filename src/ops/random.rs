@@ -24,7 +24,7 @@ impl Draw {
         if !self.dtype.is_float() {
             bail!("it draws floats, not {}", self.dtype);
         }
-        Ok(self.dtype.lane().dtype())
+        Ok(self.dtype.compute_type().dtype())
     }
 
     /// From 0 up to 1, in as many steps as the dtype can tell apart there.

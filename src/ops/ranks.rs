@@ -19,7 +19,7 @@ fn summed(x: &Tensor, exchange: Exchange) -> Result<Tensor> {
     if world::size() == 1 {
         return Ok(x.clone());
     }
-    let wide = x.dtype.lane().dtype();
+    let wide = x.dtype.compute_type().dtype();
     Tensor::build(Op::SumOverRanks(exchange), wide, [x.cast(wide)?])?.cast(x.dtype)
 }
 
@@ -61,7 +61,7 @@ pub fn average_gradients(pairs: &[(Tensor, Tensor)]) -> Result<Vec<(Tensor, Tens
     for (gradient, variable) in pairs {
         check_pair(gradient, variable)?;
         let dims = variable.shape.dims().expect("a variable's shape is known");
-        let wide = gradient.cast(variable.dtype.lane().dtype())?;
+        let wide = gradient.cast(variable.dtype.compute_type().dtype())?;
         flat.push((wide.reshape(&[Extent::Fixed(dims.iter().product())])?, dims));
     }
     let (mut means, mut rest) = (Vec::with_capacity(pairs.len()), &flat[..]);

@@ -117,9 +117,9 @@ impl Over {
         if op == Reduction::Max
             && is_long_row
             && (x.op.is_input() || x.op == Op::Matmul)
-            && x.dtype == x.dtype.lane().dtype()
+            && x.dtype == x.dtype.compute_type().dtype()
         {
-            return self.finish(Tensor::build(Op::Largest(1), DType::I64, [x.clone(), kept])?);
+            return self.finish(Tensor::build(Op::TopK(1), DType::I64, [x.clone(), kept])?);
         }
         self.finish(kept)
     }
@@ -155,7 +155,7 @@ fn largest_in_turn(x: &Tensor, k: usize) -> Result<Tensor> {
         is_left = is_left.and(positions.not_equal(&next)?)?;
         found.push(next);
     }
-    Tensor::build(Op::Largest(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
+    Tensor::build(Op::TopK(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
 }
 
 pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {

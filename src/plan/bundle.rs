@@ -33,10 +33,10 @@ fn is_small(draft: &Draft) -> bool {
 /// An upper bound.
 fn argument_count(draft: &Draft) -> usize {
     let Some(kernel) = draft.task.kernel() else { return 0 };
-    let factors = if let Task::Matmul(matmul, _) = &draft.task { &matmul.factors[..] } else { &[] };
+    let factors = if let Task::Matmul(matmul, _) = &draft.task { &matmul.operands[..] } else { &[] };
     let layouts =
         kernel.stores.iter().map(|store| &store.layout).chain(factors.iter().map(|factor| &factor.start));
-    kernel.code.argument_count() + layouts.map(|layout| 1 + layout.shifts.len()).sum::<usize>()
+    kernel.code.argument_count() + layouts.map(|layout| 1 + layout.dynamic_offsets.len()).sum::<usize>()
 }
 
 /// Each draft joins the first bundle with room that follows all that it waits for.

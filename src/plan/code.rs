@@ -4,15 +4,15 @@ use smallvec::SmallVec;
 
 use super::draft::distinct;
 use super::{BufferId, Layout, ParamId};
-use crate::array::{DType, Lane};
+use crate::array::{ComputeType, DType};
 use crate::graph::{Binary, Reduction, Unary};
 
 /// A line's position, which also names its result.
 pub type Reg = usize;
 
-/// Booleans are 0 and 1 in the `I32` lane.
+/// Booleans are 0 and 1 in the `I32` compute type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Instr {
+pub enum Opcode {
     Load(BufferId, Layout),
     /// The address itself, rather than what lies there.
     Index(Layout),
@@ -21,68 +21,72 @@ pub enum Instr {
     Param(ParamId),
     Literal(u64),
     /// In a matmul's epilogue, the product at this point.
-    Product,
+    Accumulator,
     Unary(Unary),
     Binary(Binary),
     Select,
     Guard,
-    /// To the line's lane. Floats become integers by truncation, saturating, with 0 for NaN.
+    /// To the line's compute type. Floats become integers by truncation, saturating, with 0 for NaN.
     Convert,
-    /// Rounds or wraps to the values of a dtype that is narrower than its lane.
+    /// Rounds or wraps to the values of a dtype that is narrower than its compute type.
     Narrow(DType),
     /// Along the kernel's reduced axes.
     Reduce(Reduction),
 }
 
-impl Instr {
+impl Opcode {
     pub fn name(&self) -> &'static str {
         match self {
-            Instr::Load(..) => "load",
-            Instr::Index(_) => "index",
-            Instr::Gather(_) => "gather",
-            Instr::Param(_) | Instr::Literal(_) => "scalar",
-            Instr::Product => "product",
-            Instr::Unary(op) => op.name(),
-            Instr::Binary(op) => op.name(),
-            Instr::Select => "select",
-            Instr::Guard => "guard",
-            Instr::Convert | Instr::Narrow(_) => "convert",
-            Instr::Reduce(op) => op.name(),
+            Opcode::Load(..) => "load",
+            Opcode::Index(_) => "index",
+            Opcode::Gather(_) => "gather",
+            Opcode::Param(_) | Opcode::Literal(_) => "scalar",
+            Opcode::Accumulator => "product",
+            Opcode::Unary(op) => op.name(),
+            Opcode::Binary(op) => op.name(),
+            Opcode::Select => "select",
+            Opcode::Guard => "guard",
+            Opcode::Convert | Opcode::Narrow(_) => "convert",
+            Opcode::Reduce(op) => op.name(),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Line {
-    pub instr: Instr,
-    pub lane: Lane,
+pub struct Inst {
+    pub opcode: Opcode,
+    pub compute_type: ComputeType,
     pub args: SmallVec<[Reg; 3]>,
 }
 
-impl Line {
-    pub fn new(instr: Instr, lane: Lane, args: &[Reg]) -> Line {
-        Line { instr, lane, args: args.into() }
+impl Inst {
+    pub fn new(opcode: Opcode, compute_type: ComputeType, args: &[Reg]) -> Inst {
+        Inst { opcode, compute_type, args: args.into() }
     }
 
     pub fn layout(&self) -> Option<&Layout> {
-        if let Instr::Load(_, layout) | Instr::Index(layout) = &self.instr { Some(layout) } else { None }
+        if let Opcode::Load(_, layout) | Opcode::Index(layout) = &self.opcode { Some(layout) } else { None }
     }
 
     pub fn layout_mut(&mut self) -> Option<&mut Layout> {
-        if let Instr::Load(_, layout) | Instr::Index(layout) = &mut self.instr { Some(layout) } else { None }
+        if let Opcode::Load(_, layout) | Opcode::Index(layout) = &mut self.opcode {
+            Some(layout)
+        } else {
+            None
+        }
     }
 
     pub fn buffer(&self) -> Option<BufferId> {
-        if let Instr::Load(buffer, _) | Instr::Gather(buffer) = self.instr { Some(buffer) } else { None }
+        if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) = self.opcode { Some(buffer) } else { None }
     }
 
     /// Rough work for one element, in additions.
     pub fn cost(&self) -> usize {
-        match self.instr {
-            Instr::Unary(op) if !op.keeps_integers() => 4,
-            Instr::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod)
-            | Instr::Gather(_) => 7,
-            Instr::Binary(Binary::Threefry) => 30,
+        match self.opcode {
+            Opcode::Unary(op) if !op.keeps_integers() => 4,
+            Opcode::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod)
+            | Opcode::Gather(_) => 7,
+            Opcode::Binary(Binary::Threefry) => 30,
             _ => usize::from(!self.args.is_empty()),
         }
     }
@@ -90,10 +94,10 @@ impl Line {
 
 /// Lines in an order that can run, no two alike.
 #[derive(Clone, Debug, Default)]
-pub struct Code(pub Vec<Line>);
+pub struct Code(pub Vec<Inst>);
 
 impl Code {
-    pub fn push(&mut self, line: Line) -> Reg {
+    pub fn push(&mut self, line: Inst) -> Reg {
         self.0.iter().position(|equal| *equal == line).unwrap_or_else(|| {
             self.0.push(line);
             self.0.len() - 1
@@ -118,13 +122,13 @@ impl Code {
         &self,
         target: &mut Code,
         roots: &[Reg],
-        mut emit: impl FnMut(&mut Code, Line) -> Option<Reg>,
+        mut emit: impl FnMut(&mut Code, Inst) -> Option<Reg>,
     ) -> Option<Vec<Reg>> {
         let needed = self.needed_by(roots.iter().copied());
         let mut renamed = vec![0; self.0.len()];
         for (reg, line) in self.0.iter().enumerate().filter(|(reg, _)| needed[*reg]) {
             let args = line.args.iter().map(|&arg| renamed[arg]).collect();
-            renamed[reg] = emit(target, Line { args, ..line.clone() })?;
+            renamed[reg] = emit(target, Inst { args, ..line.clone() })?;
         }
         Some(roots.iter().map(|&root| renamed[root]).collect())
     }
@@ -136,8 +140,11 @@ impl Code {
 
     /// The kernel arguments that it needs.
     pub fn argument_count(&self) -> usize {
-        let shifts = self.0.iter().filter_map(Line::layout).flat_map(|layout| &layout.shifts);
-        let scalars = self.0.iter().filter(|line| matches!(line.instr, Instr::Param(_)));
-        distinct(self.0.iter().filter_map(Line::buffer)).len() + distinct(shifts).len() + scalars.count()
+        let dynamic_offsets =
+            self.0.iter().filter_map(Inst::layout).flat_map(|layout| &layout.dynamic_offsets);
+        let scalars = self.0.iter().filter(|line| matches!(line.opcode, Opcode::Param(_)));
+        distinct(self.0.iter().filter_map(Inst::buffer)).len()
+            + distinct(dynamic_offsets).len()
+            + scalars.count()
     }
 }

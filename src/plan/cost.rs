@@ -1,6 +1,6 @@
 //! The least work that a step must do, to set its time against.
 
-use super::{Instr, Kernel, Level, Step, Task};
+use super::{Kernel, Level, Opcode, Step, Task};
 
 impl Step {
     /// Bytes read and written, with each element counted once.
@@ -12,7 +12,7 @@ impl Step {
             return self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum();
         };
         let mut touched = vec![0; self.buffers.len()];
-        for line in kernel.lines() {
+        for line in kernel.insts() {
             if let Some(buffer) = line.buffer() {
                 touched[buffer] +=
                     line.layout().map_or(kernel.size(), |layout| layout.footprint(&kernel.dims));
@@ -40,10 +40,10 @@ impl Step {
 }
 
 fn flops(kernel: &Kernel) -> usize {
-    let lines = kernel.lines().iter().zip(kernel.levels()).filter(|(line, _)| line.lane.is_float());
-    let count = lines.map(|(line, level)| match (&line.instr, level) {
-        (Instr::Reduce(_), _) | (Instr::Unary(_) | Instr::Binary(_), Level::Element) => kernel.size(),
-        (Instr::Unary(_) | Instr::Binary(_), Level::Row) => kernel.rows(),
+    let lines = kernel.insts().iter().zip(kernel.levels()).filter(|(line, _)| line.compute_type.is_float());
+    let count = lines.map(|(line, level)| match (&line.opcode, level) {
+        (Opcode::Reduce(_), _) | (Opcode::Unary(_) | Opcode::Binary(_), Level::Element) => kernel.size(),
+        (Opcode::Unary(_) | Opcode::Binary(_), Level::Row) => kernel.rows(),
         _ => 0,
     });
     count.sum()

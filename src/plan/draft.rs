@@ -1,6 +1,6 @@
 //! A step in the making, whose task still names the plan's buffers and parameters.
 
-use super::{BufferId, Line, NodeId, Task};
+use super::{BufferId, Inst, NodeId, Task};
 use crate::array::DeviceId;
 
 pub struct Draft {
@@ -50,9 +50,9 @@ impl Draft {
     /// Each buffer once, in the order of first use.
     pub fn reads(&self) -> Vec<BufferId> {
         let Some(kernel) = self.task.kernel() else { return self.buffers[..self.first_output()].to_vec() };
-        let factors = if let Task::Matmul(matmul, _) = &self.task { &matmul.factors[..] } else { &[] };
+        let factors = if let Task::Matmul(matmul, _) = &self.task { &matmul.operands[..] } else { &[] };
         distinct(
-            factors.iter().map(|factor| factor.buffer).chain(kernel.lines().iter().filter_map(Line::buffer)),
+            factors.iter().map(|factor| factor.buffer).chain(kernel.insts().iter().filter_map(Inst::buffer)),
         )
     }
 

@@ -1,8 +1,8 @@
 //! A value that is not stored yet: code that gives any of its elements.
 
 use super::code::Code;
-use super::{BufferId, Instr, Layout, Line, Reg};
-use crate::array::{DType, Dims, Lane, Scalar};
+use super::{BufferId, Inst, Layout, Opcode, Reg};
+use crate::array::{ComputeType, DType, Dims, Scalar};
 use crate::graph::Binary;
 
 #[derive(Clone)]
@@ -13,71 +13,74 @@ pub struct Expr {
 }
 
 impl Expr {
-    pub fn leaf(dims: &[usize], instr: Instr, lane: Lane) -> Expr {
-        Expr { dims: dims.into(), code: Code(vec![Line::new(instr, lane, &[])]), result: 0 }
+    pub fn leaf(dims: &[usize], opcode: Opcode, compute_type: ComputeType) -> Expr {
+        Expr { dims: dims.into(), code: Code(vec![Inst::new(opcode, compute_type, &[])]), result: 0 }
     }
 
     pub fn load(dims: &[usize], buffer: BufferId, dtype: DType) -> Expr {
-        Expr::leaf(dims, Instr::Load(buffer, Layout::contiguous(dims)), dtype.lane())
+        Expr::leaf(dims, Opcode::Load(buffer, Layout::contiguous(dims)), dtype.compute_type())
     }
 
-    pub fn number(dims: &[usize], number: i64, lane: Lane) -> Expr {
-        Expr::leaf(dims, Instr::Literal(Scalar::Int(number.into()).bits(lane)), lane)
+    pub fn number(dims: &[usize], number: i64, compute_type: ComputeType) -> Expr {
+        Expr::leaf(dims, Opcode::Literal(Scalar::Int(number.into()).bits(compute_type)), compute_type)
     }
 
     /// An instruction over operands of one shape.
-    pub fn apply(instr: Instr, lane: Lane, operands: &[&Expr]) -> Expr {
+    pub fn apply(opcode: Opcode, compute_type: ComputeType, operands: &[&Expr]) -> Expr {
         let mut code = operands[0].code.clone();
         let mut args = vec![operands[0].result];
         args.extend(
             operands[1..].iter().map(|operand| operand.code.append_to(&mut code, &[operand.result])[0]),
         );
-        let result = code.push(Line::new(instr, lane, &args));
+        let result = code.push(Inst::new(opcode, compute_type, &args));
         Expr { dims: operands[0].dims.clone(), code, result }
     }
 
     pub fn binary(&self, op: Binary, other: &Expr) -> Expr {
         // Every backward pass starts by multiplying with ones.
-        let is_one = |expr: &Expr| expr.root().instr == Instr::Literal(Scalar::Int(1).bits(expr.lane()));
+        let is_one =
+            |expr: &Expr| expr.root().opcode == Opcode::Literal(Scalar::Int(1).bits(expr.compute_type()));
         match op {
             Binary::Mul if is_one(other) => self.clone(),
             Binary::Mul if is_one(self) => other.clone(),
             _ => Expr::apply(
-                Instr::Binary(op),
-                if op.compares() { Lane::I32 } else { self.lane() },
+                Opcode::Binary(op),
+                if op.compares() { ComputeType::I32 } else { self.compute_type() },
                 &[self, other],
             ),
         }
     }
 
     pub fn with_number(&self, op: Binary, number: i64) -> Expr {
-        self.binary(op, &Expr::number(&self.dims, number, self.lane()))
+        self.binary(op, &Expr::number(&self.dims, number, self.compute_type()))
     }
 
     pub fn select(&self, if_true: &Expr, if_false: &Expr) -> Expr {
-        Expr::apply(Instr::Select, if_true.lane(), &[self, if_true, if_false])
+        Expr::apply(Opcode::Select, if_true.compute_type(), &[self, if_true, if_false])
     }
 
-    pub fn converted(&self, lane: Lane) -> Expr {
-        match &self.root().instr {
-            _ if lane == self.lane() => self.clone(),
-            index @ Instr::Index(_) if lane == Lane::I32 => Expr::leaf(&self.dims, index.clone(), lane),
-            _ => Expr::apply(Instr::Convert, lane, &[self]),
+    pub fn converted(&self, compute_type: ComputeType) -> Expr {
+        match &self.root().opcode {
+            _ if compute_type == self.compute_type() => self.clone(),
+            index @ Opcode::Index(_) if compute_type == ComputeType::I32 => {
+                Expr::leaf(&self.dims, index.clone(), compute_type)
+            }
+            _ => Expr::apply(Opcode::Convert, compute_type, &[self]),
         }
     }
 
     /// Brought back to the values that `dtype` holds, so that fusing never changes a result.
     pub fn narrowed(self, dtype: DType) -> Expr {
-        if dtype == dtype.lane().dtype() || matches!(dtype, DType::Bool | DType::Text) {
+        if dtype == dtype.compute_type().dtype() || matches!(dtype, DType::Bool | DType::Text) {
             return self;
         }
-        Expr::apply(Instr::Narrow(dtype), dtype.lane(), &[&self])
+        Expr::apply(Opcode::Narrow(dtype), dtype.compute_type(), &[&self])
     }
 
     /// The expression under a change of index space, if every layout in it allows the change.
     pub fn viewed(&self, dims: &[usize], change: impl Fn(&Layout) -> Option<Layout>) -> Option<Expr> {
         let mut code = self.code.clone();
-        for layout in code.0.iter_mut().filter_map(Line::layout_mut) {
+        for layout in code.0.iter_mut().filter_map(Inst::layout_mut) {
             *layout = change(layout)?;
             layout
                 .strides
@@ -102,12 +105,12 @@ impl Expr {
         self.viewed(dims, |layout| layout.reshaped(&self.dims, dims))
     }
 
-    pub fn root(&self) -> &Line {
+    pub fn root(&self) -> &Inst {
         &self.code.0[self.result]
     }
 
-    pub fn lane(&self) -> Lane {
-        self.root().lane
+    pub fn compute_type(&self) -> ComputeType {
+        self.root().compute_type
     }
 
     pub fn size(&self) -> usize {
@@ -120,7 +123,7 @@ impl Expr {
     }
 
     pub fn cost(&self) -> usize {
-        self.code.0.iter().map(Line::cost).sum()
+        self.code.0.iter().map(Inst::cost).sum()
     }
 
     /// Whether storing it would take far more memory than it reads.

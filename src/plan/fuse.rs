@@ -5,7 +5,7 @@
 
 use super::draft::{Draft, Role};
 use super::split::may_sweep_again;
-use super::{Instr, Kernel, Layout, Store, Task};
+use super::{Kernel, Layout, Opcode, Store, Task};
 
 const MOST_LINES: usize = 192;
 /// OpenCL promises room for only 128 arguments of 8 bytes.
@@ -89,7 +89,7 @@ fn merge_kernels(first: &Kernel, second: &Kernel) -> Option<Kernel> {
 
 /// The kernel restated over another's axes: over all of them, or over its rows.
 fn in_space_of(kernel: &Kernel, space: &Kernel) -> Option<Kernel> {
-    if kernel.lines().iter().any(|line| matches!(line.instr, Instr::Reduce(_))) {
+    if kernel.insts().iter().any(|line| matches!(line.opcode, Opcode::Reduce(_))) {
         return (kernel.dims == space.dims && kernel.reduced == space.reduced).then(|| kernel.clone());
     }
     let mut dims = space.dims.clone();

@@ -2,7 +2,7 @@
 
 use super::code::Code;
 use super::expr::Expr;
-use super::{BufferId, Instr, Layout, Line, Reg, Walk};
+use super::{BufferId, Inst, Layout, Opcode, Reg, StridedAxes};
 use crate::array::Dims;
 
 /// A load whose dense runs are shorter does well enough through the cache, in any order.
@@ -78,10 +78,10 @@ impl Kernel {
 
     pub fn layouts_mut(&mut self) -> impl Iterator<Item = &mut Layout> {
         let stores = self.stores.iter_mut().map(|store| &mut store.layout);
-        self.code.0.iter_mut().filter_map(Line::layout_mut).chain(stores)
+        self.code.0.iter_mut().filter_map(Inst::layout_mut).chain(stores)
     }
 
-    pub fn lines(&self) -> &[Line] {
+    pub fn insts(&self) -> &[Inst] {
         &self.code.0
     }
 
@@ -123,8 +123,8 @@ impl Kernel {
     }
 
     /// How a layout steps along a row, or from row to row.
-    pub fn walk(&self, layout: &Layout, reduced: bool) -> Walk {
-        Walk::new(self.axes(reduced).map(|axis| (self.dims[axis], layout.strides[axis])))
+    pub fn strided_axes(&self, layout: &Layout, reduced: bool) -> StridedAxes {
+        StridedAxes::new(self.axes(reduced).map(|axis| (self.dims[axis], layout.strides[axis])))
     }
 
     pub fn level_of(&self, layout: &Layout) -> Level {
@@ -139,10 +139,10 @@ impl Kernel {
     }
 
     pub fn levels(&self) -> Vec<Level> {
-        let mut levels: Vec<Level> = Vec::with_capacity(self.lines().len());
-        for line in self.lines() {
-            levels.push(match (&line.instr, line.layout()) {
-                (Instr::Reduce(_) | Instr::Product, _) => Level::Row,
+        let mut levels: Vec<Level> = Vec::with_capacity(self.insts().len());
+        for line in self.insts() {
+            levels.push(match (&line.opcode, line.layout()) {
+                (Opcode::Reduce(_) | Opcode::Accumulator, _) => Level::Row,
                 (_, Some(layout)) => self.level_of(layout),
                 _ => line.args.iter().map(|&arg| levels[arg]).max().unwrap_or(Level::Uniform),
             });
@@ -157,15 +157,15 @@ impl Kernel {
 
     pub fn passes_given(&self, levels: &[Level]) -> Vec<Pass> {
         let mut stages: Vec<usize> = Vec::with_capacity(levels.len());
-        for line in self.lines() {
+        for line in self.insts() {
             let ready = line.args.iter().map(|&arg| stages[arg]).max().unwrap_or(0);
-            stages.push(ready + usize::from(matches!(line.instr, Instr::Reduce(_))));
+            stages.push(ready + usize::from(matches!(line.opcode, Opcode::Reduce(_))));
         }
         let mut passes: Vec<Pass> =
             (0..=stages.iter().copied().max().unwrap_or(0)).map(|_| Pass::default()).collect();
-        for (reg, line) in self.lines().iter().enumerate() {
-            match line.instr {
-                Instr::Reduce(_) => passes[stages[reg] - 1].reductions.push(reg),
+        for (reg, line) in self.insts().iter().enumerate() {
+            match line.opcode {
+                Opcode::Reduce(_) => passes[stages[reg] - 1].reductions.push(reg),
                 _ if levels[reg] == Level::Row => passes[stages[reg]].before.push(reg),
                 _ => {}
             }
@@ -179,12 +179,12 @@ impl Kernel {
             let mut needed = vec![false; levels.len()];
             pass.reductions
                 .iter()
-                .flat_map(|&reg| &self.lines()[reg].args)
+                .flat_map(|&reg| &self.insts()[reg].args)
                 .for_each(|&arg| needed[arg] = true);
             pass.stores.iter().for_each(|&position| needed[self.stores[position].value] = true);
             for reg in (0..levels.len()).rev().filter(|&reg| levels[reg] == Level::Element) {
                 if needed[reg] {
-                    self.lines()[reg].args.iter().for_each(|&arg| needed[arg] = true);
+                    self.insts()[reg].args.iter().for_each(|&arg| needed[arg] = true);
                     pass.elements.push(reg);
                 }
             }
@@ -199,9 +199,9 @@ impl Kernel {
     }
 
     /// Whether neighbours in memory mostly belong to different rows, as when columns are summed.
-    pub fn runs_across_rows(&self) -> bool {
+    pub fn is_column_reduction(&self) -> bool {
         let layouts =
-            self.lines().iter().filter_map(Line::layout).chain(self.stores.iter().map(|store| &store.layout));
+            self.insts().iter().filter_map(Inst::layout).chain(self.stores.iter().map(|store| &store.layout));
         let mut votes = [0, 0];
         for layout in layouts.filter(|layout| self.level_of(layout) == Level::Element) {
             let nearest = layout.densest_axis().expect("it moves along the row");
@@ -215,9 +215,9 @@ impl Kernel {
     }
 
     /// The loads that are dense along an outer axis, and that axis.
-    pub fn crossing_loads(&self) -> Option<(usize, Vec<Reg>)> {
+    pub fn transposed_loads(&self) -> Option<(usize, Vec<Reg>)> {
         let crossing = |reg: Reg| {
-            let layout = self.lines()[reg].buffer().and(self.lines()[reg].layout())?;
+            let layout = self.insts()[reg].buffer().and(self.insts()[reg].layout())?;
             let axis = layout.densest_axis()?;
             let across: usize = (axis + 1..self.dims.len())
                 .filter(|&inner| layout.strides[inner] != 0)
@@ -226,11 +226,11 @@ impl Kernel {
             (layout.strides[axis].abs() <= 2 && self.dims[axis].min(across) >= SHORTEST_CROSSING)
                 .then_some(axis)
         };
-        let axis = (0..self.lines().len()).find_map(crossing)?;
-        Some((axis, (0..self.lines().len()).filter(|&reg| crossing(reg) == Some(axis)).collect()))
+        let axis = (0..self.insts().len()).find_map(crossing)?;
+        Some((axis, (0..self.insts().len()).filter(|&reg| crossing(reg) == Some(axis)).collect()))
     }
 
     pub fn has_guard(&self) -> bool {
-        self.lines().iter().any(|line| line.instr == Instr::Guard)
+        self.insts().iter().any(|line| line.opcode == Opcode::Guard)
     }
 }

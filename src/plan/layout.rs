@@ -14,15 +14,15 @@ type Strides = SmallVec<[isize; 4]>;
 pub struct Layout {
     pub offset: isize,
     pub strides: Strides,
-    pub shifts: Vec<(ParamId, isize)>,
+    pub dynamic_offsets: Vec<(ParamId, isize)>,
 }
 
 /// Extents and strides, outermost first, with neighbours that step evenly joined into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Walk(pub SmallVec<[(usize, isize); 4]>);
+pub struct StridedAxes(pub SmallVec<[(usize, isize); 4]>);
 
-impl Walk {
-    pub fn new(axes: impl IntoIterator<Item = (usize, isize)>) -> Walk {
+impl StridedAxes {
+    pub fn new(axes: impl IntoIterator<Item = (usize, isize)>) -> StridedAxes {
         let mut joined: SmallVec<[(usize, isize); 4]> = SmallVec::new();
         for (extent, stride) in axes.into_iter().filter(|(extent, _)| *extent != 1) {
             match joined.last_mut() {
@@ -30,7 +30,7 @@ impl Walk {
                 _ => joined.push((extent, stride)),
             }
         }
-        Walk(joined)
+        StridedAxes(joined)
     }
 
     /// How many positions it has.
@@ -102,26 +102,31 @@ impl Layout {
             *stride = if extent == 1 { 0 } else { step };
             step *= extent as isize;
         }
-        Layout { offset: 0, strides, shifts: Vec::new() }
+        Layout { offset: 0, strides, dynamic_offsets: Vec::new() }
     }
 
     /// The same start, with other axes.
     pub fn with_strides(&self, strides: impl IntoIterator<Item = isize>) -> Layout {
-        Layout { offset: self.offset, strides: strides.into_iter().collect(), shifts: self.shifts.clone() }
+        Layout {
+            offset: self.offset,
+            strides: strides.into_iter().collect(),
+            dynamic_offsets: self.dynamic_offsets.clone(),
+        }
     }
 
-    pub fn walk(&self, dims: &[usize]) -> Walk {
-        Walk::new(dims.iter().copied().zip(self.strides.iter().copied()))
+    pub fn strided_axes(&self, dims: &[usize]) -> StridedAxes {
+        StridedAxes::new(dims.iter().copied().zip(self.strides.iter().copied()))
     }
 
     /// The start, given the values of a step's parameters.
     pub fn start(&self, params: &[u64]) -> isize {
-        self.offset + self.shifts.iter().map(|&(param, step)| params[param] as isize * step).sum::<isize>()
+        self.offset
+            + self.dynamic_offsets.iter().map(|&(param, step)| params[param] as isize * step).sum::<isize>()
     }
 
     /// Whether the start is a multiple of `count`, whatever the parameters are.
     pub fn starts_aligned(&self, count: isize) -> bool {
-        self.offset % count == 0 && self.shifts.iter().all(|(_, step)| step % count == 0)
+        self.offset % count == 0 && self.dynamic_offsets.iter().all(|(_, step)| step % count == 0)
     }
 
     /// The axis along which its elements lie closest.
@@ -143,7 +148,7 @@ impl Layout {
 
     /// The same elements in row-major order under another shape, if strides can express that.
     pub fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Layout> {
-        let mut runs = self.walk(from).0;
+        let mut runs = self.strided_axes(from).0;
         let mut strides: Strides = to.iter().map(|_| 0).collect();
         for (stride, &extent) in strides.iter_mut().zip(to).rev().filter(|(_, extent)| **extent != 1) {
             let (left, step) = runs.pop().filter(|(left, _)| left % extent == 0)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Instr, Step, Task};
+use super::{Opcode, Step, Task};
 
 impl Task {
     pub fn kind(&self) -> &'static str {
@@ -12,7 +12,7 @@ impl Task {
             Task::Matmul(..) => "matmul",
             Task::Bundle(_) => "bundle",
             Task::Scan { .. } => "scan",
-            Task::ArgSort(_) | Task::Largest(..) => "sort",
+            Task::ArgSort(_) | Task::TopK(..) => "sort",
             Task::Scatter(_) => "scatter",
             Task::SumOverRanks(_) => "all_reduce",
             Task::Custom(custom) => custom.call.op.name,
@@ -34,16 +34,16 @@ impl fmt::Display for Step {
             kernel.dims,
             kernel.axes(true).collect::<Vec<_>>()
         )?;
-        for (reg, line) in kernel.lines().iter().enumerate() {
-            let operands = match &line.instr {
-                Instr::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
-                Instr::Index(layout) => format!("strides {:?}", layout.strides),
-                Instr::Gather(buffer) => format!("b{buffer}, v{}", line.args[0]),
-                Instr::Param(param) => format!("p{param}"),
-                Instr::Literal(bits) => format!("{bits:#x}"),
+        for (reg, line) in kernel.insts().iter().enumerate() {
+            let operands = match &line.opcode {
+                Opcode::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
+                Opcode::Index(layout) => format!("strides {:?}", layout.strides),
+                Opcode::Gather(buffer) => format!("b{buffer}, v{}", line.args[0]),
+                Opcode::Param(param) => format!("p{param}"),
+                Opcode::Literal(bits) => format!("{bits:#x}"),
                 _ => line.args.iter().map(|arg| format!("v{arg}")).collect::<Vec<_>>().join(", "),
             };
-            writeln!(f, "    v{reg}: {} = {}({operands})", line.lane.dtype(), line.instr.name())?;
+            writeln!(f, "    v{reg}: {} = {}({operands})", line.compute_type.dtype(), line.opcode.name())?;
         }
         kernel.stores.iter().try_for_each(|store| {
             writeln!(f, "    store(b{}, strides {:?}, v{})", store.buffer, store.layout.strides, store.value)

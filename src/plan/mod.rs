@@ -23,10 +23,10 @@ mod unroll;
 
 use std::rc::Rc;
 
-pub use code::{Instr, Line, Reg};
+pub use code::{Inst, Opcode, Reg};
 pub use kernel::{Kernel, Level, Pass, Store};
-pub use layout::{Layout, Walk};
-pub use matmul::{Bound, Factor, Matmul, Walks};
+pub use layout::{Layout, StridedAxes};
+pub use matmul::{Bound, IndexMap, Matmul, Operand};
 pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
 
 use crate::array::{DType, DeviceId, Dims};
@@ -99,7 +99,7 @@ pub struct Step {
     pub frees: Vec<BufferId>,
     /// The step only copies its one input, and is that input's last reader. It may be skipped if the
     /// output can take over the input's memory.
-    pub may_take_over: bool,
+    pub can_donate: bool,
     /// A node that the step computes, to name it by.
     pub node: NodeId,
 }
@@ -110,7 +110,7 @@ pub enum Task {
     Fused(Kernel),
     /// Buffers: the inputs that it takes by pointer, then its outputs.
     Custom(Box<CustomTask>),
-    /// The kernel is an elementwise epilogue, in which [`Instr::Product`] is the matmul's result.
+    /// The kernel is an elementwise epilogue, in which [`Opcode::Accumulator`] is the matmul's result.
     Matmul(Box<Matmul>, Kernel),
     /// Independent steps in one launch. This step's buffers and parameters are all of theirs.
     Bundle(Vec<Step>),
@@ -118,13 +118,13 @@ pub enum Task {
     /// The totals of one line lie `lines.count()` apart.
     Scan {
         op: Reduction,
-        lines: Lines,
+        lines: AxisView,
         segment: usize,
     },
     /// Buffers: keys, int64 positions.
-    ArgSort(Lines),
+    ArgSort(AxisView),
     /// Buffers: keys in dense lines, this many int64 positions for each. Only the host has it.
-    Largest(Lines, usize),
+    TopK(AxisView, usize),
     /// Buffers: int64 indices, updates, the order of the indices if it `is_sorted`, target.
     Scatter(Scatter),
     /// Buffers: this rank's values, the sums. Only the host has it. The text says what it is for.
@@ -134,18 +134,18 @@ pub enum Task {
 /// Adds `count` updates to each of the target's lines.
 #[derive(Clone, Copy, Debug)]
 pub struct Scatter {
-    pub target: Lines,
+    pub target: AxisView,
     pub count: usize,
     /// There is an index for each update, rather than `count` that all lines share.
     pub per_element: bool,
     /// Each stretch of this many updates goes to a copy of the target of its own.
-    pub part_len: usize,
+    pub chunk_len: usize,
     pub is_sorted: bool,
 }
 
 /// A row-major buffer of shape `[outer, len, inner]`, seen as lines along its middle axis.
 #[derive(Clone, Copy, Debug)]
-pub struct Lines {
+pub struct AxisView {
     pub outer: usize,
     pub len: usize,
     pub inner: usize,
@@ -175,9 +175,9 @@ impl BufferSpec {
     }
 }
 
-impl Lines {
-    fn of(dims: &[usize], axis: usize) -> Lines {
-        Lines {
+impl AxisView {
+    fn of(dims: &[usize], axis: usize) -> AxisView {
+        AxisView {
             outer: dims[..axis].iter().product(),
             len: dims[axis],
             inner: dims[axis + 1..].iter().product(),

@@ -1,7 +1,7 @@
 //! From drafts to steps: drops unneeded work, numbers each task's arguments, and finds when buffers die.
 
 use super::draft::{Draft, Role, distinct};
-use super::{BufferId, BufferSpec, Instr, Layout, Step, Task};
+use super::{BufferId, BufferSpec, Layout, Opcode, Step, Task};
 
 /// Removes the stores and drafts that `results` do not need.
 pub fn prune(drafts: Vec<Draft>, results: &[BufferId], buffer_count: usize) -> Vec<Draft> {
@@ -32,7 +32,7 @@ pub fn into_steps(bundles: Vec<Vec<Draft>>, specs: &[BufferSpec], results: &[Buf
         let mut step = joined(drafts.into_iter().map(|draft| step_of(draft, specs)).collect());
         let buffers = step.buffers.iter().map(|(buffer, _)| *buffer);
         step.frees = buffers.filter(|&buffer| !std::mem::replace(&mut used_later[buffer], true)).collect();
-        step.may_take_over = is_base && step.frees.contains(&step.buffers[0].0);
+        step.can_donate = is_base && step.frees.contains(&step.buffers[0].0);
         steps.push(step);
     }
     steps.reverse();
@@ -50,7 +50,7 @@ pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
         buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
         reads,
         frees: Vec::new(),
-        may_take_over: false,
+        can_donate: false,
         node: draft.node,
     }
 }
@@ -71,7 +71,7 @@ fn joined(mut members: Vec<Step>) -> Step {
         reads,
         params,
         frees: Vec::new(),
-        may_take_over: false,
+        can_donate: false,
         node,
     }
 }
@@ -92,7 +92,7 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
     let kernel = match task {
         Task::Fused(kernel) => kernel,
         Task::Matmul(matmul, kernel) => {
-            for factor in &mut matmul.factors {
+            for factor in &mut matmul.operands {
                 local(&mut factor.buffer);
                 layouts.push(&mut factor.start);
             }
@@ -102,21 +102,24 @@ fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
         Task::Bundle(_)
         | Task::Scan { .. }
         | Task::ArgSort(_)
-        | Task::Largest(..)
+        | Task::TopK(..)
         | Task::Scatter(_)
         | Task::SumOverRanks(_) => {
             return Vec::new();
         }
     };
     for line in &mut kernel.code.0 {
-        match &mut line.instr {
-            Instr::Load(buffer, _) | Instr::Gather(buffer) => local(buffer),
-            Instr::Param(param) => local_param(param),
+        match &mut line.opcode {
+            Opcode::Load(buffer, _) | Opcode::Gather(buffer) => local(buffer),
+            Opcode::Param(param) => local_param(param),
             _ => {}
         }
     }
     kernel.stores.iter_mut().for_each(|store| local(&mut store.buffer));
     layouts.extend(kernel.layouts_mut());
-    layouts.into_iter().flat_map(|layout| &mut layout.shifts).for_each(|(param, _)| local_param(param));
+    layouts
+        .into_iter()
+        .flat_map(|layout| &mut layout.dynamic_offsets)
+        .for_each(|(param, _)| local_param(param));
     params
 }

@@ -4,7 +4,7 @@
 
 use super::code::Code;
 use super::draft::Draft;
-use super::{BufferSpec, Instr, Kernel, Layout, Level, Line, Pass, Reg, Store, Task, spread};
+use super::{BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Task, spread};
 use crate::array::DeviceId;
 
 /// Rows enough to fill a GPU when each takes one work-group.
@@ -15,7 +15,7 @@ const MOST_HOST_SEGMENTS: usize = 256;
 
 fn segment_count(kernel: &Kernel) -> usize {
     let (rows, row_len) = (kernel.rows(), kernel.row_len());
-    let count = match kernel.runs_across_rows() {
+    let count = match kernel.is_column_reduction() {
         true if row_len >= 512 && kernel.size() >= 1 << 16 => (row_len / 128).min((1 << 18) / rows).min(1024),
         false if row_len >= 1 << 15 && rows < 512 => (row_len / 8192).min(2048 / rows),
         _ => 1,
@@ -25,7 +25,10 @@ fn segment_count(kernel: &Kernel) -> usize {
 
 /// Whether a GPU sums these columns whole in less time than a second launch takes.
 fn is_brief(kernel: &Kernel) -> bool {
-    kernel.runs_across_rows() && kernel.rows() >= 512 && kernel.row_len() <= 4096 && kernel.size() <= 1 << 22
+    kernel.is_column_reduction()
+        && kernel.rows() >= 512
+        && kernel.row_len() <= 4096
+        && kernel.size() <= 1 << 22
 }
 
 fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
@@ -35,7 +38,7 @@ fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
 /// Whether a kernel of several sweeps does well: split if it can be, and else whole.
 pub fn may_sweep_again(kernel: &Kernel) -> bool {
     segment_count(kernel) == 1
-        || (!kernel.runs_across_rows() && kernel.rows() >= MANY_ROWS)
+        || (!kernel.is_column_reduction() && kernel.rows() >= MANY_ROWS)
         || can_split(kernel, &kernel.passes())
 }
 
@@ -63,7 +66,7 @@ fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<Bu
         return None;
     }
     // The host has far fewer threads to fill, and each segment costs it a restart of its streams from memory.
-    let count = if device == DeviceId::HOST && !kernel.runs_across_rows() {
+    let count = if device == DeviceId::HOST && !kernel.is_column_reduction() {
         wanted.min(MOST_HOST_SEGMENTS)
     } else {
         wanted
@@ -72,7 +75,7 @@ fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<Bu
     let spreads: Vec<Reg> = passes[1..].iter().flat_map(|pass| pass.reductions.clone()).collect();
     if !spreads.is_empty() {
         // A group takes up to 32 rows that lie side by side.
-        segment = segment.min(CACHED / if kernel.runs_across_rows() { kernel.rows().min(32) } else { 1 });
+        segment = segment.min(CACHED / if kernel.is_column_reduction() { kernel.rows().min(32) } else { 1 });
     }
     // Whole cache lines, so that vector loads stay aligned in every segment.
     let segment = segment.next_multiple_of(32);
@@ -94,18 +97,21 @@ fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<Bu
     let over_segments = |layout: &Layout| {
         layout.with_strides(std::iter::once(0).chain(kept_axes.iter().map(|&axis| layout.strides[axis])))
     };
-    let (mut renamed, first_new) = (Vec::with_capacity(kernel.lines().len()), buffers.len());
-    for (reg, line) in kernel.lines().iter().enumerate() {
-        let mut line = Line { args: line.args.iter().map(|&arg| renamed[arg]).collect(), ..line.clone() };
+    let (mut renamed, first_new) = (Vec::with_capacity(kernel.insts().len()), buffers.len());
+    for (reg, line) in kernel.insts().iter().enumerate() {
+        let mut line = Inst { args: line.args.iter().map(|&arg| renamed[arg]).collect(), ..line.clone() };
         if let Some(layout) = line.layout_mut() {
             *layout = over_segments(layout);
         }
-        if let Instr::Reduce(_) = line.instr {
+        if let Opcode::Reduce(_) = line.opcode {
             let mut carry = |partial: &mut Kernel, value: Reg| {
                 let stored =
                     partial.stores.iter().find(|store| store.value == value && store.buffer >= first_new);
                 let buffer = stored.map(|store| store.buffer).unwrap_or_else(|| {
-                    buffers.push(BufferSpec { dtype: line.lane.dtype(), len: joined.dims.iter().product() });
+                    buffers.push(BufferSpec {
+                        dtype: line.compute_type.dtype(),
+                        len: joined.dims.iter().product(),
+                    });
                     partial.stores.push(Store {
                         buffer: buffers.len() - 1,
                         layout: Layout::contiguous(&row_dims),
@@ -113,9 +119,9 @@ fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<Bu
                     });
                     buffers.len() - 1
                 });
-                joined.code.push(Line::new(
-                    Instr::Load(buffer, Layout::contiguous(&joined.dims)),
-                    line.lane,
+                joined.code.push(Inst::new(
+                    Opcode::Load(buffer, Layout::contiguous(&joined.dims)),
+                    line.compute_type,
                     &[],
                 ))
             };

@@ -4,23 +4,23 @@
 //! mean for the pivot, so nothing cancels, and its second sweep finds the segment in the cache.
 
 use super::code::Code;
-use super::{Instr, Kernel, Level, Line, Pass, Reg};
+use super::{Inst, Kernel, Level, Opcode, Pass, Reg};
 use crate::array::Scalar;
 use crate::graph::{Binary, Reduction};
 
 /// The `x` and `c` of a reduction that is `Σ(x - c)²`, with `c` the same all along a row.
 pub fn deviation(kernel: &Kernel, reduction: Reg) -> Option<[Reg; 2]> {
-    let lines = kernel.lines();
+    let lines = kernel.insts();
     let operands = |reg: Reg, op: Binary| match lines[reg].args[..] {
-        [a, b] if lines[reg].instr == Instr::Binary(op) => Some([a, b]),
+        [a, b] if lines[reg].opcode == Opcode::Binary(op) => Some([a, b]),
         _ => None,
     };
     let total = &lines[reduction];
     let [difference, _] = operands(total.args[0], Binary::Mul).filter(|[a, b]| a == b)?;
     let [x, centre] = operands(difference, Binary::Sub)?;
-    let is_first_hand = |(needed, line): (bool, &Line)| !needed || !matches!(line.instr, Instr::Reduce(_));
-    let fits = total.instr == Instr::Reduce(Reduction::Sum)
-        && total.lane.is_float()
+    let is_first_hand = |(needed, line): (bool, &Inst)| !needed || !matches!(line.opcode, Opcode::Reduce(_));
+    let fits = total.opcode == Opcode::Reduce(Reduction::Sum)
+        && total.compute_type.is_float()
         && kernel.levels()[centre] != Level::Element
         && kernel.code.needed_by([x]).into_iter().zip(lines).all(is_first_hand);
     fits.then_some([x, centre])
@@ -32,14 +32,15 @@ pub fn only_spreads(kernel: &Kernel, pass: &Pass) -> bool {
 }
 
 fn apply(code: &mut Code, op: Binary, a: Reg, b: Reg) -> Reg {
-    code.push(Line::new(Instr::Binary(op), code.0[a].lane, &[a, b]))
+    code.push(Inst::new(Opcode::Binary(op), code.0[a].compute_type, &[a, b]))
 }
 
 /// A segment's count, pivot, and sums of deviations and of their squares.
 pub fn moments(code: &mut Code, x: Reg) -> [Reg; 4] {
-    let lane = code.0[x].lane;
-    let sum = |code: &mut Code, term| code.push(Line::new(Instr::Reduce(Reduction::Sum), lane, &[term]));
-    let one = code.push(Line::new(Instr::Literal(Scalar::Int(1).bits(lane)), lane, &[]));
+    let compute_type = code.0[x].compute_type;
+    let sum =
+        |code: &mut Code, term| code.push(Inst::new(Opcode::Reduce(Reduction::Sum), compute_type, &[term]));
+    let one = code.push(Inst::new(Opcode::Literal(Scalar::Int(1).bits(compute_type)), compute_type, &[]));
     let (count, total) = (sum(code, one), sum(code, x));
     let pivot = apply(code, Binary::Div, total, count);
     let deviation = apply(code, Binary::Sub, x, pivot);

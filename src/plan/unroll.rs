@@ -22,7 +22,7 @@ pub fn unroll_small_axes(drafts: &mut [Draft]) {
 fn unrolled(kernel: &Kernel, axis: usize) -> Option<Kernel> {
     let is_shared = |layout: &Layout| layout.strides[axis] == 0 && kernel.level_of(layout) == Level::Element;
     let shares_loads =
-        kernel.lines().iter().any(|line| line.buffer().and(line.layout()).is_some_and(is_shared));
+        kernel.insts().iter().any(|line| line.buffer().and(line.layout()).is_some_and(is_shared));
     if kernel.dims[axis] > LONGEST_UNROLLED || !shares_loads {
         return None;
     }
@@ -38,5 +38,5 @@ fn unrolled(kernel: &Kernel, axis: usize) -> Option<Kernel> {
         let values = one.code.append_to(&mut all.code, &one.stored_values());
         all.stores.extend(one.stores.into_iter().zip(values).map(|(store, value)| Store { value, ..store }));
     }
-    (all.lines().len() <= MOST_LINES).then_some(all)
+    (all.insts().len() <= MOST_LINES).then_some(all)
 }

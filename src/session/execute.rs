@@ -182,7 +182,7 @@ impl Session {
 fn param_bits(param: &Param, inputs: &[Value], prepared: &Prepared) -> Result<u64> {
     match *param {
         Param::Fixed(value) => Ok(value as u64),
-        Param::Input(input) => Ok(inputs[input].to_host()?.get(0).bits(inputs[input].dtype().lane())),
+        Param::Input(input) => Ok(inputs[input].to_host()?.get(0).bits(inputs[input].dtype().compute_type())),
         Param::Begin { input, extent, reach, node } => {
             let given = inputs[input].to_host()?.get(0).as_int();
             let begin = if given < 0 { given + extent as i128 } else { given };
@@ -216,7 +216,7 @@ impl Run<'_> {
         evaluator: &'static dyn Evaluator,
         executable: &dyn Executable,
     ) -> Result<()> {
-        if !(step.may_take_over && self.take_over(step)) {
+        if !(step.can_donate && self.take_over(step)) {
             for &(id, spec) in &step.buffers {
                 match &self.buffers[id] {
                     Some(buffer) => evaluator.admit(buffer)?,

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use open_mpi::OpenMpi;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::array::Lane;
+use crate::array::ComputeType;
 use crate::error::{Result, bail};
 
 static MPI: OnceLock<OpenMpi> = OnceLock::new();
@@ -49,8 +49,10 @@ pub fn local_size() -> usize {
 const LEAVING: &str = "has reached the end of its script";
 
 /// Checks that every rank is about to do the same. MPI would otherwise hang, or mix up data.
-fn agree(mpi: &OpenMpi, intent: &str, lane: Option<Lane>) -> Result<()> {
-    let own = lane.map_or(0, |lane| (xxh3_64_with_seed(intent.as_bytes(), lane as u64) >> 1 | 1) as i64);
+fn agree(mpi: &OpenMpi, intent: &str, compute_type: Option<ComputeType>) -> Result<()> {
+    let own = compute_type.map_or(0, |compute_type| {
+        (xxh3_64_with_seed(intent.as_bytes(), compute_type as u64) >> 1 | 1) as i64
+    });
     let other = match mpi.largest([own, -own])? {
         [highest, negated_lowest] if highest == -negated_lowest => return Ok(()),
         _ if own == 0 => "is still exchanging values",
@@ -64,8 +66,10 @@ fn agree(mpi: &OpenMpi, intent: &str, lane: Option<Lane>) -> Result<()> {
 }
 
 /// Replaces some values, at least one, by their sums over the ranks. `purpose` tells exchanges apart.
-pub fn sum(purpose: &str, lane: Lane, values: &mut [u8]) -> Result<()> {
-    MPI.get().map_or(Ok(()), |mpi| agree(mpi, purpose, Some(lane)).and_then(|()| mpi.sum(lane, values)))
+pub fn sum(purpose: &str, compute_type: ComputeType, values: &mut [u8]) -> Result<()> {
+    MPI.get().map_or(Ok(()), |mpi| {
+        agree(mpi, purpose, Some(compute_type)).and_then(|()| mpi.sum(compute_type, values))
+    })
 }
 
 /// Waits for the other ranks to finish too.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use libloading::Library;
 
-use crate::array::Lane;
+use crate::array::ComputeType;
 use crate::console;
 use crate::error::{Result, bail, invalid};
 
@@ -131,17 +131,17 @@ impl OpenMpi {
         }
     }
 
-    pub fn sum(&self, lane: Lane, values: &mut [u8]) -> Result<()> {
-        let kind = self.handle(match lane {
-            Lane::F32 => "ompi_mpi_float",
-            Lane::F64 => "ompi_mpi_double",
+    pub fn sum(&self, compute_type: ComputeType, values: &mut [u8]) -> Result<()> {
+        let kind = self.handle(match compute_type {
+            ComputeType::F32 => "ompi_mpi_float",
+            ComputeType::F64 => "ompi_mpi_double",
             // As unsigned, since those wrap.
-            Lane::I32 => "ompi_mpi_uint32_t",
-            Lane::I64 | Lane::U64 => "ompi_mpi_uint64_t",
+            ComputeType::I32 => "ompi_mpi_uint32_t",
+            ComputeType::I64 | ComputeType::U64 => "ompi_mpi_uint64_t",
         })?;
         let (op, world) = (self.handle("ompi_mpi_op_sum")?, self.world()?);
         for part in values.chunks_mut(MOST_BYTES_AT_ONCE) {
-            let count = (part.len() / lane.dtype().width()) as c_int;
+            let count = (part.len() / compute_type.dtype().width()) as c_int;
             // SAFETY: as in `start`, and `part` holds `count` values of this kind.
             unsafe {
                 call!(self, MPI_Allreduce(IN_PLACE => *const c_void, part.as_mut_ptr() => *mut u8, count => c_int,

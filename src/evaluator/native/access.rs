@@ -6,16 +6,16 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use super::Address;
 use super::cache::{LINE, prefetch};
 use super::number::Stored;
-use crate::plan::Walk;
+use crate::plan::StridedAxes;
 
 /// Elements between a tile's neighbours from which each is in a cache line and a page of its own.
 const FAR: usize = 128;
 
 /// How a layout steps along the two axes of a tile. The register is dense along the inner one.
 pub struct Route {
-    outer: Walk,
-    inner: Walk,
-    joined: Walk,
+    outer: StridedAxes,
+    inner: StridedAxes,
+    joined: StridedAxes,
     inner_len: usize,
 }
 
@@ -41,7 +41,7 @@ impl Area {
     }
 }
 
-fn is_in_one_run(walk: &Walk, positions: &Range<usize>) -> bool {
+fn is_in_one_run(walk: &StridedAxes, positions: &Range<usize>) -> bool {
     match walk.0[..] {
         [] | [_] => true,
         [.., (extent, _)] => positions.start % extent + positions.len() <= extent,
@@ -49,8 +49,8 @@ fn is_in_one_run(walk: &Walk, positions: &Range<usize>) -> bool {
 }
 
 impl Route {
-    pub fn new(outer: Walk, inner: Walk) -> Route {
-        let joined = Walk::new(outer.0.iter().chain(&inner.0).copied());
+    pub fn new(outer: StridedAxes, inner: StridedAxes) -> Route {
+        let joined = StridedAxes::new(outer.0.iter().chain(&inner.0).copied());
         Route { inner_len: inner.len(), outer, inner, joined }
     }
 
@@ -105,7 +105,7 @@ impl Route {
     }
 
     #[inline(always)]
-    pub fn load<T: Stored>(&self, area: &Area, from: *const T, tile: &mut [T::Lane]) {
+    pub fn load<T: Stored>(&self, area: &Area, from: *const T, tile: &mut [T::Compute]) {
         if let Some([offset, 1, across]) =
             self.plane(area).filter(|[.., across]| across.unsigned_abs() >= FAR)
         {
@@ -139,7 +139,7 @@ impl Route {
     }
 
     #[inline(always)]
-    pub fn store<T: Stored>(&self, area: &Area, to: *mut T, tile: &[T::Lane]) {
+    pub fn store<T: Stored>(&self, area: &Area, to: *mut T, tile: &[T::Compute]) {
         self.for_each_run(
             area,
             #[inline(always)]
@@ -182,7 +182,7 @@ impl Route {
 /// # Safety
 /// Each of the `width` columns, `stride` apart, must have an element for each row of the tile.
 #[inline(always)]
-unsafe fn load_crossing<T: Stored>(from: *const T, stride: isize, width: usize, tile: &mut [T::Lane]) {
+unsafe fn load_crossing<T: Stored>(from: *const T, stride: isize, width: usize, tile: &mut [T::Compute]) {
     // SAFETY: the caller's promise.
     let read =
         |row: usize, column: usize| unsafe { from.offset(column as isize * stride).add(row).read().load() };
@@ -203,7 +203,7 @@ unsafe fn load_crossing<T: Stored>(from: *const T, stride: isize, width: usize, 
 }
 
 #[inline(always)]
-pub fn gather<T: Stored>(buffer: Address, offsets: &[i64], tile: &mut [T::Lane]) {
+pub fn gather<T: Stored>(buffer: Address, offsets: &[i64], tile: &mut [T::Compute]) {
     for (slot, &offset) in tile.iter_mut().zip(offsets) {
         // SAFETY: see `Address`.
         *slot = unsafe { buffer.at::<T>(offset as isize).read() }.load();

@@ -6,14 +6,14 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::Address;
 use super::loops::specialised;
-use super::number::{Number, with_lane};
-use crate::array::Lane;
+use super::number::{Number, with_compute_type};
+use crate::array::ComputeType;
 use crate::graph::{Binary, Reduction};
 
 pub struct Accumulate {
     pub op: Reduction,
-    pub lane: Lane,
-    /// Of the lane's wide type, if the op [`is_widened`].
+    pub compute_type: ComputeType,
+    /// Of the compute type's wide type, if the op [`is_widened`].
     pub totals: Address,
     pub tile: Address,
     /// A second tile that the first is multiplied by, in a sum along rows.
@@ -174,7 +174,7 @@ impl WithSimd for Accumulate {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) {
-        with_lane!(self.lane, T => specialised!(self.op, OP: Reduction => match is_widened(OP) {
+        with_compute_type!(self.compute_type, T => specialised!(self.op, OP: Reduction => match is_widened(OP) {
             true => self.fold(OP, T::widen),
             false => self.fold(OP, |value: T| value),
         }; Sum Prod Max Min));

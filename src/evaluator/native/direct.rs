@@ -11,7 +11,7 @@ use pulp::{Arch, Simd, WithSimd};
 use super::Address;
 use super::cache::prefetch;
 use super::float::Float;
-use crate::plan::{Factor, Matmul};
+use crate::plan::{Matmul, Operand};
 
 /// The bytes of the second operand that stay in the first-level cache while rows pass over them.
 const PANEL_BYTES: usize = 16 << 10;
@@ -33,9 +33,9 @@ pub struct Block<'a, T> {
 }
 
 /// On the host, a bound never depends on the side: images are padded beforehand.
-fn exists(factor: &Factor, batch: usize, k: usize) -> bool {
+fn exists(factor: &Operand, batch: usize, k: usize) -> bool {
     factor.bounds.iter().all(|bound| {
-        let index = bound.offset + bound.walks.batch.offset_of(batch) + bound.walks.inner.offset_of(k);
+        let index = bound.offset + bound.index.batch.offset_of(batch) + bound.index.inner.offset_of(k);
         (0..bound.limit as isize).contains(&index)
     })
 }
@@ -48,17 +48,17 @@ impl<T: Float> Block<'_, T> {
     /// With sums for `ROWS` rows of `VECTORS` vectors in registers.
     #[inline(always)]
     fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
-        let ([a, b], n) = (&self.matmul.factors, self.matmul.n);
+        let ([a, b], n) = (&self.matmul.operands, self.matmul.n);
         let width = VECTORS * size_of::<T::Vector<S>>() / size_of::<T>();
         let (mut in_a, mut in_b) =
-            (a.place.inner.offsets(self.inner.clone()), b.place.inner.offsets(self.inner.clone()));
+            (a.address.inner.offsets(self.inner.clone()), b.address.inner.offsets(self.inner.clone()));
         for offsets in [&mut in_a, &mut in_b].into_iter().filter(|_| !b.bounds.is_empty()) {
             let mut inner = self.inner.clone();
             offsets.retain(|_| inner.next().is_some_and(|k| exists(b, self.batch, k)));
         }
         let (rows, columns) =
-            (a.place.side.offsets(self.rows.clone()), b.place.side.offsets(self.columns.clone()));
-        let is_dense = matches!(b.place.side.0[..], [(_, 1)]);
+            (a.address.outer.offsets(self.rows.clone()), b.address.outer.offsets(self.columns.clone()));
+        let is_dense = matches!(b.address.outer.0[..], [(_, 1)]);
         let is_streamed = self.matmul.m <= FEW_ROWS && self.matmul.n >= 512;
         let depth = if is_streamed {
             STREAMS.max(self.matmul.m)

@@ -1,22 +1,22 @@
 //! Tasks that work along whole lines: scans and scatters.
 
 use super::Address;
-use super::number::{Number, with_lane};
-use crate::array::{Buffer, Lane};
+use super::number::{Number, with_compute_type};
+use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::graph::{Binary, Reduction};
-use crate::plan::Lines;
+use crate::plan::AxisView;
 use crate::threads;
 
-pub fn element<T>(buffer: Address, lines: &Lines, start: usize, position: usize) -> *mut T {
+pub fn element<T>(buffer: Address, lines: &AxisView, start: usize, position: usize) -> *mut T {
     buffer.at((start + position * lines.inner) as isize)
 }
 
 pub struct Scan {
     pub op: Reduction,
-    pub lines: Lines,
-    pub lane: Lane,
+    pub lines: AxisView,
+    pub compute_type: ComputeType,
 }
 
 /// Lines that lie side by side are scanned this many at a time.
@@ -45,13 +45,13 @@ impl Scan {
 
 impl Executable for Scan {
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (buffers, Lines { outer, len, inner }) = (Address::of_all(buffers)?, self.lines);
+        let (buffers, AxisView { outer, len, inner }) = (Address::of_all(buffers)?, self.lines);
         let blocks = inner.div_ceil(SCANNED_TOGETHER);
         threads::share(outer * blocks, 8 * outer * len * inner, |tasks| {
             for task in tasks {
                 let left = task % blocks * SCANNED_TOGETHER;
                 let (start, width) = (task / blocks * len * inner + left, SCANNED_TOGETHER.min(inner - left));
-                with_lane!(self.lane, T => self.block::<T>([buffers[0], buffers[1]], start, width, self.op));
+                with_compute_type!(self.compute_type, T => self.block::<T>([buffers[0], buffers[1]], start, width, self.op));
             }
         });
         Ok(())
@@ -59,16 +59,16 @@ impl Executable for Scan {
 }
 
 pub struct Scatter {
-    pub target: Lines,
+    pub target: AxisView,
     pub count: usize,
     pub per_element: bool,
-    pub lane: Lane,
+    pub compute_type: ComputeType,
 }
 
 impl Scatter {
     /// Adds the updates of one position along the outer axis, in order.
     fn slab<T: Number>(&self, [indices, updates, target]: [Address; 3], outer: usize) {
-        let Lines { len, inner, .. } = self.target;
+        let AxisView { len, inner, .. } = self.target;
         for position in 0..self.count {
             let first = (outer * self.count + position) * inner;
             // SAFETY: see `Address`.
@@ -97,7 +97,7 @@ impl Executable for Scatter {
         let buffers = Address::of_all(buffers)?;
         let buffers = [buffers[0], buffers[1], buffers[2]];
         threads::share(self.target.outer, 4 * self.target.count() * self.count, |part| {
-            part.for_each(|outer| with_lane!(self.lane, T => self.slab::<T>(buffers, outer)));
+            part.for_each(|outer| with_compute_type!(self.compute_type, T => self.slab::<T>(buffers, outer)));
         });
         Ok(())
     }

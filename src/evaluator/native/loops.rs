@@ -6,10 +6,10 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use pulp::{Arch, Simd, WithSimd};
 
 use super::Address;
-use super::number::{Number, Stored, with_lane};
-use crate::array::{Lane, with_element};
+use super::number::{Number, Stored, with_compute_type};
+use crate::array::{ComputeType, with_element};
 use crate::graph::{Binary, Unary};
-use crate::plan::Instr;
+use crate::plan::Opcode;
 
 /// Expands `$body` for each listed variant with `$name` as a constant, so that every loop is specialised.
 macro_rules! specialised {
@@ -48,13 +48,13 @@ impl<F: Fn()> WithSimd for Vectorised<F> {
     }
 }
 
-/// One elementwise instruction. Its addresses hold `len` elements of the right lanes, and `out` overlaps no
+/// One elementwise instruction. Its addresses hold `len` elements of the right compute types, and `out` overlaps no
 /// operand.
 pub struct Apply<'a> {
-    pub instr: &'a Instr,
-    pub lane: Lane,
-    /// The lane of the first operand.
-    pub from: Lane,
+    pub opcode: &'a Opcode,
+    pub compute_type: ComputeType,
+    /// The compute type of the first operand.
+    pub from: ComputeType,
     pub out: Address,
     pub args: [Address; 3],
     pub len: usize,
@@ -114,18 +114,18 @@ impl WithSimd for Apply<'_> {
     type Output = ();
 
     #[inline(always)]
-    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each lane with itself")]
+    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each compute_type with itself")]
     fn with_simd<S: Simd>(self, _: S) {
-        match *self.instr {
-            Instr::Unary(op) => with_lane!(self.lane, T => self.unary::<T>(op)),
-            Instr::Binary(op) => with_lane!(self.from, T => self.binary::<T>(op)),
-            Instr::Select => with_lane!(self.lane, T => self.select::<T>()),
-            Instr::Convert => with_lane!(self.from, From => {
+        match *self.opcode {
+            Opcode::Unary(op) => with_compute_type!(self.compute_type, T => self.unary::<T>(op)),
+            Opcode::Binary(op) => with_compute_type!(self.from, T => self.binary::<T>(op)),
+            Opcode::Select => with_compute_type!(self.compute_type, T => self.select::<T>()),
+            Opcode::Convert => with_compute_type!(self.from, From => {
                 let x = self.arg::<From>(0);
-                with_lane!(self.lane, T => self.each(|at| x[at] as T))
+                with_compute_type!(self.compute_type, T => self.each(|at| x[at] as T))
             }),
-            Instr::Narrow(dtype) => with_element!(dtype, T => {
-                let x = self.arg::<<T as Stored>::Lane>(0);
+            Opcode::Narrow(dtype) => with_element!(dtype, T => {
+                let x = self.arg::<<T as Stored>::Compute>(0);
                 self.each(|at| T::store(x[at]).load());
             }),
             _ => unreachable!("it is no elementwise instruction"),

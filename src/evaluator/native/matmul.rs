@@ -9,7 +9,7 @@ use crate::array::{Block, Buffer, DType};
 use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
-use crate::plan::{Instr, Kernel, Layout, Matmul};
+use crate::plan::{Kernel, Layout, Matmul, Opcode};
 use crate::threads;
 
 /// Multiply-adds that take as long as an addition of the fused kernels.
@@ -31,7 +31,7 @@ pub struct Product {
 }
 
 fn work(matmul: &Matmul) -> usize {
-    matmul.multiply_adds() / if matmul.has_vector() { 1 } else { ADVANTAGE }
+    matmul.multiply_adds() / if matmul.is_matvec() { 1 } else { ADVANTAGE }
 }
 
 /// Cuts the longer side until there is a block for each thread. Each element's sum is the same in any block.
@@ -62,11 +62,11 @@ impl Product {
             .stores
             .iter()
             .find(|store| store.layout == in_order && dtypes[store.buffer] == matmul.dtype);
-        let is_bare =
-            epilogue.lines().iter().all(|line| line.instr == Instr::Product) && epilogue.stores.len() == 1;
-        let has_few_rows = matmul.m <= direct::FEW_ROWS && !matmul.has_vector();
-        let is_direct = matmul.factors.iter().any(|factor| factor.as_matrix().is_none())
-            || (has_few_rows && !matmul.factors[1].runs_along_inner());
+        let is_bare = epilogue.insts().iter().all(|line| line.opcode == Opcode::Accumulator)
+            && epilogue.stores.len() == 1;
+        let has_few_rows = matmul.m <= direct::FEW_ROWS && !matmul.is_matvec();
+        let is_direct = matmul.operands.iter().any(|factor| factor.as_matrix().is_none())
+            || (has_few_rows && !matmul.operands[1].is_k_major());
         Product {
             matmul: matmul.clone(),
             holder: holder.map(|store| store.buffer),
@@ -78,23 +78,23 @@ impl Product {
     }
 
     fn multiply<T: Float>(&self, buffers: &[Address], params: &[u64], out: Address) {
-        let (matmul @ &Matmul { m, n, k, part_len, .. }, [height, width]) = (&self.matmul, self.block);
+        let (matmul @ &Matmul { m, n, k, split_k, .. }, [height, width]) = (&self.matmul, self.block);
         let (down, across) = (m.div_ceil(height), n.div_ceil(width));
         let run = |task: usize| {
             let (product, top, left) =
                 (task / across / down, task / across % down * height, task % across * width);
-            let (batch, begin) = (product % matmul.batch, product / matmul.batch * part_len);
-            let operands = matmul.factors.each_ref().map(|factor| {
+            let (batch, begin) = (product % matmul.batch, product / matmul.batch * split_k);
+            let operands = matmul.operands.each_ref().map(|factor| {
                 buffers[factor.buffer]
-                    .at::<T>(factor.start.start(params) + factor.place.batch.offset_of(batch))
+                    .at::<T>(factor.start.start(params) + factor.address.batch.offset_of(batch))
                     .cast_const()
             });
             let (rows, columns, inner) =
-                (top..m.min(top + height), left..n.min(left + width), begin..k.min(begin + part_len));
+                (top..m.min(top + height), left..n.min(left + width), begin..k.min(begin + split_k));
             let out = Address(out.at::<T>((product * m * n) as isize).cast());
             let block = direct::Block { matmul, batch, rows, columns, inner, operands, out };
             match self.is_direct {
-                _ if matmul.has_vector() => matvec::run(&block, self.arch),
+                _ if matmul.is_matvec() => matvec::run(&block, self.arch),
                 true => block.run(self.arch),
                 false => packed::run(&block, self.arch),
             }

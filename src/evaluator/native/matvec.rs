@@ -27,8 +27,8 @@ struct Matvec<'a, T> {
 
 pub fn run<T: Float>(block: &Block<T>, arch: Arch) {
     let (matrix, side) = if block.matmul.m == 1 { (1, &block.columns) } else { (0, &block.rows) };
-    let [[along_side, along_inner], [_, step]] =
-        [matrix, 1 - matrix].map(|position| block.matmul.factors[position].as_matrix().expect("it is plain"));
+    let [[along_side, along_inner], [_, step]] = [matrix, 1 - matrix]
+        .map(|position| block.matmul.operands[position].as_matrix().expect("it is plain"));
     let first = side.start as isize * along_side + block.inner.start as isize * along_inner;
     // SAFETY: see `Address`. Each task has its own part of `out`.
     unsafe {

@@ -82,15 +82,22 @@ fn prepare(step: &Step) -> Box<dyn Executable> {
         Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
         Task::SumOverRanks(purpose) => {
-            Box::new(ranks::Sum { purpose: purpose.clone(), lane: dtypes[0].lane() })
+            Box::new(ranks::Sum { purpose: purpose.clone(), compute_type: dtypes[0].compute_type() })
         }
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
-        &Task::Scan { op, lines, .. } => Box::new(lines::Scan { op, lines, lane: dtypes[0].lane() }),
-        &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, lane: dtypes[0].lane() }),
-        &Task::Largest(lines, count) => Box::new(order::Largest { lines, count, lane: dtypes[0].lane() }),
-        &Task::Scatter(Scatter { target, count, per_element, .. }) => {
-            Box::new(lines::Scatter { target, count, per_element, lane: dtypes[dtypes.len() - 1].lane() })
+        &Task::Scan { op, lines, .. } => {
+            Box::new(lines::Scan { op, lines, compute_type: dtypes[0].compute_type() })
         }
+        &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, compute_type: dtypes[0].compute_type() }),
+        &Task::TopK(lines, count) => {
+            Box::new(order::TopK { lines, count, compute_type: dtypes[0].compute_type() })
+        }
+        &Task::Scatter(Scatter { target, count, per_element, .. }) => Box::new(lines::Scatter {
+            target,
+            count,
+            per_element,
+            compute_type: dtypes[dtypes.len() - 1].compute_type(),
+        }),
     }
 }
 

@@ -1,24 +1,24 @@
-//! What each op means for one element of each lane type. `kernels/float.cl` and `kernels/integer.cl` say
+//! What each op means for one element of each compute type. `kernels/float.cl` and `kernels/integer.cl` say
 //! the same in OpenCL C.
 
 use super::math::{self, double, narrow, single};
 use crate::graph::{Binary, Reduction, Unary};
 
-/// Evaluates `$body` with `$T` naming a lane's Rust type.
-macro_rules! with_lane {
-    ($lane:expr, $T:ident => $body:expr) => {
-        with_lane!($lane, $T => $body; I32 i32, I64 i64, U64 u64, F32 f32, F64 f64)
+/// Evaluates `$body` with `$T` naming a compute type's Rust type.
+macro_rules! with_compute_type {
+    ($compute_type:expr, $T:ident => $body:expr) => {
+        with_compute_type!($compute_type, $T => $body; I32 i32, I64 i64, U64 u64, F32 f32, F64 f64)
     };
-    ($lane:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
-        match $lane {
-            $($crate::array::Lane::$variant => {
+    ($compute_type:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
+        match $compute_type {
+            $($crate::array::ComputeType::$variant => {
                 type $T = $type;
                 $body
             })*
         }
     };
 }
-pub(super) use with_lane;
+pub(super) use with_compute_type;
 
 /// Callers pass the op as a constant, so that each `match` here folds away.
 pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
@@ -222,7 +222,7 @@ macro_rules! integer {
                     Binary::Or => self | other,
                     Binary::Xor => self ^ other,
                     Binary::Threefry => math::threefry(self as u64, other as u64) as $T,
-                    _ => unreachable!("no integer of this lane results from it"),
+                    _ => unreachable!("no integer of this compute_type results from it"),
                 }
             }
 
@@ -282,27 +282,27 @@ integer!(i32);
 integer!(i64);
 integer!(u64);
 
-/// A dtype's storage type, and the lane type that it computes in.
+/// A dtype's storage type, and the compute type that it computes in.
 pub trait Stored: Copy {
-    type Lane: Number;
+    type Compute: Number;
 
-    fn load(self) -> Self::Lane;
-    fn store(lane: Self::Lane) -> Self;
+    fn load(self) -> Self::Compute;
+    fn store(compute_type: Self::Compute) -> Self;
 }
 
 macro_rules! stored {
-    ($widen:path; $($T:ty: $Lane:ty = $narrow:expr),*) => {$(
+    ($widen:path; $($T:ty: $Compute:ty = $narrow:expr),*) => {$(
         impl Stored for $T {
-            type Lane = $Lane;
+            type Compute = $Compute;
 
             #[inline(always)]
-            fn load(self) -> $Lane {
+            fn load(self) -> $Compute {
                 $widen(self)
             }
 
             #[inline(always)]
-            fn store(lane: $Lane) -> $T {
-                $narrow(lane)
+            fn store(compute_type: $Compute) -> $T {
+                $narrow(compute_type)
             }
         }
     )*};

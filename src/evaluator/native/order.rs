@@ -2,18 +2,18 @@
 
 use super::Address;
 use super::lines::element;
-use super::number::{Number, with_lane};
-use crate::array::{Buffer, Lane};
+use super::number::{Number, with_compute_type};
+use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
 use crate::evaluator::Executable;
-use crate::plan::Lines;
+use crate::plan::AxisView;
 use crate::threads;
 
 const SHORTEST_FOR_RADIX: usize = 256;
 
 pub struct ArgSort {
-    pub lines: Lines,
-    pub lane: Lane,
+    pub lines: AxisView,
+    pub compute_type: ComputeType,
 }
 
 impl ArgSort {
@@ -49,20 +49,20 @@ impl Executable for ArgSort {
         let (buffers, lines) = (Address::of_all(buffers)?, self.lines);
         threads::share(lines.count(), 64 * lines.count() * lines.len, |part| {
             part.for_each(
-                |line| with_lane!(self.lane, T => self.line::<T>(buffers[0], buffers[1], lines.start(line))),
+                |line| with_compute_type!(self.compute_type, T => self.line::<T>(buffers[0], buffers[1], lines.start(line))),
             );
         });
         Ok(())
     }
 }
 
-pub struct Largest {
-    pub lines: Lines,
+pub struct TopK {
+    pub lines: AxisView,
     pub count: usize,
-    pub lane: Lane,
+    pub compute_type: ComputeType,
 }
 
-impl Largest {
+impl TopK {
     /// In descending order, with the first of equal keys first.
     fn positions<T: Number>(&self, keys: &[T]) -> Vec<usize> {
         const CHUNK: usize = 32;
@@ -86,14 +86,14 @@ impl Largest {
     }
 }
 
-impl Executable for Largest {
+impl Executable for TopK {
     fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (buffers, Lines { outer, len, .. }) = (Address::of_all(buffers)?, self.lines);
+        let (buffers, AxisView { outer, len, .. }) = (Address::of_all(buffers)?, self.lines);
         threads::share(outer, 2 * outer * len, |lines| {
             for line in lines {
                 // SAFETY: see `Address`.
                 unsafe {
-                    let best = with_lane!(self.lane, T => {
+                    let best = with_compute_type!(self.compute_type, T => {
                         self.positions::<T>(std::slice::from_raw_parts(buffers[0].at((line * len) as isize), len))
                     });
                     for (at, position) in (line * self.count..).zip(best) {

@@ -16,14 +16,14 @@ fn suits_matrixmultiply(matmul: &Matmul, arch: Arch) -> bool {
         Arch::V3(_) => true,
         _ => false,
     };
-    let least_columns = if matmul.factors[0].runs_along_inner() { 256 } else { 128 };
+    let least_columns = if matmul.operands[0].is_k_major() { 256 } else { 128 };
     is_avx2 && matmul.m >= 64 && matmul.n >= least_columns
 }
 
 #[rustfmt::skip]
 pub fn run<T: Float>(Block { matmul, rows, columns, inner, operands, out, .. }: &Block<T>, arch: Arch) {
     let matrix = |position: usize, side: &Range<usize>| {
-        let strides = matmul.factors[position].as_matrix().expect("the others go direct");
+        let strides = matmul.operands[position].as_matrix().expect("the others go direct");
         (operands[position].wrapping_offset(side.start as isize * strides[0] + inner.start as isize * strides[1]), strides)
     };
     let ((a, [a_row, a_column]), (b, [b_column, b_row])) = (matrix(0, rows), matrix(1, columns));

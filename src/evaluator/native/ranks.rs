@@ -1,13 +1,13 @@
 //! The step that sums a buffer over the ranks of an MPI job.
 
-use crate::array::{Buffer, Lane};
+use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::{threads, world};
 
 pub struct Sum {
     pub purpose: String,
-    pub lane: Lane,
+    pub compute_type: ComputeType,
 }
 
 impl Executable for Sum {
@@ -16,6 +16,6 @@ impl Executable for Sum {
         // SAFETY: this step produces the second buffer, which is as long as the first.
         let total = unsafe { std::slice::from_raw_parts_mut(start, own.len()) };
         threads::copy_in_parallel(own, total);
-        world::sum(&self.purpose, self.lane, total)
+        world::sum(&self.purpose, self.compute_type, total)
     }
 }

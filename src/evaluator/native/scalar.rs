@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 
 use super::Address;
-use super::number::{Number, Stored, with_lane};
+use super::number::{Number, Stored, with_compute_type};
 use crate::array::{Buffer, DType, with_element};
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::graph::{Binary, Unary, fault};
-use crate::plan::{Instr, Kernel};
+use crate::plan::{Kernel, Opcode};
 
 pub struct Point {
     pub kernel: Kernel,
@@ -26,44 +26,47 @@ fn binary<T: Number>(op: Binary, a: T, b: T) -> u64 {
 }
 
 impl Executable for Point {
-    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each lane with itself")]
+    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each compute_type with itself")]
     fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
-        let (buffers, lines) = (Address::of_all(buffers)?, self.kernel.lines());
+        let (buffers, lines) = (Address::of_all(buffers)?, self.kernel.insts());
         // SAFETY: see `Address`.
         let load = |buffer: usize, at: isize| unsafe {
             with_element!(self.dtypes[buffer], T => buffers[buffer].at::<T>(at).read().load().bits())
         };
         let mut values: SmallVec<[u64; 192]> = SmallVec::new();
         for line in lines {
-            let (arg, from) = (|position: usize| values[line.args[position]], || lines[line.args[0]].lane);
-            let value = match &line.instr {
-                Instr::Load(buffer, layout) => load(*buffer, layout.start(params)),
-                Instr::Index(layout) => layout.start(params) as u64,
-                Instr::Gather(buffer) => load(*buffer, arg(0) as isize),
-                Instr::Param(param) => params[*param],
-                Instr::Literal(bits) => *bits,
-                Instr::Unary(op @ (Unary::Sin | Unary::Cos)) => {
-                    with_lane!(line.lane, T => T::of_bits(arg(0)).far_angle(*op).bits())
+            let (arg, from) =
+                (|position: usize| values[line.args[position]], || lines[line.args[0]].compute_type);
+            let value = match &line.opcode {
+                Opcode::Load(buffer, layout) => load(*buffer, layout.start(params)),
+                Opcode::Index(layout) => layout.start(params) as u64,
+                Opcode::Gather(buffer) => load(*buffer, arg(0) as isize),
+                Opcode::Param(param) => params[*param],
+                Opcode::Literal(bits) => *bits,
+                Opcode::Unary(op @ (Unary::Sin | Unary::Cos)) => {
+                    with_compute_type!(line.compute_type, T => T::of_bits(arg(0)).far_angle(*op).bits())
                 }
-                Instr::Unary(op) => with_lane!(line.lane, T => T::of_bits(arg(0)).unary(*op).bits()),
-                Instr::Binary(op) => {
-                    with_lane!(from(), T => binary(*op, T::of_bits(arg(0)), T::of_bits(arg(1))))
+                Opcode::Unary(op) => {
+                    with_compute_type!(line.compute_type, T => T::of_bits(arg(0)).unary(*op).bits())
                 }
-                Instr::Select => arg(if arg(0) as i32 != 0 { 1 } else { 2 }),
-                Instr::Guard if arg(1) as i32 != 0 => arg(0),
-                Instr::Guard => {
+                Opcode::Binary(op) => {
+                    with_compute_type!(from(), T => binary(*op, T::of_bits(arg(0)), T::of_bits(arg(1))))
+                }
+                Opcode::Select => arg(if arg(0) as i32 != 0 { 1 } else { 2 }),
+                Opcode::Guard if arg(1) as i32 != 0 => arg(0),
+                Opcode::Guard => {
                     return Err(fault(
                         arg(2) as u32,
-                        with_lane!(line.lane, T => T::of_bits(arg(0)).as_i64()),
+                        with_compute_type!(line.compute_type, T => T::of_bits(arg(0)).as_i64()),
                     ));
                 }
-                Instr::Convert => {
-                    with_lane!(from(), From => with_lane!(line.lane, T => (From::of_bits(arg(0)) as T).bits()))
+                Opcode::Convert => {
+                    with_compute_type!(from(), From => with_compute_type!(line.compute_type, T => (From::of_bits(arg(0)) as T).bits()))
                 }
-                Instr::Narrow(dtype) => {
+                Opcode::Narrow(dtype) => {
                     with_element!(*dtype, T => T::store(Number::of_bits(arg(0))).load().bits())
                 }
-                Instr::Product | Instr::Reduce(_) => unreachable!("one point has no sums"),
+                Opcode::Accumulator | Opcode::Reduce(_) => unreachable!("one point has no sums"),
             };
             values.push(value);
         }

@@ -8,7 +8,7 @@ use super::{Compiled, OpenCl};
 use crate::array::Buffer;
 use crate::error::Result;
 use crate::evaluator::Executable;
-use crate::plan::{Lines, Step};
+use crate::plan::{AxisView, Step};
 
 pub struct Sort {
     tiles: Launch,
@@ -19,9 +19,9 @@ pub struct Sort {
 }
 
 impl Sort {
-    pub fn new(owner: &'static OpenCl, step: &Step, lines: &Lines) -> Sort {
+    pub fn new(owner: &'static OpenCl, step: &Step, lines: &AxisView) -> Sort {
         let launch = |is_round| Launch::of_variants(owner, step, vec![sort_variant(is_round)]);
-        let run = sorted_run(lines, step.buffers[0].1.dtype.lane(), owner.limits);
+        let run = sorted_run(lines, step.buffers[0].1.dtype.compute_type(), owner.limits);
         Sort { tiles: launch(false), round: (lines.len > run).then(|| launch(true)), run, len: lines.len }
     }
 }

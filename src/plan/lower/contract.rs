@@ -2,11 +2,11 @@
 //! mostly empty.
 
 use super::Lowering;
-use crate::array::{Dims, Lane};
+use crate::array::{ComputeType, Dims};
 use crate::graph::Binary;
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{Bound, BufferId, Factor, Instr, Kernel, Layout, Matmul, Task, Walk, Walks};
+use crate::plan::{Bound, BufferId, IndexMap, Kernel, Layout, Matmul, Opcode, Operand, StridedAxes, Task};
 
 /// The usual side of a device's tile.
 const TILE: usize = 128;
@@ -50,41 +50,45 @@ impl Space {
         self.axes(kind).map(|axis| self.0[axis].0).product()
     }
 
-    fn factor(&self, view: &View, side: Axis) -> Factor {
+    fn factor(&self, view: &View, side: Axis) -> Operand {
         let walks = |layout: &Layout| {
-            let [batch, side, inner] = [Axis::Batch, side, Axis::Inner]
-                .map(|kind| Walk::new(self.axes(kind).map(|axis| (self.0[axis].0, layout.strides[axis]))));
-            Walks { batch, side, inner }
+            let [batch, outer, inner] = [Axis::Batch, side, Axis::Inner].map(|kind| {
+                StridedAxes::new(self.axes(kind).map(|axis| (self.0[axis].0, layout.strides[axis])))
+            });
+            IndexMap { batch, outer, inner }
         };
         let bound = |(index, limit): &(Layout, usize)| Bound {
             offset: index.offset,
-            walks: walks(index),
+            index: walks(index),
             limit: *limit,
         };
-        Factor {
+        Operand {
             buffer: view.buffer,
             start: view.layout.with_strides([]),
-            place: walks(&view.layout),
+            address: walks(&view.layout),
             bounds: view.bounds.iter().map(bound).collect(),
         }
     }
 }
 
 impl View {
-    fn as_expr(&self, dims: &[usize], lane: Lane) -> Expr {
-        let leaf = |instr, lane| Expr::leaf(dims, instr, lane).restrided(dims, Layout::clone);
+    fn as_expr(&self, dims: &[usize], compute_type: ComputeType) -> Expr {
+        let leaf =
+            |opcode, compute_type| Expr::leaf(dims, opcode, compute_type).restrided(dims, Layout::clone);
         let holds = |(index, limit): &(Layout, usize)| {
             // A negative index becomes a huge one.
-            let index = leaf(Instr::Index(index.clone()), Lane::I64).converted(Lane::U64);
+            let index = leaf(Opcode::Index(index.clone()), ComputeType::I64).converted(ComputeType::U64);
             index.with_number(Binary::Less, *limit as i64)
         };
         let Some(exists) = self.bounds.iter().map(holds).reduce(|a, b| a.binary(Binary::And, &b)) else {
-            return leaf(Instr::Load(self.buffer, self.layout.clone()), lane);
+            return leaf(Opcode::Load(self.buffer, self.layout.clone()), compute_type);
         };
-        let address = leaf(Instr::Index(self.layout.clone()), Lane::I64);
-        let address = exists.select(&address, &Expr::number(dims, 0, Lane::I64));
-        exists
-            .select(&Expr::apply(Instr::Gather(self.buffer), lane, &[&address]), &Expr::number(dims, 0, lane))
+        let address = leaf(Opcode::Index(self.layout.clone()), ComputeType::I64);
+        let address = exists.select(&address, &Expr::number(dims, 0, ComputeType::I64));
+        exists.select(
+            &Expr::apply(Opcode::Gather(self.buffer), compute_type, &[&address]),
+            &Expr::number(dims, 0, compute_type),
+        )
     }
 }
 
@@ -94,7 +98,7 @@ impl Lowering<'_> {
         // What is small is bound by its launch, and a matmul's epilogue saves one.
         let is_thin = !self.target().is_host() && m.min(n) <= MOST_UNTILED && m.max(n) * k >= 1 << 22;
         let is_tiny = m * n <= 36 && k <= 16 && space.size(Axis::Batch) >= 64;
-        self.dtype().lane().is_float() && m > 1 && n > 1 && k > 1 && !is_thin && !is_tiny
+        self.dtype().compute_type().is_float() && m > 1 && n > 1 && k > 1 && !is_thin && !is_tiny
     }
 
     /// The result has the space's axes in order, with extent 1 for the inner ones.
@@ -102,29 +106,32 @@ impl Lowering<'_> {
         if self.suits_tiles(space) {
             return self.contract_as_matmul(space, views);
         }
-        let [left, right] = views.map(|view| view.as_expr(&space.dims(), self.dtype().lane()));
+        let [left, right] = views.map(|view| view.as_expr(&space.dims(), self.dtype().compute_type()));
         self.sum_along(&left.binary(Binary::Mul, &right), &space.inner_marks())
     }
 
     pub(super) fn contract_as_matmul(&mut self, space: &Space, views: [View; 2]) -> Expr {
-        let (dims, lane, is_inner) = (space.dims(), self.dtype().lane(), space.inner_marks());
+        let (dims, compute_type, is_inner) = (space.dims(), self.dtype().compute_type(), space.inner_marks());
         let [batch, m, n, k] =
             [Axis::Batch, Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
-        let factors = [space.factor(&views[0], Axis::Row), space.factor(&views[1], Axis::Column)];
-        let mut matmul = Matmul { batch, m, n, k, part_len: k, dtype: lane.dtype(), factors };
+        let operands = [space.factor(&views[0], Axis::Row), space.factor(&views[1], Axis::Column)];
+        let mut matmul = Matmul { batch, m, n, k, split_k: k, dtype: compute_type.dtype(), operands };
         if let parts @ 2.. = self.parts_for(&matmul) {
-            matmul.part_len = k.div_ceil(parts).next_multiple_of(PART_UNIT);
+            matmul.split_k = k.div_ceil(parts).next_multiple_of(PART_UNIT);
         }
 
-        let parts = matmul.parts();
+        let parts = matmul.k_slices();
         let kept = dims.iter().zip(&is_inner).map(|(&extent, &gone)| if gone { 1 } else { extent });
         let stored: Dims = std::iter::once(parts).chain(kept).collect();
         let computed = [Axis::Batch, Axis::Row, Axis::Column].into_iter().flat_map(|kind| space.axes(kind));
         let order: Vec<usize> = std::iter::once(0).chain(computed.map(|axis| axis + 1)).collect();
-        let dtype = if parts > 1 { lane.dtype() } else { self.dtype() };
+        let dtype = if parts > 1 { compute_type.dtype() } else { self.dtype() };
         let (buffer, layout) = (self.new_buffer(dtype, &stored), Layout::contiguous(&stored));
-        let product =
-            Expr::leaf(&order.iter().map(|&axis| stored[axis]).collect::<Dims>(), Instr::Product, lane);
+        let product = Expr::leaf(
+            &order.iter().map(|&axis| stored[axis]).collect::<Dims>(),
+            Opcode::Accumulator,
+            compute_type,
+        );
         let layout = layout.with_strides(order.iter().map(|&axis| layout.strides[axis]));
         let epilogue = Kernel::new(&product.narrowed(dtype), &[], buffer, layout);
         self.add_draft(Task::Matmul(Box::new(matmul), epilogue), Role::Whole, &[]);
@@ -142,7 +149,7 @@ impl Lowering<'_> {
     fn parts_for(&self, matmul @ &Matmul { batch, m, n, k, .. }: &Matmul) -> usize {
         let target = self.target();
         // Threads then read whole lines of the matrix, and no sum grows long enough to lose digits.
-        if matmul.has_vector() && !matmul.factors[usize::from(m == 1)].runs_along_inner() {
+        if matmul.is_matvec() && !matmul.operands[usize::from(m == 1)].is_k_major() {
             let shared = (matmul.multiply_adds() >> 18).min(8 / batch).min(k / PART_UNIT);
             return shared.max(k / 4096);
         }

@@ -7,7 +7,7 @@ use crate::array::{DType, Dims};
 use crate::graph::{Convolution, Sought};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Layout};
+use crate::plan::{BufferId, Layout, Opcode};
 
 /// A coordinate of a tensor: an offset, and a multiple of each of some axes of the space.
 struct Coordinate(isize, Vec<(usize, isize)>);
@@ -87,7 +87,7 @@ impl Lowering<'_> {
     pub(super) fn convolution(&mut self, conv: &Convolution, sought: Sought) -> Expr {
         let dims = &self.dims[self.node];
         if (0..2).any(|position| self.input_dims(position).contains(&0)) {
-            return Expr::number(dims, 0, self.dtype().lane());
+            return Expr::number(dims, 0, self.dtype().compute_type());
         }
         let [first, second] = [0, 1].map(|position| {
             let (buffer, layout) = self.factor(position);
@@ -203,11 +203,11 @@ impl Lowering<'_> {
         dtype: DType,
         place: impl Fn(&mut Layout),
     ) -> Stored {
-        let buffer = self.copy_to_change(&Expr::number(&dims, 0, dtype.lane()), dtype);
-        let (layout, load) = (Layout::contiguous(&dims), Instr::Load(tensor.buffer, tensor.layout.clone()));
+        let buffer = self.copy_to_change(&Expr::number(&dims, 0, dtype.compute_type()), dtype);
+        let (layout, load) = (Layout::contiguous(&dims), Opcode::Load(tensor.buffer, tensor.layout.clone()));
         let mut placed = layout.clone();
         place(&mut placed);
-        self.write(&Expr::leaf(&tensor.dims, load, dtype.lane()), buffer, placed, Role::Part);
+        self.write(&Expr::leaf(&tensor.dims, load, dtype.compute_type()), buffer, placed, Role::Part);
         Stored { buffer, layout, dims }
     }
 }

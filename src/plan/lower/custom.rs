@@ -66,7 +66,8 @@ impl Lowering<'_> {
         }
         for (scalar, parameter) in scalars.iter().zip(parameters) {
             let dtype = parameter.dtype.expect("a parameter that is passed by value has a known type");
-            params.push(self.new_param(Param::Fixed(scalar.convert(dtype)?.bits(dtype.lane()) as i64)));
+            params
+                .push(self.new_param(Param::Fixed(scalar.convert(dtype)?.bits(dtype.compute_type()) as i64)));
         }
         let ranges: Vec<Range> =
             op.settings.iter().map(|setting| op.rules.range(&arguments, setting)).collect::<Result<_>>()?;

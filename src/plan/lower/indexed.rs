@@ -1,15 +1,15 @@
 //! Lowers the ops that work along whole lines or through indices.
 
 use super::Lowering;
-use crate::array::{DType, Lane};
+use crate::array::{ComputeType, DType};
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Reduction};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Kernel, Layout, Lines, Scatter, Task};
+use crate::plan::{AxisView, BufferId, Kernel, Layout, Opcode, Scatter, Task};
 
 /// Cuts few, long lines into segments, which fill a device and keep its sums accurate.
-fn scan_segment(lines: &Lines) -> usize {
+fn scan_segment(lines: &AxisView) -> usize {
     let count = match lines.inner {
         1 if lines.outer < 256 => (lines.len / 16384).min(2048 / lines.outer),
         1 => 1,
@@ -27,26 +27,26 @@ fn spread_over_device(scatter: &mut Scatter) {
     if count / parts > 1024 && is_shared {
         scatter.is_sorted = true;
     } else if count > 256 {
-        scatter.part_len = count.div_ceil(parts);
+        scatter.chunk_len = count.div_ceil(parts);
     }
 }
 
 impl Lowering<'_> {
-    /// An input in a buffer of its lane's own dtype.
+    /// An input in a buffer of its compute type's own dtype.
     fn stored_wide(&mut self, position: usize) -> BufferId {
         let operand = self.operand(position);
-        self.store(&operand, operand.lane().dtype())
+        self.store(&operand, operand.compute_type().dtype())
     }
 
     pub(super) fn scan(&mut self, op: Reduction, axis: usize) -> Expr {
-        let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
-        let (lines, source) = (Lines::of(dims, axis), self.stored_wide(0));
+        let (dims, wide) = (&self.dims[self.node], self.dtype().compute_type().dtype());
+        let (lines, source) = (AxisView::of(dims, axis), self.stored_wide(0));
         let segment = if self.target().is_host() { lines.len } else { scan_segment(&lines) };
         let mut buffers = vec![source];
         if segment < lines.len {
             let totals = self.new_buffer(wide, &[lines.len.div_ceil(segment), lines.count()]);
             let elements = Expr::load(&[lines.outer, lines.len, lines.inner], source, wide);
-            let total = Expr::apply(Instr::Reduce(op), wide.lane(), &[&elements]);
+            let total = Expr::apply(Opcode::Reduce(op), wide.compute_type(), &[&elements]);
             let layout = Layout::contiguous(&[lines.outer, 1, lines.inner]);
             let kernel =
                 Kernel { segment: Some(segment), ..Kernel::new(&total, &[false, true], totals, layout) };
@@ -63,7 +63,7 @@ impl Lowering<'_> {
     pub(super) fn argsort(&mut self, axis: usize) -> Expr {
         let dims = &self.dims[self.node];
         let buffers = [self.stored_wide(0), self.new_buffer(DType::I64, dims)];
-        self.add_draft(Task::ArgSort(Lines::of(dims, axis)), Role::Whole, &buffers);
+        self.add_draft(Task::ArgSort(AxisView::of(dims, axis)), Role::Whole, &buffers);
         Expr::load(dims, buffers[1], DType::I64)
     }
 
@@ -72,9 +72,9 @@ impl Lowering<'_> {
             return self.operand(1);
         }
         let dims = &self.dims[self.node];
-        let (lines, keys) = (Lines::of(self.input_dims(0), dims.len() - 1), self.stored_wide(0));
+        let (lines, keys) = (AxisView::of(self.input_dims(0), dims.len() - 1), self.stored_wide(0));
         let positions = self.new_buffer(DType::I64, dims);
-        self.add_draft(Task::Largest(lines, count), Role::Whole, &[keys, positions]);
+        self.add_draft(Task::TopK(lines, count), Role::Whole, &[keys, positions]);
         Expr::load(dims, positions, DType::I64)
     }
 
@@ -89,8 +89,8 @@ impl Lowering<'_> {
     pub(super) fn gather(&mut self, axis: usize, along: bool) -> Result<Expr> {
         self.check_not_empty(axis)?;
         let dims = &self.dims[self.node];
-        let source = self.operand_unless(0, |expr| !matches!(expr.root().instr, Instr::Load(..)));
-        let Instr::Load(buffer, layout) = &source.root().instr else { unreachable!("it was just stored") };
+        let source = self.operand_unless(0, |expr| !matches!(expr.root().opcode, Opcode::Load(..)));
+        let Opcode::Load(buffer, layout) = &source.root().opcode else { unreachable!("it was just stored") };
         let mut indices = self.repeated(1, dims.iter().product());
         let picked_axes = if along { 1 } else { indices.dims.len() };
         if !along {
@@ -102,12 +102,12 @@ impl Lowering<'_> {
         let line =
             layout.with_strides(before.iter().chain((0..picked_axes).map(|_| &0)).chain(after).copied());
         let distance = indices.broadcast(dims).with_number(Binary::Mul, layout.strides[axis] as i64);
-        let address = Expr::leaf(dims, Instr::Index(line), Lane::I64).binary(Binary::Add, &distance);
-        Ok(Expr::apply(Instr::Gather(*buffer), source.lane(), &[&address]))
+        let address = Expr::leaf(dims, Opcode::Index(line), ComputeType::I64).binary(Binary::Add, &distance);
+        Ok(Expr::apply(Opcode::Gather(*buffer), source.compute_type(), &[&address]))
     }
 
     pub(super) fn scatter_add(&mut self, axis: usize, along: bool) -> Result<Expr> {
-        let (dims, wide) = (&self.dims[self.node], self.dtype().lane().dtype());
+        let (dims, wide) = (&self.dims[self.node], self.dtype().compute_type().dtype());
         let (base, mut indices) = (self.operand(0), self.operand(1));
         if indices.size() == 0 {
             return Ok(base);
@@ -121,10 +121,10 @@ impl Lowering<'_> {
         }
         let updates = self.spread(2, &update_dims);
         let mut scatter = Scatter {
-            target: Lines::of(dims, axis),
+            target: AxisView::of(dims, axis),
             count,
             per_element: along,
-            part_len: count,
+            chunk_len: count,
             is_sorted: false,
         };
         if !self.target().is_host() {
@@ -133,11 +133,11 @@ impl Lowering<'_> {
         let mut buffers = vec![self.store(&indices, DType::I64), self.store(&updates, wide)];
         if scatter.is_sorted {
             buffers.push(self.new_buffer(DType::I64, &[count]));
-            self.add_draft(Task::ArgSort(Lines::of(&[count], 0)), Role::Whole, &[buffers[0], buffers[2]]);
+            self.add_draft(Task::ArgSort(AxisView::of(&[count], 0)), Role::Whole, &[buffers[0], buffers[2]]);
         }
-        let parts = count.div_ceil(scatter.part_len);
+        let parts = count.div_ceil(scatter.chunk_len);
         let start = if parts > 1 {
-            Expr::number(&[&[parts], &dims[..]].concat(), 0, wide.lane())
+            Expr::number(&[&[parts], &dims[..]].concat(), 0, wide.compute_type())
         } else {
             base.clone()
         };

@@ -6,7 +6,7 @@ use crate::array::{DType, Dims};
 use crate::graph::Binary;
 use crate::plan::draft::{Draft, Role};
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Layout, NodeId, Task};
+use crate::plan::{BufferId, Layout, NodeId, Opcode, Task};
 
 /// Elements of 16 bits in the aligned pieces that tensor cores are fed.
 const PIECE: usize = 8;
@@ -24,7 +24,7 @@ impl Lowering<'_> {
         let [batch @ .., m, n] = &dims[..] else { unreachable!("the shape rule gives a matrix") };
         let k = *self.input_dims(0).last().expect("an operand is a matrix");
         if k == 0 {
-            return Expr::number(dims, 0, self.dtype().lane());
+            return Expr::number(dims, 0, self.dtype().compute_type());
         }
         let matrices = [(*m, Axis::Row), (k, Axis::Inner), (*n, Axis::Column)];
         let space = Space(batch.iter().map(|&extent| (extent, Axis::Batch)).chain(matrices).collect());
@@ -46,7 +46,7 @@ impl Lowering<'_> {
     /// computed gains more from fusion.
     fn streams_matrix(&self, [m, k, n]: [usize; 3]) -> bool {
         let matrix = self.values[self.input(usize::from(m == 1))].as_ref().expect("it is an input");
-        let Instr::Load(buffer, layout) = &matrix.root().instr else { return false };
+        let Opcode::Load(buffer, layout) = &matrix.root().opcode else { return false };
         let lines = layout.strides.iter().zip(&matrix.dims).rev().take(2);
         let dense = lines.filter(|(stride, _)| **stride == 1).map(|(_, extent)| *extent).min();
         self.target().is_host()
@@ -63,20 +63,20 @@ impl Lowering<'_> {
         let Some(Draft { task: Task::Matmul(_, epilogue), .. }) = self.drafts.list.last() else {
             return false;
         };
-        let product = Instr::Load(epilogue.stores[0].buffer, Layout::contiguous(&value.dims));
+        let product = Opcode::Load(epilogue.stores[0].buffer, Layout::contiguous(&value.dims));
         !value.is_leaf()
             && value.size() == epilogue.size()
-            && value.code.0.iter().any(|line| line.instr == product)
+            && value.code.0.iter().any(|line| line.opcode == product)
     }
 
     /// An operand as strides over a buffer. The host multiplies only the dtypes that it computes in.
     pub(super) fn factor(&mut self, position: usize) -> (BufferId, Layout) {
-        let dtype = if self.target().is_host() { self.dtype().lane().dtype() } else { self.dtype() };
+        let dtype = if self.target().is_host() { self.dtype().compute_type().dtype() } else { self.dtype() };
         let is_own = self.dtype() == dtype;
         let operand =
-            self.operand_unless(position, |expr| is_own && !matches!(expr.root().instr, Instr::Load(..)));
-        match &operand.root().instr {
-            Instr::Load(buffer, layout) if self.plan.buffers[*buffer].dtype == dtype => {
+            self.operand_unless(position, |expr| is_own && !matches!(expr.root().opcode, Opcode::Load(..)));
+        match &operand.root().opcode {
+            Opcode::Load(buffer, layout) if self.plan.buffers[*buffer].dtype == dtype => {
                 (*buffer, layout.clone())
             }
             _ => (self.store(&operand, dtype), Layout::contiguous(&operand.dims)),
@@ -107,7 +107,7 @@ impl Lowering<'_> {
         let (copy, mut roomy) = (self.new_buffer(dtype, &padded), Layout::contiguous(&padded));
         roomy.strides.swap(dense, last);
         self.write(
-            &Expr::leaf(&dims, Instr::Load(buffer, layout), dtype.lane()),
+            &Expr::leaf(&dims, Opcode::Load(buffer, layout), dtype.compute_type()),
             copy,
             roomy.clone(),
             Role::Whole,

@@ -18,7 +18,7 @@ use super::draft::{Draft, Drafts, Role};
 use super::expr::Expr;
 use super::unroll::LONGEST_UNROLLED;
 use super::{
-    BufferId, BufferSpec, Input, Instr, Kernel, Layout, NodeError, NodeId, Param, ParamId, Plan, Target,
+    BufferId, BufferSpec, Input, Kernel, Layout, NodeError, NodeId, Opcode, Param, ParamId, Plan, Target,
     Targets, Task, Trace,
 };
 use crate::array::{DType, DeviceId, Dims, resolve_axes, resolve_axis};
@@ -139,7 +139,11 @@ impl Lowering<'_> {
         let dtype = self.trace.nodes[node].dtype;
         let buffer = self.new_buffer(dtype, &input.dims);
         self.values[node] = Some(match input.by_value {
-            true => Expr::leaf(&input.dims, Instr::Param(self.new_param(Param::Input(buffer))), dtype.lane()),
+            true => Expr::leaf(
+                &input.dims,
+                Opcode::Param(self.new_param(Param::Input(buffer))),
+                dtype.compute_type(),
+            ),
             false => Expr::load(&input.dims, buffer, dtype),
         });
     }
@@ -148,8 +152,8 @@ impl Lowering<'_> {
     fn data_inputs(&self, node: NodeId) -> SmallVec<[NodeId; 4]> {
         let (is_on_host, node) = (self.devices[node] == DeviceId::HOST, &self.trace.nodes[node]);
         let read = match &node.op {
-            Op::Largest(_) if is_on_host => 0..1,
-            Op::Assign(None) | Op::Largest(_) => 1..2,
+            Op::TopK(_) if is_on_host => 0..1,
+            Op::Assign(None) | Op::TopK(_) => 1..2,
             Op::Custom(call, _) if is_on_host => call.inputs.len()..node.inputs.len(),
             Op::Custom(call, _) => 0..call.inputs.len(),
             op => 0..op.data_inputs(node.inputs.len()),
@@ -162,39 +166,41 @@ impl Lowering<'_> {
 
     fn lower_node(&mut self) -> Result<Expr> {
         let (node, dims) = (&self.trace.nodes[self.node], &self.dims[self.node]);
-        let (dtype, lane) = (node.dtype, node.dtype.lane());
+        let (dtype, compute_type) = (node.dtype, node.dtype.compute_type());
         if dims.contains(&0) {
-            return Ok(Expr::number(dims, 0, lane));
+            return Ok(Expr::number(dims, 0, compute_type));
         }
         Ok(match &node.op {
-            Op::Literal(bits) => Expr::leaf(dims, Instr::Literal(*bits), lane),
-            Op::Iota(_) => Expr::leaf(dims, Instr::Index(Layout::contiguous(dims)), lane),
+            Op::Literal(bits) => Expr::leaf(dims, Opcode::Literal(*bits), compute_type),
+            Op::Iota(_) => Expr::leaf(dims, Opcode::Index(Layout::contiguous(dims)), compute_type),
             Op::Count(axes) => {
                 let counted = self.input_dims(0).iter().zip(self.marked_axes(axes.as_deref())?);
                 let count: usize = counted.filter(|(_, marked)| *marked).map(|(extent, _)| extent).product();
-                Expr::number(dims, count as i64, lane)
+                Expr::number(dims, count as i64, compute_type)
             }
             Op::ShapeOf => {
-                let axis = Expr::leaf(dims, Instr::Index(Layout::contiguous(dims)), lane);
+                let axis = Expr::leaf(dims, Opcode::Index(Layout::contiguous(dims)), compute_type);
                 self.input_dims(0).iter().enumerate().fold(
-                    Expr::number(dims, 0, lane),
+                    Expr::number(dims, 0, compute_type),
                     |others, (at, &extent)| {
                         axis.with_number(Binary::Equal, at as i64)
-                            .select(&Expr::number(dims, extent as i64, lane), &others)
+                            .select(&Expr::number(dims, extent as i64, compute_type), &others)
                     },
                 )
             }
-            Op::Unary(op) => Expr::apply(Instr::Unary(*op), lane, &[&self.operand(0)]).narrowed(dtype),
+            Op::Unary(op) => {
+                Expr::apply(Opcode::Unary(*op), compute_type, &[&self.operand(0)]).narrowed(dtype)
+            }
             Op::Binary(op) | Op::Assign(Some(op)) => {
                 self.spread(0, dims).binary(*op, &self.spread(1, dims)).narrowed(dtype)
             }
             Op::Select => self.spread(0, dims).select(&self.spread(1, dims), &self.spread(2, dims)),
             Op::Guard => {
                 let [value, holds, site] = [0, 1, 2].map(|position| self.spread(position, dims));
-                Expr::apply(Instr::Guard, lane, &[&value, &holds, &site])
+                Expr::apply(Opcode::Guard, compute_type, &[&value, &holds, &site])
             }
             Op::Cast if dtype == DType::Bool => self.operand(0).with_number(Binary::NotEqual, 0),
-            Op::Cast => self.operand(0).converted(lane).narrowed(dtype),
+            Op::Cast => self.operand(0).converted(compute_type).narrowed(dtype),
             Op::Transfer => {
                 let value = self.operand(0);
                 Expr::load(dims, self.compute(&value, dtype), dtype)
@@ -210,7 +216,7 @@ impl Lowering<'_> {
             Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => self.reshape(),
             Op::Permute(permutation) => self.permute(&permutation.order(dims.len())?),
             Op::Slice(spans) => self.slice(spans)?,
-            Op::Splice(spans) => self.splice(spans)?,
+            Op::UpdateSlice(spans) => self.splice(spans)?,
             Op::Concat(axis) => self.concat(resolve_axis(*axis, dims.len())?),
             Op::Unfold(window) => self.unfold(window),
             Op::Fold(window) => self.fold(window),
@@ -224,7 +230,7 @@ impl Lowering<'_> {
             Op::Custom(call, output) => self.custom(call, *output)?,
             Op::Scan(op, axis) => self.scan(*op, resolve_axis(*axis, dims.len())?),
             Op::ArgSort(axis) => self.argsort(resolve_axis(*axis, dims.len())?),
-            Op::Largest(count) => self.largest(*count),
+            Op::TopK(count) => self.largest(*count),
             Op::Gather { axis, along } => {
                 self.gather(resolve_axis(*axis, self.input_dims(0).len())?, *along)?
             }
@@ -330,7 +336,7 @@ impl Lowering<'_> {
 
     /// The buffer that is exactly this expression, if there is one.
     fn already_stored(&self, expr: &Expr, dtype: DType) -> Option<BufferId> {
-        let Instr::Load(buffer, layout) = &expr.root().instr else { return None };
+        let Opcode::Load(buffer, layout) = &expr.root().opcode else { return None };
         let spec = self.plan.buffers[*buffer];
         (spec.dtype == dtype && spec.len == expr.size() && *layout == Layout::contiguous(&expr.dims))
             .then_some(*buffer)

@@ -1,11 +1,11 @@
 //! Lowers reductions.
 
 use super::Lowering;
-use crate::array::{DType, Dims, Lane};
+use crate::array::{ComputeType, DType, Dims};
 use crate::graph::Reduction;
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{Instr, Kernel, Layout, Task};
+use crate::plan::{Kernel, Layout, Opcode, Task};
 
 /// Terms that may be written out one by one.
 const MOST_INLINE_TERMS: usize = 32;
@@ -24,12 +24,12 @@ fn written_out(op: Reduction, operand: &Expr, reduced: &[bool], dims: &[usize]) 
         operand.dims.iter().zip(reduced).map(|(&len, &gone)| if gone { len } else { 1 }).collect();
     let term = |position| {
         operand.restrided(dims, |layout| Layout {
-            offset: layout.offset + layout.walk(&within).offset_of(position),
+            offset: layout.offset + layout.strided_axes(&within).offset_of(position),
             ..layout.clone()
         })
     };
     // Every sum starts from zero, and so is never -0.
-    let zero = (op == Reduction::Sum).then(|| Expr::number(dims, 0, operand.lane()));
+    let zero = (op == Reduction::Sum).then(|| Expr::number(dims, 0, operand.compute_type()));
     zero.into_iter().chain((0..count).map(term)).reduce(|total, term| total.binary(op.binary(), &term))
 }
 
@@ -38,9 +38,9 @@ impl Lowering<'_> {
     pub(super) fn reduce(&mut self, op: Reduction, operand: &Expr, reduced: &[bool], dtype: DType) -> Expr {
         let dims: Dims =
             operand.dims.iter().zip(reduced).map(|(&extent, &gone)| if gone { 1 } else { extent }).collect();
-        let lane: Lane = operand.lane();
+        let compute_type: ComputeType = operand.compute_type();
         if operand.size() == 0 {
-            return Expr::number(&dims, i64::from(op == Reduction::Prod), lane);
+            return Expr::number(&dims, i64::from(op == Reduction::Prod), compute_type);
         }
         if dims == operand.dims {
             return operand.clone().narrowed(dtype);
@@ -49,7 +49,7 @@ impl Lowering<'_> {
             return total.narrowed(dtype);
         }
         let buffer = self.new_buffer(dtype, &dims);
-        let total = Expr::apply(Instr::Reduce(op), lane, &[operand]).narrowed(dtype);
+        let total = Expr::apply(Opcode::Reduce(op), compute_type, &[operand]).narrowed(dtype);
         self.add_draft(
             Task::Fused(Kernel::new(&total, reduced, buffer, Layout::contiguous(&dims))),
             Role::Whole,

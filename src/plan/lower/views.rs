@@ -1,12 +1,12 @@
 //! Lowers the ops that rearrange elements. Most only change strides, and cost nothing.
 
 use super::Lowering;
-use crate::array::{DType, Lane, resolve_axis};
+use crate::array::{ComputeType, DType, resolve_axis};
 use crate::error::Result;
 use crate::graph::{Binary, Extent, Span, Window, resolve_range};
 use crate::plan::draft::Role;
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Instr, Layout, Lines, Param, ParamId};
+use crate::plan::{AxisView, BufferId, Layout, Opcode, Param, ParamId};
 
 /// A slice along one axis, in real numbers.
 struct Cut {
@@ -22,7 +22,7 @@ fn apply_cuts(cuts: &[Cut], layout: &Layout) -> Layout {
     for cut in cuts {
         let stride = layout.strides[cut.axis];
         layout.offset += cut.begin * stride;
-        layout.shifts.extend(cut.shift.filter(|_| stride != 0).map(|param| (param, stride)));
+        layout.dynamic_offsets.extend(cut.shift.filter(|_| stride != 0).map(|param| (param, stride)));
         layout.strides[cut.axis] = if cut.len > 1 { stride * cut.step } else { 0 };
     }
     layout
@@ -79,7 +79,7 @@ impl Lowering<'_> {
         let cuts = self.cuts(spans)?;
         // A check covers all of its tensor, and a slice of a slice adds arguments.
         let must_store = |expr: &Expr| {
-            expr.code.0.iter().any(|line| line.instr == Instr::Guard)
+            expr.code.0.iter().any(|line| line.opcode == Opcode::Guard)
                 || expr.code.argument_count() > super::MOST_ARGUMENTS
         };
         Ok(self
@@ -139,13 +139,13 @@ impl Lowering<'_> {
         let dims = &self.dims[self.node];
         let parts: Vec<Expr> =
             (0..self.trace.nodes[self.node].inputs.len()).map(|position| self.operand(position)).collect();
-        let (buffer, inner) = (self.new_buffer(self.dtype(), dims), Lines::of(dims, axis).inner);
+        let (buffer, inner) = (self.new_buffer(self.dtype(), dims), AxisView::of(dims, axis).inner);
         let mut offset = 0;
         for part in parts {
             // The step tells code generation how the part is aligned.
             let step = if offset % 4 == 0 { 4 } else { 1 };
             let mut layout = Layout::contiguous(dims);
-            layout.shifts.push((self.new_param(Param::Fixed(offset / step)), step as isize));
+            layout.dynamic_offsets.push((self.new_param(Param::Fixed(offset / step)), step as isize));
             self.write(&part, buffer, layout, Role::Piece);
             offset += (part.dims[axis] * inner) as i64;
         }
@@ -166,12 +166,13 @@ impl Lowering<'_> {
     /// Each element sums the window slots that cover it. A small table says which those are.
     pub(super) fn fold(&mut self, window: &Window) -> Expr {
         let (dims, windows) = (&self.dims[self.node], self.operand(0));
-        let (Lines { outer, len, inner }, count) = (Lines::of(dims, window.axis), windows.dims[window.axis]);
+        let (AxisView { outer, len, inner }, count) =
+            (AxisView::of(dims, window.axis), windows.dims[window.axis]);
         if window.stride == window.size && count * window.size == len {
             return self.reshape_expr(&windows, dims);
         }
         let index = |dims: &[usize], strides: &[isize]| {
-            let scalar = Expr::leaf(&[], Instr::Index(Layout::contiguous(&[])), Lane::I64);
+            let scalar = Expr::leaf(&[], Opcode::Index(Layout::contiguous(&[])), ComputeType::I64);
             scalar.restrided(dims, |layout| layout.with_strides(strides.iter().copied()))
         };
         let table_dims = [len, window.size];
@@ -182,17 +183,23 @@ impl Lowering<'_> {
         let slot = position
             .with_number(Binary::Mul, window.size as i64)
             .binary(Binary::Add, &index(&table_dims, &[0, 1]));
-        let slot = exists
-            .select(&slot.with_number(Binary::Mul, inner as i64), &Expr::number(&table_dims, -1, Lane::I64));
+        let slot = exists.select(
+            &slot.with_number(Binary::Mul, inner as i64),
+            &Expr::number(&table_dims, -1, ComputeType::I64),
+        );
         let table = Expr::load(&[len, window.size, 1], self.store(&slot, DType::I64), DType::I64);
 
         let space = [outer, len, window.size, inner];
         let slot = table.broadcast(&space);
         let line = index(&space, &[(count * window.size * inner) as isize, 0, 0, 1]);
         let address = line.binary(Binary::Add, &slot.with_number(Binary::Maximum, 0));
+        let term = Expr::apply(
+            Opcode::Gather(self.store(&windows, self.dtype())),
+            windows.compute_type(),
+            &[&address],
+        );
         let term =
-            Expr::apply(Instr::Gather(self.store(&windows, self.dtype())), windows.lane(), &[&address]);
-        let term = slot.with_number(Binary::Less, 0).select(&Expr::number(&space, 0, term.lane()), &term);
+            slot.with_number(Binary::Less, 0).select(&Expr::number(&space, 0, term.compute_type()), &term);
         self.sum_into_result(&term, &[false, false, true, false])
     }
 }

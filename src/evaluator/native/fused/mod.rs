@@ -16,7 +16,7 @@ use crate::console;
 use crate::error::Result;
 use crate::evaluator::Executable;
 use crate::graph::{Binary, Reduction, fault};
-use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Walk};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, StridedAxes};
 use crate::threads;
 
 /// A result this large would leave the cache before it is read again.
@@ -55,19 +55,19 @@ struct Access {
 struct Arguments<'a> {
     buffers: &'a [Address],
     params: &'a [u64],
-    /// Where [`Instr::Product`] reads.
+    /// Where [`Opcode::Accumulator`] reads.
     product: Option<Address>,
     fault: OnceLock<(u32, i64)>,
 }
 
 /// Gives each sum of products both factors, so that the products need no register.
 fn sum_products_directly(kernel: &mut Kernel) {
-    for reg in 0..kernel.lines().len() {
-        let line = &kernel.lines()[reg];
-        if line.instr == Instr::Reduce(Reduction::Sum)
-            && line.lane.is_float()
+    for reg in 0..kernel.insts().len() {
+        let line = &kernel.insts()[reg];
+        if line.opcode == Opcode::Reduce(Reduction::Sum)
+            && line.compute_type.is_float()
             && kernel.row_len() >= SHORTEST_DOT
-            && let Line { instr: Instr::Binary(Binary::Mul), args, .. } = &kernel.lines()[line.args[0]]
+            && let Inst { opcode: Opcode::Binary(Binary::Mul), args, .. } = &kernel.insts()[line.args[0]]
         {
             kernel.code.0[reg].args = args.clone();
         }
@@ -98,16 +98,17 @@ impl Program {
         }
         let access = |layout: &Layout| {
             let route = match kernel.level_of(layout) {
-                Level::Element => {
-                    Route::new(kernel.walk(layout, tiling.across), kernel.walk(layout, !tiling.across))
-                }
-                _ => Route::new(Walk::new([]), kernel.walk(layout, false)),
+                Level::Element => Route::new(
+                    kernel.strided_axes(layout, tiling.across),
+                    kernel.strided_axes(layout, !tiling.across),
+                ),
+                _ => Route::new(StridedAxes::new([]), kernel.strided_axes(layout, false)),
             };
             let is_streamed = 4 * layout.footprint(&kernel.dims) >= FEWEST_BYTES_TO_STREAM;
             Access { period: route.period(), route, is_streamed, layout: layout.clone() }
         };
         let layouts = kernel
-            .lines()
+            .insts()
             .iter()
             .zip(&runs)
             .map(|(line, run)| line.layout().or(run.as_ref().map(|run| &run.0)));
@@ -125,10 +126,10 @@ impl Program {
             needed.then(|| slot_count - 1)
         })
         .collect();
-        let moves = kernel.lines().iter().filter(|line| matches!(line.instr, Instr::Load(..))).count()
+        let moves = kernel.insts().iter().filter(|line| matches!(line.opcode, Opcode::Load(..))).count()
             + kernel.stores.len();
         Program {
-            work: kernel.size().saturating_mul(moves + kernel.lines().iter().map(Line::cost).sum::<usize>()),
+            work: kernel.size().saturating_mul(moves + kernel.insts().iter().map(Inst::cost).sum::<usize>()),
             rows: kernel.rows(),
             row_len: kernel.row_len(),
             arch: Arch::new(),

@@ -1,6 +1,6 @@
 //! Gives each line a register. A dead value's is used again, so that the live ones stay in the cache.
 
-use crate::plan::{Instr, Kernel, Level, Pass, Reg};
+use crate::plan::{Kernel, Level, Opcode, Pass, Reg};
 
 /// Each line's register, and their number. `is_lasting` marks the lines whose tiles are used for several.
 pub fn assign(
@@ -9,7 +9,7 @@ pub fn assign(
     passes: &[Pass],
     is_lasting: impl Fn(Reg) -> bool,
 ) -> (Vec<usize>, usize) {
-    let lines = kernel.lines();
+    let lines = kernel.insts();
     // The lists of lines that run one after another on a tile.
     let lists: Vec<&[Reg]> =
         passes.iter().map(|pass| if kernel.reduces() { &pass.elements[..] } else { &pass.before }).collect();
@@ -20,7 +20,7 @@ pub fn assign(
     let mut last_use: Vec<Reg> = vec![0; lines.len()];
     for (reg, line) in lines.iter().enumerate() {
         for &arg in &line.args {
-            let outlives_list = matches!(line.instr, Instr::Reduce(_)) || homes[reg] != homes[arg];
+            let outlives_list = matches!(line.opcode, Opcode::Reduce(_)) || homes[reg] != homes[arg];
             last_use[arg] = last_use[arg].max(if outlives_list { Reg::MAX } else { reg });
         }
     }
@@ -65,7 +65,7 @@ pub fn needs_spreading(
         .filter(|&&reg| !is_direct(reg));
     let stored = passes.iter().flat_map(|pass| &pass.stores).map(|&store| kernel.stores[store].value);
     let mut needed = vec![false; levels.len()];
-    for reg in readers.flat_map(|&reg| kernel.lines()[reg].args.iter().copied()).chain(stored) {
+    for reg in readers.flat_map(|&reg| kernel.insts()[reg].args.iter().copied()).chain(stored) {
         needed[reg] = levels[reg] == Level::Row;
     }
     needed

@@ -1,7 +1,7 @@
 //! The shape of a kernel's tiles.
 
 use crate::graph::Binary;
-use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Reg};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, Reg};
 
 /// Elements in a tile: a few registers of this length fit in the first-level cache.
 const TILE: usize = 1024;
@@ -24,13 +24,13 @@ pub struct Tiling {
 
 /// For a gather of whole runs: the layout of a run, and the value that says where it starts.
 pub fn gathered_run(kernel: &Kernel, levels: &[Level], reg: Reg) -> Option<(Layout, Reg)> {
-    let lines = kernel.lines();
-    let Instr::Gather(_) = lines[reg].instr else { return None };
+    let lines = kernel.insts();
+    let Opcode::Gather(_) = lines[reg].opcode else { return None };
     let address = &lines[lines[reg].args[0]];
-    let (Instr::Binary(Binary::Add), &[index, start]) = (&address.instr, &address.args[..]) else {
+    let (Opcode::Binary(Binary::Add), &[index, start]) = (&address.opcode, &address.args[..]) else {
         return None;
     };
-    let Instr::Index(layout) = &lines[index].instr else { return None };
+    let Opcode::Index(layout) = &lines[index].opcode else { return None };
     (levels[index] == Level::Element && levels[start] == Level::Row).then(|| (layout.clone(), start))
 }
 
@@ -38,7 +38,7 @@ pub fn gathered_run(kernel: &Kernel, levels: &[Level], reg: Reg) -> Option<(Layo
 pub fn as_rows(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
     if kernel.reduces()
         || kernel.size() < 16 * TILE
-        || kernel.lines().iter().any(|line| line.instr == Instr::Product)
+        || kernel.insts().iter().any(|line| line.opcode == Opcode::Accumulator)
     {
         return None;
     }
@@ -48,7 +48,7 @@ pub fn as_rows(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
         // So that a few long rows are still many tasks.
         Kernel { segment: (rows.row_len() > 16 * TILE).then_some(16 * TILE), ..rows }
     };
-    if let Some((axis, _)) = kernel.crossing_loads() {
+    if let Some((axis, _)) = kernel.transposed_loads() {
         let rows = after(axis);
         let tiling =
             Tiling { rows: kernel.dims[axis].min(SQUARE), len: rows.row_len().min(SQUARE), across: false };
@@ -73,17 +73,17 @@ fn even(extent: usize, usual: usize) -> usize {
 
 /// The work that later sweeps would do again.
 fn repeated_cost(kernel: &Kernel, passes: &[Pass]) -> usize {
-    let mut is_done = vec![false; kernel.lines().len()];
+    let mut is_done = vec![false; kernel.insts().len()];
     let again = passes
         .iter()
         .flat_map(|pass| &pass.elements)
         .filter(|&&reg| std::mem::replace(&mut is_done[reg], true));
-    again.map(|&reg| kernel.lines()[reg].cost()).sum()
+    again.map(|&reg| kernel.insts()[reg].cost()).sum()
 }
 
 pub fn tiling(kernel: &Kernel) -> Tiling {
     let (rows, row_len) = (kernel.rows(), kernel.row_len());
-    let layouts = || kernel.lines().iter().filter_map(Line::layout);
+    let layouts = || kernel.insts().iter().filter_map(Inst::layout);
     let finest = if kernel.reduces() { Level::Element } else { Level::Row };
     let busy_lines = kernel.levels().into_iter().filter(|level| *level == finest).count();
     let tile = if busy_lines <= FEW_LINES && kernel.size() >= 1 << 20 { 4 * TILE } else { TILE };
@@ -97,19 +97,19 @@ pub fn tiling(kernel: &Kernel) -> Tiling {
     let passes = kernel.passes();
     let sweeps_again = passes.iter().filter(|pass| pass.sweeps()).count() > 1;
     if row_len < SHORT_ROW && rows >= SHORT_ROW {
-        let len = if sweeps_again || !kernel.runs_across_rows() { row_len } else { 1 };
+        let len = if sweeps_again || !kernel.is_column_reduction() { row_len } else { 1 };
         return Tiling { rows: (TILE / len).next_multiple_of(SHORT_ROW).min(rows), len, across: true };
     }
     // Such a kernel uses no register, so that its tiles may be as large as lie dense in memory.
-    let only_reduces = matches!(kernel.lines(), [Line { instr: Instr::Load(..), .. }, _]);
+    let only_reduces = matches!(kernel.insts(), [Inst { opcode: Opcode::Load(..), .. }, _]);
     if only_reduces
-        && kernel.runs_across_rows()
+        && kernel.is_column_reduction()
         && kernel.segment.is_some()
         && (256..=8 * TILE).contains(&rows)
     {
         return Tiling { rows, len: 4, across: true };
     }
-    if kernel.runs_across_rows() {
+    if kernel.is_column_reduction() {
         let width = even(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
         return Tiling { rows: width, len: (tile / width).clamp(1, row_len), across: true };
     }
@@ -119,7 +119,9 @@ pub fn tiling(kernel: &Kernel) -> Tiling {
     let longest = match kernel.segment {
         _ if only_reduces || repeated_cost(kernel, &passes) >= 4 => LONGEST_KEPT_ROW,
         // What all rows share is then loaded once.
-        None if layouts().any(|layout| is_common(layout) && kernel.walk(layout, true).last_stride() != 1) => {
+        None if layouts()
+            .any(|layout| is_common(layout) && kernel.strided_axes(layout, true).last_stride() != 1) =>
+        {
             2 * TILE
         }
         _ => tile,

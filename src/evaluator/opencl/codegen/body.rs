@@ -5,9 +5,9 @@
 //! skewed sweep from wherever the leading layout is aligned.
 
 use super::text::{lane_type, start_terms, storage_type, sum, walk_terms};
-use crate::array::{DType, Lane};
+use crate::array::{ComputeType, DType};
 use crate::graph::{Binary, Unary};
-use crate::plan::{Instr, Kernel, Layout, Level, Line, Reg, Step, Store, Walk};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Reg, Step, Store, StridedAxes};
 
 pub const VECTOR: usize = 4;
 
@@ -60,7 +60,7 @@ impl<'a> Body<'a> {
     /// Each load and store that moves along a vector, with its buffer.
     fn accesses(&self) -> impl Iterator<Item = (usize, &'a Layout)> + use<'a> {
         let (kernel, level) = (self.kernel, self.vector_level);
-        let loads = kernel.lines().iter().filter_map(|line| line.buffer().zip(line.layout()));
+        let loads = kernel.insts().iter().filter_map(|line| line.buffer().zip(line.layout()));
         let stores = kernel.stores.iter().map(|store| (store.buffer, &store.layout));
         loads.chain(stores).filter(move |(_, layout)| kernel.level_of(layout) == level)
     }
@@ -83,7 +83,7 @@ impl<'a> Body<'a> {
     pub fn favours_vectors(&self, width: usize) -> bool {
         let moving = self.accesses().filter(|(_, layout)| self.walks(layout)[0].last_stride() != 0);
         let gathers =
-            self.kernel.lines().iter().filter(|line| matches!(line.instr, Instr::Gather(_))).count();
+            self.kernel.insts().iter().filter(|line| matches!(line.opcode, Opcode::Gather(_))).count();
         let (vectors, others): (Vec<_>, Vec<_>) =
             moving.partition(|(_, layout)| self.is_vector(layout, width));
         !vectors.is_empty() && vectors.len() >= others.len() + gathers
@@ -91,15 +91,15 @@ impl<'a> Body<'a> {
 
     /// Whether it is slow to compile many times over. A driver expands some lines into hundreds of instructions.
     pub fn is_long(&self) -> bool {
-        let is_long_routine = |line: &Line| match line.instr {
-            Instr::Unary(Unary::Sin | Unary::Cos | Unary::Tan) => true,
-            Instr::Binary(op) => {
+        let is_long_routine = |line: &Inst| match line.opcode {
+            Opcode::Unary(Unary::Sin | Unary::Cos | Unary::Tan) => true,
+            Opcode::Binary(op) => {
                 matches!(op, Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod | Binary::Threefry)
             }
-            Instr::Unary(op) => line.lane == Lane::F64 && !op.keeps_integers(),
+            Opcode::Unary(op) => line.compute_type == ComputeType::F64 && !op.keeps_integers(),
             _ => false,
         };
-        self.kernel.lines().len() > 48 || self.kernel.lines().iter().any(is_long_routine)
+        self.kernel.insts().len() > 48 || self.kernel.insts().iter().any(is_long_routine)
     }
 
     /// The type of positions. 32 bits are much faster on a GPU.
@@ -131,13 +131,13 @@ impl<'a> Body<'a> {
 
     /// Gives a line's variables their values.
     pub fn declare(&self, reg: Reg, width: usize, value: impl Fn(usize) -> String) -> String {
-        let kind = lane_type(self.kernel.lines()[reg].lane);
+        let kind = lane_type(self.kernel.insts()[reg].compute_type);
         (0..width).map(|part| format!("const {kind} {} = {};\n", self.name(reg, part), value(part))).collect()
     }
 
     pub fn line(&self, reg: Reg, width: usize) -> String {
-        let line = &self.kernel.lines()[reg];
-        if let Instr::Load(buffer, layout) = &line.instr
+        let line = &self.kernel.insts()[reg];
+        if let Opcode::Load(buffer, layout) = &line.opcode
             && self.is_vector(layout, width)
         {
             let (dtype, address) = (self.dtype(*buffer), self.address(layout, 0, width, self.is_large));
@@ -149,38 +149,38 @@ impl<'a> Body<'a> {
         }
         let check = |part| {
             let [value, holds, site] = [0, 1, 2].map(|arg| self.name(line.args[arg], part));
-            let shown = if line.lane.is_float() { "0" } else { &value };
+            let shown = if line.compute_type.is_float() { "0" } else { &value };
             format!("if (!{holds}) report(fault, {site}, {shown});\n")
         };
-        let checks: String = (0..width).filter(|_| line.instr == Instr::Guard).map(check).collect();
+        let checks: String = (0..width).filter(|_| line.opcode == Opcode::Guard).map(check).collect();
         checks + self.declare(reg, width, |part| self.expression(reg, part, width)).as_str()
     }
 
     pub fn expression(&self, reg: Reg, part: usize, width: usize) -> String {
-        let line = &self.kernel.lines()[reg];
+        let line = &self.kernel.insts()[reg];
         let args: Vec<String> = line.args.iter().map(|&arg| self.name(arg, part)).collect();
-        let from = line.args.first().map_or(line.lane, |&arg| self.kernel.lines()[arg].lane);
-        let kind = lane_type(line.lane);
-        match &line.instr {
-            Instr::Load(buffer, layout) => {
+        let from = line.args.first().map_or(line.compute_type, |&arg| self.kernel.insts()[arg].compute_type);
+        let kind = lane_type(line.compute_type);
+        match &line.opcode {
+            Opcode::Load(buffer, layout) => {
                 self.load(*buffer, &self.address(layout, part, width, self.is_large))
             }
-            Instr::Index(layout) => self.address(layout, part, width, true),
-            Instr::Gather(buffer) => self.load(*buffer, &args[0]),
-            Instr::Param(param) => from_bits(line.lane, &format!("p{param}")),
-            Instr::Literal(bits) => from_bits(line.lane, &format!("{bits:#x}UL")),
-            Instr::Product => format!("products.s{part}"),
-            Instr::Unary(op) => format!("{}({})", unary_function(*op, kind), args[0]),
-            Instr::Binary(op) => binary(*op, lane_type(from), &args[0], &args[1]),
-            Instr::Select => format!("{} ? {} : {}", args[0], args[1], args[2]),
-            Instr::Guard => format!("{} ? {} : 0", args[1], args[0]),
-            Instr::Convert if from.is_float() && !line.lane.is_float() => {
+            Opcode::Index(layout) => self.address(layout, part, width, true),
+            Opcode::Gather(buffer) => self.load(*buffer, &args[0]),
+            Opcode::Param(param) => from_bits(line.compute_type, &format!("p{param}")),
+            Opcode::Literal(bits) => from_bits(line.compute_type, &format!("{bits:#x}UL")),
+            Opcode::Accumulator => format!("products.s{part}"),
+            Opcode::Unary(op) => format!("{}({})", unary_function(*op, kind), args[0]),
+            Opcode::Binary(op) => binary(*op, lane_type(from), &args[0], &args[1]),
+            Opcode::Select => format!("{} ? {} : {}", args[0], args[1], args[2]),
+            Opcode::Guard => format!("{} ? {} : 0", args[1], args[0]),
+            Opcode::Convert if from.is_float() && !line.compute_type.is_float() => {
                 format!("isnan({0}) ? 0 : convert_{kind}_sat({0})", args[0])
             }
-            Instr::Convert => format!("({kind}){}", args[0]),
-            Instr::Narrow(dtype) if dtype.is_float() => format!("round_to_{dtype}({})", args[0]),
-            Instr::Narrow(dtype) => format!("({}){}", storage_type(*dtype), args[0]),
-            Instr::Reduce(_) => unreachable!("sweeps compute reductions"),
+            Opcode::Convert => format!("({kind}){}", args[0]),
+            Opcode::Narrow(dtype) if dtype.is_float() => format!("round_to_{dtype}({})", args[0]),
+            Opcode::Narrow(dtype) => format!("({}){}", storage_type(*dtype), args[0]),
+            Opcode::Reduce(_) => unreachable!("sweeps compute reductions"),
         }
     }
 
@@ -211,9 +211,9 @@ impl<'a> Body<'a> {
     }
 
     /// The walk that vectors run along, and the other one.
-    fn walks(&self, layout: &Layout) -> [Walk; 2] {
+    fn walks(&self, layout: &Layout) -> [StridedAxes; 2] {
         let along_row = self.vector_level == Level::Element;
-        [self.kernel.walk(layout, along_row), self.kernel.walk(layout, !along_row)]
+        [self.kernel.strided_axes(layout, along_row), self.kernel.strided_axes(layout, !along_row)]
     }
 
     /// Whether every vector is dense and aligned.
@@ -222,7 +222,7 @@ impl<'a> Body<'a> {
         let is_aligned = match self.lead {
             Some(lead) => {
                 other == self.walks(lead)[1]
-                    && layout.shifts == lead.shifts
+                    && layout.dynamic_offsets == lead.dynamic_offsets
                     && (layout.offset - lead.offset) % count == 0
             }
             None => {
@@ -233,7 +233,7 @@ impl<'a> Body<'a> {
         width > 1 && own.last_stride() == 1 && self.stays_in_one_run(&own, width) && is_aligned
     }
 
-    fn stays_in_one_run(&self, walk: &Walk, width: usize) -> bool {
+    fn stays_in_one_run(&self, walk: &StridedAxes, width: usize) -> bool {
         walk.0.len() <= 1 || (self.lead.is_none() && walk.0[walk.0.len() - 1].0.is_multiple_of(width))
     }
 
@@ -259,11 +259,11 @@ fn widened(dtype: DType, stored: String) -> String {
     if matches!(dtype, DType::F16 | DType::BF16) { format!("from_{dtype}({stored})") } else { stored }
 }
 
-fn from_bits(lane: Lane, bits: &str) -> String {
-    match lane {
-        Lane::F32 => format!("as_float((uint){bits})"),
-        Lane::F64 => format!("as_double((ulong){bits})"),
-        _ => format!("({}){bits}", lane_type(lane)),
+fn from_bits(compute_type: ComputeType, bits: &str) -> String {
+    match compute_type {
+        ComputeType::F32 => format!("as_float((uint){bits})"),
+        ComputeType::F64 => format!("as_double((ulong){bits})"),
+        _ => format!("({}){bits}", lane_type(compute_type)),
     }
 }
 

@@ -13,7 +13,7 @@ pub const FEWEST_FOR_VECTORS: usize = 256;
 const FEWEST_FOR_TURNS: usize = 1 << 16;
 
 fn tile_bytes(kernel: &Kernel, reg: Reg, tile: usize) -> usize {
-    tile * (tile + 1) * kernel.lines()[reg].lane.dtype().width()
+    tile * (tile + 1) * kernel.insts()[reg].compute_type.dtype().width()
 }
 
 pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
@@ -27,7 +27,7 @@ pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
         variants[..=usual].rotate_right(1);
     }
     if let Some((axis, loads)) =
-        kernel.crossing_loads().filter(|_| is_large && limits.max_work_group_size >= GROUP)
+        kernel.transposed_loads().filter(|_| is_large && limits.max_work_group_size >= GROUP)
     {
         let fits = |tile: &usize| {
             loads.iter().map(|&reg| tile_bytes(kernel, reg, *tile)).sum::<usize>() <= limits.local_mem_size
@@ -64,14 +64,14 @@ pub fn work(step: &Step, kernel: &Kernel, variant: &Variant) -> Work {
 }
 
 fn tiled(step: &Step, kernel: &Kernel, tile: usize) -> Work {
-    let (axis, loads) = kernel.crossing_loads().expect("only a kernel that has them is tiled");
+    let (axis, loads) = kernel.transposed_loads().expect("only a kernel that has them is tiled");
     // Seen as rows, its addresses take the two coordinates of a tile.
     let rows =
         Kernel { reduced: (0..kernel.dims.len()).map(|inner| inner > axis).collect(), ..kernel.clone() };
     let body = Body::new(step, &rows);
     let (mut tiles, mut stage, mut local_bytes) = (String::new(), String::new(), 0);
     for &reg in &loads {
-        let kind = lane_type(kernel.lines()[reg].lane);
+        let kind = lane_type(kernel.insts()[reg].compute_type);
         tiles += &format!(
             "__local {kind} *const tile{reg} = (__local {kind} *)(memory + {});\n",
             local_bytes / 32

@@ -15,10 +15,10 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
     let density = |layout: &Layout| {
         layout.strides.iter().map(|stride| stride.abs().min(2).to_string()).collect::<String>()
     };
-    for line in step.task.kernel().map_or(&[][..], |kernel| kernel.lines()) {
+    for line in step.task.kernel().map_or(&[][..], |kernel| kernel.insts()) {
         formula += &format!(
             "{}{:?}{}",
-            line.instr.name(),
+            line.opcode.name(),
             &line.args[..],
             line.layout().map(density).unwrap_or_default()
         );
@@ -30,11 +30,11 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
         }
         Task::Fused(kernel) => vec![kernel.size()],
         Task::Matmul(matmul, _) => {
-            for factor in &matmul.factors {
+            for factor in &matmul.operands {
                 formula +=
-                    &format!("{}{}{}", factor.runs_along_inner(), factor.has_vectors(4), factor.bounds.len());
+                    &format!("{}{}{}", factor.is_k_major(), factor.is_vectorizable(4), factor.bounds.len());
             }
-            vec![matmul.products(), matmul.m, matmul.n, matmul.part_len]
+            vec![matmul.products(), matmul.m, matmul.n, matmul.split_k]
         }
         Task::Bundle(members) => {
             formula.extend(members.iter().map(|member| configuration(member, &[])));
@@ -42,7 +42,7 @@ pub fn configuration(step: &Step, variants: &[String]) -> String {
         }
         Task::Scan { lines, .. }
         | Task::ArgSort(lines)
-        | Task::Largest(lines, _)
+        | Task::TopK(lines, _)
         | Task::Scatter(Scatter { target: lines, .. }) => {
             vec![lines.outer, lines.len, lines.inner]
         }

@@ -1,6 +1,6 @@
 //! Which values a kernel of several sweeps keeps in registers, so that it reads each row only once.
 
-use crate::plan::{Instr, Kernel, Level, Pass, Reg};
+use crate::plan::{Kernel, Level, Opcode, Pass, Reg};
 
 /// What one sweep does for each element.
 pub struct Sweep {
@@ -20,12 +20,12 @@ impl Sweep {
 
 /// One sweep for each pass, and the most bytes that are kept for an element at once.
 pub fn sweeps(kernel: &Kernel, passes: &[Pass]) -> (Vec<Sweep>, usize) {
-    let (lines, levels) = (kernel.lines(), kernel.levels());
+    let (lines, levels) = (kernel.insts(), kernel.levels());
     let mut is_cheap: Vec<bool> = Vec::with_capacity(lines.len());
     for (line, level) in lines.iter().zip(&levels) {
-        is_cheap.push(match &line.instr {
+        is_cheap.push(match &line.opcode {
             _ if *level != Level::Element => true,
-            Instr::Load(_, layout) => layout.footprint(&kernel.dims) < kernel.size(),
+            Opcode::Load(_, layout) => layout.footprint(&kernel.dims) < kernel.size(),
             _ => line.cost() <= 1 && line.args.iter().all(|&arg| is_cheap[arg]),
         });
     }
@@ -56,7 +56,7 @@ pub fn sweeps(kernel: &Kernel, passes: &[Pass]) -> (Vec<Sweep>, usize) {
     let mut bytes = vec![0; passes.len()];
     for (reg, (first, last)) in lives.into_iter().enumerate().filter_map(|(reg, life)| Some((reg, life?))) {
         sweeps[first].kept.extend((last > first).then_some(reg));
-        bytes[first..last].iter_mut().for_each(|bytes| *bytes += lines[reg].lane.dtype().width());
+        bytes[first..last].iter_mut().for_each(|bytes| *bytes += lines[reg].compute_type.dtype().width());
     }
     (sweeps, bytes.into_iter().max().unwrap_or(0))
 }

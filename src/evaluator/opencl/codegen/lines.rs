@@ -2,11 +2,11 @@
 
 use super::text::{fill, lane_type, reduction, template};
 use super::{GROUP, Variant, Work};
-use crate::array::Lane;
+use crate::array::ComputeType;
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::graph::Reduction;
-use crate::plan::{Lines, Scatter};
+use crate::plan::{AxisView, Scatter};
 
 /// Items enough to fill a GPU. More would only read the indices more often.
 const SCATTER_ITEMS: usize = 1 << 15;
@@ -15,8 +15,14 @@ const SCAN_RUN: usize = 11;
 const LONGEST_SORTED_RUN: usize = 4096;
 const SORTED_EACH: usize = 8;
 
-pub fn scan(op: Reduction, lines: &Lines, segment: usize, lane: Lane, limits: &Limits) -> Work {
-    let ((combine, identity), segments) = (reduction(op, lane), lines.len.div_ceil(segment));
+pub fn scan(
+    op: Reduction,
+    lines: &AxisView,
+    segment: usize,
+    compute_type: ComputeType,
+    limits: &Limits,
+) -> Work {
+    let ((combine, identity), segments) = (reduction(op, compute_type), lines.len.div_ceil(segment));
     let items = (segment / SCAN_RUN)
         .next_power_of_two()
         .clamp(32, GROUP)
@@ -26,7 +32,7 @@ pub fn scan(op: Reduction, lines: &Lines, segment: usize, lane: Lane, limits: &L
     let text = fill(
         if is_tiled { template!("scan.cl") } else { template!("scan_across.cl") },
         &[
-            ("T", &lane_type(lane)),
+            ("T", &lane_type(compute_type)),
             ("ITEMS", &items),
             ("RUN", &run),
             ("result", &if segments > 1 { "b2" } else { "b1" }),
@@ -44,7 +50,7 @@ pub fn scan(op: Reduction, lines: &Lines, segment: usize, lane: Lane, limits: &L
         true => Work {
             text,
             geometry: Geometry::groups(count, items),
-            local_bytes: (run + 2) * items * lane.dtype().width(),
+            local_bytes: (run + 2) * items * compute_type.dtype().width(),
         },
         false => Work { text, geometry: Geometry::Items(count), local_bytes: 0 },
     }
@@ -55,25 +61,26 @@ pub fn sort_variant(is_round: bool) -> Variant {
 }
 
 /// The length of the runs that a sort's first launch leaves.
-pub fn sorted_run(lines: &Lines, lane: Lane, limits: &Limits) -> usize {
-    let fitting =
-        (limits.local_mem_size / (lane.dtype().width() + 3)).min(SORTED_EACH * limits.max_work_group_size);
+pub fn sorted_run(lines: &AxisView, compute_type: ComputeType, limits: &Limits) -> usize {
+    let fitting = (limits.local_mem_size / (compute_type.dtype().width() + 3))
+        .min(SORTED_EACH * limits.max_work_group_size);
     lines.len.next_power_of_two().min(1 << fitting.min(LONGEST_SORTED_RUN).ilog2()).max(SORTED_EACH)
 }
 
-pub fn sort(lines: &Lines, lane: Lane, variant: &Variant, limits: &Limits) -> Work {
-    let (run, is_round) = (sorted_run(lines, lane, limits), variant.get("round") == 1);
+pub fn sort(lines: &AxisView, compute_type: ComputeType, variant: &Variant, limits: &Limits) -> Work {
+    let (run, is_round) = (sorted_run(lines, compute_type, limits), variant.get("round") == 1);
     let items = (run / SORTED_EACH).max(64.min(1 << limits.max_work_group_size.ilog2()));
-    let (tile, span, width) = (items * SORTED_EACH, lines.len.next_multiple_of(run), lane.dtype().width());
+    let (tile, span, width) =
+        (items * SORTED_EACH, lines.len.next_multiple_of(run), compute_type.dtype().width());
     // Short stretches keep a warp's loads from memory close together.
     let each = if is_round { SORTED_EACH / 2 } else { SORTED_EACH };
     let text = fill(
         template!("sort.cl"),
         &[
-            ("T", &lane_type(lane)),
+            ("T", &lane_type(compute_type)),
             ("U", &if width == 4 { "uint" } else { "ulong" }),
-            ("is_float", &lane.is_float()),
-            ("is_signed", &(lane != Lane::U64)),
+            ("is_float", &compute_type.is_float()),
+            ("is_signed", &(compute_type != ComputeType::U64)),
             ("is_round", &u8::from(is_round)),
             ("lines", &lines.count()),
             ("len", &lines.len),
@@ -95,22 +102,22 @@ pub fn sort(lines: &Lines, lane: Lane, variant: &Variant, limits: &Limits) -> Wo
     Work { text, geometry, local_bytes: (tile + tile / 32) * (width + 2) }
 }
 
-pub fn scatter(scatter: &Scatter, lane: Lane) -> Work {
-    let Scatter { target, count, per_element, part_len, is_sorted } = *scatter;
-    let lines = count.div_ceil(part_len) * target.count();
-    let owners = 1usize << (SCATTER_ITEMS / lines).min(target.len).min(part_len).clamp(1, 256).ilog2();
+pub fn scatter(scatter: &Scatter, compute_type: ComputeType) -> Work {
+    let Scatter { target, count, per_element, chunk_len, is_sorted } = *scatter;
+    let lines = count.div_ceil(chunk_len) * target.count();
+    let owners = 1usize << (SCATTER_ITEMS / lines).min(target.len).min(chunk_len).clamp(1, 256).ilog2();
     let items = lines * if is_sorted { count } else { owners };
     let text = fill(
         if is_sorted { template!("scatter_sorted.cl") } else { template!("scatter.cl") },
         &[
-            ("T", &lane_type(lane)),
+            ("T", &lane_type(compute_type)),
             ("items", &items),
             ("owners", &owners),
             ("outer", &target.outer),
             ("len", &target.len),
             ("inner", &target.inner),
             ("count", &count),
-            ("part_len", &part_len),
+            ("part_len", &chunk_len),
             ("per_element", &per_element),
         ],
     );

@@ -79,16 +79,16 @@ pub fn variants(step: &Step, machine: Machine) -> Vec<Variant> {
 }
 
 fn work(step: &Step, variant: &Variant, limits: &Limits) -> Work {
-    let lane = |position: usize| step.buffers[position].1.dtype.lane();
+    let compute_type = |position: usize| step.buffers[position].1.dtype.compute_type();
     match &step.task {
         Task::Fused(kernel) if kernel.reduces() => rows::work(step, kernel, variant, limits),
         Task::Fused(kernel) => elementwise::work(step, kernel, variant),
         Task::Matmul(matmul, epilogue) => matmul::work(step, matmul, epilogue, variant),
         Task::Bundle(members) => bundle::work(step, members, limits),
-        Task::Scan { op, lines, segment } => lines::scan(*op, lines, *segment, lane(0), limits),
-        Task::ArgSort(lines) => lines::sort(lines, lane(0), variant, limits),
-        Task::Scatter(scatter) => lines::scatter(scatter, lane(1)),
-        Task::Largest(..) | Task::SumOverRanks(_) => unreachable!("only the host has it"),
+        Task::Scan { op, lines, segment } => lines::scan(*op, lines, *segment, compute_type(0), limits),
+        Task::ArgSort(lines) => lines::sort(lines, compute_type(0), variant, limits),
+        Task::Scatter(scatter) => lines::scatter(scatter, compute_type(1)),
+        Task::TopK(..) | Task::SumOverRanks(_) => unreachable!("only the host has it"),
         Task::Custom(_) => unreachable!("a user's kernel is whole"),
     }
 }

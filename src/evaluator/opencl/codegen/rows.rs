@@ -7,7 +7,7 @@ use super::text::{fill, lane_type, reduction, template};
 use super::{GROUP, Variant, Work};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::{Geometry, MOST_ITEMS};
-use crate::plan::{Instr, Kernel, Layout, Level, Line, Pass, Reg, Step};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Step};
 
 /// Rows up to this long take one item each, and so no barriers.
 const LONGEST_UNSHARED_ROW: usize = 16;
@@ -21,12 +21,12 @@ const FULL_DEVICE: usize = 1 << 16;
 /// Whether neighbouring items take neighbouring rows. That also suits many rows that all sweep the same data,
 /// since a warp then shares each load.
 fn is_across(kernel: &Kernel) -> bool {
-    let loads = kernel.lines().iter().filter_map(Line::layout);
+    let loads = kernel.insts().iter().filter_map(Inst::layout);
     let mut swept = loads
         .chain(kernel.stores.iter().map(|store| &store.layout))
         .filter(|layout| kernel.level_of(layout) == Level::Element);
     let is_common = |layout: &Layout| kernel.axes(false).all(|axis| layout.strides[axis] == 0);
-    kernel.runs_across_rows() || (kernel.rows() >= FULL_DEVICE / 16 && swept.all(is_common))
+    kernel.is_column_reduction() || (kernel.rows() >= FULL_DEVICE / 16 && swept.all(is_common))
 }
 
 /// Few columns are bound by the latency of memory, not its rate. With a fixed count of turns, an item can have all
@@ -38,7 +38,7 @@ fn unrolled_columns(kernel: &Kernel, limits: &Limits) -> Option<Variant> {
     let (slots, fewest_lanes) = if rows >= 2048 { (16, 32) } else { (8, 64) };
     let lanes = row_len.div_ceil(MOST_TURNS / 2).next_power_of_two().max(fewest_lanes);
     let lanes = lanes.min(MOST_ITEMS.min(limits.max_work_group_size) / slots);
-    let fits = kernel.runs_across_rows()
+    let fits = kernel.is_column_reduction()
         && kernel.segment.is_none()
         && (FULL_DEVICE / 128..FULL_DEVICE / 8).contains(&rows)
         && (128..=MOST_TURNS * lanes).contains(&row_len)
@@ -142,8 +142,9 @@ pub fn work(step: &Step, kernel: &Kernel, variant: &Variant, limits: &Limits) ->
             ("body", &statements),
         ],
     );
-    let reductions = kernel.lines().iter().filter(|line| is_shared && matches!(line.instr, Instr::Reduce(_)));
-    let widest = reductions.map(|line| line.lane.dtype().width()).max().unwrap_or(0);
+    let reductions =
+        kernel.insts().iter().filter(|line| is_shared && matches!(line.opcode, Opcode::Reduce(_)));
+    let widest = reductions.map(|line| line.compute_type.dtype().width()).max().unwrap_or(0);
     Work { text, geometry, local_bytes: widest * MOST_ITEMS }
 }
 
@@ -158,10 +159,10 @@ struct Sweeper<'a> {
 impl Sweeper<'_> {
     /// A reduction's C type, folding function and first value.
     fn folding(&self, reg: Reg) -> (&'static str, String, &'static str) {
-        let line = &self.kernel.lines()[reg];
-        let Instr::Reduce(op) = line.instr else { unreachable!("a pass lists reductions") };
-        let (combine, identity) = reduction(op, line.lane);
-        (lane_type(line.lane), combine, identity)
+        let line = &self.kernel.insts()[reg];
+        let Opcode::Reduce(op) = line.opcode else { unreachable!("a pass lists reductions") };
+        let (combine, identity) = reduction(op, line.compute_type);
+        (lane_type(line.compute_type), combine, identity)
     }
 
     fn sweep(&self, pass: &Pass, sweep: &Sweep) -> String {
@@ -171,8 +172,11 @@ impl Sweeper<'_> {
         let fewest_vectors = (row_len - if self.body.is_skewed() { width - 1 } else { 0 }) / width;
         let (mut before, mut after) = (String::new(), String::new());
         for &reg in &sweep.kept {
-            before +=
-                &format!("{} kept{reg}[{}];\n", lane_type(self.kernel.lines()[reg].lane), turns * width + 1);
+            before += &format!(
+                "{} kept{reg}[{}];\n",
+                lane_type(self.kernel.insts()[reg].compute_type),
+                turns * width + 1
+            );
         }
         for &reg in &pass.reductions {
             let (kind, combine, identity) = self.folding(reg);
@@ -209,7 +213,7 @@ impl Sweeper<'_> {
         }
         text.extend(pass.stores.iter().map(|&store| self.body.store(&self.kernel.stores[store], width, "")));
         for &reg in &pass.reductions {
-            let (combine, operand) = (self.folding(reg).1, self.kernel.lines()[reg].args[0]);
+            let (combine, operand) = (self.folding(reg).1, self.kernel.insts()[reg].args[0]);
             let parts = (0..width).map(|part| self.body.name(operand, part));
             let folded =
                 parts.reduce(|a, b| format!("{combine}({a}, {b})")).expect("the width is at least 1");

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::array::{DType, Lane};
+use crate::array::{ComputeType, DType};
 use crate::graph::Reduction;
-use crate::plan::{Layout, Walk};
+use crate::plan::{Layout, StridedAxes};
 
 macro_rules! template {
     ($name:literal) => {
@@ -32,13 +32,13 @@ pub fn fill(template: &str, values: &[(&str, &dyn Display)]) -> String {
     text
 }
 
-pub fn lane_type(lane: Lane) -> &'static str {
-    match lane {
-        Lane::I32 => "int",
-        Lane::I64 => "long",
-        Lane::U64 => "ulong",
-        Lane::F32 => "float",
-        Lane::F64 => "double",
+pub fn lane_type(compute_type: ComputeType) -> &'static str {
+    match compute_type {
+        ComputeType::I32 => "int",
+        ComputeType::I64 => "long",
+        ComputeType::U64 => "ulong",
+        ComputeType::F32 => "float",
+        ComputeType::F64 => "double",
     }
 }
 
@@ -47,12 +47,13 @@ pub fn sum(terms: Vec<String>) -> String {
 }
 
 pub fn start_terms(layout: &Layout, signed: &str) -> Vec<String> {
-    let shifts = layout.shifts.iter().map(|(param, step)| format!("({signed})p{param} * {step}"));
-    (layout.offset != 0).then(|| layout.offset.to_string()).into_iter().chain(shifts).collect()
+    let dynamic_offsets =
+        layout.dynamic_offsets.iter().map(|(param, step)| format!("({signed})p{param} * {step}"));
+    (layout.offset != 0).then(|| layout.offset.to_string()).into_iter().chain(dynamic_offsets).collect()
 }
 
 /// The terms of the offset at a row-major position.
-pub fn walk_terms(walk: &Walk, position: &str, signed: &str) -> Vec<String> {
+pub fn walk_terms(walk: &StridedAxes, position: &str, signed: &str) -> Vec<String> {
     let (mut terms, mut divisor) = (Vec::new(), 1);
     for (axis, &(extent, stride)) in walk.0.iter().enumerate().rev() {
         if stride != 0 {
@@ -75,23 +76,23 @@ pub fn storage_type(dtype: DType) -> &'static str {
         DType::U16 | DType::F16 | DType::BF16 => "ushort",
         DType::U32 => "uint",
         DType::I32 | DType::I64 | DType::U64 | DType::F32 | DType::F64 | DType::Text => {
-            lane_type(dtype.lane())
+            lane_type(dtype.compute_type())
         }
     }
 }
 
 /// The function that a reduction folds with, and the value that it starts from.
-pub fn reduction(op: Reduction, lane: Lane) -> (String, &'static str) {
-    let identity = match (op, lane) {
-        (Reduction::Sum, _) | (Reduction::Max, Lane::U64) => "0",
+pub fn reduction(op: Reduction, compute_type: ComputeType) -> (String, &'static str) {
+    let identity = match (op, compute_type) {
+        (Reduction::Sum, _) | (Reduction::Max, ComputeType::U64) => "0",
         (Reduction::Prod, _) => "1",
-        (Reduction::Max, Lane::F32 | Lane::F64) => "-INFINITY",
-        (Reduction::Max, Lane::I32) => "INT_MIN",
-        (Reduction::Max, Lane::I64) => "LONG_MIN",
-        (Reduction::Min, Lane::F32 | Lane::F64) => "INFINITY",
-        (Reduction::Min, Lane::I32) => "INT_MAX",
-        (Reduction::Min, Lane::I64) => "LONG_MAX",
-        (Reduction::Min, Lane::U64) => "ULONG_MAX",
+        (Reduction::Max, ComputeType::F32 | ComputeType::F64) => "-INFINITY",
+        (Reduction::Max, ComputeType::I32) => "INT_MIN",
+        (Reduction::Max, ComputeType::I64) => "LONG_MIN",
+        (Reduction::Min, ComputeType::F32 | ComputeType::F64) => "INFINITY",
+        (Reduction::Min, ComputeType::I32) => "INT_MAX",
+        (Reduction::Min, ComputeType::I64) => "LONG_MAX",
+        (Reduction::Min, ComputeType::U64) => "ULONG_MAX",
     };
-    (format!("{}_{}", op.binary().name(), lane_type(lane)), identity)
+    (format!("{}_{}", op.binary().name(), lane_type(compute_type)), identity)
 }

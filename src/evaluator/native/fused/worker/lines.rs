@@ -1,13 +1,13 @@
 //! Computes one line or store of a kernel on one tile.
 
 use super::{Worker, elements, read};
-use crate::array::{DType, Lane, with_element};
+use crate::array::{ComputeType, DType, with_element};
 use crate::evaluator::native::access::{Area, gather};
 use crate::evaluator::native::fused::Access;
 use crate::evaluator::native::loops::{Apply, vectorised};
-use crate::evaluator::native::number::{Number, Stored, with_lane};
+use crate::evaluator::native::number::{Number, Stored, with_compute_type};
 use crate::evaluator::native::{Address, cache};
-use crate::plan::{Instr, Level, Reg};
+use crate::plan::{Level, Opcode, Reg};
 
 impl<'a> Worker<'a> {
     fn access(&self, position: usize) -> &'a Access {
@@ -30,7 +30,7 @@ impl<'a> Worker<'a> {
 
     pub(super) fn compute(&mut self, reg: Reg, area: &Area) {
         let (program, arguments) = (self.program, self.arguments);
-        let (line, len, out) = (&program.kernel.lines()[reg], area.len(), self.register(program.slots[reg]));
+        let (line, len, out) = (&program.kernel.insts()[reg], area.len(), self.register(program.slots[reg]));
         if line.layout().is_some() && self.is_repeated(reg, area) {
             return;
         }
@@ -38,13 +38,14 @@ impl<'a> Worker<'a> {
         args.iter_mut()
             .zip(&line.args)
             .for_each(|(address, &arg)| *address = self.value(arg, program.levels[reg]));
-        let fill = |bits: u64| with_lane!(line.lane, T => elements(out, len).fill(T::of_bits(bits)));
+        let fill =
+            |bits: u64| with_compute_type!(line.compute_type, T => elements(out, len).fill(T::of_bits(bits)));
         self.values[reg] = out;
-        match &line.instr {
-            Instr::Load(buffer, _) => {
+        match &line.opcode {
+            Opcode::Load(buffer, _) => {
                 let origin = self.origin(self.access(reg), *buffer, 0);
                 let runs = self.access(reg).route.runs(area);
-                match runs.filter(|runs| runs.count == 1 && origin.1 == line.lane.dtype()) {
+                match runs.filter(|runs| runs.count == 1 && origin.1 == line.compute_type.dtype()) {
                     Some(runs) => {
                         self.values[reg] = Address(origin.0.at(runs.offset * origin.1.width() as isize))
                     }
@@ -52,26 +53,29 @@ impl<'a> Worker<'a> {
                 }
             }
             // Copied, since a store may take its place.
-            Instr::Product => {
-                let (product, width) =
-                    (arguments.product.expect("only an epilogue reads one"), line.lane.dtype().width());
+            Opcode::Accumulator => {
+                let (product, width) = (
+                    arguments.product.expect("only an epilogue reads one"),
+                    line.compute_type.dtype().width(),
+                );
                 let from = Address(product.at((area.inner.start * width) as isize));
                 elements::<u8>(out, len * width).copy_from_slice(read(from, len * width));
             }
-            Instr::Index(layout) => {
+            Opcode::Index(layout) => {
                 let (route, start) = (&self.access(reg).route, layout.start(arguments.params));
                 vectorised!(
                     program.arch,
-                    match line.lane {
-                        Lane::I32 => route.offsets(area, start, elements(out, len), |offset| offset as i32),
+                    match line.compute_type {
+                        ComputeType::I32 =>
+                            route.offsets(area, start, elements(out, len), |offset| offset as i32),
                         _ => route.offsets(area, start, elements(out, len), |offset| offset as i64),
                     }
                 );
             }
-            Instr::Gather(buffer) if program.accesses[reg].is_some() => {
+            Opcode::Gather(buffer) if program.accesses[reg].is_some() => {
                 let (access, starts) =
                     (self.access(reg), read::<i64>(self.values[line.args[0]], area.outer.len()));
-                let line_bytes = area.inner.len() * line.lane.dtype().width();
+                let line_bytes = area.inner.len() * line.compute_type.dtype().width();
                 for (number, (row, &start)) in area.outer.clone().zip(starts).enumerate() {
                     let (one, out) = (
                         Area { outer: row..row + 1, ..area.clone() },
@@ -80,14 +84,23 @@ impl<'a> Worker<'a> {
                     self.load(access, &one, self.origin(access, *buffer, start as isize), out);
                 }
             }
-            Instr::Gather(buffer) => with_element!(program.dtypes[*buffer], T => {
+            Opcode::Gather(buffer) => with_element!(program.dtypes[*buffer], T => {
                 gather::<T>(arguments.buffers[*buffer], read(args[0], len), elements(out, len));
             }),
-            Instr::Param(param) => fill(arguments.params[*param]),
-            Instr::Literal(bits) => fill(*bits),
-            Instr::Guard => with_lane!(line.lane, T => self.guard::<T>(args, elements(out, len))),
-            instr => Apply { instr, lane: line.lane, from: self.lane(line.args[0]), out, args, len }
-                .run(program.arch),
+            Opcode::Param(param) => fill(arguments.params[*param]),
+            Opcode::Literal(bits) => fill(*bits),
+            Opcode::Guard => {
+                with_compute_type!(line.compute_type, T => self.guard::<T>(args, elements(out, len)))
+            }
+            opcode => Apply {
+                opcode,
+                compute_type: line.compute_type,
+                from: self.compute_type(line.args[0]),
+                out,
+                args,
+                len,
+            }
+            .run(program.arch),
         }
     }
 
@@ -111,7 +124,7 @@ impl<'a> Worker<'a> {
         let (store, position) = (&self.program.kernel.stores[position], self.program.levels.len() + position);
         let (access, tile) = (self.access(position), self.value(store.value, level));
         let (to, dtype) = self.origin(access, store.buffer, extra_offset as isize);
-        let is_streamed = access.is_streamed && dtype == self.lane(store.value).dtype();
+        let is_streamed = access.is_streamed && dtype == self.compute_type(store.value).dtype();
         if let Some(runs) =
             access.route.runs(area).filter(|runs| is_streamed && runs.run * dtype.width() >= 4 * cache::LINE)
         {
@@ -125,7 +138,7 @@ impl<'a> Worker<'a> {
         vectorised!(
             self.program.arch,
             with_element!(dtype, T => {
-                access.route.store::<T>(area, to.at(0), read::<<T as Stored>::Lane>(tile, area.len()))
+                access.route.store::<T>(area, to.at(0), read::<<T as Stored>::Compute>(tile, area.len()))
             })
         );
     }

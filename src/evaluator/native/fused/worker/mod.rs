@@ -9,15 +9,15 @@ use std::slice::from_raw_parts_mut;
 use smallvec::SmallVec;
 
 use super::{Arguments, Program};
-use crate::array::Lane;
+use crate::array::ComputeType;
 use crate::console;
 use crate::evaluator::native::access::Area;
 use crate::evaluator::native::accumulate::{Accumulate, is_widened};
 use crate::evaluator::native::loops::vectorised;
-use crate::evaluator::native::number::{Number, with_lane};
+use crate::evaluator::native::number::{Number, with_compute_type};
 use crate::evaluator::native::{Address, cache};
 use crate::graph::Reduction;
-use crate::plan::{Instr, Level, Pass, Reg};
+use crate::plan::{Level, Opcode, Pass, Reg};
 
 /// A cache line, so that no vector straddles two.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub(super) fn run(program: &Program, arguments: &Arguments, tasks: Range<usize>)
 /// The first `len` elements of a register or tile.
 #[inline(always)]
 fn elements<'a, T>(address: Address, len: usize) -> &'a mut [T] {
-    // SAFETY: a register holds a whole tile of any lane and belongs to this thread, and no caller keeps two
+    // SAFETY: a register holds a whole tile of any compute type and belongs to this thread, and no caller keeps two
     // slices of one register.
     unsafe { from_raw_parts_mut(address.at(0), len) }
 }
@@ -87,8 +87,8 @@ impl Worker<'_> {
         Address(self.registers.at((slot * self.pitch) as isize))
     }
 
-    fn lane(&self, reg: Reg) -> Lane {
-        self.program.kernel.lines()[reg].lane
+    fn compute_type(&self, reg: Reg) -> ComputeType {
+        self.program.kernel.insts()[reg].compute_type
     }
 
     /// A value's tile, as seen by a reader of this level.
@@ -104,7 +104,7 @@ impl Worker<'_> {
         for reg in (0..program.levels.len()).filter(|&reg| program.levels[reg] == Level::Uniform) {
             self.compute(reg, &Area { outer: 0..1, inner: 0..1 });
             let register = self.register(program.slots[reg]);
-            with_lane!(self.lane(reg), T => {
+            with_compute_type!(self.compute_type(reg), T => {
                 let value = read::<T>(self.values[reg], 1)[0];
                 elements(register, len).fill(value);
             });
@@ -137,13 +137,13 @@ impl Worker<'_> {
     fn sweep(&mut self, pass: &Pass, rows: &Range<usize>, along: &Range<usize>) {
         let (program, tiling) = (self.program, self.program.tiling);
         let reduction = |reg: Reg| -> (Reduction, Reg) {
-            let line = &program.kernel.lines()[reg];
-            let Instr::Reduce(op) = line.instr else { unreachable!("a pass lists reductions") };
+            let line = &program.kernel.insts()[reg];
+            let Opcode::Reduce(op) = line.opcode else { unreachable!("a pass lists reductions") };
             (op, line.args[0])
         };
         for &reg in &pass.reductions {
             let totals = self.register(program.slots[reg]);
-            with_lane!(self.lane(reg), T => match reduction(reg).0 {
+            with_compute_type!(self.compute_type(reg), T => match reduction(reg).0 {
                 op if is_widened(op) => elements(totals, rows.len()).fill(T::identity(op).widen()),
                 op => elements(totals, rows.len()).fill(T::identity(op)),
             });
@@ -166,11 +166,11 @@ impl Worker<'_> {
                 let (op, operand) = reduction(reg);
                 let (totals, tile) = (self.register(program.slots[reg]), self.value(operand, Level::Element));
                 let factor =
-                    program.kernel.lines()[reg].args.get(1).map(|&arg| self.value(arg, Level::Element));
+                    program.kernel.insts()[reg].args.get(1).map(|&arg| self.value(arg, Level::Element));
                 Accumulate {
                     factor,
                     op,
-                    lane: self.lane(reg),
+                    compute_type: self.compute_type(reg),
                     totals,
                     tile,
                     spare,
@@ -183,7 +183,7 @@ impl Worker<'_> {
         }
         for &reg in &pass.reductions {
             let register = self.register(program.slots[reg]);
-            with_lane!(self.lane(reg), T => if is_widened(reduction(reg).0) {
+            with_compute_type!(self.compute_type(reg), T => if is_widened(reduction(reg).0) {
                 let narrowed = elements::<T>(spare, rows.len());
                 narrowed.iter_mut().zip(read(register, rows.len())).for_each(|(slot, total)| *slot = T::from_wide(*total));
                 elements(register, rows.len()).copy_from_slice(narrowed);
@@ -209,7 +209,7 @@ impl Worker<'_> {
         }
         vectorised!(
             self.program.arch,
-            match self.lane(reg).dtype().width() {
+            match self.compute_type(reg).dtype().width() {
                 4 => repeat::<u32>(read(from, rows), elements(to, rows * len), len, across),
                 _ => repeat::<u64>(read(from, rows), elements(to, rows * len), len, across),
             }

@@ -3,24 +3,24 @@
 use super::Tile;
 use crate::evaluator::opencl::codegen::body::{Body, VECTOR};
 use crate::evaluator::opencl::codegen::text::{fill, sum, template, walk_terms};
-use crate::plan::{Matmul, Walk, Walks};
+use crate::plan::{IndexMap, Matmul, StridedAxes};
 
 /// Whether the operand's last vector of `width` reaches past its edge.
 pub fn is_ragged(matmul: &Matmul, position: usize, width: usize) -> bool {
     let extent =
-        if matmul.factors[position].runs_along_inner() { matmul.k } else { [matmul.m, matmul.n][position] };
+        if matmul.operands[position].is_k_major() { matmul.k } else { [matmul.m, matmul.n][position] };
     !extent.is_multiple_of(width)
 }
 
 /// The terms that do not change along the inner dimension, and those that do.
-fn terms(walks: &Walks, body: &Body, wide: &str) -> [String; 2] {
+fn terms(walks: &IndexMap, body: &Body, wide: &str) -> [String; 2] {
     let (index, signed) = (body.index_type(), body.signed_type());
     // An even walk is left signed, so that the compiler may fold constant steps into addresses.
-    let along = |walk: &Walk, position: &str| match walk.0[..] {
+    let along = |walk: &StridedAxes, position: &str| match walk.0[..] {
         [(_, stride)] if stride != 0 => vec![format!("({wide}){position} * {stride}")],
         _ => walk_terms(walk, &format!("({index}){position}"), signed),
     };
-    let mut fixed = [walk_terms(&walks.batch, "batch", signed), along(&walks.side, "side")].concat();
+    let mut fixed = [walk_terms(&walks.batch, "batch", signed), along(&walks.outer, "side")].concat();
     if walks.inner.0.len() > 1 {
         return [sum(fixed), sum(along(&walks.inner, "(k + depth)"))];
     }
@@ -29,9 +29,9 @@ fn terms(walks: &Walks, body: &Body, wide: &str) -> [String; 2] {
 }
 
 pub fn functions(matmul: &Matmul, position: usize, tile: Tile, body: &Body) -> String {
-    let factor = &matmul.factors[position];
+    let factor = &matmul.operands[position];
     let bounds = factor.bounds.iter().map(|bound| {
-        let [fixed, moving] = terms(&bound.walks, body, body.signed_type());
+        let [fixed, moving] = terms(&bound.index, body, body.signed_type());
         format!("\n    & (({})({} + {fixed} + {moving}) < {})", body.index_type(), bound.offset, bound.limit)
     });
     fill(
@@ -42,9 +42,9 @@ pub fn functions(matmul: &Matmul, position: usize, tile: Tile, body: &Body) -> S
             ("SIDE", &[matmul.m, matmul.n][position]),
             ("WIDTH", &tile.width),
             ("ITEMS", &tile.feeders),
-            ("along_k", &factor.runs_along_inner()),
-            ("is_aligned", &(factor.has_vectors(VECTOR) && !is_ragged(matmul, position, VECTOR))),
-            ("place", &terms(&factor.place, body, "long").join(" + ")),
+            ("along_k", &factor.is_k_major()),
+            ("is_aligned", &(factor.is_vectorizable(VECTOR) && !is_ragged(matmul, position, VECTOR))),
+            ("place", &terms(&factor.address, body, "long").join(" + ")),
             ("bounds", &bounds.collect::<String>()),
         ],
     )

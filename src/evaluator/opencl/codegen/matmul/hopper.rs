@@ -37,7 +37,9 @@ pub fn estimates(matmul: &Matmul, dtype: DType, limits: &Limits) -> Vec<(usize, 
     let tiles: &[[usize; 3]] = match dtype {
         DType::F64 => &[[128, 128, 2500], [64, 128, 1450], [64, 64, 900]],
         DType::F32 => &[[128, 128, 2150], [128, 64, 1500], [64, 128, 1350], [64, 64, 1000]],
-        DType::F16 | DType::BF16 if matmul.factors.iter().all(|factor| factor.has_vectors(2 * VECTOR)) => {
+        DType::F16 | DType::BF16
+            if matmul.operands.iter().all(|factor| factor.is_vectorizable(2 * VECTOR)) =>
+        {
             &[[128, 256, 1250], [128, 128, 780], [128, 64, 570], [64, 128, 470], [64, 64, 370]]
         }
         _ => &[],
@@ -64,7 +66,7 @@ pub fn draft(matmul: &Matmul, dtype: DType, variant: &Variant) -> Draft {
     }
     let count = tile.columns / 2;
     let list = |item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
-    let [a, b] = matmul.factors.each_ref().map(|factor| u8::from(!factor.runs_along_inner()));
+    let [a, b] = matmul.operands.each_ref().map(|factor| u8::from(!factor.is_k_major()));
     let text = fill(
         template!("hopper_matmul.cl"),
         &[

@@ -41,12 +41,12 @@ impl Tile {
     }
 
     fn turns(&self, matmul: &Matmul) -> usize {
-        matmul.part_len.div_ceil(self.depth)
+        matmul.split_k.div_ceil(self.depth)
     }
 }
 
 fn stored_dtype(step: &Step, matmul: &Matmul) -> DType {
-    step.buffers[matmul.factors[0].buffer].1.dtype
+    step.buffers[matmul.operands[0].buffer].1.dtype
 }
 
 pub(super) fn is_on_tensor_cores(variant: &Variant) -> bool {
@@ -88,7 +88,7 @@ pub fn work(step: &Step, matmul: &Matmul, epilogue: &Kernel, variant: &Variant) 
     };
     let [a, b] = [0, 1].map(|position| factor::functions(matmul, position, tile, &body));
     let [a_start, b_start] = matmul
-        .factors
+        .operands
         .each_ref()
         .map(|factor| format!("(b{} + {})", factor.buffer, sum(start_terms(&factor.start, "long"))));
     let text = fill(&text, &[("corner", &template!("corner.cl"))]);
@@ -102,14 +102,14 @@ pub fn work(step: &Step, matmul: &Matmul, epilogue: &Kernel, variant: &Variant) 
             ("uniforms", &body.uniforms()),
             ("whole", &whole),
             ("single", &single),
-            ("T", &lane_type(matmul.dtype.lane())),
+            ("T", &lane_type(matmul.dtype.compute_type())),
             ("S", &storage_type(dtype)),
             ("M", &matmul.m),
             ("N", &matmul.n),
             ("K", &matmul.k),
             ("BATCH", &matmul.batch),
-            ("PARTS", &matmul.parts()),
-            ("PART_LEN", &matmul.part_len),
+            ("PARTS", &matmul.k_slices()),
+            ("PART_LEN", &matmul.split_k),
             ("ROWS", &tile.rows),
             ("COLUMNS", &tile.columns),
             ("DEPTH", &tile.depth),
@@ -117,8 +117,8 @@ pub fn work(step: &Step, matmul: &Matmul, epilogue: &Kernel, variant: &Variant) 
             ("TILES_ACROSS", &matmul.n.div_ceil(tile.columns)),
             ("a_start", &a_start),
             ("b_start", &b_start),
-            ("a_along_k", &matmul.factors[0].runs_along_inner()),
-            ("b_along_k", &matmul.factors[1].runs_along_inner()),
+            ("a_along_k", &matmul.operands[0].is_k_major()),
+            ("b_along_k", &matmul.operands[1].is_k_major()),
         ],
     );
     Work { text, geometry: Geometry::groups(tile.count(matmul), items), local_bytes }
