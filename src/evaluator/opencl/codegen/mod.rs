@@ -10,6 +10,8 @@ mod kept;
 mod lines;
 mod matmul;
 mod rows;
+#[cfg(test)]
+mod snapshots;
 mod text;
 mod variant;
 
