@@ -111,7 +111,7 @@ impl Device {
     }
 
     pub fn target(&self) -> Target {
-        self.limits.as_ref().map_or(Target::default(), |limits| opencl::target(self.kind, limits))
+        self.limits.as_ref().map_or(Target::host(), |limits| opencl::target(self.kind, limits))
     }
 
     /// Waits for every device that has been given work.

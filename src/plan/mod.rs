@@ -18,6 +18,7 @@ mod matmul;
 mod schedule;
 mod split;
 mod spread;
+mod target;
 mod trace;
 mod unroll;
 
@@ -27,6 +28,7 @@ pub use code::{Inst, Opcode, Reg};
 pub use kernel::{Kernel, Level, Pass, Store};
 pub use layout::{Layout, StridedAxes};
 pub use matmul::{Bound, IndexMap, Matmul, Operand};
+pub use target::{OpenClDevice, Target, Targets};
 pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
 
 use crate::array::{DType, DeviceId, Dims};
@@ -47,17 +49,6 @@ pub struct Input {
     /// A scalar that is passed to kernels as an argument, with no buffer.
     pub by_value: bool,
 }
-
-/// What a plan needs to know of a device.
-#[derive(Clone, Copy, Default)]
-pub struct Target {
-    /// 0 for the host, whose plans do not depend on its cores.
-    pub compute_units: usize,
-    pub shares_launches: bool,
-    pub has_tensor_cores: bool,
-}
-
-pub type Targets = fn(DeviceId) -> Target;
 
 pub struct Plan {
     /// The inputs' buffers come first, in order.
@@ -162,12 +153,6 @@ pub struct CustomTask {
 
 /// An error, with the node at fault.
 pub type NodeError = (NodeId, Error);
-
-impl Target {
-    fn is_host(&self) -> bool {
-        self.compute_units == 0
-    }
-}
 
 impl BufferSpec {
     pub fn byte_len(&self) -> usize {

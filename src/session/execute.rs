@@ -93,7 +93,7 @@ impl Session {
         let places = self.place(trace, &dims, key);
         let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
         let plan =
-            Plan::build(trace, &key.inputs, &dims, &devices, |id| device(id).target(), !self.is_unfused);
+            Plan::build(trace, &key.inputs, &dims, &devices, &|id| device(id).target(), !self.is_unfused);
         Ok((plan.map_err(|error| prepared.blame(error))?, places))
     }
 

@@ -30,7 +30,7 @@ use crate::array::{Buffer, DType};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::graph::Op;
-use crate::plan::{BufferSpec, Step, Target, Task};
+use crate::plan::{BufferSpec, OpenClDevice, Step, Target, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
@@ -40,12 +40,12 @@ pub const REGISTRY: Registry = Registry {
 
 pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
     let has_room = limits.max_work_group_size >= codegen::GROUP && limits.local_mem_size >= 32 << 10;
-    Target {
-        compute_units: limits.compute_units.max(1),
+    Target::opencl(OpenClDevice {
+        compute_units: limits.compute_units,
         // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.
         shares_launches: kind == DeviceKind::Gpu && has_room,
         has_tensor_cores: hopper::may_have_tensor_cores(limits),
-    }
+    })
 }
 
 /// A step, with the kernels that it needs built.

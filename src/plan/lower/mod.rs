@@ -37,7 +37,7 @@ struct Lowering<'a> {
     trace: &'a Trace,
     dims: &'a [Dims],
     devices: &'a [DeviceId],
-    targets: Targets,
+    targets: Targets<'a>,
     /// Each node's value, until its last consumer has been lowered.
     values: Vec<Option<Expr>>,
     plan: Plan,
