@@ -52,7 +52,7 @@ impl Device {
 
     fn target(self) -> Target {
         match self {
-            Device::Host => Target::default(),
+            Device::Host => Target::host(),
             _ => opencl::target(DeviceKind::Gpu, &self.limits()),
         }
     }
@@ -69,7 +69,7 @@ impl Device {
         let dims = traced.trace.infer_dims(&inputs).unwrap();
         let devices = vec![DeviceId(self as _); dims.len()];
         let targets = |id: DeviceId| DEVICES[usize::from(id.0)].target();
-        Plan::build(&traced.trace, &inputs, &dims, &devices, targets, true).unwrap()
+        Plan::build(&traced.trace, &inputs, &dims, &devices, &targets, true).unwrap()
     }
 
     /// Each kernel that the step launches, as the variants that the tuner may choose among.
