@@ -17,6 +17,7 @@ mod pictures;
 mod properties;
 mod pty;
 mod ranks;
+mod release;
 mod sandbox;
 mod shell;
 mod storage;
