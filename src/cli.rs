@@ -1,18 +1,22 @@
-//! The command line.
+//! The command line: reads the flags, starts a runtime on the terminal, and runs a script, a pipe or the prompt.
 
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
+use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 
-use crate::error::Result;
-use crate::evaluator::opencl::use_portable_kernels_only;
-use crate::evaluator::{Device, query_device};
+use crate::console::{Console, Interrupt, Terminal};
+use crate::error::{Error, Result};
+use crate::runtime::{Runtime, Settings};
 use crate::script::{self, Failure, STACK_BYTES};
-use crate::session::Session;
 use crate::shell::{Shell, check_device};
-use crate::threads::{set_default_threads, share_of_cores};
-use crate::{console, tuner, world};
+use crate::{files, world};
+
+/// Exit statuses.
+const FAILED: i32 = 1;
+const BAD_USAGE: i32 = 2;
+const INTERRUPTED: i32 = 130;
 
 /// A tensor shell: maths, gradients and training on any GPU through OpenCL, or on the CPU.
 ///
@@ -72,15 +76,12 @@ struct Options {
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
     let options = Options::parse();
-    console::catch_interrupts();
-    // Exiting from the thread spares it the freeing of every tensor, one by one.
-    let thread =
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || std::process::exit(run(&options)));
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&options));
     match thread {
         Ok(thread) => drop(thread.join()),
-        Err(error) => console::note(format_args!("error: cannot start: {error}")),
+        Err(error) => Console::new(Terminal::default()).note(format_args!("error: cannot start: {error}")),
     }
-    std::process::exit(1)
+    std::process::exit(FAILED)
 }
 
 /// The document that the options ask for, if they ask for one.
@@ -94,68 +95,95 @@ fn generated_text(options: &Options) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-fn run(options: &Options) -> i32 {
+/// It ends the process with the runtime still alive: some drivers crash when they are torn down, and freeing
+/// every tensor would only take time.
+fn run(options: &Options) -> ! {
+    let console = Console::new(Terminal::default());
+    catch_interrupts(console.interrupt.clone());
     if let Some(text) = generated_text(options) {
-        console::write(&text);
-        return 0;
+        console.write(&text);
+        std::process::exit(0);
     }
-    if let Err(error) = world::join().and_then(|()| configure(options)) {
-        return fail(&error.into(), 2);
-    }
+    let runtime = match start(options, console.clone()) {
+        Ok(runtime) => Rc::new(runtime),
+        Err(error) => {
+            report(&console, &error.into());
+            abort(BAD_USAGE)
+        }
+    };
     let file_count = usize::from(options.eval.is_none()).min(options.script.len());
-    let mut shell = Shell::new(&options.script[file_count..]);
-    let result = run_shell(&mut shell, options)
-        .and_then(|()| Ok(Device::synchronize_all().and_then(|()| world::leave())?));
+    let mut shell = Shell::new(runtime.clone(), &options.script[file_count..]);
+    let result = run_shell(&mut shell, options, &console).and_then(|()| {
+        runtime.devices.synchronize()?;
+        Ok(world::leave(&console.interrupt)?)
+    });
     let Err(failure) = result else {
         // Dropping the variables is what warns of assignments that never ran.
         drop(shell);
-        return 0;
+        std::process::exit(0);
     };
-    std::mem::forget(shell);
-    fail(&failure, if matches!(failure, Failure::Interrupted) { 130 } else { 1 })
-}
-
-fn fail(failure: &Failure, status: i32) -> i32 {
-    match world::size() {
-        1 => console::note(failure),
-        _ => console::note(format_args!("rank {}: {failure}", world::rank())),
-    }
+    report(&console, &failure);
     // A driver may crash if the process ends while it still works.
-    let _ = Device::synchronize_all();
-    world::abort(status);
-    status
+    let _ = runtime.devices.synchronize();
+    abort(if matches!(failure, Failure::Interrupted) { INTERRUPTED } else { FAILED })
 }
 
-fn configure(options: &Options) -> Result<()> {
+/// Makes Ctrl-C raise the flag. A second one, before the first was acted on, ends the process.
+fn catch_interrupts(interrupt: Interrupt) {
+    let _ = ctrlc::set_handler(move || {
+        if interrupt.raise() {
+            std::process::exit(INTERRUPTED);
+        }
+    });
+}
+
+fn report(console: &Console, failure: &Failure) {
+    match world::size() {
+        1 => console.note(failure),
+        _ => console.note(format_args!("rank {}: {failure}", world::rank())),
+    }
+}
+
+fn abort(status: i32) -> ! {
+    world::abort(status);
+    std::process::exit(status)
+}
+
+fn start(options: &Options, console: Console) -> Result<Runtime> {
+    world::join()?;
     if let (Some(file), None) = (options.script.first(), &options.eval) {
-        std::fs::metadata(file)
-            .and_then(
-                |found| if found.is_dir() { Err(std::io::ErrorKind::IsADirectory.into()) } else { Ok(()) },
-            )
-            .map_err(|error| crate::error::Error::file(Path::new(file), error))?;
+        check_is_file(Path::new(file))?;
     }
-    let session = Session::shared();
+    let settings = Settings {
+        threads: options.threads,
+        is_portable: options.portable,
+        tuner_folder: files::config_folder(),
+    };
+    let runtime = Runtime::new(console, settings)?;
     if let Some(query) = options.device.as_deref().filter(|query| !query.is_empty()) {
-        session.device.set(Some(query_device(query)?.id));
+        runtime.session.device.set(Some(runtime.devices.query(query)?.id));
     }
-    session.logs_placement.set(options.log_device_placement);
-    if options.portable {
-        use_portable_kernels_only();
-    }
-    if let Some(count) = options.threads.or_else(share_of_cores) {
-        set_default_threads(count)?;
-    }
+    runtime.session.logs_placement.set(options.log_device_placement);
     match options.tune.as_deref() {
         None => {}
-        Some("off") => tuner::with(|tuner| tuner.tunes_new_kernels = false),
+        Some("off") => runtime.tuner().tunes_new_kernels = false,
         Some(mode) => {
-            mode.parse().map(|mode| tuner::with(|tuner| (tuner.mode, tuner.is_eager) = (mode, true)))?
+            runtime.tuner().mode = mode.parse()?;
+            runtime.tuner().is_eager = true;
         }
     }
-    Ok(())
+    Ok(runtime)
 }
 
-fn run_shell(shell: &mut Shell, options: &Options) -> Result<(), Failure> {
+fn check_is_file(path: &Path) -> Result<()> {
+    match std::fs::metadata(path) {
+        Ok(found) if found.is_dir() => Err(Error::file(path, std::io::ErrorKind::IsADirectory)),
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::file(path, error)),
+    }
+}
+
+fn run_shell(shell: &mut Shell, options: &Options, console: &Console) -> Result<(), Failure> {
     let first = match (&options.eval, options.script.first()) {
         _ if options.check_device => Some(check_device(shell)),
         (Some(code), _) => Some(shell.execute(code, false)),
@@ -164,7 +192,7 @@ fn run_shell(shell: &mut Shell, options: &Options) -> Result<(), Failure> {
     };
     match first {
         Some(result) if !options.interactive => return result,
-        Some(Err(failure)) => console::note(failure),
+        Some(Err(failure)) => console.note(failure),
         _ => {}
     }
     if stdin().is_terminal() { shell.run_prompt() } else { shell.run_piped(stdin().lock()) }

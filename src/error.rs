@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::array::{DType, Shape};
 
@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The script line that built a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
-    pub file: Rc<str>,
+    pub file: Arc<str>,
     pub line: u32,
 }
 
@@ -36,14 +36,20 @@ pub enum Error {
     /// An error met while running, with the line that built the node at fault.
     #[error("{error} (built at {origin})")]
     Node { error: Box<Error>, origin: Origin },
-    /// Raised by a user's closure, and on its way back to the script.
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// A user's closure failed. This is its message: the interpreter keeps the error itself, to raise it again.
     #[error("{0}")]
-    Script(Box<dyn std::error::Error>),
+    Callback(String),
     #[error("interrupted")]
     Interrupted,
     #[error("{0}")]
     Invalid(String),
 }
+
+/// Errors cross threads, as from a kernel's build.
+const _: () = is_send::<Error>();
+const fn is_send<T: Send + Sync>() {}
 
 impl Error {
     pub fn file(path: &Path, problem: impl fmt::Display) -> Self {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
-pub fn config_file(name: &str) -> Option<PathBuf> {
-    Some(dirs::config_dir()?.join("tensorsh").join(name))
+pub fn config_folder() -> Option<PathBuf> {
+    Some(dirs::config_dir()?.join("tensorsh"))
 }
 
 pub fn cache_file(name: &str) -> Option<PathBuf> {

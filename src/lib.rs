@@ -14,6 +14,7 @@ mod machine;
 mod ops;
 mod pictures;
 mod plan;
+mod runtime;
 mod script;
 mod session;
 mod shell;

@@ -1,112 +1,102 @@
-//! Spreads work over cores. No thread starts until some work is large enough to share.
+//! The host's worker threads, which native kernels, large copies and file readers spread their work over.
+//! None starts until some work is large enough to share.
 
-use std::cell::{Cell, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
-use std::sync::Once;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::console::Interrupt;
 use crate::error::{Result, bail, invalid};
 use crate::{machine, world};
 
 /// Work, in additions, that takes about as long as waking a thread.
 pub const WORTH_A_THREAD: usize = 1 << 17;
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
+/// More tasks than threads, so that the others can make up for a slow one.
+const TASKS_PER_THREAD: usize = 8;
 
-/// A pool of a chosen size.
-#[derive(Clone)]
-pub struct Threads(Rc<ThreadPool>);
-
-thread_local! {
-    /// `None` means rayon's own pool.
-    static CURRENT: RefCell<Option<Threads>> = const { RefCell::new(None) };
-    /// The size of that. 0 is a thread for each core.
-    static USUAL_COUNT: Cell<usize> = const { Cell::new(0) };
+pub struct Threads {
+    /// Long work polls it between its tasks.
+    pub interrupt: Interrupt,
+    /// `None` is one for each core.
+    count: Option<usize>,
+    /// It holds `None` if the system gave no threads.
+    pool: OnceLock<Option<ThreadPool>>,
 }
 
-fn checked(count: usize) -> Result<usize> {
-    if !(1..=MOST_THREADS).contains(&count) {
-        bail!("the number of threads must be from 1 to {MOST_THREADS}, not {count}");
+fn check_count(count: usize) -> Result<usize> {
+    if !(1..=MAX_THREADS).contains(&count) {
+        bail!("the number of threads must be from 1 to {MAX_THREADS}, not {count}");
     }
     Ok(count)
 }
 
-/// It must come before any work.
-pub fn set_default_threads(count: usize) -> Result<()> {
-    checked(count).map(|count| USUAL_COUNT.set(count))
-}
-
 /// This rank's threads, if other ranks run on the same machine. A launcher may have bound it to fewer cores.
-pub fn share_of_cores() -> Option<usize> {
+fn share_of_cores() -> Option<usize> {
     let ranks = Some(world::local_size()).filter(|ranks| *ranks > 1)?;
     let allowed = std::thread::available_parallelism().ok()?.get();
-    Some((machine::cores().unwrap_or(allowed) / ranks).clamp(1, allowed.min(MOST_THREADS)))
+    let cores = machine::cores().unwrap_or(allowed);
+    Some((cores / ranks).clamp(1, allowed.min(MAX_THREADS)))
 }
 
 impl Threads {
-    pub fn new(count: usize) -> Result<Threads> {
-        let pool = ThreadPoolBuilder::new().num_threads(checked(count)?).build();
-        pool.map(|pool| Threads(Rc::new(pool)))
-            .map_err(|error| invalid!("cannot start {count} threads: {error}"))
+    /// A runtime's usual pool, which starts when it is first needed.
+    pub fn on_demand(count: Option<usize>, interrupt: Interrupt) -> Result<Threads> {
+        let count = count.or_else(share_of_cores).map(check_count).transpose()?;
+        Ok(Threads { interrupt, count, pool: OnceLock::new() })
     }
 
-    /// Runs `body` with native work going to this pool.
-    pub fn during<R>(&self, body: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.replace(Some(self.clone()));
-        let result = body();
-        CURRENT.set(outer);
-        result
+    /// A pool that starts now, for a session that has its own.
+    pub fn start(count: usize, interrupt: Interrupt) -> Result<Threads> {
+        let pool = ThreadPoolBuilder::new().num_threads(check_count(count)?).build();
+        let pool = pool.map_err(|error| invalid!("cannot start {count} threads: {error}"))?;
+        Ok(Threads { interrupt, count: Some(count), pool: Some(pool).into() })
     }
-}
 
-/// Runs `body`, which may use rayon, in the current pool.
-fn in_pool<R: Send>(body: impl FnOnce() -> R + Send) -> R {
-    static START: Once = Once::new();
-    if let Some(Threads(pool)) = CURRENT.with_borrow(Clone::clone) {
-        return pool.install(body);
+    fn pool(&self) -> Option<&ThreadPool> {
+        let start = || {
+            let builder = ThreadPoolBuilder::new().num_threads(self.count.unwrap_or(0));
+            // The caller is one of the threads, so that it works at once and never waits for a sleeper.
+            // A thread can belong to only one pool.
+            let is_free = rayon::current_thread_index().is_none();
+            if is_free { builder.use_current_thread() } else { builder }.build().ok()
+        };
+        self.pool.get_or_init(start).as_ref()
     }
-    // The caller is one of the threads, so that it works at once and never waits for a sleeper.
-    START.call_once(|| {
-        drop(ThreadPoolBuilder::new().num_threads(USUAL_COUNT.get()).use_current_thread().build_global())
-    });
-    body()
-}
 
-pub fn count() -> usize {
-    in_pool(rayon::current_num_threads)
-}
-
-/// Calls `body` on ranges that together cover `0..tasks`, in parallel if the `work` of all repays that.
-pub fn share(tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
-    if tasks < 2 || work < 2 * WORTH_A_THREAD {
-        return body(0..tasks);
+    fn pool_for(&self, tasks: usize, work: usize) -> Option<&ThreadPool> {
+        if tasks < 2 || work < 2 * WORTH_A_THREAD { None } else { self.pool() }
     }
-    in_pool(|| {
-        let parts = tasks.min(work / WORTH_A_THREAD).min(8 * rayon::current_num_threads());
-        (0..parts)
-            .into_par_iter()
-            .with_max_len(1)
-            .for_each(|part| body(part * tasks / parts..(part + 1) * tasks / parts));
-    });
-}
 
-/// As [`share`], for items that each go to one thread.
-pub fn share_items<T: Send>(items: Vec<T>, work: usize, body: impl Fn(T) + Sync + Send) {
-    if items.len() < 2 || work < 2 * WORTH_A_THREAD {
-        return items.into_iter().for_each(body);
+    pub fn count(&self) -> usize {
+        self.pool().map_or(1, ThreadPool::current_num_threads)
     }
-    in_pool(|| items.into_par_iter().for_each(body));
-}
 
-/// One core cannot fill the memory bus.
-pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
-    const SHARE: usize = 1 << 20;
-    if from.len() < 4 * SHARE {
-        return to.copy_from_slice(from);
+    /// Calls `body` on ranges that together cover `0..tasks`, in parallel if the `work` of all repays that.
+    pub fn share(&self, tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
+        let Some(pool) = self.pool_for(tasks, work) else { return body(0..tasks) };
+        let parts = tasks.min(work / WORTH_A_THREAD).min(TASKS_PER_THREAD * pool.current_num_threads());
+        let run_part = |part: usize| body(part * tasks / parts..(part + 1) * tasks / parts);
+        pool.install(|| (0..parts).into_par_iter().with_max_len(1).for_each(run_part));
     }
-    in_pool(|| {
-        to.par_chunks_mut(SHARE).zip(from.par_chunks(SHARE)).for_each(|(to, from)| to.copy_from_slice(from))
-    });
+
+    /// As [`Threads::share`], for items that each go to one thread.
+    pub fn share_items<T: Send>(&self, items: Vec<T>, work: usize, body: impl Fn(T) + Sync + Send) {
+        match self.pool_for(items.len(), work) {
+            Some(pool) => pool.install(|| items.into_par_iter().for_each(body)),
+            None => items.into_iter().for_each(body),
+        }
+    }
+
+    /// One core cannot fill the memory bus.
+    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
+        const CHUNK: usize = 1 << 20;
+        if from.len() < 4 * CHUNK {
+            return to.copy_from_slice(from);
+        }
+        let chunks = to.chunks_mut(CHUNK).zip(from.chunks(CHUNK)).collect();
+        self.share_items(chunks, from.len(), |(to, from)| to.copy_from_slice(from));
+    }
 }

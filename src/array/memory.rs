@@ -1,42 +1,39 @@
-//! Host memory. Large blocks are pooled, since fresh ones cost a page fault for every 4 KB.
+//! Host memory: aligned blocks of bytes, and the pool that recycles the large ones from run to run.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use ndarray::Array1;
-
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result};
 use crate::machine;
 
-const LINE: usize = 64;
-const SMALLEST_POOLED_WORDS: usize = 8 << 10;
-const MOST_POOLED_WORDS: usize = (1 << 30) / 8;
-const MOST_POOLED_BLOCKS: usize = 512;
-
-thread_local! {
-    /// Free blocks, oldest first.
-    static POOL: RefCell<VecDeque<Array1<u64>>> = const { RefCell::new(VecDeque::new()) };
-}
+const CACHE_LINE: usize = 64;
+const WORD: usize = size_of::<u64>();
+const MIN_POOLED_WORDS: usize = (64 << 10) / WORD;
+const MAX_POOLED_WORDS: usize = (1 << 30) / WORD;
+const MAX_POOLED_BLOCKS: usize = 512;
 
 /// Bytes that start at a cache line, so that no vector straddles two.
 pub struct Block {
-    words: Array1<u64>,
+    words: Vec<u64>,
     /// Taken once from `words`, so that a kernel may fill the block while it is shared.
     start: *mut u8,
     len: usize,
+    /// Where the memory goes when the block is dropped.
+    pool: Option<HostPool>,
 }
 
 impl Block {
-    /// A block whose contents are arbitrary.
+    /// A block outside any pool.
     pub fn new(len: usize) -> Result<Block> {
-        let count = len.div_ceil(8) + if len > LINE { LINE / 8 - 1 } else { 0 };
-        let mut words = take_pooled(count).or_else(|| allocate(count)).ok_or_else(|| out_of_memory(len))?;
+        let words = allocate(words_for(len)).ok_or_else(|| out_of_memory(len))?;
+        Ok(Block::within(words, len, None))
+    }
+
+    fn within(mut words: Vec<u64>, len: usize, pool: Option<HostPool>) -> Block {
         let start = words.as_mut_ptr().cast::<u8>();
-        Ok(Block {
-            start: start.wrapping_add(if len > LINE { start.addr().wrapping_neg() % LINE } else { 0 }),
-            words,
-            len,
-        })
+        let padding = if len > CACHE_LINE { start.addr().wrapping_neg() % CACHE_LINE } else { 0 };
+        Block { start: start.wrapping_add(padding), words, len, pool }
     }
 
     /// Only the kernel that produces the block may write through this, before anything reads it.
@@ -55,51 +52,65 @@ impl Block {
     }
 }
 
-fn allocate(count: usize) -> Option<Array1<u64>> {
-    if count <= LINE / 8 {
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(pool) = &self.pool {
+            pool.give_back(std::mem::take(&mut self.words));
+        }
+    }
+}
+
+/// Free blocks, oldest first. A fresh one would cost a page fault for every 4 KB.
+#[derive(Clone, Default)]
+pub struct HostPool(Rc<RefCell<VecDeque<Vec<u64>>>>);
+
+impl HostPool {
+    /// A block whose contents are arbitrary.
+    pub fn take(&self, len: usize) -> Result<Block> {
+        let count = words_for(len);
+        if count < MIN_POOLED_WORDS {
+            return Block::new(len);
+        }
+        let mut free = self.0.borrow_mut();
+        let recycled = free.iter().rposition(|words| words.len() == count).and_then(|at| free.remove(at));
+        let words = recycled.or_else(|| allocate(count)).or_else(|| {
+            free.clear();
+            allocate(count)
+        });
+        Ok(Block::within(words.ok_or_else(|| out_of_memory(len))?, len, Some(self.clone())))
+    }
+
+    fn give_back(&self, words: Vec<u64>) {
+        let mut free = self.0.borrow_mut();
+        free.push_back(words);
+        while free.len() > MAX_POOLED_BLOCKS || free.iter().map(Vec::len).sum::<usize>() > MAX_POOLED_WORDS {
+            free.pop_front();
+        }
+    }
+}
+
+/// With room to align a block that is longer than a cache line.
+fn words_for(len: usize) -> usize {
+    len.div_ceil(WORD) + if len > CACHE_LINE { CACHE_LINE / WORD - 1 } else { 0 }
+}
+
+fn allocate(count: usize) -> Option<Vec<u64>> {
+    if count <= CACHE_LINE / WORD {
         // Zeroed memory would come from `calloc`, which has no fast path in glibc.
-        return Some(std::hint::black_box([0; LINE / 8])[..count].to_vec().into());
+        return Some(std::hint::black_box([0; CACHE_LINE / WORD])[..count].to_vec());
     }
     // A system may promise more than it has, and kill the process once that is touched.
-    if count > MOST_POOLED_WORDS && machine::memory().is_some_and(|memory| count as u64 > memory / 8) {
+    if count > MAX_POOLED_WORDS && machine::memory().is_some_and(|memory| count as u64 > memory / WORD as u64)
+    {
         return None;
     }
-    let attempt = || bytemuck::allocation::try_zeroed_vec::<u64>(count).ok();
-    let mut words = attempt().or_else(|| {
-        POOL.take();
-        attempt()
-    })?;
+    let mut words = bytemuck::allocation::try_zeroed_vec::<u64>(count).ok()?;
     machine::ask_for_huge_pages(&mut words);
-    Some(words.into())
+    Some(words)
 }
 
 fn out_of_memory(len: usize) -> Error {
     let limit = machine::memory()
         .map_or(String::new(), |memory| format!(", since this process may use {memory} in all"));
-    invalid!("out of memory: the host cannot hold a tensor of {len} bytes{limit}")
-}
-
-fn take_pooled(count: usize) -> Option<Array1<u64>> {
-    if count < SMALLEST_POOLED_WORDS {
-        return None;
-    }
-    POOL.with_borrow_mut(|pool| pool.remove(pool.iter().rposition(|words| words.len() == count)?))
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        if self.words.len() < SMALLEST_POOLED_WORDS {
-            return;
-        }
-        // The pool is gone if the thread is ending.
-        let _ = POOL.try_with(|pool| {
-            let mut pool = pool.borrow_mut();
-            pool.push_back(std::mem::take(&mut self.words));
-            while pool.len() > MOST_POOLED_BLOCKS
-                || pool.iter().map(Array1::len).sum::<usize>() > MOST_POOLED_WORDS
-            {
-                pool.pop_front();
-            }
-        });
-    }
+    Error::OutOfMemory(format!("the host cannot hold a tensor of {len} bytes{limit}"))
 }

@@ -12,7 +12,7 @@ mod value;
 pub use dtype::{ComputeType, DType, Kind};
 pub use host::Array;
 pub(crate) use host::with_element;
-pub use memory::Block;
+pub use memory::{Block, HostPool};
 pub use scalar::Scalar;
 pub use shape::{Dims, MOST_AXES, Shape, element_count, resolve_axes, resolve_axis};
 pub use value::{Buffer, DeviceId, DeviceMemory, Value};

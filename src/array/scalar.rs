@@ -1,7 +1,7 @@
 //! One element of any dtype, at full precision.
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use half::{bf16, f16};
 
@@ -13,7 +13,7 @@ pub enum Scalar {
     Bool(bool),
     Int(i128),
     Float(f64),
-    Text(Rc<str>),
+    Text(Arc<str>),
 }
 
 impl Scalar {

@@ -24,7 +24,7 @@ pub trait DeviceMemory: Any {
     fn device(&self) -> DeviceId;
 
     /// Waits for the data, and copies it out.
-    fn read(&self, into: &mut [u8]) -> Result<()>;
+    fn download(&self) -> Result<Block>;
 }
 
 pub struct Buffer {
@@ -59,8 +59,7 @@ impl Buffer {
         if let Some(block) = self.host.get() {
             return Ok(block);
         }
-        let mut block = Block::new(self.byte_len())?;
-        self.copies.borrow()[0].read(block.bytes_mut())?;
+        let block = self.copies.borrow()[0].download()?;
         Ok(self.host.get_or_init(|| Rc::new(block)))
     }
 

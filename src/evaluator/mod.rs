@@ -1,35 +1,35 @@
 //! Evaluators run a plan's steps. There are two kinds, `native` and `opencl`, behind one trait.
 
 mod device;
+mod devices;
 pub mod native;
 pub mod opencl;
 mod query;
 mod stats;
 
-pub use device::{
-    Device, DeviceKind, Limits, best_opencl_device, default_device, device, opencl_absence, ranked_devices,
-};
-pub use query::query_device;
-pub use stats::{Stats, count};
+pub use device::{Device, DeviceKind, Limits};
+pub use devices::{Devices, Resources};
+pub use stats::Stats;
 
 use std::time::{Duration, Instant};
 
-use crate::array::{Buffer, DType};
+use crate::array::{Buffer, DType, HostPool};
 use crate::error::Result;
-use crate::graph::Op;
+use crate::graph::{Checks, Op};
 use crate::plan::{BufferSpec, Step};
+use crate::threads::Threads;
 use crate::tuner::Tuning;
 
 /// One device's way to hold data and run steps.
 pub trait Evaluator {
     /// Prepares steps together, so that a device that needs a compiler calls it once.
-    fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>>;
+    fn compile(&self, host: Host, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>>;
 
     /// A buffer for a step to fill.
-    fn allocate(&'static self, spec: BufferSpec) -> Result<Buffer>;
+    fn allocate(&self, spec: BufferSpec) -> Result<Buffer>;
 
     /// Gives a buffer a copy on this device, unless it has one.
-    fn admit(&'static self, buffer: &Buffer) -> Result<()>;
+    fn admit(&self, buffer: &Buffer) -> Result<()>;
 
     /// Starts the queued work.
     fn flush(&self) -> Result<()>;
@@ -38,15 +38,23 @@ pub trait Evaluator {
     fn synchronize(&self) -> Result<()>;
 }
 
+/// What a step that runs on the host works with.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub threads: &'a Threads,
+    pub pool: &'a HostPool,
+    pub checks: &'a Checks,
+}
+
 /// A step, ready to run. Its arguments follow [`Step::buffers`] and [`Step::params`], and every buffer has
 /// been admitted.
 pub trait Executable {
-    fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()>;
+    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()>;
 
     /// Runs, and gives the time that the work itself took.
-    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+    fn time(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
         let start = Instant::now();
-        self.run(buffers, params).map(|()| start.elapsed())
+        self.run(host, buffers, params).map(|()| start.elapsed())
     }
 
     /// The code that was generated for it, if any was.

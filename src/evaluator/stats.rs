@@ -1,6 +1,5 @@
-//! Counts of the work done since the process started.
+//! Counts of the work done since a runtime started.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
@@ -20,18 +19,4 @@ pub struct Stats {
     /// Spent on planning and compiling.
     pub compile_time: Duration,
     pub tuning_time: Duration,
-}
-
-thread_local! {
-    static STATS: RefCell<Stats> = RefCell::default();
-}
-
-pub fn count(change: impl FnOnce(&mut Stats)) {
-    STATS.with_borrow_mut(change);
-}
-
-impl Stats {
-    pub fn now() -> Stats {
-        STATS.with_borrow(|stats| *stats)
-    }
 }

@@ -58,12 +58,12 @@ impl Tensor {
 
     pub fn cast(&self, dtype: DType) -> Result<Tensor> {
         match self.plain() {
-            Some(plain) => plain.convert(dtype).map(Tensor::constant),
+            Some(plain) => plain.convert(dtype).map(|array| self.graph.constant(array)),
             None if dtype == self.dtype => Ok(self.clone()),
             None if dtype == DType::Text || self.dtype == DType::Text => {
                 bail!("{} values cannot be cast to {dtype}", self.dtype)
             }
-            None => Tensor::build(Op::Cast, dtype, [self.clone()]),
+            None => self.graph.build(Op::Cast, dtype, [self.clone()]),
         }
     }
 
@@ -73,12 +73,12 @@ impl Tensor {
     }
 
     pub fn stop_gradient(&self) -> Result<Tensor> {
-        Tensor::build(Op::StopGradient, self.dtype, [self.clone()])
+        self.graph.build(Op::StopGradient, self.dtype, [self.clone()])
     }
 
     /// This tensor's value, with the gradient of an equal one that is slower to compute.
     pub fn with_gradient_of(&self, equal: &Tensor) -> Result<Tensor> {
-        Tensor::build(Op::Surrogate, self.dtype, [self.stop_gradient()?, equal.clone()])
+        self.graph.build(Op::Surrogate, self.dtype, [self.stop_gradient()?, equal.clone()])
     }
 
     pub fn unary(&self, op: Unary) -> Result<Tensor> {
@@ -86,7 +86,7 @@ impl Tensor {
         match (dtype.kind(), op) {
             (Kind::Text, _) | (Kind::Bool, Unary::Negate) => Err(Error::DType { op: op.name(), dtype }),
             (Kind::Bool, _) | (Kind::Int, Unary::Floor | Unary::Ceil | Unary::Round) => Ok(self.clone()),
-            _ => Tensor::build(Op::Unary(op), dtype, [self.cast(dtype)?]),
+            _ => self.graph.build(Op::Unary(op), dtype, [self.cast(dtype)?]),
         }
     }
 
@@ -110,12 +110,13 @@ impl Tensor {
             _ => {}
         }
         let result = if op.compares() { DType::Bool } else { dtype };
-        Tensor::build(Op::Binary(op), result, [self.cast(dtype)?, other.cast(dtype)?])
+        self.graph.build(Op::Binary(op), result, [self.cast(dtype)?, other.cast(dtype)?])
     }
 
     /// Compares exactly, also with a plain integer that `dtype` cannot hold.
     fn compare_integers(&self, op: Binary, other: &Tensor, dtype: DType) -> Result<Tensor> {
-        let compare = |left: Tensor, right: Tensor| Tensor::build(Op::Binary(op), DType::Bool, [left, right]);
+        let compare =
+            |left: Tensor, right: Tensor| self.graph.build(Op::Binary(op), DType::Bool, [left, right]);
         if let (Ok(left), Ok(right)) = (self.cast(dtype), other.cast(dtype)) {
             return compare(left, right);
         }
@@ -133,7 +134,11 @@ impl Tensor {
     /// `if_true` where this tensor holds, and `if_false` elsewhere.
     pub fn select(&self, if_true: &Tensor, if_false: impl Operand) -> Result<Tensor> {
         let branches = promote(&[if_true, &if_false.beside(if_true)?])?;
-        Tensor::build(Op::Select, branches[0].dtype, std::iter::once(self.cast(DType::Bool)?).chain(branches))
+        self.graph.build(
+            Op::Select,
+            branches[0].dtype,
+            std::iter::once(self.cast(DType::Bool)?).chain(branches),
+        )
     }
 
     /// Integers and booleans are summed and multiplied as int64.
@@ -148,19 +153,19 @@ impl Tensor {
     /// Reduces along `axes`, or all of them, and keeps them with extent 1.
     pub fn reduce(&self, op: Reduction, axes: Option<&[isize]>) -> Result<Tensor> {
         let input = self.accumulated(op)?;
-        Tensor::build(Op::Reduce(op, axes.map(<[_]>::to_vec)), input.dtype, [input])
+        self.graph.build(Op::Reduce(op, axes.map(<[_]>::to_vec)), input.dtype, [input])
     }
 
     pub fn scan(&self, op: Reduction, axis: isize) -> Result<Tensor> {
         let input = self.accumulated(op)?;
-        Tensor::build(Op::Scan(op, axis), input.dtype, [input])
+        self.graph.build(Op::Scan(op, axis), input.dtype, [input])
     }
 
     pub fn argsort(&self, axis: isize) -> Result<Tensor> {
         if self.dtype == DType::Text {
             return Err(Error::DType { op: "sort", dtype: self.dtype });
         }
-        Tensor::build(Op::ArgSort(axis), DType::I64, [self.clone()])
+        self.graph.build(Op::ArgSort(axis), DType::I64, [self.clone()])
     }
 
     /// The product of two stacks of matrices.
@@ -168,7 +173,7 @@ impl Tensor {
         let operands = promote(&[self, other])?;
         match operands[0].dtype {
             dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "matmul", dtype }),
-            dtype => Tensor::build(Op::Matmul, dtype, operands),
+            dtype => self.graph.build(Op::Matmul, dtype, operands),
         }
     }
 
@@ -178,6 +183,10 @@ impl Tensor {
             true => promote(&[if_true, if_false])?,
             false => vec![if_true.clone(), if_false.clone()],
         };
-        Tensor::build(Op::Cond, branches[0].dtype, std::iter::once(self.cast(DType::Bool)?).chain(branches))
+        self.graph.build(
+            Op::Cond,
+            branches[0].dtype,
+            std::iter::once(self.cast(DType::Bool)?).chain(branches),
+        )
     }
 }

@@ -4,16 +4,17 @@
 //! plan serves every line that builds the same check.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Context, Op, Tensor};
+use super::{Op, Tensor};
 use crate::array::{DType, Scalar};
 use crate::error::{Error, Origin, Result};
 
 /// Past this many, each line has one more site, with the latest message that it built. A loop whose messages
 /// all differ would otherwise grow without end.
-const MOST_SITES: usize = 4096;
+const MAX_SITES: usize = 4096;
 
 #[derive(Default)]
 struct Sites {
@@ -23,14 +24,15 @@ struct Sites {
     positions: FxHashMap<(Option<String>, Option<Origin>), usize>,
 }
 
-thread_local! {
-    static SITES: RefCell<Sites> = RefCell::default();
-}
+/// The message and script line of each check that a graph has built. Devices share it, since they learn of a
+/// failure only when they are next waited for.
+#[derive(Clone, Default)]
+pub struct Checks(Rc<RefCell<Sites>>);
 
 impl Sites {
     fn number(&mut self, message: String, origin: Option<Origin>) -> usize {
         let mut key = (Some(message.clone()), origin.clone());
-        if self.all.len() >= MOST_SITES && !self.positions.contains_key(&key) {
+        if self.all.len() >= MAX_SITES && !self.positions.contains_key(&key) {
             key.0 = None;
         }
         let position = *self.positions.entry(key).or_insert(self.all.len());
@@ -44,19 +46,21 @@ impl Tensor {
     /// This tensor, and an error at run time wherever `holds` is false. A `{}` in the message stands for
     /// the integer at fault.
     pub fn guard(&self, holds: &Tensor, message: String) -> Result<Tensor> {
-        let origin = Context::read(|context| context.origin.clone());
-        let site = SITES.with_borrow_mut(|sites| sites.number(message, origin));
-        let site = Tensor::argument(DType::I32, Scalar::Int(site as i128))?;
-        Tensor::build(Op::Guard, self.dtype, [self.clone(), holds.clone(), site])
+        let origin = self.graph.context().origin.clone();
+        let site = self.graph.checks.0.borrow_mut().number(message, origin);
+        let site = self.graph.argument(DType::I32, Scalar::Int(site as i128))?;
+        self.graph.build(Op::Guard, self.dtype, [self.clone(), holds.clone(), site])
     }
 }
 
-/// The error for a failure that a kernel reported.
-pub fn fault(site: u32, value: i64) -> Error {
-    SITES.with_borrow(|sites| match sites.all.get((site as usize).wrapping_sub(1)) {
-        Some((message, origin)) => {
-            Error::Invalid(message.replacen("{}", &value.to_string(), 1)).built_at(origin.as_ref())
+impl Checks {
+    /// The error for a failure that a kernel reported.
+    pub fn fault(&self, site: u32, value: i64) -> Error {
+        match self.0.borrow().all.get((site as usize).wrapping_sub(1)) {
+            Some((message, origin)) => {
+                Error::Invalid(message.replacen("{}", &value.to_string(), 1)).built_at(origin.as_ref())
+            }
+            None => Error::Invalid(format!("a kernel reported the unknown fault {site}")),
         }
-        None => Error::Invalid(format!("a kernel reported the unknown fault {site}")),
-    })
+    }
 }

@@ -1,8 +1,9 @@
 //! What surrounds a node as it is built: the script line, device, name scope and control dependencies.
+//! Functions such as `with_device` change it for the length of a closure.
 
-use std::cell::RefCell;
+use std::cell::Ref;
 
-use super::Tensor;
+use super::{Graph, Tensor};
 use crate::array::DeviceId;
 use crate::error::Origin;
 
@@ -17,29 +18,26 @@ pub struct Context {
     pub dependencies: Vec<Tensor>,
 }
 
-thread_local! {
-    static CURRENT: RefCell<Context> = RefCell::default();
-}
-
-impl Context {
-    pub fn read<R>(read: impl FnOnce(&Context) -> R) -> R {
-        CURRENT.with_borrow(read)
+impl Graph {
+    pub fn context(&self) -> Ref<'_, Context> {
+        self.context.borrow()
     }
 
-    pub fn clear() {
-        CURRENT.take();
+    /// For after a panic, which may have skipped the end of a [`Graph::with_context`].
+    pub fn clear_context(&self) {
+        self.context.take();
     }
 
-    pub fn set_origin(origin: Option<Origin>) {
-        CURRENT.with_borrow_mut(|context| context.origin = origin);
+    pub fn set_origin(&self, origin: Option<Origin>) {
+        self.context.borrow_mut().origin = origin;
     }
-}
 
-/// Runs `body` under a changed context.
-pub fn with_context<R>(change: impl FnOnce(&mut Context), body: impl FnOnce() -> R) -> R {
-    let outer = Context::read(Context::clone);
-    CURRENT.with_borrow_mut(change);
-    let result = body();
-    CURRENT.replace(outer);
-    result
+    /// Runs `body` under a changed context.
+    pub fn with_context<R>(&self, change: impl FnOnce(&mut Context), body: impl FnOnce() -> R) -> R {
+        let outer = self.context().clone();
+        change(&mut self.context.borrow_mut());
+        let result = body();
+        self.context.replace(outer);
+        result
+    }
 }

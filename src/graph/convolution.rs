@@ -106,5 +106,5 @@ pub(super) fn gradient(
     let place = position + usize::from(position >= own as usize);
     let (like, sought) = (three.remove(place), [Sought::Images, Sought::Filter, Sought::Output][place]);
     three.extend((sought != Sought::Output).then_some(like));
-    Tensor::build(Op::Convolve(conv.clone(), sought), g.dtype, three)
+    g.graph.build(Op::Convolve(conv.clone(), sought), g.dtype, three)
 }

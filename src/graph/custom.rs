@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use super::{Op, Tensor};
+use super::{Graph, Op, Tensor};
 use crate::array::{DType, Scalar, Shape};
 use crate::error::{Origin, Result, bail};
 
@@ -134,7 +134,12 @@ impl Parameter {
 
 impl CustomOp {
     /// Builds a node for each output, after checking all against the kernel's parameters.
-    pub fn call(self: &Rc<Self>, given: &[Tensor], fallback: Option<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    pub fn call(
+        self: &Rc<Self>,
+        graph: &Graph,
+        given: &[Tensor],
+        fallback: Option<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
         let listed =
             || self.parameters.iter().map(|parameter| parameter.text.as_str()).collect::<Vec<_>>().join(", ");
         if given.len() >= self.parameters.len() {
@@ -180,7 +185,7 @@ impl CustomOp {
         let build = |(position, ((dtype, _), parameter)): (usize, (&(DType, Shape), &Parameter))| {
             parameter.check(*dtype, "output")?;
             let fallback = fallback.as_ref().map(|fallback| fallback[position].cast(*dtype)).transpose()?;
-            Tensor::build(Op::Custom(call.clone(), position), *dtype, inputs.iter().cloned().chain(fallback))
+            graph.build(Op::Custom(call.clone(), position), *dtype, inputs.iter().cloned().chain(fallback))
         };
         outputs.iter().zip(for_outputs).enumerate().map(build).collect()
     }
@@ -200,7 +205,7 @@ pub(super) fn input_gradients(
             // Only its shape is used, so it needs no fallback.
             let unchecked =
                 CustomCall { op: call.op.clone(), inputs: call.inputs.clone(), has_fallback: false };
-            Tensor::build(Op::Custom(Rc::new(unchecked), position), *dtype, inputs.iter().cloned())?.filled(0)
+            y.graph.build(Op::Custom(Rc::new(unchecked), position), *dtype, inputs.iter().cloned())?.filled(0)
         }
         _ => Ok(g.clone()),
     };

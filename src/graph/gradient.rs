@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gradient_table::{differentiable_inputs, input_gradients};
-use super::{Context, Op, Tensor, post_order, strips, with_context};
+use super::{Context, Op, Tensor, post_order, strips};
 use crate::error::{Result, bail};
 
 /// A gradient that exists only if certain `cond` branches are taken, outermost first. Carrying the
@@ -77,7 +77,7 @@ fn in_place_of<R>(forward: &Tensor, body: impl FnOnce() -> R) -> R {
         context.device = forward.device;
         context.origin.clone_from(&forward.origin);
     };
-    with_context(inherit, body)
+    forward.graph.with_context(inherit, body)
 }
 
 /// Each tensor's gradient so far, by id.

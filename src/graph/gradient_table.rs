@@ -44,7 +44,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
         // A training step may need the gradient of a loss but not its value, and the check must still run.
         Op::Guard => g.after(std::slice::from_ref(y))?.sum_to(x),
-        &Op::SumOverRanks(exchange) => Tensor::build(Op::SumOverRanks(exchange), g.dtype, [g.clone()]),
+        &Op::SumOverRanks(exchange) => g.graph.build(Op::SumOverRanks(exchange), g.dtype, [g.clone()]),
         Op::Broadcast(_) => g.sum_to(x),
         Op::SumTo(_) => g.broadcast_to(&x.extents()),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => g.reshape(&x.extents()),
@@ -52,7 +52,7 @@ fn input_gradient(y: &Tensor, g: &Tensor, position: usize) -> Result<Tensor> {
         Op::Slice(_) => x.filled(0)?.splice(&spans(), g),
         Op::UpdateSlice(_) if position == 0 => g.splice(&spans(), &0.beside(g)?),
         Op::UpdateSlice(_) => g.slice(&spans())?.sum_to(x),
-        Op::Unfold(window) => Tensor::build(Op::Fold(*window), g.dtype, [g.clone(), x.clone()]),
+        Op::Unfold(window) => g.graph.build(Op::Fold(*window), g.dtype, [g.clone(), x.clone()]),
         Op::Fold(window) => g.unfold(*window),
         Op::Reduce(op, axes) => reduce_gradient(*op, axes.as_deref(), x, y, g),
         Op::Scan(Reduction::Prod, axis) => cumprod_gradient(x, g, *axis),
@@ -217,14 +217,14 @@ fn cumprod_gradient_by_division(x: &Tensor, g: &Tensor, axis: isize) -> Result<T
 
 fn concat_gradients(y: &Tensor, g: &Tensor, axis: isize) -> Result<Vec<Tensor>> {
     let mut known_end = Some(0);
-    let mut begin = Tensor::argument(DType::I64, Scalar::Int(0))?;
+    let mut begin = g.graph.argument(DType::I64, Scalar::Int(0))?;
     let mut parts = Vec::new();
     for input in &y.inputs {
         let span = Span::Counted { begin: begin.clone(), len: input.extent_along(axis, 0), step: 1 };
         parts.push(g.slice(&[(axis, span)])?);
         known_end = known_end.zip(input.shape.extent(axis)?).map(|(end, extent)| end + extent);
         begin = match known_end {
-            Some(end) => Tensor::argument(DType::I64, Scalar::Int(end as i128))?,
+            Some(end) => g.graph.argument(DType::I64, Scalar::Int(end as i128))?,
             None => begin.add(input.count(Some(&[axis]))?)?,
         };
     }

@@ -1,14 +1,14 @@
 //! Builders for the ops that pick elements by position.
 
 use super::views::attach;
-use super::{Extent, Op, Span, Tensor, promote, resolve_range};
+use super::{Extent, Graph, Op, Span, Tensor, promote, resolve_range};
 use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 
 impl Span<Tensor> {
     /// `len` neighbours from `begin`.
-    pub fn at(begin: isize, len: usize) -> Result<Span<Tensor>> {
-        let begin = Tensor::argument(DType::I64, Scalar::Int(begin as i128))?;
+    pub fn at(graph: &Graph, begin: isize, len: usize) -> Result<Span<Tensor>> {
+        let begin = graph.argument(DType::I64, Scalar::Int(begin as i128))?;
         Ok(Span::Counted { begin, len: Extent::Fixed(len), step: 1 })
     }
 }
@@ -31,13 +31,13 @@ impl Tensor {
         }
         let Some(extent) = self.shape.extent(axis)? else { return Ok(Span::Range { start, stop, step }) };
         let (begin, len) = resolve_range(start, stop, step, extent);
-        let begin = Tensor::argument(DType::I64, Scalar::Int(begin as i128))?;
+        let begin = self.graph.argument(DType::I64, Scalar::Int(begin as i128))?;
         Ok(Span::Counted { begin, len: Extent::Fixed(len), step: if len > 1 { step } else { 1 } })
     }
 
     pub fn slice(&self, spans: &[(isize, Span<Tensor>)]) -> Result<Tensor> {
         let mut inputs = vec![self.clone()];
-        Tensor::build(Op::Slice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
+        self.graph.build(Op::Slice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
     }
 
     /// The elements from `start` up to `stop` along one axis.
@@ -53,7 +53,7 @@ impl Tensor {
     /// This tensor with a slice replaced by `update`, which is broadcast to fit.
     pub fn splice(&self, spans: &[(isize, Span<Tensor>)], update: &Tensor) -> Result<Tensor> {
         let mut inputs = vec![self.clone(), update.cast_to_store_in(self)?];
-        Tensor::build(Op::UpdateSlice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
+        self.graph.build(Op::UpdateSlice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
     }
 
     /// Casts to the dtype of `target`, unless that would drop fractions unasked.
@@ -85,7 +85,7 @@ impl Tensor {
 
     /// `indices` must be in range, as [`Tensor::checked_indices`] makes them.
     pub fn gather(&self, indices: &Tensor, axis: isize, along: bool) -> Result<Tensor> {
-        Tensor::build(Op::Gather { axis, along }, self.dtype, [self.clone(), indices.clone()])
+        self.graph.build(Op::Gather { axis, along }, self.dtype, [self.clone(), indices.clone()])
     }
 
     /// `indices` must be in range, as [`Tensor::checked_indices`] makes them.
@@ -100,6 +100,10 @@ impl Tensor {
         if base.dtype == DType::Text {
             bail!("strings cannot be added");
         }
-        Tensor::build(Op::ScatterAdd { axis, along }, base.dtype, [base, indices, updates].map(Tensor::clone))
+        self.graph.build(
+            Op::ScatterAdd { axis, along },
+            base.dtype,
+            [base, indices, updates].map(Tensor::clone),
+        )
     }
 }

@@ -1,42 +1,36 @@
-//! Unique names for the nodes that users build.
-
-use std::cell::RefCell;
+//! Unique names for the nodes that users build, numbered as TensorStream numbers them.
 
 use rustc_hash::FxHashMap;
 
-use super::Context;
+use super::Graph;
 
-thread_local! {
-    /// For each stem, the next suffix to try. Counting stems rather than listing names keeps memory flat
-    /// in a loop that builds nodes.
-    static NEXT_SUFFIX: RefCell<FxHashMap<String, u64>> = RefCell::default();
-}
+/// For each stem, the next suffix to try. Counting stems rather than listing names keeps memory flat in a loop
+/// that builds nodes.
+#[derive(Default)]
+pub(super) struct Names(FxHashMap<String, u64>);
 
-pub fn reset_counters() {
-    NEXT_SUFFIX.take();
-}
-
-/// The stem in the current name scope, with a suffix if that is taken.
-pub fn unique_name(stem: &str) -> String {
-    let scoped = Context::read(|context| format!("{}{stem}", context.name_scope));
-    NEXT_SUFFIX.with_borrow_mut(|next| {
-        let generated = scoped.rsplit_once('_').is_some_and(|(stem, suffix)| {
-            suffix
-                .parse()
-                .is_ok_and(|n: u64| (first_suffix(stem)..*next.get(stem).unwrap_or(&0)).contains(&n))
-        });
-        if !generated && !next.contains_key(&scoped) {
-            next.insert(scoped.clone(), first_suffix(&scoped));
-            return scoped;
+impl Names {
+    /// The name itself, or with a suffix if it is taken.
+    fn claim(&mut self, wanted: String) -> String {
+        if !self.was_generated(&wanted) && !self.0.contains_key(&wanted) {
+            self.0.insert(wanted.clone(), first_suffix(&wanted));
+            return wanted;
         }
-        let mut suffix = next.get(&scoped).copied().unwrap_or(1);
-        while next.contains_key(&format!("{scoped}_{suffix}")) {
+        let mut suffix = self.0.get(&wanted).copied().unwrap_or(1);
+        while self.0.contains_key(&format!("{wanted}_{suffix}")) {
             suffix += 1;
         }
-        let name = format!("{scoped}_{suffix}");
-        next.insert(scoped, suffix + 1);
+        let name = format!("{wanted}_{suffix}");
+        self.0.insert(wanted, suffix + 1);
         name
-    })
+    }
+
+    /// Whether it is a stem with one of the suffixes that were given out.
+    fn was_generated(&self, name: &str) -> bool {
+        let Some((stem, suffix)) = name.rsplit_once('_') else { return false };
+        let Ok(suffix) = suffix.parse() else { return false };
+        self.0.get(stem).is_some_and(|&next| (first_suffix(stem)..next).contains(&suffix))
+    }
 }
 
 /// TensorStream numbers the second variable or placeholder 2, and the second of anything else 1.
@@ -44,13 +38,26 @@ fn first_suffix(stem: &str) -> u64 {
     if matches!(stem.rsplit('/').next(), Some("Variable" | "Placeholder")) { 2 } else { 1 }
 }
 
+impl Graph {
+    pub fn reset_names(&self) {
+        self.names.take();
+    }
+
+    /// The stem in the current name scope, with a suffix if that is taken.
+    pub(super) fn unique_name(&self, stem: &str) -> String {
+        let scoped = format!("{}{stem}", self.context().name_scope);
+        self.names.borrow_mut().claim(scoped)
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::unique_name;
+    use super::Names;
 
     #[test]
     fn given_and_generated_names_never_clash() {
-        let names = ["a", "a_2", "a", "a", "a_1", "a_2"].map(unique_name);
+        let mut taken = Names::default();
+        let names = ["a", "a_2", "a", "a", "a_1", "a_2"].map(|name| taken.claim(name.into()));
         assert_eq!(names, ["a", "a_2", "a_1", "a_3", "a_1_1", "a_2_1"]);
     }
 }

@@ -23,13 +23,13 @@ impl Operand for Tensor {
 
 impl Operand for f64 {
     fn beside(self, other: &Tensor) -> Result<Tensor> {
-        Tensor::literal(other.dtype.floating(), Scalar::Float(self))
+        other.graph.literal(other.dtype.floating(), Scalar::Float(self))
     }
 }
 
 impl Operand for i64 {
     fn beside(self, other: &Tensor) -> Result<Tensor> {
-        Tensor::literal(other.dtype, Scalar::Int(self.into()))
+        other.graph.literal(other.dtype, Scalar::Int(self.into()))
     }
 }
 

@@ -7,10 +7,8 @@ use std::rc::{Rc, Weak};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::names::unique_name;
-use super::{Context, Op, infer_shape};
+use super::{Graph, Op, infer_shape};
 use crate::array::{Array, DType, DeviceId, Shape, Value};
-use crate::console;
 use crate::error::{Origin, Result, bail, invalid};
 
 #[derive(Clone)]
@@ -22,6 +20,7 @@ pub struct WeakTensor(Weak<Node>);
 pub type Hook = Rc<dyn Fn(&Tensor, Vec<Option<Value>>, Option<Value>) -> Result<()>>;
 
 pub struct Node {
+    pub graph: Graph,
     /// Rises in the order of building, and is never used again.
     pub id: u64,
     pub op: Op,
@@ -72,26 +71,16 @@ pub struct Label {
     pub operands: Vec<Tensor>,
 }
 
-thread_local! {
-    static NEXT_ID: Cell<u64> = const { Cell::new(0) };
-    static HOOKS_SET: Cell<u64> = const { Cell::new(0) };
-}
-
-/// How many hooks were ever set, so that whoever remembers a graph can tell that it is out of date.
-pub fn hooks_set() -> u64 {
-    HOOKS_SET.get()
-}
-
-impl Tensor {
+impl Graph {
     /// Builds a node, and checks its shapes as far as they are known.
-    pub fn build(op: Op, dtype: DType, inputs: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
+    pub fn build(&self, op: Op, dtype: DType, inputs: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
         let mut inputs: SmallVec<[Tensor; 2]> = inputs.into_iter().collect();
         let takes_effects = matches!(op, Op::Group | Op::Cond | Op::After | Op::Identity);
         if let Some(empty) = inputs.iter().find(|input| !input.has_value && !takes_effects) {
             bail!("`{}` has no value to compute with; it can only be run", empty.name());
         }
-        if op != Op::After && Context::read(|context| !context.dependencies.is_empty()) {
-            let dependencies = Context::read(|context| context.dependencies.clone());
+        if op != Op::After && !self.context().dependencies.is_empty() {
+            let dependencies = self.context().dependencies.clone();
             let target = usize::from(matches!(op, Op::Assign(_)));
             let read = op.data_inputs(inputs.len());
             for input in &mut inputs[target..read] {
@@ -101,17 +90,18 @@ impl Tensor {
         let shapes: SmallVec<[&Shape; 4]> = inputs.iter().map(|input| &input.shape).collect();
         let shape = infer_shape(&op, &shapes)?;
         drop(shapes);
-        Ok(Tensor::new(op, dtype, shape, inputs, State::None))
+        Ok(self.add_node(op, dtype, shape, inputs, State::None))
     }
 
-    pub(super) fn new(
+    pub(super) fn add_node(
+        &self,
         op: Op,
         dtype: DType,
         shape: Shape,
         inputs: SmallVec<[Tensor; 2]>,
         state: State,
     ) -> Tensor {
-        let (origin, device) = Context::read(|context| (context.origin.clone(), context.device));
+        let context = self.context();
         let varies = matches!(op, Op::Variable | Op::Placeholder | Op::RandomKey | Op::Group);
         let has_value = match op {
             Op::Group => false,
@@ -120,14 +110,15 @@ impl Tensor {
             _ => true,
         };
         Tensor(Rc::new(Node {
-            id: NEXT_ID.replace(NEXT_ID.get() + 1),
+            graph: self.clone(),
+            id: self.next_id.replace(self.next_id.get() + 1),
             is_const: !varies && inputs.iter().all(|input| input.is_const),
             op,
             inputs,
             dtype,
             shape,
-            device,
-            origin,
+            device: context.device,
+            origin: context.origin.clone(),
             state,
             has_value,
             label: OnceCell::new(),
@@ -136,12 +127,9 @@ impl Tensor {
             has_run: Cell::new(false),
         }))
     }
+}
 
-    /// The id that the next node will get.
-    pub fn next_id() -> u64 {
-        NEXT_ID.get()
-    }
-
+impl Tensor {
     /// Makes this the result of a user's call, with a name. A node from before the call, whose first new
     /// node had the id `since`, is wrapped instead.
     pub fn labelled(
@@ -151,10 +139,10 @@ impl Tensor {
         operands: Vec<Tensor>,
         since: u64,
     ) -> Tensor {
-        if Context::read(|context| context.is_internal) {
+        if self.graph.context().is_internal {
             return self;
         }
-        let must_wait = self.op == Op::Constant && Context::read(|context| !context.dependencies.is_empty());
+        let must_wait = self.op == Op::Constant && !self.graph.context().dependencies.is_empty();
         let is_own = !must_wait && self.id >= since && self.label().is_none() && self.plain().is_none();
         let tensor = if is_own { self } else { self.identity() };
         let stem = given.unwrap_or(match function {
@@ -163,12 +151,8 @@ impl Tensor {
             "placeholder" => "Placeholder",
             other => other,
         });
-        tensor.named(Label {
-            name: unique_name(stem),
-            given_name: given.map(String::from),
-            function,
-            operands,
-        })
+        let name = tensor.graph.unique_name(stem);
+        tensor.named(Label { name, given_name: given.map(String::from), function, operands })
     }
 
     pub(super) fn named(self, label: Label) -> Tensor {
@@ -177,20 +161,20 @@ impl Tensor {
     }
 
     pub fn identity(&self) -> Tensor {
-        let dependencies = Context::read(|context| context.dependencies.clone());
+        let dependencies = self.graph.context().dependencies.clone();
         let op = if dependencies.is_empty() { Op::Identity } else { Op::After };
         let inputs = std::iter::once(self.clone()).chain(dependencies).collect();
-        Tensor::new(op, self.dtype, self.shape.clone(), inputs, State::None)
+        self.graph.add_node(op, self.dtype, self.shape.clone(), inputs, State::None)
     }
 
     /// This value, once `dependencies` have run.
     pub fn after(&self, dependencies: &[Tensor]) -> Result<Tensor> {
-        Tensor::build(Op::After, self.dtype, std::iter::once(self).chain(dependencies).cloned())
+        self.graph.build(Op::After, self.dtype, std::iter::once(self).chain(dependencies).cloned())
     }
 
     pub fn set_hook(&self, hook: Hook) {
         self.hook.replace(Some(hook));
-        HOOKS_SET.set(HOOKS_SET.get() + 1);
+        self.graph.hooks_set.update(|count| count + 1);
     }
 
     pub fn downgrade(&self) -> WeakTensor {
@@ -263,7 +247,9 @@ impl Node {
         let is_wasted = !self.has_run.get() && (is_effect || matches!(self.op, Op::Assign(_)));
         if let Some(label) = self.label.get().filter(|_| is_wasted) {
             let place = self.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));
-            console::warn(format_args!("{place}`{}` was built but never run; pass it to `run`", label.name));
+            self.graph
+                .console
+                .warn(format_args!("{place}`{}` was built but never run; pass it to `run`", label.name));
         }
         into.extend(self.inputs.drain(..));
         into.extend(self.label.take().into_iter().flat_map(|label| label.operands));

@@ -1,6 +1,6 @@
 //! Builders for the ops that only rearrange elements.
 
-use super::{Extent, Op, Operand, Permutation, Tensor, Window, promote};
+use super::{Extent, Graph, Op, Operand, Permutation, Tensor, Window, promote};
 use crate::array::{DType, MOST_AXES, Scalar, resolve_axis};
 use crate::error::{Result, bail};
 
@@ -13,6 +13,15 @@ pub(super) fn attach(inputs: &mut Vec<Tensor>, tensor: &Tensor) -> usize {
 impl Extent<Tensor> {
     pub fn fixed(dims: &[usize]) -> Vec<Extent<Tensor>> {
         dims.iter().copied().map(Extent::Fixed).collect()
+    }
+}
+
+impl Graph {
+    /// Each element's row-major position.
+    pub fn iota(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
+        let mut inputs = Vec::new();
+        let extents = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
+        self.build(Op::Iota(extents), DType::I64, inputs)
     }
 }
 
@@ -40,7 +49,7 @@ impl Tensor {
         if self.shape.dims().is_some_and(is_unchanged) {
             return Ok(self.clone());
         }
-        Tensor::build(op(extents), self.dtype, inputs)
+        self.graph.build(op(extents), self.dtype, inputs)
     }
 
     pub fn reshape(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
@@ -63,17 +72,10 @@ impl Tensor {
 
     /// A scalar of this dtype: zero, false or the empty string.
     pub fn blank(&self) -> Result<Tensor> {
-        Tensor::literal(
+        self.graph.literal(
             self.dtype,
             if self.dtype == DType::Text { Scalar::Text("".into()) } else { Scalar::Int(0) },
         )
-    }
-
-    /// Each element's row-major position.
-    pub fn iota(extents: &[Extent<Tensor>]) -> Result<Tensor> {
-        let mut inputs = Vec::new();
-        let extents = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
-        Tensor::build(Op::Iota(extents), DType::I64, inputs)
     }
 
     /// The position along `axis`, shaped to broadcast against this tensor.
@@ -85,11 +87,11 @@ impl Tensor {
             Some(rank) => rank as isize - axis - 1,
             None => {
                 let last = self.swap_axes(axis, -1)?;
-                return Tensor::iota(&extents)?.broadcast_to(&last.extents())?.swap_axes(axis, -1);
+                return self.graph.iota(&extents)?.broadcast_to(&last.extents())?.swap_axes(axis, -1);
             }
         };
         extents.extend((0..trailing).map(|_| Extent::Fixed(1)));
-        Tensor::iota(&extents)
+        self.graph.iota(&extents)
     }
 
     /// How many elements lie along `axes`, or along all, as an int64 scalar.
@@ -99,21 +101,21 @@ impl Tensor {
             Some(axes) => axes.iter().map(|&axis| self.shape.extent(axis)).product::<Result<_>>()?,
         };
         match known {
-            Some(count) => Tensor::literal(DType::I64, Scalar::Int(count as i128)),
-            None => Tensor::build(Op::Count(axes.map(<[_]>::to_vec)), DType::I64, [self.clone()]),
+            Some(count) => self.graph.literal(DType::I64, Scalar::Int(count as i128)),
+            None => self.graph.build(Op::Count(axes.map(<[_]>::to_vec)), DType::I64, [self.clone()]),
         }
     }
 
     pub fn expand_dims(&self, axis: isize) -> Result<Tensor> {
-        Tensor::build(Op::ExpandDims(axis), self.dtype, [self.clone()])
+        self.graph.build(Op::ExpandDims(axis), self.dtype, [self.clone()])
     }
 
     pub fn squeeze(&self, axes: Option<&[isize]>) -> Result<Tensor> {
-        Tensor::build(Op::Squeeze(axes.map(<[_]>::to_vec)), self.dtype, [self.clone()])
+        self.graph.build(Op::Squeeze(axes.map(<[_]>::to_vec)), self.dtype, [self.clone()])
     }
 
     pub fn permute(&self, permutation: Permutation) -> Result<Tensor> {
-        Tensor::build(Op::Permute(permutation), self.dtype, [self.clone()])
+        self.graph.build(Op::Permute(permutation), self.dtype, [self.clone()])
     }
 
     /// This tensor, taken to have a certain rank if its own is unknown. A run then checks that.
@@ -134,10 +136,11 @@ impl Tensor {
             bail!("there must be at least one tensor to join");
         }
         let parts = promote(&parts.iter().collect::<Vec<_>>())?;
-        Tensor::build(Op::Concat(axis), parts[0].dtype, parts)
+        let first = parts[0].clone();
+        first.graph.build(Op::Concat(axis), first.dtype, parts)
     }
 
     pub fn unfold(&self, window: Window) -> Result<Tensor> {
-        Tensor::build(Op::Unfold(window), self.dtype, [self.clone()])
+        self.graph.build(Op::Unfold(window), self.dtype, [self.clone()])
     }
 }

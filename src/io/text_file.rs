@@ -16,38 +16,7 @@ pub fn text_format(path: &Path) -> String {
 }
 
 pub fn read(path: &Path) -> Result<String> {
-    #[cfg(unix)]
-    if let Some(outcome) = read_large(path) {
-        return outcome.map_err(|error| Error::file(path, error));
-    }
     unzip(files::read(path)?).and_then(decode).map_err(|error| Error::file(path, error))
-}
-
-/// On all threads, each of which checks its pieces while they are in its cache. `None` leaves a small file, and any
-/// failure, to a plain read.
-#[cfg(unix)]
-fn read_large(path: &Path) -> Option<Result<String>> {
-    use std::os::unix::fs::FileExt;
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-    const PIECE: usize = 256 << 10;
-
-    // Opening a named pipe would use up its writer.
-    path.metadata().ok().filter(|found| found.len() >= 16 * PIECE as u64)?;
-    let file = std::fs::File::open(path).ok()?;
-    let len = usize::try_from(file.metadata().ok()?.len()).ok()?;
-    let mut bytes = bytemuck::allocation::try_zeroed_vec(len).ok()?;
-    crate::machine::ask_for_huge_pages(&mut bytes);
-    let (is_whole, is_ascii) = (AtomicBool::new(true), AtomicBool::new(true));
-    crate::threads::share_items(bytes.chunks_mut(PIECE).enumerate().collect(), len, |(at, piece)| {
-        is_whole.fetch_and(file.read_exact_at(piece, (at * PIECE) as u64).is_ok(), Relaxed);
-        is_ascii
-            .fetch_and(piece.iter().fold(0, |high, byte| high | byte | byte.wrapping_sub(1)) < 128, Relaxed);
-    });
-    is_whole.into_inner().then(|| match is_ascii.into_inner() {
-        // SAFETY: every byte is from 1 to 127.
-        true => Ok(unsafe { String::from_utf8_unchecked(bytes) }),
-        false => unzip(bytes).and_then(decode),
-    })
 }
 
 fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>> {

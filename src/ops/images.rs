@@ -63,7 +63,7 @@ impl Windows {
 
     /// The gradient goes to the first largest element of each window, as in PyTorch.
     pub fn max_pool(&self, x: &Tensor) -> Result<Tensor> {
-        let (windows, over) = (self.over(x, &lowest(x.dtype)?)?, Over::axes(&WITHIN));
+        let (windows, over) = (self.over(x, &lowest(x)?)?, Over::axes(&WITHIN));
         let largest = over.reduce(Reduction::Max, &windows)?;
         if !x.dtype.is_float() {
             return Ok(largest);
@@ -93,7 +93,7 @@ pub fn conv2d(x: &Tensor, filter: &Tensor, conv: Convolution) -> Result<Tensor> 
     let operands = promote(&[&as_images(x)?, filter])?;
     match operands[0].dtype {
         dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "conv2d", dtype }),
-        dtype => Tensor::build(Op::Convolve(Rc::new(conv), Sought::Output), dtype, operands),
+        dtype => x.graph.build(Op::Convolve(Rc::new(conv), Sought::Output), dtype, operands),
     }
 }
 
@@ -113,14 +113,14 @@ pub fn resize(x: &Tensor, size: [usize; 2], is_bilinear: bool, align_corners: bo
         let taken = |ahead: usize| {
             let positions = (0..new)
                 .map(|at| Scalar::Int((source(at) as usize + ahead).min(old.saturating_sub(1)) as i128));
-            x.gather(&Tensor::constant(Array::from_scalars(DType::I64, &[new], positions)?), axis, false)
+            x.gather(&x.graph.constant(Array::from_scalars(DType::I64, &[new], positions)?), axis, false)
         };
         if !is_bilinear {
             return taken(0);
         }
         let fractions = (0..new).map(|at| Scalar::Float(source(at).fract()));
         let weights =
-            Tensor::constant(Array::from_scalars(x.dtype, &[new, 1, 1][..4 - axis as usize], fractions)?);
+            x.graph.constant(Array::from_scalars(x.dtype, &[new, 1, 1][..4 - axis as usize], fractions)?);
         taken(0)?.mul(weights.sub_from(1)?)?.add(taken(1)?.mul(weights)?)
     };
     let both = |x: &Tensor| [(1, size[0]), (2, size[1])].into_iter().try_fold(x.clone(), along);

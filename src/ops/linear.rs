@@ -41,6 +41,6 @@ pub fn triangle(x: &Tensor, k: i64, lower: bool) -> Result<Tensor> {
         bail!("it takes a matrix or a stack of them, not the shape {}", x.shape);
     }
     let (diagonal, k) =
-        (x.positions(-1)?.sub(x.positions(-2)?)?, Tensor::argument(DType::I64, Scalar::Int(k.into()))?);
+        (x.positions(-1)?.sub(x.positions(-2)?)?, x.graph.argument(DType::I64, Scalar::Int(k.into()))?);
     (if lower { diagonal.less_equal(k) } else { diagonal.greater_equal(k) })?.select(x, 0)
 }

@@ -54,12 +54,13 @@ pub fn sqrt_of_sum(sum: &Tensor) -> Result<Tensor> {
     is_zero.select(&0.beside(sum)?, is_zero.select(&1.beside(sum)?, sum)?.sqrt()?)
 }
 
-/// A scalar that is below every other value of a dtype.
-pub fn lowest(dtype: DType) -> Result<Tensor> {
+/// A scalar that is below every other value of the dtype of `x`.
+pub fn lowest(x: &Tensor) -> Result<Tensor> {
+    let dtype = x.dtype;
     let scalar = match dtype.kind() {
         Kind::Int => Scalar::Int(*dtype.range().start()),
         Kind::Bool => Scalar::Bool(false),
         _ => Scalar::Float(f64::NEG_INFINITY),
     };
-    Tensor::literal(dtype, scalar)
+    x.graph.literal(dtype, scalar)
 }

@@ -63,7 +63,9 @@ pub fn dropout(x: &Tensor, rate: &Tensor, training: Option<&Tensor>, seed: Optio
     in_full_precision(x, |x| {
         let rate = rate.cast(x.dtype)?;
         let rate = training.map_or(Ok(rate.clone()), |training| training.select(&rate, 0))?;
-        let is_kept = Draw { shape: x.extents(), dtype: x.dtype, seed }.unit()?.greater_equal(&rate)?;
+        let is_kept = Draw { graph: x.graph.clone(), shape: x.extents(), dtype: x.dtype, seed }
+            .unit()?
+            .greater_equal(&rate)?;
         is_kept.select(&x.mul(rate.less(1)?.select(&rate.sub_from(1)?, 1)?.reciprocal()?)?, 0)
     })
 }
@@ -107,7 +109,7 @@ pub fn class_mask(classes: &Tensor, depth: Extent<Tensor>) -> Result<Tensor> {
     }
     let known =
         if let Extent::Fixed(depth) = depth { format!(" for {depth} classes") } else { String::new() };
-    let (positions, classes) = (Tensor::iota(&[depth])?, classes.cast(DType::I64)?);
+    let (positions, classes) = (classes.graph.iota(&[depth])?, classes.cast(DType::I64)?);
     let in_range = classes.greater_equal(0)?.and(classes.less(positions.count(None)?)?)?;
     classes.guard(&in_range, format!("class {{}} is out of range{known}"))?.expand_dims(-1)?.equal(positions)
 }

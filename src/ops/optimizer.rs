@@ -10,7 +10,7 @@ use super::reduce::Over;
 use super::state::{assign, group};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Op, Operand, State, Tensor, Unary, gradients, post_order, with_context};
+use crate::graph::{Binary, Op, Operand, State, Tensor, Unary, gradients, post_order};
 use crate::world;
 
 #[derive(Clone, Copy)]
@@ -38,15 +38,6 @@ type Slots = FxHashMap<(&'static str, Vec<u64>), Tensor>;
 
 /// Given a new slot and the ids of the variables that it is for, gives the value that a checkpoint has for it.
 pub type SavedSlots = Box<dyn FnMut(&Tensor, &[u64]) -> Result<Option<Value>>>;
-
-thread_local! {
-    static SAVED_SLOTS: RefCell<Option<SavedSlots>> = RefCell::default();
-}
-
-/// Sets where the slots that are made from now on look for their first value.
-pub fn resume_from(saved: Option<SavedSlots>) {
-    SAVED_SLOTS.set(saved);
-}
 
 /// The trainable variables that some tensors depend on, oldest first.
 pub fn trained_by(tensors: &[Tensor]) -> Vec<Tensor> {
@@ -99,7 +90,9 @@ impl Optimizer {
         &self,
         pairs: &[(Tensor, Tensor)],
         global_step: Option<&Tensor>,
+        saved: &mut Option<SavedSlots>,
     ) -> Result<Tensor> {
+        let graph = &self.rate.graph;
         let mut ids: Vec<u64> = pairs.iter().map(|(_, variable)| variable.id).collect();
         ids.sort_unstable();
         if ids.windows(2).any(|pair| pair[0] == pair[1]) {
@@ -111,16 +104,16 @@ impl Optimizer {
             | Rule::Adagrad { lr_decay: 1e-300.., .. }
             | Rule::Sgd { dampening: 1e-300.., .. } => {
                 let counter =
-                    self.slot("step", ids, self.name, Array::scalar(DType::I64, Scalar::Int(0))?)?;
+                    self.slot("step", ids, self.name, Array::scalar(DType::I64, Scalar::Int(0))?, saved)?;
                 assignments.push(assign(&counter, Some(Binary::Add), &1.beside(&counter)?)?);
                 assignments[0].clone()
             }
-            _ => Tensor::literal(DType::I64, Scalar::Int(1))?,
+            _ => graph.literal(DType::I64, Scalar::Int(1))?,
         };
         for (gradient, variable) in pairs {
             check_pair(gradient, variable)?;
-            let mut update = Update { optimizer: self, variable, assignments: &mut assignments };
-            with_context(
+            let mut update = Update { optimizer: self, variable, assignments: &mut assignments, saved };
+            graph.with_context(
                 |context| context.device = variable.device.or(context.device),
                 || update.apply(gradient, &step),
             )?;
@@ -128,19 +121,26 @@ impl Optimizer {
         if let Some(counter) = global_step {
             assignments.push(assign(counter, Some(Binary::Add), &1.beside(counter)?)?);
         }
-        group(assignments)
+        group(graph, assignments)
     }
 
-    fn slot(&self, role: &'static str, ids: Vec<u64>, owner: &str, initial: Array) -> Result<Tensor> {
+    fn slot(
+        &self,
+        role: &'static str,
+        ids: Vec<u64>,
+        owner: &str,
+        initial: Array,
+        saved: &mut Option<SavedSlots>,
+    ) -> Result<Tensor> {
+        let graph = &self.rate.graph;
         if let Some(slot) = self.slots.borrow().get(&(role, ids.clone())) {
             return Ok(slot.clone());
         }
         let fill = if initial.len() == 0 { Scalar::Int(0) } else { initial.get(0) };
-        let (since, reset) = (Tensor::next_id(), Tensor::argument(initial.dtype(), fill)?);
-        let slot = Tensor::variable(initial.into(), false, reset);
+        let (since, reset) = (graph.next_id(), graph.argument(initial.dtype(), fill)?);
+        let slot = graph.variable(initial.into(), false, reset);
         let slot = slot.labelled("variable", Some(&format!("{owner}/{role}")), Vec::new(), since);
-        let saved =
-            SAVED_SLOTS.with_borrow_mut(|saved| saved.as_mut().map_or(Ok(None), |find| find(&slot, &ids)))?;
+        let saved = saved.as_mut().map_or(Ok(None), |find| find(&slot, &ids))?;
         if let (Some(saved), State::Variable { value, .. }) = (saved, &slot.state) {
             value.replace(saved);
         }
@@ -154,10 +154,11 @@ struct Update<'a> {
     optimizer: &'a Optimizer,
     variable: &'a Tensor,
     assignments: &'a mut Vec<Tensor>,
+    saved: &'a mut Option<SavedSlots>,
 }
 
 impl Update<'_> {
-    fn state(&self, role: &'static str, initial: f64) -> Result<Tensor> {
+    fn state(&mut self, role: &'static str, initial: f64) -> Result<Tensor> {
         let dims = self.variable.shape.dims().expect("a variable's shape is known");
         let initial = Array::from_scalars(
             self.variable.dtype.compute_type().dtype(),
@@ -169,6 +170,7 @@ impl Update<'_> {
             vec![self.variable.id],
             &format!("{}/{}", self.variable.name(), self.optimizer.name),
             initial,
+            self.saved,
         )
     }
 
@@ -258,7 +260,7 @@ pub fn exponential_decay(
 
 /// The tensors, scaled together so that their joint norm is at most `limit`, and that norm before.
 pub fn clip_by_global_norm(tensors: &[Tensor], limit: &Tensor) -> Result<(Vec<Tensor>, Tensor)> {
-    let zero = Tensor::literal(DType::F32, Scalar::Float(0.0))?;
+    let zero = limit.graph.literal(DType::F32, Scalar::Float(0.0))?;
     let total =
         tensors.iter().try_fold(zero, |total, x| total.add(Over::default().sum(&x.widened()?.square()?)?))?;
     let norm = sqrt_of_sum(&total)?;

@@ -34,7 +34,7 @@ pub fn position_span(x: &Tensor, axis: isize, position: isize) -> Result<Span<Te
     {
         bail!("index {position} is out of range for axis {axis} of extent {extent}");
     }
-    Span::at(position, 1)
+    Span::at(&x.graph, position, 1)
 }
 
 pub fn unstack(x: &Tensor, axis: isize) -> Result<Vec<Tensor>> {
@@ -123,7 +123,7 @@ pub fn gather(x: &Tensor, indices: &Tensor, axis: isize) -> Result<Tensor> {
 }
 
 pub fn true_positions(mask: &Tensor) -> Result<Tensor> {
-    Tensor::build(Op::Host(HostOp::TruePositions), DType::I64, [mask.cast(DType::Bool)?])
+    mask.graph.build(Op::Host(HostOp::TruePositions), DType::I64, [mask.cast(DType::Bool)?])
 }
 
 /// `x` with as many leading axes joined into one as `leading` has, after a check that their extents match.
@@ -158,7 +158,7 @@ pub fn replace_rows(x: &Tensor, indices: &Tensor, rows: &Tensor) -> Result<Tenso
         .scatter_add(&sorted, &claims, 0, false)?;
     let source = writer
         .equal(0)?
-        .select(&Tensor::iota(&writer.extents())?, writer.sub(1)?.add(x.count(Some(&[0]))?)?)?;
+        .select(&x.graph.iota(&writer.extents())?, writer.sub(1)?.add(x.count(Some(&[0]))?)?)?;
     Tensor::concat(&[x.clone(), rows.cast_to_store_in(x)?], 0)?.gather(&source, 0, false)
 }
 
@@ -177,7 +177,7 @@ pub fn dynamic_stitch(indices: &[Tensor], parts: &[Tensor]) -> Result<Tensor> {
         .iter()
         .map(|part| if part.shape.size() == Some(0) { part.cast(DType::I64) } else { Ok(part.clone()) });
     let indices = Tensor::concat(&flat.map(|part| flatten(&part?, 0)).collect::<Result<Vec<_>>>()?, 0)?;
-    let none = Tensor::argument(DType::I64, Scalar::Int(-1))?.expand_dims(0)?;
+    let none = rows.graph.argument(DType::I64, Scalar::Int(-1))?.expand_dims(0)?;
     let count =
         Tensor::concat(&[indices.cast(DType::I64)?, none], 0)?.reduce(Reduction::Max, None)?.add(1)?;
     let mut extents = rows.extents();
@@ -191,7 +191,7 @@ pub fn setdiff1d(x: &Tensor, y: &Tensor) -> Result<Vec<Tensor>> {
     if let Some(odd) = [x, y].into_iter().find(|t| t.shape.rank().is_some_and(|rank| rank != 1)) {
         bail!("it takes vectors, not the shape {}", odd.shape);
     }
-    let positions = Tensor::build(Op::Host(HostOp::MissingPositions), DType::I64, promote(&[x, y])?)?;
+    let positions = x.graph.build(Op::Host(HostOp::MissingPositions), DType::I64, promote(&[x, y])?)?;
     Ok(vec![x.gather(&positions, 0, false)?, positions])
 }
 

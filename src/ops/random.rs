@@ -5,9 +5,10 @@ use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_4, SQRT_2, TAU};
 use super::maths::clip;
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Extent, Operand, Tensor, Unary};
+use crate::graph::{Binary, Extent, Graph, Operand, Tensor, Unary};
 
 pub struct Draw {
+    pub graph: Graph,
     pub shape: Vec<Extent<Tensor>>,
     pub dtype: DType,
     pub seed: Option<u64>,
@@ -15,8 +16,8 @@ pub struct Draw {
 
 impl Draw {
     pub fn bits(&self) -> Result<Tensor> {
-        let key = Tensor::random_key(self.seed);
-        key.binary(Binary::Threefry, &Tensor::iota(&self.shape)?.cast(DType::U64)?)
+        let key = self.graph.random_key(self.seed);
+        key.binary(Binary::Threefry, &self.graph.iota(&self.shape)?.cast(DType::U64)?)
     }
 
     /// The dtype to compute in.
@@ -90,10 +91,9 @@ impl Draw {
                     * (*inputs as f64 + *outputs as f64)
             }
         };
-        let limit = Tensor::argument(
-            self.working_dtype()?,
-            crate::array::Scalar::Float((6.0 / fans.max(1.0)).sqrt()),
-        )?;
+        let limit = self
+            .graph
+            .argument(self.working_dtype()?, crate::array::Scalar::Float((6.0 / fans.max(1.0)).sqrt()))?;
         self.uniform(&limit.neg()?, &limit)
     }
 }

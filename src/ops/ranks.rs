@@ -20,7 +20,7 @@ fn summed(x: &Tensor, exchange: Exchange) -> Result<Tensor> {
         return Ok(x.clone());
     }
     let wide = x.dtype.compute_type().dtype();
-    Tensor::build(Op::SumOverRanks(exchange), wide, [x.cast(wide)?])?.cast(x.dtype)
+    x.graph.build(Op::SumOverRanks(exchange), wide, [x.cast(wide)?])?.cast(x.dtype)
 }
 
 /// For each of `ranks`, that rank's `x`. The others add -0, which changes no number.
@@ -30,7 +30,7 @@ fn taken_from(x: &Tensor, ranks: &Tensor, exchange: Exchange) -> Result<Tensor> 
         Kind::Float => Scalar::Float(-0.0),
         Kind::Bool | Kind::Int => Scalar::Int(0),
     };
-    summed(&ranks.equal(world::rank() as i64)?.select(x, Tensor::literal(x.dtype, nothing)?)?, exchange)
+    summed(&ranks.equal(world::rank() as i64)?.select(x, x.graph.literal(x.dtype, nothing)?)?, exchange)
 }
 
 pub fn all_reduce(x: &Tensor, op: Reduction) -> Result<Tensor> {
@@ -38,7 +38,7 @@ pub fn all_reduce(x: &Tensor, op: Reduction) -> Result<Tensor> {
         (Reduction::Sum, Kind::Bool | Kind::Int) => summed(&x.cast(DType::I64)?, Exchange::Sum),
         (Reduction::Sum, _) => summed(x, Exchange::Sum),
         _ => {
-            let ranks = Tensor::iota(&[Extent::Fixed(world::size())])?;
+            let ranks = x.graph.iota(&[Extent::Fixed(world::size())])?;
             Over::axes(&[-1]).reduce(op, &taken_from(&x.expand_dims(-1)?, &ranks, Exchange::Gather(op))?)
         }
     }
@@ -52,7 +52,7 @@ pub fn broadcast(x: &Tensor, root: usize) -> Result<Tensor> {
     if root >= world::size() {
         bail!("there is no rank {root} in a world of {}", world::size());
     }
-    taken_from(x, &Tensor::argument(DType::I64, Scalar::Int(root as i128))?, Exchange::Broadcast(root))
+    taken_from(x, &x.graph.argument(DType::I64, Scalar::Int(root as i128))?, Exchange::Broadcast(root))
 }
 
 /// Replaces each gradient by its mean over the ranks.

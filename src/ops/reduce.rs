@@ -96,12 +96,12 @@ impl Over {
 
     fn wide_positions(&self, x: &Tensor) -> Result<Tensor> {
         match self.axes.as_deref() {
-            None => Tensor::iota(&x.extents()),
+            None => x.graph.iota(&x.extents()),
             Some(&[axis]) => x.positions(axis),
             Some(axes) => {
                 let marked = crate::array::resolve_axes(axes, x.rank()?)?;
                 let extent = |(extent, marked)| if marked { extent } else { Extent::Fixed(1) };
-                Tensor::iota(&x.extents().into_iter().zip(marked).map(extent).collect::<Vec<_>>())
+                x.graph.iota(&x.extents().into_iter().zip(marked).map(extent).collect::<Vec<_>>())
             }
         }
     }
@@ -119,7 +119,7 @@ impl Over {
             && (x.op.is_input() || x.op == Op::Matmul)
             && x.dtype == x.dtype.compute_type().dtype()
         {
-            return self.finish(Tensor::build(Op::TopK(1), DType::I64, [x.clone(), kept])?);
+            return self.finish(x.graph.build(Op::TopK(1), DType::I64, [x.clone(), kept])?);
         }
         self.finish(kept)
     }
@@ -149,13 +149,13 @@ fn largest_in_turn(x: &Tensor, k: usize) -> Result<Tensor> {
     let mut found = vec![over.arg(Reduction::Max, x)?.cast(positions.dtype)?];
     let mut is_left = positions.not_equal(&found[0])?;
     for _ in 1..k {
-        let peak = over.reduce(Reduction::Max, &is_left.select(x, lowest(x.dtype)?)?)?;
+        let peak = over.reduce(Reduction::Max, &is_left.select(x, lowest(x)?)?)?;
         let wins = x.equal(peak)?.or(x.is_nan()?)?.and(&is_left)?;
         let next = over.first(&wins, &positions)?;
         is_left = is_left.and(positions.not_equal(&next)?)?;
         found.push(next);
     }
-    Tensor::build(Op::TopK(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
+    x.graph.build(Op::TopK(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
 }
 
 pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
@@ -167,7 +167,7 @@ pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
     let indices = if is_few {
         largest_in_turn(x, k)?
     } else {
-        argsort(x, -1, true)?.slice(&[(-1, Span::at(0, k)?)])?
+        argsort(x, -1, true)?.slice(&[(-1, Span::at(&x.graph, 0, k)?)])?
     };
     Ok(vec![x.gather(&indices, -1, true)?, indices])
 }

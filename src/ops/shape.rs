@@ -10,9 +10,9 @@ pub fn shape_of(x: &Tensor) -> Result<Tensor> {
     match x.shape.dims() {
         Some(dims) => {
             Array::from_scalars(DType::I64, &[dims.len()], dims.iter().map(|&n| Scalar::Int(n as i128)))
-                .map(Tensor::constant)
+                .map(|array| x.graph.constant(array))
         }
-        None => Tensor::build(Op::ShapeOf, DType::I64, [x.clone()]),
+        None => x.graph.build(Op::ShapeOf, DType::I64, [x.clone()]),
     }
 }
 
@@ -113,7 +113,7 @@ pub fn pad_from_inside(x: &Tensor, margins: &[[usize; 2]], mode: PadMode) -> Res
     check_margins(x, margins)?;
     let mut padded = x.clone();
     for (axis, &[before, after]) in (0..).zip(margins).filter(|(_, margin)| **margin != [0, 0]) {
-        let at = Tensor::iota(&[x.extent_along(axis, before.saturating_add(after))])?.sub(before as i64)?;
+        let at = x.graph.iota(&[x.extent_along(axis, before.saturating_add(after))])?.sub(before as i64)?;
         let count = x.count(Some(&[axis]))?;
         let folded = |period: Tensor, turn: i64| {
             let phase = at.binary(Binary::Mod, &period)?;

@@ -3,7 +3,7 @@
 use super::maths::is_finite;
 use crate::array::{DType, DeviceId, Kind};
 use crate::error::{Error, Result, bail};
-use crate::graph::{Binary, Op, State, Tensor, with_context};
+use crate::graph::{Binary, Graph, Op, State, Tensor};
 
 /// With an op, the value is combined with the variable's own.
 pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<Tensor> {
@@ -13,10 +13,10 @@ pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<T
     if let Some(op) = op.filter(|_| matches!(variable.dtype.kind(), Kind::Bool | Kind::Text)) {
         return Err(Error::DType { op: op.name(), dtype: variable.dtype });
     }
-    with_context(
+    variable.graph.with_context(
         |context| context.device = variable.device.or(context.device),
         || {
-            Tensor::build(
+            variable.graph.build(
                 Op::Assign(op),
                 variable.dtype,
                 [variable.clone(), value.cast_to_store_in(variable)?],
@@ -25,12 +25,12 @@ pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<T
     )
 }
 
-pub fn group(tensors: Vec<Tensor>) -> Result<Tensor> {
-    Tensor::build(Op::Group, DType::Bool, tensors)
+pub fn group(graph: &Graph, tensors: Vec<Tensor>) -> Result<Tensor> {
+    graph.build(Op::Group, DType::Bool, tensors)
 }
 
 /// Assigns each variable its initial value again.
-pub fn initializer(variables: &[Tensor]) -> Result<Tensor> {
+pub fn initializer(graph: &Graph) -> Result<Tensor> {
     let reset = |variable: &Tensor| match &variable.state {
         State::Variable { initial, is_shared, .. } if is_shared.get() => {
             Some(super::ranks::broadcast(initial, 0).and_then(|first| assign(variable, None, &first)))
@@ -38,13 +38,13 @@ pub fn initializer(variables: &[Tensor]) -> Result<Tensor> {
         State::Variable { initial, .. } => Some(assign(variable, None, initial)),
         _ => None,
     };
-    group(variables.iter().filter_map(reset).collect::<Result<_>>()?)
+    group(graph, graph.live_variables().iter().filter_map(reset).collect::<Result<_>>()?)
 }
 
 pub fn to_device(x: &Tensor, device: DeviceId) -> Result<Tensor> {
-    with_context(
+    x.graph.with_context(
         |context| context.device = Some(device),
-        || Tensor::build(Op::Transfer, x.dtype, [x.clone()]),
+        || x.graph.build(Op::Transfer, x.dtype, [x.clone()]),
     )
 }
 
@@ -58,7 +58,7 @@ pub fn check_numerics(x: &Tensor, message: Option<&str>) -> Result<Tensor> {
 
 pub fn assert_equal(a: &Tensor, b: &Tensor, message: Option<&str>) -> Result<Tensor> {
     let (equal, message) = (a.equal(b)?, without_slots(message.unwrap_or("the tensors differ")));
-    group(vec![equal.guard(&equal, format!("assert_equal: {message}"))?])
+    group(&a.graph, vec![equal.guard(&equal, format!("assert_equal: {message}"))?])
 }
 
 /// A user's text, with nothing that a guard would replace.

@@ -2,6 +2,7 @@
 
 use super::{Axis, finite_range, numbers, warn_of_missing};
 use crate::array::Array;
+use crate::console::Console;
 use crate::error::{Result, bail};
 
 const MOST_BINS: usize = 1000;
@@ -15,13 +16,13 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    pub fn new(array: &Array, bins: Option<usize>) -> Result<Histogram> {
+    pub fn new(array: &Array, bins: Option<usize>, console: &Console) -> Result<Histogram> {
         if let Some(bins) = bins.filter(|bins| !(1..=MOST_BINS).contains(bins)) {
             bail!("`bins` must be from 1 to {MOST_BINS}, not {bins}");
         }
         let mut values = numbers(array)?;
         values.retain(|value| value.is_finite());
-        warn_of_missing(array.len() - values.len(), array.len());
+        warn_of_missing(console, array.len() - values.len(), array.len());
         let extremes = finite_range(values.iter().copied());
         let are_whole = values.iter().all(|value| value.fract() == 0.0 && value.abs() < LARGEST_WHOLE);
         // The Rice rule.

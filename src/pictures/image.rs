@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Axis, colours, finite_range, numbers, warn_of_missing};
 use crate::array::{Array, Kind};
+use crate::console::Console;
 use crate::error::{Result, bail};
 
 pub type Rgba = [u8; 4];
@@ -20,7 +21,7 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn new(array: &Array) -> Result<Image> {
+    pub fn new(array: &Array, console: &Console) -> Result<Image> {
         let (height, width, channels) = match *array.dims() {
             [height, width] => (height, width, None),
             [height, width, channels @ (1 | 3 | 4)] => (height, width, Some(channels)),
@@ -36,7 +37,7 @@ impl Image {
             ),
         };
         let values = numbers(array)?;
-        warn_of_missing(values.iter().filter(|value| !value.is_finite()).count(), values.len());
+        warn_of_missing(console, values.iter().filter(|value| !value.is_finite()).count(), values.len());
         let Some(channels) = channels else {
             let scale = Axis::new(finite_range(values.iter().copied()));
             let pixels = values.iter().map(|&value| scale_pixel(scale.fraction(value))).collect();

@@ -1,4 +1,4 @@
-//! Plots, histograms and images, for the terminal and for PNG and SVG files; and the progress line.
+//! Plots, histograms and images, for the terminal and for PNG and SVG files.
 
 mod axis;
 mod colours;
@@ -6,7 +6,6 @@ mod histogram;
 mod image;
 mod page;
 mod plot;
-mod progress;
 mod terminal;
 
 use std::path::Path;
@@ -15,10 +14,9 @@ use axis::Axis;
 pub use histogram::Histogram;
 pub use image::Image;
 pub use plot::{Plot, PlotOptions};
-pub use progress::Meter;
 
 use crate::array::{Array, Kind};
-use crate::console;
+use crate::console::{self, Console, Interrupt, Picture};
 use crate::error::{Result, bail};
 
 pub struct Figure {
@@ -34,14 +32,15 @@ pub enum Content {
     Image(Image),
 }
 
-impl Figure {
-    pub fn print(&self) -> Result<()> {
-        console::write(&terminal::draw(self, terminal::Screen::of_stdout())?);
-        Ok(())
+impl Picture for Figure {
+    fn to_text(&self, screen: console::Screen, interrupt: &Interrupt) -> Result<String> {
+        terminal::draw(self, terminal::Screen::new(screen), interrupt)
     }
+}
 
-    pub fn save(&self, path: &Path) -> Result<()> {
-        page::save(self, path)
+impl Figure {
+    pub fn save(&self, path: &Path, interrupt: &Interrupt) -> Result<()> {
+        page::save(self, path, interrupt)
     }
 
     fn axes(&self) -> [Axis; 2] {
@@ -72,6 +71,10 @@ impl Label {
         let printable =
             |c: char| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c };
         Label(text.chars().take(Label::MOST_CHARACTERS).map(printable).collect())
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
     }
 }
 
@@ -106,8 +109,8 @@ fn finite_range(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     finite.map(|value| (value, value)).reduce(|(low, high), (value, _)| (low.min(value), high.max(value)))
 }
 
-fn warn_of_missing(missing: usize, total: usize) {
+fn warn_of_missing(console: &Console, missing: usize, total: usize) {
     if missing > 0 {
-        console::warn(format_args!("NaN and infinities are not drawn: {missing} of {total} values"));
+        console.warn(format_args!("NaN and infinities are not drawn: {missing} of {total} values"));
     }
 }

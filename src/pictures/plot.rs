@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Axis, Label, colours, finite_range, numbers, warn_of_missing};
 use crate::array::{Array, Scalar};
+use crate::console::Console;
 use crate::error::{Result, bail};
 
 const MOST_SERIES: usize = 1000;
@@ -36,7 +37,7 @@ pub struct Marks {
 
 impl Plot {
     /// Each array is a series, or a matrix with one in each column. If `x` is empty, points count from 0.
-    pub fn new(x: &[Array], y: &[Array], options: PlotOptions) -> Result<Plot> {
+    pub fn new(x: &[Array], y: &[Array], options: PlotOptions, console: &Console) -> Result<Plot> {
         let lists = pair(columns(x)?, columns(y)?)?;
         let (total, all) = (lists.iter().map(Vec::len).sum(), || lists.iter().flatten());
         let drawn = || all().filter(|point| is_finite(point));
@@ -51,7 +52,7 @@ impl Plot {
             Some(classes) => by_class(&lists, classes, options.legend)?,
             None => named(lists, options.legend)?,
         };
-        warn_of_missing(missing, total);
+        warn_of_missing(console, missing, total);
         Ok(Plot { series, is_points: options.is_points, axes })
     }
 

@@ -176,7 +176,7 @@ impl Tracer<'_> {
 
     fn add_staged(&mut self, tensor: &Tensor) -> NodeId {
         let node = TraceNode { op: Op::Constant, dtype: tensor.dtype, device: None, inputs: SmallVec::new() };
-        self.push(node, &Tensor::constant(self.staged[&tensor.id].clone()))
+        self.push(node, &tensor.graph.constant(self.staged[&tensor.id].clone()))
     }
 
     fn add_op(&mut self, tensor: &Tensor) -> Result<NodeId> {

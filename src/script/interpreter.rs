@@ -3,52 +3,38 @@
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
-use rhai::{
-    AST, Dynamic, Engine, EvalAltResult, Expr, Module, ModuleResolver, OptimizationLevel, Position, Scope,
-    Stmt,
-};
+use rhai::{AST, Dynamic, Engine, Expr, ModuleResolver, OptimizationLevel, Scope, Stmt};
 use rustc_hash::FxHashSet;
 
-use super::convert::FromScript;
-use super::functions::TunerHandle;
-use super::imports::{Importer, compile};
-use super::report::{Failure, Sources, report};
-use super::{declaration, display, limits, operators, plain, sites, syntax};
+use super::bindings::{self, LIBRARY};
+use super::engine::convert::{FromScript, describe};
+use super::engine::env::Env;
+use super::engine::errors::{ScriptError, interrupted};
+use super::engine::imports::{Importer, compile};
+use super::engine::limits::{self, StackGauge};
+use super::engine::report::{Failure, report};
+use super::engine::{display, numbers};
 use crate::error::{Result, invalid};
-use crate::graph::{Context, Tensor};
-use crate::ops::optimizer::Optimizer;
-use crate::session::Session;
-use crate::{console, files};
+use crate::evaluator::Registry;
+use crate::files;
+use crate::graph::Tensor;
+use crate::runtime::Runtime;
 
 /// Rhai counts lines in 16 bits.
 const MOST_TYPED_LINES: usize = 60_000;
 
-thread_local! {
-    /// An error that Rhai would have hidden, to stop the script with at its next step.
-    static HIDDEN_ERROR: RefCell<Option<Box<EvalAltResult>>> = const { RefCell::new(None) };
-    /// The value of the last typed input that had one.
-    static ANSWER: RefCell<Option<Dynamic>> = const { RefCell::new(None) };
-    static ENGINE: RefCell<Weak<RefCell<Engine>>> = const { RefCell::new(Weak::new()) };
-}
-
-pub(super) fn stop_with(error: Box<EvalAltResult>) {
-    HIDDEN_ERROR.set(Some(error));
-}
-
-/// The running engine, for a closure that is called after the call that it was passed to has returned.
-pub(super) fn with_engine<R>(action: impl FnOnce(&Engine) -> R) -> R {
-    let engine = ENGINE.with_borrow(Weak::upgrade).expect("only a script keeps a closure");
-    action(&engine.borrow())
-}
+/// The value of the last typed input that had one.
+type Answer = Rc<RefCell<Option<Dynamic>>>;
 
 pub struct Interpreter {
     engine: Rc<RefCell<Engine>>,
     args: Vec<String>,
     scope: Scope<'static>,
     functions: AST,
-    sources: Sources,
+    env: Rc<Env>,
+    answer: Answer,
     importer: Importer,
     /// What typed input is called in reports, and how many lines of it came before.
     pub input_name: &'static str,
@@ -70,15 +56,15 @@ impl Outcome {
     }
 
     pub fn describe(&self) -> String {
-        super::convert::describe(&self.0)
+        describe(&self.0)
     }
 
-    pub fn tensor(&self) -> Result<Tensor> {
-        Tensor::from_script(&self.0)?.ok_or_else(|| invalid!("{} is no tensor", self.describe()))
+    pub fn tensor(&self, runtime: &Runtime) -> Result<Tensor> {
+        Tensor::from_script(&self.0, runtime)?.ok_or_else(|| invalid!("{} is no tensor", self.describe()))
     }
 }
 
-fn new_engine(args: &[String], importer: Importer) -> Engine {
+fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer) -> Engine {
     let mut engine = Engine::new();
     limits::impose(&mut engine);
     // Interning costs a loop that makes many strings a third of its time.
@@ -87,20 +73,30 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
     engine.set_optimization_level(OptimizationLevel::None);
     importer.lend_closures(&mut engine);
     engine.set_module_resolver(importer);
-    engine.on_print(|text| console::print(text)).on_debug(|text, _, _| console::print(text));
-    engine.on_progress(|_| {
-        if limits::is_stack_spent() {
+    let console = env.runtime.console.clone();
+    engine.on_print(move |text| console.print(text));
+    let console = env.runtime.console.clone();
+    engine.on_debug(move |text, _, _| console.print(text));
+    stop_when_asked(&mut engine, env.clone());
+    env.parser.extend(&mut engine);
+    numbers::repair(&mut engine, &env.runtime.console);
+    bindings::register(&mut engine, env);
+    define_globals(&mut engine, args, answer);
+    engine
+}
+
+/// At Ctrl-C, at a deferred error, and before the stack overflows.
+fn stop_when_asked(engine: &mut Engine, env: Rc<Env>) {
+    let stack = StackGauge::here();
+    engine.on_progress(move |_| {
+        if stack.is_spent() {
             return Some(limits::too_deep().into());
         }
-        (HIDDEN_ERROR.with_borrow(Option::is_some) || console::interrupted()).then_some(Dynamic::UNIT)
+        (env.errors.has_deferred() || env.runtime.console.interrupt.is_raised()).then_some(Dynamic::UNIT)
     });
-    engine.register_type_with_name::<Tensor>("Tensor").register_type_with_name::<TunerHandle>("Tuner");
-    engine
-        .register_type_with_name::<Rc<Session>>("Session")
-        .register_type_with_name::<Rc<Optimizer>>("Optimizer");
-    syntax::extend(&mut engine);
-    plain::repair(&mut engine);
+}
 
+fn define_globals(engine: &mut Engine, args: &[String], answer: Answer) {
     // Resolved here rather than kept in the scope, which functions cannot see. Rhai would make an unshared
     // array a constant, and refuse even `ARGS.get(0)`.
     let args = Dynamic::from(args.iter().cloned().map(Dynamic::from).collect::<Vec<_>>()).into_shared();
@@ -111,37 +107,30 @@ fn new_engine(args: &[String], importer: Importer) -> Engine {
             "inf" => Some(f64::INFINITY.into()),
             "nan" => Some(f64::NAN.into()),
             "ARGS" => Some(args.clone()),
-            "ans" => ANSWER.with_borrow(Clone::clone),
+            "ans" => answer.borrow().clone(),
             _ => None,
         })
     });
-
-    let mut module = Module::new();
-    declaration::register_all(&mut module);
-    operators::register_all(&mut module);
-    engine.register_global_module(module.into());
-    engine
-}
-
-/// So that an assignment that never ran still warns.
-impl Drop for Interpreter {
-    fn drop(&mut self) {
-        ANSWER.take();
-    }
 }
 
 impl Interpreter {
-    pub fn new(args: &[String]) -> Interpreter {
-        let sources = Sources::shared();
-        let importer = Importer::new(sources.clone());
-        let engine = Rc::new(RefCell::new(new_engine(args, importer.clone())));
-        ENGINE.set(Rc::downgrade(&engine));
+    /// `args` is what scripts find in `ARGS`.
+    pub fn new(runtime: Rc<Runtime>, args: &[String]) -> Interpreter {
+        Interpreter::within(Rc::new(Env::new(runtime)), args)
+    }
+
+    fn within(env: Rc<Env>, args: &[String]) -> Interpreter {
+        let importer = Importer::new(env.clone());
+        let answer = Answer::default();
+        let engine = Rc::new(RefCell::new(new_engine(&env, args, importer.clone(), answer.clone())));
+        env.engine.replace(Rc::downgrade(&engine));
         Interpreter {
             engine,
             args: args.to_vec(),
             scope: Scope::new(),
             functions: AST::empty(),
-            sources,
+            env,
+            answer,
             importer,
             input_name: "<input>",
             typed_lines: 0,
@@ -149,7 +138,7 @@ impl Interpreter {
     }
 
     pub fn is_unfinished(&self, input: &str) -> bool {
-        syntax::is_unfinished(&self.engine.borrow(), input)
+        self.env.parser.is_unfinished(&self.engine.borrow(), input)
     }
 
     pub fn run_file(&mut self, path: &Path) -> Result<Outcome, Failure> {
@@ -157,17 +146,17 @@ impl Interpreter {
     }
 
     pub fn run_text(&mut self, name: &str, text: &str) -> Result<Outcome, Failure> {
-        let ast = compile(&self.engine.borrow(), &self.sources, name, text);
+        let ast = compile(&self.engine.borrow(), &self.env, name, text);
         self.run(name, ast)
     }
 
     /// Counts lines that were typed but are no code, so that later ones keep their numbers.
     pub fn skip_input(&mut self, input: &str) {
         if self.typed_lines > MOST_TYPED_LINES {
-            self.sources.set(self.input_name, "");
+            self.env.sources.set(self.input_name, "");
             self.typed_lines = 0;
         }
-        self.sources.append(self.input_name, &format!("{input}\n"));
+        self.env.sources.append(self.input_name, &format!("{input}\n"));
         self.typed_lines += input.split('\n').count();
     }
 
@@ -175,11 +164,14 @@ impl Interpreter {
     pub fn run_input(&mut self, input: &str) -> Result<Outcome, Failure> {
         self.skip_input(input);
         let above = "\n".repeat(self.typed_lines - input.split('\n').count());
-        let ast = syntax::compile(&self.engine.borrow(), &(above + input))
-            .inspect(|ast| sites::record(self.input_name, ast));
+        let ast = self
+            .env
+            .parser
+            .compile(&self.engine.borrow(), &(above + input))
+            .inspect(|ast| self.env.sources.record_positions(self.input_name, ast));
         let outcome = self.run(self.input_name, ast.map_err(Into::into))?;
         if !outcome.0.is_unit() {
-            ANSWER.set(Some(outcome.0.flatten_clone().into_shared()));
+            self.answer.replace(Some(outcome.0.flatten_clone().into_shared()));
         }
         Ok(outcome)
     }
@@ -198,10 +190,10 @@ impl Interpreter {
     fn restated_constants(&self) -> AST {
         let constants = self.scope.iter_raw().filter(|(_, is_constant, _)| *is_constant);
         let text: String = constants.map(|(name, ..)| format!("const {name} = {name};")).collect();
-        syntax::compile(&self.engine.borrow(), &text).unwrap_or_default()
+        self.env.parser.compile(&self.engine.borrow(), &text).unwrap_or_default()
     }
 
-    fn run(&mut self, name: &str, ast: Result<AST, Box<EvalAltResult>>) -> Result<Outcome, Failure> {
+    fn run(&mut self, name: &str, ast: Result<AST, ScriptError>) -> Result<Outcome, Failure> {
         self.importer.forget();
         let result = ast.and_then(|ast| {
             let mut ast = self.functions.merge(&self.restated_constants()).merge(&ast);
@@ -213,20 +205,24 @@ impl Interpreter {
             result
         });
         self.drop_shadowed();
-        result.map(Outcome).map_err(|error| report(*error, name, &self.sources, &self.scope))
+        result.map(Outcome).map_err(|error| self.report(*error, name))
+    }
+
+    fn report(&self, error: rhai::EvalAltResult, file: &str) -> Failure {
+        report(error, file, &self.env, LIBRARY, &self.scope)
     }
 
     /// Raises what Rhai left unraised, and keeps a bug from taking the user's variables with it.
     fn guarded<T>(
         &mut self,
-        run: impl FnOnce(&mut Scope) -> Result<T, Box<EvalAltResult>>,
-    ) -> Result<T, Box<EvalAltResult>> {
+        run: impl FnOnce(&mut Scope) -> Result<T, ScriptError>,
+    ) -> Result<T, ScriptError> {
         let result = catch_unwind(AssertUnwindSafe(|| run(&mut self.scope))).unwrap_or_else(|_| {
-            Context::clear();
+            self.env.runtime.graph.clear_context();
             Err("this is a bug in tensorsh; please report it with the message above".into())
         });
-        match (HIDDEN_ERROR.take(), console::take_interrupt()) {
-            (_, true) => Err(EvalAltResult::ErrorTerminated(Dynamic::UNIT, Position::NONE).into()),
+        match (self.env.errors.take_deferred(), self.env.runtime.console.interrupt.take()) {
+            (_, true) => Err(interrupted()),
             (Some(error), _) => Err(error),
             _ => result,
         }
@@ -273,18 +269,24 @@ impl Interpreter {
 
     /// Forgets all variables, functions, imports and names.
     pub fn reset(&mut self) {
-        let kept = (self.input_name, self.typed_lines);
-        *self = Interpreter::new(&self.args);
-        (self.input_name, self.typed_lines) = kept;
-        crate::graph::reset_counters();
-        super::functions::forget_definitions();
+        let fresh = Interpreter::within(self.env.clone(), &self.args);
+        *self = Interpreter { input_name: self.input_name, typed_lines: self.typed_lines, ..fresh };
+        self.env.runtime.graph.reset_names();
+        self.env.clear_states();
+    }
+
+    /// The ops that an evaluator can run, users' own included.
+    pub fn op_names(&self, registry: &Registry) -> Vec<&'static str> {
+        bindings::op_names(&self.env, registry)
     }
 
     /// A tensor as `print` would show it, with its shape, dtype and device, if it has values to show.
     pub fn describe_tensor(&mut self, outcome: &Outcome) -> Result<Option<[String; 2]>, Failure> {
         let Some(tensor) = outcome.as_tensor() else { return Ok(None) };
-        let shown = self.guarded(|_| display::described(&tensor).map_err(|error| error.to_string().into()));
-        shown.map_err(|error| report(*error, self.input_name, &self.sources, &self.scope))
+        let runtime = self.env.runtime.clone();
+        let shown =
+            self.guarded(|_| display::described(&runtime, &tensor).map_err(|error| error.to_string().into()));
+        shown.map_err(|error| self.report(*error, self.input_name))
     }
 
     /// The value as `print` would show it, or `None` for `()`.
@@ -294,6 +296,6 @@ impl Interpreter {
         }
         let engine = self.engine.clone();
         let shown = self.guarded(|_| engine.borrow().eval_fn_call::<String>("to_string", None, (value,)));
-        shown.map(Some).map_err(|error| report(*error, self.input_name, &self.sources, &self.scope))
+        shown.map(Some).map_err(|error| self.report(*error, self.input_name))
     }
 }

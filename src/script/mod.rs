@@ -1,29 +1,19 @@
-//! The Rhai engine and its bindings. Rhai is unknown below this module.
+//! The script language. It takes source text, builds and runs graphs through a runtime, and gives values or a
+//! report of what went wrong. Rhai is unknown below this module.
+//!
+//! `engine` adapts Rhai and knows no function by name. `bindings` declares the functions and operators on top of
+//! it. The interpreter and the manual put the two together.
 
-mod call;
-mod closure;
-mod convert;
-mod declaration;
-mod display;
-mod functions;
-mod habits;
-mod imports;
+mod bindings;
+mod engine;
 mod interpreter;
-mod json;
-mod kernel_source;
-mod limits;
+#[cfg(test)]
+mod isolation_tests;
 mod manual;
-mod operators;
-mod plain;
-mod progress;
-mod report;
-mod sites;
-mod syntax;
 
-pub use display::{inspect, needs_feed};
-pub use functions::{device_of, op_names};
+pub use engine::display::{inspect, needs_feed};
+pub use engine::limits::STACK_BYTES;
+pub use engine::report::Failure;
+pub use engine::syntax::is_in_word;
 pub use interpreter::{Interpreter, Outcome};
-pub use limits::STACK_BYTES;
 pub use manual::{Vocabulary, function_help, overview, reference_page, vocabulary};
-pub use report::Failure;
-pub use syntax::is_in_word;

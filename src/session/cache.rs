@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::execute::Compiled;
 use crate::array::DeviceId;
-use crate::graph::{Tensor, WeakTensor, hooks_set};
+use crate::graph::{Tensor, WeakTensor};
 use crate::plan::{Input, Trace};
 
 /// A full cache is emptied, and what is still in use comes back at its next run.
@@ -54,18 +54,24 @@ fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
 }
 
 impl Cache {
-    pub fn recall(&self, fetches: &[Tensor]) -> Option<(Rc<Structure>, Vec<Tensor>)> {
+    pub fn recall(&self, fetches: &[Tensor], hooks_set: u64) -> Option<(Rc<Structure>, Vec<Tensor>)> {
         let binding =
-            self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set())?;
+            self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set)?;
         Some((
             binding.structure.clone(),
             binding.inputs.iter().map(WeakTensor::upgrade).collect::<Option<_>>()?,
         ))
     }
 
-    pub fn remember(&mut self, fetches: &[Tensor], structure: &Rc<Structure>, inputs: &[Tensor]) {
+    pub fn remember(
+        &mut self,
+        fetches: &[Tensor],
+        structure: &Rc<Structure>,
+        inputs: &[Tensor],
+        hooks_set: u64,
+    ) {
         let inputs = inputs.iter().map(Tensor::downgrade).collect();
-        let binding = Binding { structure: structure.clone(), inputs, hooks_set: hooks_set() };
+        let binding = Binding { structure: structure.clone(), inputs, hooks_set };
         if self.bindings.len() >= MOST_BINDINGS {
             self.bindings.clear();
         }

@@ -10,9 +10,8 @@ use super::feed::FedValues;
 use super::placement::{Place, report};
 use super::{Prepared, Session, commit};
 use crate::array::{Buffer, DeviceId, Dims, Value};
-use crate::console;
 use crate::error::{Error, Result, invalid};
-use crate::evaluator::{Evaluator, Executable, count, device};
+use crate::evaluator::{Executable, Host};
 use crate::graph::{Op, Tensor};
 use crate::plan::{BufferId, Input, NodeError, NodeId, Param, Plan, Step};
 
@@ -21,35 +20,26 @@ pub struct Compiled {
     plan: Plan,
     places: Vec<Place>,
     /// One for each step.
-    launches: Vec<(&'static dyn Evaluator, Box<dyn Executable>)>,
-    evaluators: Vec<&'static dyn Evaluator>,
+    executables: Vec<Box<dyn Executable>>,
+    /// Those that have a step.
+    devices: Vec<DeviceId>,
 }
 
 impl Compiled {
-    fn new(plan: Plan, places: Vec<Place>) -> Result<Compiled> {
+    fn new(plan: Plan, places: Vec<Place>, session: &Session) -> Result<Compiled> {
         let mut devices: Vec<DeviceId> = plan.steps.iter().map(|step| step.device).collect();
         devices.sort_by_key(|device| device.0);
         devices.dedup();
-        let (mut launches, mut evaluators) = (Vec::new(), Vec::new());
-        for id in devices {
-            let evaluator = device(id).evaluator()?;
+        let mut numbered = Vec::new();
+        for &id in &devices {
             let (positions, steps): (Vec<usize>, Vec<&Step>) =
                 plan.steps.iter().enumerate().filter(|(_, step)| step.device == id).unzip();
-            launches.extend(
-                positions
-                    .into_iter()
-                    .zip(evaluator.compile(&steps)?)
-                    .map(|(at, launch)| (at, (evaluator, launch))),
-            );
-            evaluators.push(evaluator);
+            let executables = session.devices.get(id).evaluator()?.compile(session.host(), &steps)?;
+            numbered.extend(positions.into_iter().zip(executables));
         }
-        launches.sort_by_key(|(position, _)| *position);
-        Ok(Compiled {
-            plan,
-            places,
-            launches: launches.into_iter().map(|(_, launch)| launch).collect(),
-            evaluators,
-        })
+        numbered.sort_by_key(|(position, _)| *position);
+        let executables = numbered.into_iter().map(|(_, executable)| executable).collect();
+        Ok(Compiled { plan, places, executables, devices })
     }
 }
 
@@ -73,6 +63,15 @@ impl Prepared<'_> {
 }
 
 impl Session {
+    pub(super) fn host(&self) -> Host<'_> {
+        let resources = &self.devices.resources;
+        Host {
+            threads: self.threads.as_ref().unwrap_or(&resources.threads),
+            pool: &resources.host_pool,
+            checks: &resources.checks,
+        }
+    }
+
     pub(super) fn plan_key(&self, prepared: &Prepared, values: &[Value]) -> PlanKey {
         let input = |(tensor, value): (&Tensor, &Value)| Input {
             dims: value.dims.clone(),
@@ -92,8 +91,14 @@ impl Session {
         let dims = trace.infer_dims(&key.inputs).map_err(|error| prepared.blame(error))?;
         let places = self.place(trace, &dims, key);
         let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
-        let plan =
-            Plan::build(trace, &key.inputs, &dims, &devices, &|id| device(id).target(), !self.is_unfused);
+        let plan = Plan::build(
+            trace,
+            &key.inputs,
+            &dims,
+            &devices,
+            &|id| self.devices.get(id).target(),
+            !self.is_unfused,
+        );
         Ok((plan.map_err(|error| prepared.blame(error))?, places))
     }
 
@@ -106,19 +111,19 @@ impl Session {
         let (plan, places) = self.plan(prepared, &key)?;
         if self.logs_placement.get() {
             for (tensor, place) in report(prepared, &plan, &places, values).nodes {
-                console::note(format_args!(
+                self.devices.resources.console.note(format_args!(
                     "{} ({}): {}",
                     tensor.name(),
                     tensor.function(),
-                    device(place.device).name
+                    self.devices.get(place.device).name
                 ));
             }
         }
-        let compiled = Rc::new(Compiled::new(plan, places)?);
-        count(|stats| {
-            (stats.plans_built, stats.compile_time) =
-                (stats.plans_built + 1, stats.compile_time + started.elapsed())
-        });
+        let compiled = Rc::new(Compiled::new(plan, places, self)?);
+        let mut stats = self.devices.resources.stats.borrow_mut();
+        stats.plans_built += 1;
+        stats.compile_time += started.elapsed();
+        drop(stats);
         self.cache.borrow_mut().add_plan(&prepared.structure, key, compiled.clone());
         Ok(compiled)
     }
@@ -129,7 +134,8 @@ impl Session {
         fed: &FedValues,
         commits: bool,
     ) -> Result<Vec<Option<Value>>> {
-        let values = fed.values_of(&prepared.inputs)?;
+        let console = &self.devices.resources.console;
+        let values = fed.values_of(&prepared.inputs, console)?;
         let compiled = self.compiled(prepared, &values)?;
         let plan = &compiled.plan;
         let params =
@@ -139,14 +145,18 @@ impl Session {
         buffers.resize(plan.buffers.len(), None);
 
         let mut run = Run { session: self, prepared, plan, buffers, params, commits };
-        for (step, (evaluator, executable)) in plan.steps.iter().zip(&compiled.launches) {
-            console::check_interrupt()?;
-            run.step(step, *evaluator, executable.as_ref()).map_err(|error| match error {
-                Error::Invalid(_) | Error::OpenCl { .. } => prepared.blame((step.node, error)),
+        for (step, executable) in plan.steps.iter().zip(&compiled.executables) {
+            console.interrupt.check()?;
+            run.step(step, executable.as_ref()).map_err(|error| match error {
+                Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } => {
+                    prepared.blame((step.node, error))
+                }
                 has_its_line => has_its_line,
             })?;
         }
-        compiled.evaluators.iter().try_for_each(|evaluator| evaluator.flush())?;
+        for &id in &compiled.devices {
+            self.devices.get(id).evaluator()?.flush()?;
+        }
 
         let mut outputs = Vec::with_capacity(plan.outputs.len());
         for (output, node) in plan.outputs.iter().zip(&prepared.structure.trace.outputs) {
@@ -158,7 +168,7 @@ impl Session {
                 && prepared.structure.trace.nodes[node].device.or(self.device.get()).is_some()
                 && compiled.places[node].device != DeviceId::HOST
             {
-                device(compiled.places[node].device).evaluator()?.admit(&value.buffer)?;
+                self.devices.get(compiled.places[node].device).evaluator()?.admit(&value.buffer)?;
             }
             outputs.push(value);
         }
@@ -210,13 +220,9 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn step(
-        &mut self,
-        step: &Step,
-        evaluator: &'static dyn Evaluator,
-        executable: &dyn Executable,
-    ) -> Result<()> {
+    fn step(&mut self, step: &Step, executable: &dyn Executable) -> Result<()> {
         if !(step.can_donate && self.take_over(step)) {
+            let evaluator = self.session.devices.get(step.device).evaluator()?;
             for &(id, spec) in &step.buffers {
                 match &self.buffers[id] {
                     Some(buffer) => evaluator.admit(buffer)?,
@@ -227,7 +233,7 @@ impl Run<'_> {
                 step.buffers.iter().filter_map(|(id, _)| self.buffers[*id].as_deref()).collect();
             let params: SmallVec<[u64; 8]> = step.params.iter().map(|&param| self.params[param]).collect();
             match self.session.current_probe() {
-                None => executable.run(&buffers, &params)?,
+                None => executable.run(self.session.host(), &buffers, &params)?,
                 Some(probe) => {
                     self.session.run_probed(probe, self.prepared, step, executable, (&buffers, &params))?
                 }
@@ -251,7 +257,9 @@ impl Run<'_> {
         let buffer = match &self.buffers[id] {
             Some(buffer) => buffer.clone(),
             // No step writes an empty buffer.
-            None => Rc::new(device(DeviceId::HOST).evaluator()?.allocate(self.plan.buffers[id])?),
+            None => Rc::new(
+                self.session.devices.get(DeviceId::HOST).evaluator()?.allocate(self.plan.buffers[id])?,
+            ),
         };
         Ok(Value { dims: dims.clone(), buffer })
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Session;
 use crate::array::{Array, DType, Scalar, Value};
-use crate::console;
+use crate::console::Console;
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Op, Tensor};
 
@@ -58,7 +58,7 @@ impl Session {
 }
 
 impl FedValues<'_> {
-    pub fn values_of(&self, inputs: &[Tensor]) -> Result<Vec<Value>> {
+    pub fn values_of(&self, inputs: &[Tensor], console: &Console) -> Result<Vec<Value>> {
         let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.0.iter().map(|_| None).collect();
         for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
             if let Some(rival) = self.position(input).and_then(|position| takers[position].replace(input)) {
@@ -72,10 +72,8 @@ impl FedValues<'_> {
             let name = key.name();
             if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
                 let advice = "only placeholders are fed, and `assign` sets a variable";
-                console::warn_once(
-                    name,
-                    format_args!("the feed for the variable `{name}` is unused: {advice}"),
-                );
+                console
+                    .warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
             }
         }
         // Collecting results would grow the vector in steps.

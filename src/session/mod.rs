@@ -17,14 +17,16 @@ pub use probe::{Probe, StepReport};
 
 use crate::array::{DeviceId, Value};
 use crate::error::{Result, bail, invalid};
-use crate::graph::{Op, State, Tensor, post_order};
+use crate::evaluator::Devices;
+use crate::graph::{Graph, Op, State, Tensor, post_order};
 use crate::plan::{Staged, Traced};
 use crate::threads::Threads;
 use cache::{Cache, Structure};
 use feed::FedValues;
 
-#[derive(Default)]
 pub struct Session {
+    pub graph: Graph,
+    pub devices: Rc<Devices>,
     /// The device for ops that name none. Without one, the amount of work decides.
     pub device: Cell<Option<DeviceId>>,
     /// Keeps all work on the host, whatever the nodes ask for.
@@ -42,10 +44,6 @@ pub struct Session {
     probe: Cell<Option<Probe>>,
     reports: RefCell<Vec<StepReport>>,
     is_closed: Cell<bool>,
-}
-
-thread_local! {
-    static DEFAULT: Rc<Session> = Rc::default();
 }
 
 /// A graph in the form that plans are looked up by.
@@ -68,18 +66,28 @@ impl Prepared<'_> {
 }
 
 impl Session {
-    /// The session that `eval` and `run` use.
-    pub fn shared() -> Rc<Session> {
-        DEFAULT.with(Rc::clone)
+    /// A session with the usual settings, and no plans yet.
+    pub fn new(graph: Graph, devices: Rc<Devices>) -> Session {
+        Session {
+            graph,
+            devices,
+            device: Cell::new(None),
+            is_native_only: false,
+            threads: None,
+            logs_placement: Cell::new(false),
+            logs_intermediates: false,
+            profiles: false,
+            is_unfused: false,
+            cache: RefCell::default(),
+            history: RefCell::default(),
+            probe: Cell::new(None),
+            reports: RefCell::default(),
+            is_closed: Cell::new(false),
+        }
     }
 
-    pub fn native_only() -> Session {
-        Session { is_native_only: true, ..Session::default() }
-    }
-
-    /// The slowest and plainest way to run, to check the others against.
-    pub fn reference() -> Session {
-        Session { is_unfused: true, ..Session::native_only() }
+    pub fn native_only(self) -> Session {
+        Session { is_native_only: true, ..self }
     }
 
     /// Computes the fetches, then applies the run's assignments. A node without a value gives `None`.
@@ -104,12 +112,11 @@ impl Session {
         if self.profiles {
             self.reports.take();
         }
-        let run = || self.run_fed(fetches, &self.evaluate_feed(feed)?, commits);
-        self.threads.as_ref().map_or_else(run, |threads| threads.during(run))
+        self.run_fed(fetches, &self.evaluate_feed(feed)?, commits)
     }
 
     fn run_fed(&self, fetches: &[Tensor], fed: &FedValues, commits: bool) -> Result<Vec<Option<Value>>> {
-        let remembered = self.cache.borrow().recall(fetches);
+        let remembered = self.cache.borrow().recall(fetches, self.graph.hooks_set());
         if let Some((structure, inputs)) = remembered {
             return self.execute(&Prepared { fetches, structure, inputs, traced: None }, fed, commits);
         }
@@ -119,12 +126,17 @@ impl Session {
             mark_as_run(fetches, &traced, &staged);
         }
         let observed = self.observed(&traced);
-        if commits && !observed.is_empty() && !observe::is_in_hook() {
+        if commits && !observed.is_empty() && !self.graph.is_in_hook.get() {
             return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
         }
         let prepared = self.prepare(fetches, traced);
         if staged.is_empty() && observed.is_empty() && commits {
-            self.cache.borrow_mut().remember(fetches, &prepared.structure, &prepared.inputs);
+            self.cache.borrow_mut().remember(
+                fetches,
+                &prepared.structure,
+                &prepared.inputs,
+                self.graph.hooks_set(),
+            );
         }
         self.execute(&prepared, fed, commits)
     }

@@ -1,7 +1,5 @@
 //! Shows user-level nodes to breakpoints and the history. Fetching them keeps fusion from hiding them.
 
-use std::cell::Cell;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Session;
@@ -18,15 +16,6 @@ pub struct Record {
     /// The values of its operands. One that did not run, such as an untaken branch, is `None`.
     pub inputs: Vec<Option<Value>>,
     pub value: Option<Value>,
-}
-
-thread_local! {
-    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs that a hook makes are not observed, so that it can print its own node.
-pub(super) fn is_in_hook() -> bool {
-    IS_IN_HOOK.get()
 }
 
 impl Session {
@@ -71,11 +60,11 @@ impl Session {
         if self.logs_intermediates {
             self.history.replace(records.clone());
         }
-        IS_IN_HOOK.set(true);
+        self.graph.is_in_hook.set(true);
         let called = records.into_iter().try_for_each(|Record { tensor, inputs, value }| {
             tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))
         });
-        IS_IN_HOOK.set(false);
+        self.graph.is_in_hook.set(false);
         called?;
         values.truncate(fetches.len());
         Ok(values)

@@ -6,7 +6,7 @@ use super::cache::PlanKey;
 use super::{Feed, Prepared, Session};
 use crate::array::{Block, Buffer, DeviceId, Dims, Value};
 use crate::error::Result;
-use crate::evaluator::{best_opencl_device, default_device, device};
+use crate::evaluator::Devices;
 use crate::graph::{Op, Tensor};
 use crate::plan::{Plan, Staged, Trace, TraceNode};
 
@@ -57,15 +57,15 @@ fn work(trace: &Trace, dims: &[Dims]) -> usize {
 }
 
 /// The node's own device if it has one, or else `usual`; but the host if that device cannot run it.
-fn place_each(trace: &Trace, usual: Place) -> Vec<Place> {
+fn place_each(devices: &Devices, trace: &Trace, usual: Place) -> Vec<Place> {
     let place = |node: &TraceNode| {
         let wanted = node.device.map_or(usual, |device| Place { device, reason: "asked for" });
         let data = &node.inputs[..node.op.data_inputs(node.inputs.len())];
         let dtypes = data.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
-        match device(wanted.device).runs(&node.op, dtypes) {
+        match devices.get(wanted.device).runs(&node.op, dtypes) {
             true => wanted,
             false if wanted.device == DeviceId::HOST => Place {
-                device: best_opencl_device().unwrap_or(DeviceId::HOST),
+                device: devices.best_opencl().unwrap_or(DeviceId::HOST),
                 reason: "only OpenCL has this op",
             },
             false => Place { device: DeviceId::HOST, reason: "the device lacks this op or dtype" },
@@ -85,10 +85,10 @@ impl Session {
         let (usual, reason) = match (key.session_device, key.resident) {
             (Some(device), _) => (device, "the session's device"),
             (None, Some(device)) => (device, "its data is there"),
-            _ if work(trace, dims) >= LARGE_WORK => (default_device().id, "large work: the best device"),
+            _ if work(trace, dims) >= LARGE_WORK => (self.devices.best().id, "large work: the best device"),
             _ => (DeviceId::HOST, "small work"),
         };
-        place_each(trace, Place { device: usual, reason })
+        place_each(&self.devices, trace, Place { device: usual, reason })
     }
 
     /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.

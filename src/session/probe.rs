@@ -58,7 +58,7 @@ impl Session {
         (buffers, params): (&[&Buffer], &[u64]),
     ) -> Result<()> {
         let tuning = if probe == Probe::Tune { executable.tune(buffers, params)? } else { None };
-        let (time, ended) = (executable.time(buffers, params)?, Instant::now());
+        let (time, ended) = (executable.time(self.host(), buffers, params)?, Instant::now());
         let call = prepared.call_of(step.node);
         self.reports.borrow_mut().push(StepReport {
             name: call.name().into(),

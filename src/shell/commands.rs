@@ -1,15 +1,13 @@
 //! The `:` commands, each declared once with its help.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use super::tables::print_table;
 use super::{Shell, graph, listings, profile, tune};
+use crate::console::Stream;
 use crate::error::{invalid, near_name};
-use crate::evaluator::{device, query_device, ranked_devices};
+use crate::files;
 use crate::script::{self, Failure, Outcome};
-use crate::session::Session;
-use crate::{console, files};
 
 struct Command {
     name: &'static str,
@@ -76,25 +74,26 @@ pub fn split_file<'a>(argument: &'a str, extension: &str) -> (&'a str, Option<Pa
     }
 }
 
-fn choose_device(_: &mut Shell, query: &str) -> Result<(), Failure> {
-    let chosen = &Session::shared().device;
+fn choose_device(shell: &mut Shell, query: &str) -> Result<(), Failure> {
+    let chosen = &shell.runtime.session.device;
     match query.trim_matches('"') {
         "" => {}
         "auto" => chosen.set(None),
-        query => chosen.set(Some(query_device(query)?.id)),
+        query => chosen.set(Some(shell.runtime.devices.query(query)?.id)),
     }
     match chosen.get() {
-        Some(id) => console::print(&device(id).name),
-        None => console::print(format_args!(
+        Some(id) => shell.runtime.console.print(&shell.runtime.device_name(id)),
+        None => shell.runtime.console.print(format_args!(
             "auto: small work on the host, large work on {}",
-            ranked_devices()[0].name
+            shell.runtime.devices.ranked()[0].name
         )),
     }
     Ok(())
 }
 
 fn inspect(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
-    console::print(script::inspect(&evaluate(shell, expression)?.tensor()?, false)?);
+    let tensor = evaluate(shell, expression)?.tensor(&shell.runtime)?;
+    shell.runtime.console.print(script::inspect(&shell.runtime, &tensor, false)?);
     Ok(())
 }
 
@@ -107,31 +106,37 @@ fn load(shell: &mut Shell, path: &str) -> Result<(), Failure> {
     shell.interpreter.run_file(&files::expand_home(path.trim_matches('"'))).map(drop)
 }
 
-fn help(_: &mut Shell, word: &str) -> Result<(), Failure> {
+fn help(shell: &mut Shell, word: &str) -> Result<(), Failure> {
     if word.is_empty() {
         print_table(
+            &shell.runtime.console,
             ["command", "what it does"],
             COMMANDS.iter().map(|command| [usage(command), command.help.into()]),
         );
         print_table(
+            &shell.runtime.console,
             ["functions", "`:help NAME` says more"],
-            script::overview().into_iter().map(|(title, names)| [title.into(), wrapped(&names)]),
+            script::overview().into_iter().map(|(title, names)| [title.into(), wrapped(shell, &names)]),
         );
         return Ok(());
     }
     let command = COMMANDS.iter().find(|command| command.name == word.trim_start_matches(':'));
     if let Some(command) = command {
-        console::print(format_args!("{}\n  {}", usage(command), command.help.replace('\n', "\n  ")));
+        shell.runtime.console.print(format_args!(
+            "{}\n  {}",
+            usage(command),
+            command.help.replace('\n', "\n  ")
+        ));
     }
     if command.is_none() || word == "load" {
-        console::print(script::function_help(word.trim_end_matches("()"))?);
+        shell.runtime.console.print(script::function_help(word.trim_end_matches("()"))?);
     }
     Ok(())
 }
 
 /// Only for a pipe, where a table has no width to wrap at.
-fn wrapped(words: &str) -> String {
-    let per_line = if std::io::stdout().is_terminal() { usize::MAX } else { 8 };
+fn wrapped(shell: &Shell, words: &str) -> String {
+    let per_line = if shell.runtime.console.screen(Stream::Results).size.is_some() { usize::MAX } else { 8 };
     words
         .split(' ')
         .collect::<Vec<_>>()

@@ -1,7 +1,7 @@
 //! What Tab offers, and the signature that is hinted inside a call.
 
 use super::commands;
-use crate::evaluator::ranked_devices;
+use crate::evaluator::{Device, Devices};
 use crate::script::{Vocabulary, is_in_word, vocabulary};
 
 pub const KEYWORDS: [&str; 19] = [
@@ -59,14 +59,13 @@ fn starting_with(line: &str, start: usize, words: impl IntoIterator<Item = impl 
     Offer::Words(start, words)
 }
 
-fn devices() -> impl Iterator<Item = String> {
-    let name =
-        |device: &crate::evaluator::Device| [device.name.clone(), format!("/{}:0", device.kind.name())];
-    ranked_devices().into_iter().flat_map(name).chain(["default".into()])
+fn device_queries(devices: &Devices) -> impl Iterator<Item = String> {
+    let name = |device: &Device| [device.name.clone(), format!("/{}:0", device.kind.name())];
+    devices.ranked().into_iter().flat_map(name).chain(["default".into()])
 }
 
 /// `line` is the text before the cursor, and `own` the names that the user has defined.
-pub fn offer(line: &str, own: &[String]) -> Offer {
+pub fn offer(line: &str, own: &[String], devices: &Devices) -> Offer {
     let Vocabulary { functions, methods } = vocabulary();
     if let Some(command) = line.trim_start().strip_prefix(':') {
         let Some((name, argument)) = command.split_once(' ') else {
@@ -74,7 +73,9 @@ pub fn offer(line: &str, own: &[String]) -> Offer {
         };
         let start = line.len() - argument.trim_start().len();
         match (name, argument.split_once(' ')) {
-            ("device", _) => return starting_with(line, start, devices().chain(["auto".into()])),
+            ("device", _) => {
+                return starting_with(line, start, device_queries(devices).chain(["auto".into()]));
+            }
             ("load", _) | ("tune", Some(("load" | "import" | "save", _))) => return Offer::Paths,
             ("help", _) => return starting_with(line, start, methods.into_iter().chain(commands::names())),
             _ => {}
@@ -87,7 +88,7 @@ pub fn offer(line: &str, own: &[String]) -> Offer {
             if line[..start - 1].trim_end().ends_with("device:")
                 || call.is_some_and(|call| TAKE_DEVICES.contains(&call)) =>
         {
-            starting_with(line, start, devices())
+            starting_with(line, start, device_queries(devices))
         }
         (Some(_), _) => Offer::Paths,
         (None, Some(call))
@@ -125,7 +126,7 @@ mod tests {
     use super::{Offer, offer, parameters};
 
     fn words(line: &str) -> String {
-        match offer(line, &["weights".into()]) {
+        match offer(line, &["weights".into()], &crate::runtime::Runtime::captured().0.devices) {
             Offer::Words(start, words) => format!("{}|{}", &line[..start], words.join(" ")),
             Offer::Paths => "paths".into(),
         }

@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Shell;
 use super::tables::print_table;
 use crate::array::{Array, DType, DeviceId, Scalar, Value};
-use crate::console;
 use crate::error::{Error, Result, invalid};
-use crate::evaluator::{best_opencl_device, device};
 use crate::graph::{Tensor, post_order};
 use crate::script::Failure;
 use crate::session::{Feed, Session};
@@ -23,9 +21,12 @@ struct Row {
 }
 
 pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
-    let session = Session::shared();
-    let checked = device(session.device.get().or_else(best_opencl_device).unwrap_or(DeviceId::HOST));
-    console::print(format_args!(
+    let runtime = shell.runtime.clone();
+    let session = &runtime.session;
+    let checked = runtime
+        .devices
+        .get(session.device.get().or_else(|| runtime.devices.best_opencl()).unwrap_or(DeviceId::HOST));
+    shell.runtime.console.print(format_args!(
         "Checking {} ({}) against the host, which runs each op apart.",
         checked.name, checked.model
     ));
@@ -37,8 +38,11 @@ pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
     session.device.set(Some(checked.id));
 
     let mut rows: BTreeMap<String, Row> = BTreeMap::new();
-    let expected = Session::reference().rehearse(&cases, &Feed::new())?;
-    for ((case, got), expected) in cases.iter().zip(run_cases(&session, &cases)?).zip(expected) {
+    // The slowest and plainest way to run.
+    let mut reference = runtime.new_session().native_only();
+    reference.is_unfused = true;
+    let expected = reference.rehearse(&cases, &Feed::new())?;
+    for ((case, got), expected) in cases.iter().zip(run_cases(session, &cases)?).zip(expected) {
         let row = rows.entry(subject(case)).or_default();
         let dtype = case.operands().first().map_or(case.dtype, |operand| operand.dtype);
         row.cases += 1;
@@ -68,11 +72,11 @@ pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
             row.problem.clone().unwrap_or("ok".into()),
         ]
     });
-    print_table(["op", "cases", "inputs", "largest error", "result"], lines);
+    print_table(&shell.runtime.console, ["op", "cases", "inputs", "largest error", "result"], lines);
     if failures > 0 {
         return Err(invalid!("{failures} of {} ops are wrong on {}", rows.len(), checked.name).into());
     }
-    console::print(format_args!("All {} ops agree, in {} cases.", rows.len(), cases.len()));
+    shell.runtime.console.print(format_args!("All {} ops agree, in {} cases.", rows.len(), cases.len()));
     Ok(())
 }
 

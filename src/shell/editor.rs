@@ -1,6 +1,7 @@
 //! The prompt, with line editing, history, completion and hints.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::error::ReadlineError;
@@ -15,6 +16,7 @@ use super::completion::{self, Offer};
 use super::highlight::{DIM, highlight, painted};
 use super::history::{History, MOST_ENTRIES};
 use crate::error::invalid;
+use crate::evaluator::Devices;
 use crate::script::Failure;
 use crate::{console, files};
 
@@ -22,6 +24,7 @@ struct Assistant {
     /// The user's variables and functions.
     names: Vec<String>,
     paths: FilenameCompleter,
+    devices: Rc<Devices>,
 }
 
 /// Grey text after the cursor. The right arrow takes it if it comes from the history.
@@ -45,7 +48,7 @@ impl Completer for Assistant {
 
     fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
         let pair = |word: String| Pair { display: word.clone(), replacement: word };
-        match completion::offer(&line[..cursor], &self.names) {
+        match completion::offer(&line[..cursor], &self.names, &self.devices) {
             // At the start of a line, Tab indents.
             _ if line[..cursor].rsplit('\n').next().is_some_and(|own| own.trim().is_empty()) => {
                 Ok((cursor, vec![pair("    ".into())]))
@@ -106,12 +109,14 @@ impl Shell {
         for entry in history.entries() {
             editor.add_history_entry(entry).map_err(terminal_failure)?;
         }
-        console::print(format_args!(
+        self.runtime.console.print(format_args!(
             "tensorsh {}. Type :help for help, and :quit or Ctrl-D to leave.",
             env!("CARGO_PKG_VERSION")
         ));
-        if let Some(init) = files::config_file("init.rhai").filter(|path| path.exists()) {
-            self.interpreter.run_beneath(&init).unwrap_or_else(console::note);
+        if let Some(init) =
+            files::config_folder().map(|folder| folder.join("init.rhai")).filter(|path| path.exists())
+        {
+            self.interpreter.run_beneath(&init).unwrap_or_else(|failure| self.runtime.console.note(failure));
         }
         self.describes_tensors = true;
         let mut pending: Vec<String> = Vec::new();
@@ -119,6 +124,7 @@ impl Shell {
             editor.set_helper(Some(Assistant {
                 names: self.interpreter.own_names(),
                 paths: FilenameCompleter::new(),
+                devices: self.runtime.devices.clone(),
             }));
             match editor.readline(if pending.is_empty() { "ts> " } else { "... " }) {
                 Ok(line) => pending.push(line),
@@ -138,9 +144,12 @@ impl Shell {
             if editor.add_history_entry(&input).map_err(terminal_failure)? {
                 history.add(&input);
             }
-            pieces.iter().try_for_each(|piece| self.execute_typed(piece)).unwrap_or_else(console::note);
-            console::take_interrupt();
-            console::finish_line();
+            pieces
+                .iter()
+                .try_for_each(|piece| self.execute_typed(piece))
+                .unwrap_or_else(|failure| self.runtime.console.note(failure));
+            self.runtime.console.interrupt.take();
+            self.runtime.console.finish_line();
         }
         Ok(())
     }

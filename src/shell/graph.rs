@@ -7,44 +7,43 @@ use rustc_hash::FxHashMap;
 use super::Shell;
 use super::commands::{evaluate, split_file};
 use super::tables::{bytes, print_table};
-use crate::evaluator::device;
+use crate::files;
 use crate::graph::{Tensor, post_order};
 use crate::script::Failure;
-use crate::session::{Feed, Session};
-use crate::{console, files};
+use crate::session::Feed;
 
 fn tensors_of(shell: &mut Shell, expression: &str) -> Result<Vec<Tensor>, Failure> {
     let outcome = evaluate(shell, expression)?;
     let tensors = outcome.tensors();
-    Ok(if tensors.is_empty() { vec![outcome.tensor()?] } else { tensors })
+    Ok(if tensors.is_empty() { vec![outcome.tensor(&shell.runtime)?] } else { tensors })
 }
 
 pub fn placement(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let fetches = tensors_of(shell, expression)?;
-    let placement = Session::shared().placement(&fetches, &Feed::new())?;
+    let placement = shell.runtime.session.placement(&fetches, &Feed::new())?;
     let nodes = placement.nodes.iter().map(|(tensor, place)| {
         [
             tensor.name().into(),
             tensor.function().into(),
             tensor.shape.to_string(),
-            device(place.device).name.clone(),
+            shell.runtime.device_name(place.device),
             place.reason.into(),
         ]
     });
-    print_table(["node", "op", "shape", "device", "why"], nodes);
+    print_table(&shell.runtime.console, ["node", "op", "shape", "device", "why"], nodes);
     if placement.transfers.is_empty() {
-        console::print("no transfers");
+        shell.runtime.console.print("no transfers");
         return Ok(());
     }
     let transfers = placement.transfers.into_iter().map(|transfer| {
         [
             transfer.name,
-            device(transfer.from).name.clone(),
-            device(transfer.to).name.clone(),
+            shell.runtime.device_name(transfer.from),
+            shell.runtime.device_name(transfer.to),
             bytes(transfer.bytes),
         ]
     });
-    print_table(["transfer", "from", "to", "size"], transfers);
+    print_table(&shell.runtime.console, ["transfer", "from", "to", "size"], transfers);
     Ok(())
 }
 
@@ -54,7 +53,7 @@ pub fn graph(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let nodes = post_order(&roots, |tensor| tensor.operands());
     if let Some(path) = &file {
         files::write_atomically(path, |file| write_dot(file, &nodes))?;
-        console::print(format_args!("wrote {} nodes to {}", nodes.len(), path.display()));
+        shell.runtime.console.print(format_args!("wrote {} nodes to {}", nodes.len(), path.display()));
         return Ok(());
     }
     let rows = nodes.iter().filter(|tensor| tensor.label().is_some()).map(|tensor| {
@@ -69,7 +68,7 @@ pub fn graph(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
             source,
         ]
     });
-    print_table(["node", "op", "inputs", "shape", "dtype", "source"], rows);
+    print_table(&shell.runtime.console, ["node", "op", "inputs", "shape", "dtype", "source"], rows);
     Ok(())
 }
 

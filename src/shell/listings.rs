@@ -7,14 +7,12 @@ use rustc_hash::FxHashSet;
 use super::Shell;
 use super::tables::{bytes, print_table};
 use crate::array::DeviceId;
-use crate::console;
-use crate::evaluator::{REGISTRIES, Stats, device, opencl_absence, ranked_devices};
-use crate::graph::{Op, live_values};
-use crate::script::{Failure, device_of, op_names};
-use crate::session::Session;
+use crate::evaluator::REGISTRIES;
+use crate::graph::Op;
+use crate::script::Failure;
 
-pub fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
-    let (devices, named) = (ranked_devices(), Session::shared().device.get());
+pub fn devices(shell: &mut Shell, _: &str) -> Result<(), Failure> {
+    let (devices, named) = (shell.runtime.devices.ranked(), shell.runtime.session.device.get());
     let default = named.unwrap_or(devices[0].id);
     let rows = devices.iter().map(|device| {
         let limits = device.limits.as_ref();
@@ -27,23 +25,27 @@ pub fn devices(_: &mut Shell, _: &str) -> Result<(), Failure> {
             limits.map_or(String::new(), |limits| limits.max_work_group_size.to_string()),
         ]
     });
-    print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
-    if let Some(why) = opencl_absence() {
-        console::print(format_args!("OpenCL is absent: {why}"));
+    print_table(
+        &shell.runtime.console,
+        ["device", "type", "model", "score", "memory", "largest group"],
+        rows,
+    );
+    if let Some(why) = shell.runtime.devices.opencl_absence() {
+        shell.runtime.console.print(format_args!("OpenCL is absent: {why}"));
     }
     Ok(())
 }
 
-pub fn buffers(_: &mut Shell, _: &str) -> Result<(), Failure> {
+pub fn buffers(shell: &mut Shell, _: &str) -> Result<(), Failure> {
     let (mut seen, mut rows) = (FxHashSet::default(), Vec::new());
-    let mut holders = live_values();
+    let mut holders = shell.runtime.graph.live_values();
     // A buffer that several tensors share goes by a variable's name, or else by one that the user saw.
     holders.sort_by_key(|tensor| (tensor.op != Op::Variable, tensor.label().is_none()));
     for tensor in holders {
         let Some(value) = tensor.stored().filter(|value| seen.insert(Rc::as_ptr(&value.buffer))) else {
             continue;
         };
-        let place = device(value.buffer.device().unwrap_or(DeviceId::HOST)).name.clone();
+        let place = shell.runtime.device_name(value.buffer.device().unwrap_or(DeviceId::HOST));
         let host = if value.buffer.is_on(DeviceId::HOST) { "current" } else { "none" };
         rows.push([
             tensor.name().into(),
@@ -54,8 +56,11 @@ pub fn buffers(_: &mut Shell, _: &str) -> Result<(), Failure> {
             host.into(),
         ]);
     }
-    print_table(["buffer", "shape", "dtype", "size", "device", "host copy"], rows);
-    console::print(format_args!("{} in use on OpenCL devices", bytes(Stats::now().device_bytes)));
+    print_table(&shell.runtime.console, ["buffer", "shape", "dtype", "size", "device", "host copy"], rows);
+    shell
+        .runtime
+        .console
+        .print(format_args!("{} in use on OpenCL devices", bytes(shell.runtime.stats().device_bytes)));
     Ok(())
 }
 
@@ -67,23 +72,24 @@ pub fn variables(shell: &mut Shell, _: &str) -> Result<(), Failure> {
             t.function().into(),
             t.shape.to_string(),
             t.dtype.to_string(),
-            device(device_of(&t)).name.clone(),
+            shell.runtime.device_name(shell.runtime.device_of(&t)),
         ],
         None => {
             [name, value.describe().chars().take(40).collect(), String::new(), String::new(), String::new()]
         }
     });
-    print_table(["name", "holds", "shape", "dtype", "device"], rows);
+    print_table(&shell.runtime.console, ["name", "holds", "shape", "dtype", "device"], rows);
     Ok(())
 }
 
-pub fn ops(_: &mut Shell, _: &str) -> Result<(), Failure> {
-    let [native, opencl] = REGISTRIES.map(op_names);
+pub fn ops(shell: &mut Shell, _: &str) -> Result<(), Failure> {
+    let [native, opencl] = REGISTRIES.map(|registry| shell.interpreter.op_names(registry));
     let mut names = [&native[..], &opencl].concat();
     names.sort_unstable();
     names.dedup();
     let mark = |runs: bool| if runs { "yes" } else { "no" }.into();
     print_table(
+        &shell.runtime.console,
         ["op", "native", "opencl"],
         names.iter().map(|name| [name.to_string(), mark(native.contains(name)), mark(opencl.contains(name))]),
     );

@@ -12,15 +12,18 @@ mod profile;
 mod tables;
 mod tune;
 
-use std::io::{BufRead, IsTerminal};
+use std::io::BufRead;
+use std::rc::Rc;
 
 pub use device_check::check_device;
 
-use crate::console;
+use crate::console::Stream;
 use crate::error::invalid;
+use crate::runtime::Runtime;
 use crate::script::{Failure, Interpreter};
 
 pub struct Shell {
+    runtime: Rc<Runtime>,
     pub interpreter: Interpreter,
     has_quit: bool,
     /// At the prompt, a tensor's values are followed by its shape, dtype and device.
@@ -34,8 +37,13 @@ fn hides_value(input: &str) -> bool {
 }
 
 impl Shell {
-    pub fn new(args: &[String]) -> Shell {
-        Shell { interpreter: Interpreter::new(args), has_quit: false, describes_tensors: false }
+    pub fn new(runtime: Rc<Runtime>, args: &[String]) -> Shell {
+        Shell {
+            interpreter: Interpreter::new(runtime.clone(), args),
+            runtime,
+            has_quit: false,
+            describes_tensors: false,
+        }
     }
 
     /// Runs code or a `:` command, and prints its value, unless `quiet`.
@@ -51,13 +59,13 @@ impl Shell {
         if self.describes_tensors
             && let Some([values, line]) = self.interpreter.describe_tensor(&outcome)?
         {
-            let is_dim = console::allows_colour() && std::io::stdout().is_terminal();
-            console::print(format_args!(
+            let is_dim = self.runtime.console.screen(Stream::Results).has_colour;
+            self.runtime.console.print(format_args!(
                 "{values}\n{}",
                 if is_dim { highlight::painted(&line, highlight::DIM) } else { line }
             ));
         } else if let Some(text) = self.interpreter.show(outcome)? {
-            console::print(text);
+            self.runtime.console.print(text);
         }
         Ok(())
     }

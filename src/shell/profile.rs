@@ -11,11 +11,10 @@ use super::Shell;
 use super::commands::{evaluate, split_file};
 use super::tables::{duration, print_table};
 use crate::error::{Result, invalid};
-use crate::evaluator::{Device, Stats, device};
+use crate::files;
 use crate::graph::Tensor;
 use crate::script::{self, Failure};
-use crate::session::{Feed, Probe, Session, StepReport};
-use crate::{console, files};
+use crate::session::{Feed, Probe, StepReport};
 
 /// `:time` repeats a tensor for about this long, and at most this often.
 const TIMING_SPAN: Duration = Duration::from_millis(200);
@@ -34,24 +33,25 @@ fn fetches(shell: &mut Shell, expression: &str) -> Result<Vec<Tensor>, Failure> 
     }
 }
 
-fn rehearse(fetches: &[Tensor]) -> Result<()> {
-    Session::shared().rehearse(fetches, &Feed::new())?;
-    Device::synchronize_all()
+fn rehearse(shell: &Shell, fetches: &[Tensor]) -> Result<()> {
+    shell.runtime.session.rehearse(fetches, &Feed::new())?;
+    shell.runtime.devices.synchronize()
 }
 
 /// Also gives the reports from before an error or Ctrl-C.
 pub fn probe(shell: &mut Shell, expression: &str, probe: Probe) -> (Result<(), Failure>, Vec<StepReport>) {
-    let session = Session::shared();
+    let runtime = shell.runtime.clone();
+    let session = &runtime.session;
     let (fetches, mut reports) = session.probe_during(probe, || fetches(shell, expression));
     let result = fetches.and_then(|fetches| {
         if probe == Probe::Time {
-            rehearse(&fetches)?;
+            rehearse(shell, &fetches)?;
         }
-        let (result, more) = session.probe_during(probe, || rehearse(&fetches));
+        let (result, more) = session.probe_during(probe, || rehearse(shell, &fetches));
         reports.extend(more);
         Ok(result?)
     });
-    (if console::take_interrupt() { Err(Failure::Interrupted) } else { result }, reports)
+    (if shell.runtime.console.interrupt.take() { Err(Failure::Interrupted) } else { result }, reports)
 }
 
 fn line(report: &StepReport) -> String {
@@ -74,13 +74,18 @@ fn grouped(reports: &[StepReport]) -> Vec<Vec<&StepReport>> {
 pub fn kernels(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let (result, reports) = probe(shell, expression, Probe::Source);
     for report in grouped(&reports).iter().map(|runs| runs[0]) {
-        let title = format!("{}, from {}, on {}", report.name, line(report), device(report.device).name);
+        let title = format!(
+            "{}, from {}, on {}",
+            report.name,
+            line(report),
+            shell.runtime.device_name(report.device)
+        );
         let source = report.source.as_deref().unwrap_or("").trim_end();
         // A name must not end the comment.
-        console::print(format_args!("// {}\n{source}\n", title.replace(char::is_control, " ")));
+        shell.runtime.console.print(format_args!("// {}\n{source}\n", title.replace(char::is_control, " ")));
     }
     if reports.is_empty() && result.is_ok() {
-        console::print("it runs no kernel");
+        shell.runtime.console.print("it runs no kernel");
     }
     result
 }
@@ -97,23 +102,27 @@ pub fn profile(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
         [
             format!("{} ({})", report.name, report.kind),
             line(report),
-            device(report.device).name.clone(),
+            shell.runtime.device_name(report.device),
             runs.len().to_string(),
             duration(time),
             rate(report.bytes),
             report.flops.map_or(String::new(), rate),
         ]
     });
-    print_table(["kernel", "source", "device", "runs", "time", "GB/s", "GFLOP/s"], rows);
-    console::print(format_args!("{} in {} launches", duration(total), reports.len()));
-    Ok(file.map_or(Ok(()), |path| write_trace(&path, &reports))?)
+    print_table(
+        &shell.runtime.console,
+        ["kernel", "source", "device", "runs", "time", "GB/s", "GFLOP/s"],
+        rows,
+    );
+    shell.runtime.console.print(format_args!("{} in {} launches", duration(total), reports.len()));
+    Ok(file.map_or(Ok(()), |path| write_trace(shell, &path, &reports))?)
 }
 
 /// In the Trace Event format, with a track for each device.
-fn write_trace(path: &Path, reports: &[StepReport]) -> Result<()> {
+fn write_trace(shell: &Shell, path: &Path, reports: &[StepReport]) -> Result<()> {
     let began = |report: &StepReport| report.ended.checked_sub(report.time).unwrap_or(report.ended);
     let start = reports.iter().map(began).min().unwrap_or_else(Instant::now);
-    let mut devices: Vec<_> = reports.iter().map(|report| device(report.device)).collect();
+    let mut devices: Vec<_> = reports.iter().map(|report| shell.runtime.devices.get(report.device)).collect();
     devices.sort_by_key(|device| device.id.0);
     devices.dedup_by_key(|device| device.id);
     let tracks = devices.iter().map(|device| json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": device.id.0 + 1, "args": {"name": device.name}}));
@@ -129,11 +138,11 @@ fn write_trace(path: &Path, reports: &[StepReport]) -> Result<()> {
 }
 
 pub fn time(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
-    Device::synchronize_all()?;
-    let (before, started) = (Stats::now(), Instant::now());
+    shell.runtime.devices.synchronize()?;
+    let (before, started) = (shell.runtime.stats(), Instant::now());
     let fetches = fetches(shell, expression)?;
-    rehearse(&fetches)?;
-    let (wall, after) = (started.elapsed(), Stats::now());
+    rehearse(shell, &fetches)?;
+    let (wall, after) = (started.elapsed(), shell.runtime.stats());
     let (compiling, tuning) =
         (after.compile_time - before.compile_time, after.tuning_time - before.tuning_time);
     let mut rows = vec![
@@ -145,13 +154,17 @@ pub fn time(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let (mut repeats, started) = (Vec::new(), Instant::now());
     while !fetches.is_empty() && repeats.len() < MOST_REPEATS && started.elapsed() < TIMING_SPAN {
         let started = Instant::now();
-        rehearse(&fetches)?;
+        rehearse(shell, &fetches)?;
         repeats.push(started.elapsed());
     }
     repeats.sort_unstable();
     rows.extend(
         repeats.get(repeats.len() / 2).map(|median| (format!("again, median of {}", repeats.len()), *median)),
     );
-    print_table(["", "time"], rows.into_iter().map(|(what, time)| [what, duration(time)]));
+    print_table(
+        &shell.runtime.console,
+        ["", "time"],
+        rows.into_iter().map(|(what, time)| [what, duration(time)]),
+    );
     Ok(())
 }

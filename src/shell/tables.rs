@@ -5,11 +5,19 @@ use std::time::Duration;
 use comfy_table::presets::UTF8_FULL_CONDENSED;
 use comfy_table::{Cell, ContentArrangement, Table};
 
-use crate::console;
+use crate::console::{Console, Stream};
 
-pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+pub fn print_table<const N: usize>(
+    console: &Console,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
     let mut table = Table::new();
     table.load_style(UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+    table.force_no_tty();
+    if let Some([columns, _]) = console.screen(Stream::Results).size {
+        table.set_width(columns as u16);
+    }
     // Names and ids have no spaces, so they wrap between their parts.
     let cell = |text: String| {
         let delimiter =
@@ -17,7 +25,7 @@ pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<It
         Cell::new(text).set_delimiter(delimiter)
     };
     table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(cell)));
-    console::print(table);
+    console.print(table);
 }
 
 pub fn bytes(count: usize) -> String {

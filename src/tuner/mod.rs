@@ -7,7 +7,6 @@ mod store;
 mod table;
 mod variants;
 
-use std::cell::RefCell;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,8 +16,8 @@ pub use space::{Freedom, Mode, Space};
 use store::Store;
 pub use table::{Table, check_row};
 
+use crate::console::Console;
 use crate::error::Result;
-use crate::{console, files};
 
 /// A local work size.
 pub type Lws = [usize; 3];
@@ -45,6 +44,7 @@ pub struct Tuner {
     edition: u64,
     /// What this process measured, by id.
     tunings: FxHashMap<String, Tuning>,
+    console: Console,
 }
 
 /// How much a kernel has run, and what the tables hold for it.
@@ -58,23 +58,22 @@ pub struct Usage {
     pub lacks_variant: bool,
 }
 
-thread_local! {
-    static TUNER: RefCell<Tuner> = RefCell::new(Tuner {
-        tunes_new_kernels: true,
-        mode: Mode::Normal,
-        is_eager: false,
-        sizes: Store::new(files::config_file("lws.csv")),
-        variants: Store::new(files::config_file("variants.csv")),
-        edition: 0,
-        tunings: FxHashMap::default(),
-    });
-}
-
-pub fn with<R>(action: impl FnOnce(&mut Tuner) -> R) -> R {
-    TUNER.with_borrow_mut(action)
-}
-
 impl Tuner {
+    /// `folder` holds the tables. Without one, they last only as long as the tuner.
+    pub fn new(folder: Option<&Path>, console: Console) -> Tuner {
+        let file = |name: &str| folder.map(|folder| folder.join(name));
+        Tuner {
+            tunes_new_kernels: true,
+            mode: Mode::Normal,
+            is_eager: false,
+            sizes: Store::new(file("lws.csv"), console.clone()),
+            variants: Store::new(file("variants.csv"), console.clone()),
+            edition: 0,
+            tunings: FxHashMap::default(),
+            console,
+        }
+    }
+
     /// Rises whenever a table changes.
     pub fn edition(&self) -> u64 {
         self.edition
@@ -128,7 +127,7 @@ impl Tuner {
 
     fn warn_of(&self, id: &str, choice: &str) {
         let message = format!("the device cannot run {id} with {choice} that the tuner's table gives");
-        console::warn_once(&format!("kernel {id}"), message);
+        self.console.warn_once(&format!("kernel {id}"), message);
     }
 
     /// The search that a kernel has earned by now, if any. A result that is wanted once waits for none.
@@ -162,7 +161,7 @@ impl Tuner {
         effort: Effort,
         trial: &mut dyn Trial,
     ) -> Result<Tuning> {
-        let tuning = search::search(id, incumbent, effort, trial)?;
+        let tuning = search::search(id, incumbent, effort, trial, &self.console)?;
         if effort.tries_variants && trial.variants().len() > 1 {
             self.variants.change(false, |table| drop(table.insert(id.into(), tuning.after.variant.clone())));
         }

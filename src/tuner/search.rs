@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Lws, Mode, Space};
-use crate::console;
+use crate::console::{Console, Progress};
 use crate::error::Result;
 
 /// A challenger must take less than this share of the incumbent's time, so that noise changes nothing.
@@ -71,6 +71,8 @@ struct Search<'a> {
     id: &'a str,
     effort: Effort,
     trial: &'a mut dyn Trial,
+    console: &'a Console,
+    progress: Option<Box<dyn Progress>>,
     started: Instant,
     /// Fastest first.
     timed: Vec<(Duration, Config)>,
@@ -78,14 +80,20 @@ struct Search<'a> {
 }
 
 /// Stops early when the budget is spent or at Ctrl-C, and gives the best so far.
-pub fn search(id: &str, incumbent: Config, effort: Effort, trial: &mut dyn Trial) -> Result<Tuning> {
-    let mut search = Search { id, effort, trial, started: Instant::now(), timed: Vec::new(), tried: 1 };
+pub fn search(
+    id: &str,
+    incumbent: Config,
+    effort: Effort,
+    trial: &mut dyn Trial,
+    console: &Console,
+) -> Result<Tuning> {
+    let progress = effort.shows_progress.then(|| console.start_progress(None)).flatten();
+    let mut search =
+        Search { id, effort, trial, console, progress, started: Instant::now(), timed: Vec::new(), tried: 1 };
     let time = search.measure(incumbent)?;
     search.timed.push((time, incumbent));
     search.explore();
-    if effort.shows_progress {
-        console::status("");
-    }
+    search.progress = None;
 
     let (mut finalists, mut rejected) = (vec![incumbent], 0);
     for &(_, config) in search.timed.iter().take_while(|(_, config)| *config != incumbent) {
@@ -107,7 +115,7 @@ pub fn search(id: &str, incumbent: Config, effort: Effort, trial: &mut dyn Trial
 
 impl Search<'_> {
     fn is_over(&self) -> bool {
-        self.started.elapsed() > self.effort.budget || console::interrupted()
+        self.started.elapsed() > self.effort.budget || self.console.interrupt.is_raised()
     }
 
     /// A variant that fails to build, or a size that the driver refuses, just drops out.
@@ -121,7 +129,7 @@ impl Search<'_> {
         for variant in 0..tried {
             match (!self.is_over()).then(|| self.trial.space(variant)) {
                 Some(Ok(space)) => self.attempt(Config { variant, lws: space.first_guess() }),
-                Some(Err(error)) => console::warn(format_args!(
+                Some(Err(error)) => self.console.warn(format_args!(
                     "{} is left out for {}: {error}",
                     self.trial.variants()[variant],
                     self.id
@@ -147,11 +155,11 @@ impl Search<'_> {
             return;
         }
         self.tried += 1;
-        if self.effort.shows_progress {
-            console::status(&format!(
-                "tuning: {} tried, best {:.1?}, for {}",
-                self.tried, self.timed[0].0, self.id
-            ));
+        if let Some(progress) = &mut self.progress {
+            progress.update(
+                0,
+                &format!("tuning: {} tried, best {:.1?}, for {}", self.tried, self.timed[0].0, self.id),
+            );
         }
         if let Ok(time) = self.measure(config) {
             self.timed.insert(self.timed.partition_point(|(other, _)| *other <= time), (time, config));
@@ -228,8 +236,16 @@ mod tests {
         let effort =
             Effort { mode: Mode::Normal, tries_variants: true, budget: Duration::MAX, shows_progress: false };
         let mut trial = Fake(vec!["a".into(), "b".into()], nanoseconds);
-        let best =
-            search("k", Config { variant: 0, lws: [64, 1, 1] }, effort, &mut trial).unwrap().after.config;
+        let best = search(
+            "k",
+            Config { variant: 0, lws: [64, 1, 1] },
+            effort,
+            &mut trial,
+            &Console::new(crate::console::Capture::default()),
+        )
+        .unwrap()
+        .after
+        .config;
         (best.variant, best.lws[0])
     }
 

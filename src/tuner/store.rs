@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::{console, files};
+use crate::files;
 
 /// A file of rows that each start with a kernel's id and a `;`.
 pub trait RowFormat {
@@ -83,17 +84,17 @@ pub struct Store<F: RowFormat> {
     rows: Option<Rows<F>>,
     /// The file cannot be written, so changes last only as long as the process.
     is_detached: bool,
+    console: Console,
 }
 
 /// Once for both files, since one cause, such as a read-only folder, tends to strike both.
-fn warn_once(message: String) {
-    static WARNING: std::sync::Once = std::sync::Once::new();
-    WARNING.call_once(|| console::warn(message));
+fn warn_once(console: &Console, message: String) {
+    console.warn_once("the tuner's files", message);
 }
 
 impl<F: RowFormat> Store<F> {
-    pub fn new(path: Option<PathBuf>) -> Store<F> {
-        Store { is_detached: path.is_none(), path, rows: None }
+    pub fn new(path: Option<PathBuf>, console: Console) -> Store<F> {
+        Store { is_detached: path.is_none(), path, rows: None, console }
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -104,7 +105,7 @@ impl<F: RowFormat> Store<F> {
         self.rows.get_or_insert_with(|| {
             let (rows, flaw) = self.path.as_deref().map(read_leniently::<F>).unwrap_or_default();
             if let Some(Flaw::Damaged(error) | Flaw::Newer(error)) = flaw {
-                warn_once(format!("{error}; the tuner uses what it can read"));
+                warn_once(&self.console, format!("{error}; the tuner uses what it can read"));
             }
             rows
         })
@@ -118,7 +119,7 @@ impl<F: RowFormat> Store<F> {
             Ok(rows) => self.rows = Some(rows),
             Err(error) => {
                 self.is_detached = true;
-                warn_once(format!("the tuner's table cannot be saved: {error}"));
+                warn_once(&self.console, format!("the tuner's table cannot be saved: {error}"));
             }
         }
     }

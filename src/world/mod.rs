@@ -9,8 +9,10 @@ use open_mpi::OpenMpi;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::array::ComputeType;
+use crate::console::Interrupt;
 use crate::error::{Result, bail};
 
+/// MPI starts once in a process, so all its runtimes have the same rank.
 static MPI: OnceLock<OpenMpi> = OnceLock::new();
 
 fn setting(name: &str) -> Option<usize> {
@@ -49,11 +51,16 @@ pub fn local_size() -> usize {
 const LEAVING: &str = "has reached the end of its script";
 
 /// Checks that every rank is about to do the same. MPI would otherwise hang, or mix up data.
-fn agree(mpi: &OpenMpi, intent: &str, compute_type: Option<ComputeType>) -> Result<()> {
+fn agree(
+    mpi: &OpenMpi,
+    intent: &str,
+    compute_type: Option<ComputeType>,
+    interrupt: &Interrupt,
+) -> Result<()> {
     let own = compute_type.map_or(0, |compute_type| {
         (xxh3_64_with_seed(intent.as_bytes(), compute_type as u64) >> 1 | 1) as i64
     });
-    let other = match mpi.largest([own, -own])? {
+    let other = match mpi.largest([own, -own], interrupt)? {
         [highest, negated_lowest] if highest == -negated_lowest => return Ok(()),
         _ if own == 0 => "is still exchanging values",
         [_, 0] => LEAVING,
@@ -66,15 +73,15 @@ fn agree(mpi: &OpenMpi, intent: &str, compute_type: Option<ComputeType>) -> Resu
 }
 
 /// Replaces some values, at least one, by their sums over the ranks. `purpose` tells exchanges apart.
-pub fn sum(purpose: &str, compute_type: ComputeType, values: &mut [u8]) -> Result<()> {
+pub fn sum(purpose: &str, compute_type: ComputeType, values: &mut [u8], interrupt: &Interrupt) -> Result<()> {
     MPI.get().map_or(Ok(()), |mpi| {
-        agree(mpi, purpose, Some(compute_type)).and_then(|()| mpi.sum(compute_type, values))
+        agree(mpi, purpose, Some(compute_type), interrupt).and_then(|()| mpi.sum(compute_type, values))
     })
 }
 
 /// Waits for the other ranks to finish too.
-pub fn leave() -> Result<()> {
-    MPI.get().map_or(Ok(()), |mpi| agree(mpi, LEAVING, None).and_then(|()| mpi.finish()))
+pub fn leave(interrupt: &Interrupt) -> Result<()> {
+    MPI.get().map_or(Ok(()), |mpi| agree(mpi, LEAVING, None, interrupt).and_then(|()| mpi.finish()))
 }
 
 /// Ends every rank, so that none waits for this one. It returns only if there is no launcher.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use libloading::Library;
 
 use crate::array::ComputeType;
-use crate::console;
+use crate::console::Interrupt;
 use crate::error::{Result, bail, invalid};
 
 type Handle = *mut c_void;
@@ -109,7 +109,7 @@ impl OpenMpi {
     }
 
     /// The largest of each value over the ranks. Ctrl-C ends the wait for them.
-    pub fn largest(&self, values: [i64; 2]) -> Result<[i64; 2]> {
+    pub fn largest(&self, values: [i64; 2], interrupt: &Interrupt) -> Result<[i64; 2]> {
         let (kind, op) = (self.handle("ompi_mpi_int64_t")?, self.handle("ompi_mpi_op_max")?);
         // MPI may write to it until the request is done, so it is leaked if the wait is cut short.
         let values = Box::into_raw(Box::new(values));
@@ -123,7 +123,7 @@ impl OpenMpi {
                 if is_done != 0 {
                     return Ok(*Box::from_raw(values));
                 }
-                console::check_interrupt()?;
+                interrupt.check()?;
                 if start.elapsed() > LONGEST_SPIN {
                     std::thread::sleep(Duration::from_micros(50));
                 }

@@ -9,6 +9,7 @@ mod errors;
 mod examples;
 mod files;
 mod language;
+mod layers;
 mod limits;
 mod manual;
 mod models;

@@ -197,9 +197,11 @@ mod in_a_terminal {
     }
 
     /// The lines as they stay on the screen.
-    fn seen(written: &str) -> Vec<&str> {
-        let last_drawn = written.lines().map(|line| line.rsplit("\r\x1b[K").next().unwrap());
-        last_drawn.map(|line| line.trim_start_matches("\x1b[?7l\x1b[?7h")).collect()
+    fn seen(written: &str) -> Vec<String> {
+        let mut terminal = vt100::Parser::new(24.try_into().unwrap(), 60.try_into().unwrap(), 0);
+        terminal.process(written.as_bytes());
+        let text = terminal.screen().rows(0, 60).collect::<Vec<_>>().join("\n");
+        text.trim_end().lines().map(|line| line.trim_end().into()).collect()
     }
 
     #[test]

@@ -4,10 +4,9 @@ use super::Address;
 use super::number::{Number, with_compute_type};
 use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
-use crate::evaluator::Executable;
+use crate::evaluator::{Executable, Host};
 use crate::graph::{Binary, Reduction};
 use crate::plan::AxisView;
-use crate::threads;
 
 pub fn element<T>(buffer: Address, lines: &AxisView, start: usize, position: usize) -> *mut T {
     buffer.at((start + position * lines.inner) as isize)
@@ -44,10 +43,10 @@ impl Scan {
 }
 
 impl Executable for Scan {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (buffers, AxisView { outer, len, inner }) = (Address::of_all(buffers)?, self.lines);
         let blocks = inner.div_ceil(SCANNED_TOGETHER);
-        threads::share(outer * blocks, 8 * outer * len * inner, |tasks| {
+        host.threads.share(outer * blocks, 8 * outer * len * inner, |tasks| {
             for task in tasks {
                 let left = task % blocks * SCANNED_TOGETHER;
                 let (start, width) = (task / blocks * len * inner + left, SCANNED_TOGETHER.min(inner - left));
@@ -93,10 +92,10 @@ impl Scatter {
 }
 
 impl Executable for Scatter {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let buffers = Address::of_all(buffers)?;
         let buffers = [buffers[0], buffers[1], buffers[2]];
-        threads::share(self.target.outer, 4 * self.target.count() * self.count, |part| {
+        host.threads.share(self.target.outer, 4 * self.target.count() * self.count, |part| {
             part.for_each(|outer| with_compute_type!(self.compute_type, T => self.slab::<T>(buffers, outer)));
         });
         Ok(())

@@ -5,12 +5,11 @@ use pulp::Arch;
 use super::float::Float;
 use super::fused::Program;
 use super::{Address, direct, matvec, packed};
-use crate::array::{Block, Buffer, DType};
-use crate::console;
+use crate::array::{Buffer, DType};
 use crate::error::Result;
-use crate::evaluator::Executable;
+use crate::evaluator::{Executable, Host};
 use crate::plan::{Kernel, Layout, Matmul, Opcode};
-use crate::threads;
+use crate::threads::{self, Threads};
 
 /// Multiply-adds that take as long as an addition of the fused kernels.
 const ADVANTAGE: usize = 4;
@@ -35,10 +34,10 @@ fn work(matmul: &Matmul) -> usize {
 }
 
 /// Cuts the longer side until there is a block for each thread. Each element's sum is the same in any block.
-fn block_of(matmul: &Matmul, is_direct: bool) -> [usize; 2] {
+fn block_of(matmul: &Matmul, is_direct: bool, threads: &Threads) -> [usize; 2] {
     let most = if is_direct { [480, usize::MAX] } else { [usize::MAX; 2] };
     let worth = work(matmul) / threads::WORTH_A_THREAD;
-    let wanted = if worth < 2 { 1 } else { threads::count().min(worth) };
+    let wanted = if worth < 2 { 1 } else { threads.count().min(worth) };
     let (sides, units) = ([matmul.m, matmul.n], [ROW_UNIT, COLUMN_UNIT]);
     let mut counts = [0, 1].map(|side| sides[side].div_ceil(most[side]));
     let size =
@@ -56,7 +55,7 @@ fn block_of(matmul: &Matmul, is_direct: bool) -> [usize; 2] {
 }
 
 impl Product {
-    pub fn new(matmul: &Matmul, epilogue: &Kernel, dtypes: Vec<DType>) -> Product {
+    pub fn new(matmul: &Matmul, epilogue: &Kernel, dtypes: Vec<DType>, threads: &Threads) -> Product {
         let in_order = Layout::contiguous(&epilogue.dims);
         let holder = epilogue
             .stores
@@ -71,13 +70,13 @@ impl Product {
             matmul: matmul.clone(),
             holder: holder.map(|store| store.buffer),
             epilogue: (!is_bare || holder.is_none()).then(|| Program::new(epilogue, dtypes)),
-            block: block_of(matmul, is_direct),
+            block: block_of(matmul, is_direct, threads),
             is_direct,
             arch: Arch::new(),
         }
     }
 
-    fn multiply<T: Float>(&self, buffers: &[Address], params: &[u64], out: Address) {
+    fn multiply<T: Float>(&self, threads: &Threads, buffers: &[Address], params: &[u64], out: Address) {
         let (matmul @ &Matmul { m, n, k, split_k, .. }, [height, width]) = (&self.matmul, self.block);
         let (down, across) = (m.div_ceil(height), n.div_ceil(width));
         let run = |task: usize| {
@@ -99,26 +98,26 @@ impl Product {
                 false => packed::run(&block, self.arch),
             }
         };
-        threads::share(matmul.products() * down * across, work(matmul), |tasks| {
-            tasks.take_while(|_| !console::interrupted()).for_each(run)
+        threads.share(matmul.products() * down * across, work(matmul), |tasks| {
+            tasks.take_while(|_| !threads.interrupt.is_raised()).for_each(run)
         });
     }
 }
 
 impl Executable for Product {
-    fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
         let (buffers, Matmul { m, n, dtype, .. }) = (Address::of_all(buffers)?, &self.matmul);
-        let scratch = Block::new(if self.holder.is_some() {
+        let scratch = host.pool.take(if self.holder.is_some() {
             0
         } else {
             self.matmul.products() * m * n * dtype.width()
         })?;
         let out = self.holder.map_or(Address(scratch.start()), |holder| buffers[holder]);
         match dtype {
-            DType::F64 => self.multiply::<f64>(&buffers, params, out),
-            _ => self.multiply::<f32>(&buffers, params, out),
+            DType::F64 => self.multiply::<f64>(host.threads, &buffers, params, out),
+            _ => self.multiply::<f32>(host.threads, &buffers, params, out),
         }
-        console::check_interrupt()?;
-        self.epilogue.as_ref().map_or(Ok(()), |epilogue| epilogue.run_at(&buffers, params, Some(out)))
+        host.threads.interrupt.check()?;
+        self.epilogue.as_ref().map_or(Ok(()), |epilogue| epilogue.run_at(host, &buffers, params, Some(out)))
     }
 }

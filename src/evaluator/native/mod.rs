@@ -22,8 +22,8 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::{Device, DeviceKind, Evaluator, Executable, Registry};
-use crate::array::{Block, Buffer, DType, DeviceId};
+use super::{Device, DeviceKind, Evaluator, Executable, Host, Registry};
+use crate::array::{Buffer, DType, DeviceId, HostPool};
 use crate::error::Result;
 use crate::graph::Op;
 use crate::plan::{BufferSpec, Scatter, Step, Task};
@@ -34,7 +34,7 @@ pub const REGISTRY: Registry = Registry {
     runs_dtype: |_| true,
 };
 
-pub(super) fn device() -> Device {
+pub(super) fn device(pool: HostPool) -> Device {
     Device {
         id: DeviceId::HOST,
         name: "ts:native:cpu".into(),
@@ -43,23 +43,25 @@ pub(super) fn device() -> Device {
         score: 0,
         registry: &REGISTRY,
         limits: None,
-        start: Box::new(|_| Ok(&Native)),
+        start: Box::new(move |_| Ok(Box::new(Native { pool: pool.clone() }))),
         evaluator: OnceCell::new(),
     }
 }
 
-struct Native;
+struct Native {
+    pool: HostPool,
+}
 
 impl Evaluator for Native {
-    fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
-        Ok(steps.iter().map(|step| prepare(step)).collect())
+    fn compile(&self, host: Host, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
+        Ok(steps.iter().map(|step| prepare(host, step)).collect())
     }
 
-    fn allocate(&'static self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
-        Ok(Buffer::on_host(dtype, len, Rc::new(Block::new(len * dtype.width())?)))
+    fn allocate(&self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
+        Ok(Buffer::on_host(dtype, len, Rc::new(self.pool.take(len * dtype.width())?)))
     }
 
-    fn admit(&'static self, buffer: &Buffer) -> Result<()> {
+    fn admit(&self, buffer: &Buffer) -> Result<()> {
         buffer.host().map(drop)
     }
 
@@ -72,14 +74,16 @@ impl Evaluator for Native {
     }
 }
 
-fn prepare(step: &Step) -> Box<dyn Executable> {
+fn prepare(host: Host, step: &Step) -> Box<dyn Executable> {
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
     match &step.task {
         Task::Fused(kernel) if kernel.size() == 1 => {
             Box::new(scalar::Point { kernel: kernel.clone(), dtypes })
         }
         Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
-        Task::Matmul(matmul, epilogue) => Box::new(matmul::Product::new(matmul, epilogue, dtypes)),
+        Task::Matmul(matmul, epilogue) => {
+            Box::new(matmul::Product::new(matmul, epilogue, dtypes, host.threads))
+        }
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
         Task::SumOverRanks(purpose) => {
             Box::new(ranks::Sum { purpose: purpose.clone(), compute_type: dtypes[0].compute_type() })

@@ -5,9 +5,8 @@ use super::lines::element;
 use super::number::{Number, with_compute_type};
 use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
-use crate::evaluator::Executable;
+use crate::evaluator::{Executable, Host};
 use crate::plan::AxisView;
-use crate::threads;
 
 const SHORTEST_FOR_RADIX: usize = 256;
 
@@ -45,9 +44,9 @@ impl ArgSort {
 }
 
 impl Executable for ArgSort {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (buffers, lines) = (Address::of_all(buffers)?, self.lines);
-        threads::share(lines.count(), 64 * lines.count() * lines.len, |part| {
+        host.threads.share(lines.count(), 64 * lines.count() * lines.len, |part| {
             part.for_each(
                 |line| with_compute_type!(self.compute_type, T => self.line::<T>(buffers[0], buffers[1], lines.start(line))),
             );
@@ -87,9 +86,9 @@ impl TopK {
 }
 
 impl Executable for TopK {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (buffers, AxisView { outer, len, .. }) = (Address::of_all(buffers)?, self.lines);
-        threads::share(outer, 2 * outer * len, |lines| {
+        host.threads.share(outer, 2 * outer * len, |lines| {
             for line in lines {
                 // SAFETY: see `Address`.
                 unsafe {

@@ -2,8 +2,8 @@
 
 use crate::array::{Buffer, ComputeType};
 use crate::error::Result;
-use crate::evaluator::Executable;
-use crate::{threads, world};
+use crate::evaluator::{Executable, Host};
+use crate::world;
 
 pub struct Sum {
     pub purpose: String,
@@ -11,11 +11,11 @@ pub struct Sum {
 }
 
 impl Executable for Sum {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
         let (own, start) = (buffers[0].host()?.bytes(), buffers[1].host()?.start());
         // SAFETY: this step produces the second buffer, which is as long as the first.
         let total = unsafe { std::slice::from_raw_parts_mut(start, own.len()) };
-        threads::copy_in_parallel(own, total);
-        world::sum(&self.purpose, self.compute_type, total)
+        host.threads.copy(own, total);
+        world::sum(&self.purpose, self.compute_type, total, &host.threads.interrupt)
     }
 }

@@ -6,8 +6,8 @@ use super::Address;
 use super::number::{Number, Stored, with_compute_type};
 use crate::array::{Buffer, DType, with_element};
 use crate::error::Result;
-use crate::evaluator::Executable;
-use crate::graph::{Binary, Unary, fault};
+use crate::evaluator::{Executable, Host};
+use crate::graph::{Binary, Unary};
 use crate::plan::{Kernel, Opcode};
 
 pub struct Point {
@@ -27,7 +27,7 @@ fn binary<T: Number>(op: Binary, a: T, b: T) -> u64 {
 
 impl Executable for Point {
     #[allow(clippy::unnecessary_cast, reason = "the macros also pair each compute_type with itself")]
-    fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
+    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
         let (buffers, lines) = (Address::of_all(buffers)?, self.kernel.insts());
         // SAFETY: see `Address`.
         let load = |buffer: usize, at: isize| unsafe {
@@ -55,7 +55,7 @@ impl Executable for Point {
                 Opcode::Select => arg(if arg(0) as i32 != 0 { 1 } else { 2 }),
                 Opcode::Guard if arg(1) as i32 != 0 => arg(0),
                 Opcode::Guard => {
-                    return Err(fault(
+                    return Err(host.checks.fault(
                         arg(2) as u32,
                         with_compute_type!(line.compute_type, T => T::of_bits(arg(0)).as_i64()),
                     ));

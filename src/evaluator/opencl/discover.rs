@@ -9,31 +9,31 @@ use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 
-use super::{OpenCl, REGISTRY, failed, warn_once};
+use super::{OpenCl, REGISTRY, failed};
 use crate::array::DeviceId;
 use crate::error::Result;
-use crate::evaluator::{Device, DeviceKind, Evaluator, Limits};
+use crate::evaluator::{Device, DeviceKind, Limits, Resources};
 
 /// The devices of one platform, and the context that they share once one of them is used.
 struct SharedContext {
     handles: Vec<Handle>,
-    context: OnceCell<&'static Context>,
+    context: OnceCell<Rc<Context>>,
 }
 
 impl SharedContext {
-    fn get(&self) -> Result<&'static Context> {
+    fn get(&self) -> Result<Rc<Context>> {
         if let Some(context) = self.context.get() {
-            return Ok(context);
+            return Ok(context.clone());
         }
         let ids: Vec<_> = self.handles.iter().map(Handle::id).collect();
         let context = Context::from_devices(&ids, &[], None, std::ptr::null_mut())
             .map_err(failed("create a context"))?;
-        Ok(self.context.get_or_init(|| Box::leak(Box::new(context))))
+        Ok(self.context.get_or_init(|| Rc::new(context)).clone())
     }
 }
 
 /// The usable devices, or why there are none.
-pub fn discover() -> Result<Vec<Device>, String> {
+pub fn discover(resources: &Rc<Resources>) -> Result<Vec<Device>, String> {
     // Some drivers cannot be started from two threads at once.
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock();
@@ -49,8 +49,8 @@ pub fn discover() -> Result<Vec<Device>, String> {
     };
     let mut devices = Vec::new();
     for platform in &platforms {
-        add_devices(platform, &mut devices)
-            .unwrap_or_else(|code| warn_once(&failed("list a platform's devices")(code)));
+        add_devices(platform, resources, &mut devices)
+            .unwrap_or_else(|code| resources.warn_once(&failed("list a platform's devices")(code)));
     }
     if devices.is_empty() {
         let names: Vec<String> = platforms.iter().filter_map(|platform| platform.name().ok()).collect();
@@ -59,17 +59,25 @@ pub fn discover() -> Result<Vec<Device>, String> {
     Ok(devices)
 }
 
-fn add_devices(platform: &Platform, devices: &mut Vec<Device>) -> Result<(), ClError> {
+fn add_devices(
+    platform: &Platform,
+    resources: &Rc<Resources>,
+    devices: &mut Vec<Device>,
+) -> Result<(), ClError> {
     let platform_name = platform.name()?;
     let prefix = format!("ts:opencl:{}:", platform_name.trim().to_lowercase().replace([' ', ':', '/'], "_"));
     let mut usable = Vec::new();
     for handle in platform.get_devices(CL_DEVICE_TYPE_ALL)?.into_iter().map(Handle::new) {
-        let described = describe(handle).map_err(failed("query a device")).inspect_err(warn_once);
+        let described = describe(handle)
+            .map_err(failed("query a device"))
+            .inspect_err(|error| resources.warn_once(error));
         usable.extend(described.ok().flatten().map(|description| (handle, description)));
     }
     let handles = usable.iter().map(|(handle, _)| *handle).collect();
     let shared = Rc::new(SharedContext { handles, context: OnceCell::new() });
-    for (handle, (kind, megahertz, limits)) in usable {
+    for (handle, (kind, megahertz, mut limits)) in usable {
+        limits.is_hopper &= !resources.is_portable;
+        let resources = resources.clone();
         let kind_bonus = match kind {
             DeviceKind::Gpu => 4,
             DeviceKind::Cpu => 1,
@@ -88,9 +96,9 @@ fn add_devices(platform: &Platform, devices: &mut Vec<Device>) -> Result<(), ClE
             score: limits.compute_units as u64 * megahertz + kind_bonus + platform_bonus,
             registry: &REGISTRY,
             limits: Some(limits),
-            start: Box::new(
-                move |device| Ok(OpenCl::start(device, handle, shared.get()?)? as &dyn Evaluator),
-            ),
+            start: Box::new(move |device| {
+                Ok(Box::new(OpenCl::start(device, handle, shared.get()?, resources.clone())?))
+            }),
             evaluator: OnceCell::new(),
         });
     }

@@ -1,32 +1,18 @@
 //! The use of tensor cores. NVIDIA promises none of it through OpenCL, so each dtype must first pass a check
 //! against the portable kernel.
 
-use std::cell::Cell;
+use std::rc::Rc;
 
 use super::OpenCl;
 use super::codegen;
 use super::launch::Launch;
 use crate::array::{Array, DType, Scalar, Value};
-use crate::console;
 use crate::error::Result;
-use crate::evaluator::{Evaluator, Executable, Limits, Stats, count};
+use crate::evaluator::Evaluator;
 use crate::plan::Step;
 
 /// `[m, k, n]`: several tiles with ragged edges, and more turns than the ring has stages.
 const CHECKED: [usize; 3] = [136, 520, 264];
-
-thread_local! {
-    static IS_PORTABLE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Keeps every device to the kernels that any vendor's would run.
-pub fn use_portable_kernels_only() {
-    IS_PORTABLE.set(true);
-}
-
-pub fn may_have_tensor_cores(limits: &Limits) -> bool {
-    limits.is_hopper && !IS_PORTABLE.get()
-}
 
 /// A program's PTX, with the instructions that `kernels/hopper.cl` hid in comments and the target that has them.
 pub fn opened(ptx: &[u8]) -> Vec<u8> {
@@ -63,38 +49,38 @@ fn operand(dtype: DType, [rows, columns]: [usize; 2], has_extremes: bool) -> Res
 }
 
 impl OpenCl {
-    pub(super) fn has_tensor_cores(&'static self, dtype: DType) -> bool {
-        if !may_have_tensor_cores(self.limits) {
+    pub(super) fn has_tensor_cores(self: &Rc<Self>, dtype: DType) -> bool {
+        if !self.limits.is_hopper {
             return false;
         }
         let known = self.tensor_cores.borrow().get(&dtype).copied();
         known.unwrap_or_else(|| {
-            let before = Stats::now();
+            let before = *self.resources.stats.borrow();
             let verdict = self.tensor_cores_agree(dtype);
             // The check is none of the user's work.
-            count(|stats| *stats = before);
+            self.resources.stats.replace(before);
             if !matches!(verdict, Ok(true)) {
                 let why =
                     verdict.as_ref().map_or_else(ToString::to_string, |_| "they gave other results".into());
                 let why = why.lines().next().unwrap_or("");
-                console::warn(format_args!(
-                    "the tensor cores of {} are not used for {dtype}: {why}",
-                    self.device.name
-                ));
+                self.resources
+                    .console
+                    .warn(format_args!("the tensor cores of {} are not used for {dtype}: {why}", self.name));
             }
             *self.tensor_cores.borrow_mut().entry(dtype).or_insert(matches!(verdict, Ok(true)))
         })
     }
 
-    fn tensor_cores_agree(&'static self, dtype: DType) -> Result<bool> {
-        let (step, [m, k, n]) = (Step::plain_matmul(self.device.id, dtype, CHECKED), CHECKED);
+    fn tensor_cores_agree(self: &Rc<Self>, dtype: DType) -> Result<bool> {
+        let (step, [m, k, n]) = (Step::plain_matmul(self.id, dtype, CHECKED), CHECKED);
         let (a, b) = (operand(dtype, [m, k], true)?, operand(dtype, [k, n], false)?);
         [&a, &b].iter().try_for_each(|operand| self.admit(&operand.buffer))?;
         let [expected, got] = [false, true].map(|on_cores| -> Result<Array> {
-            let variant = codegen::simplest_matmul(&step, self.limits, on_cores);
+            let variant = codegen::simplest_matmul(&step, &self.limits, on_cores);
             let product = self.allocate(step.buffers[2].1)?;
             self.queue.fill(self.handle_of(&product), 0, product.byte_len())?;
-            Launch::of_variants(self, &step, vec![variant]).time(&[&a.buffer, &b.buffer, &product], &[])?;
+            let handles = [&*a.buffer, &b.buffer, &product].map(|buffer| self.handle_of(buffer));
+            Launch::of_variants(self, &step, vec![variant]).enqueue(&handles, &[], true)?;
             Array::filled_by(step.buffers[2].1.dtype, &[m, n], |bytes| {
                 self.queue.read(self.handle_of(&product), bytes)
             })

@@ -1,6 +1,6 @@
 //! Launches a step's kernel, in the variant and with the local size that the tuner gives.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefMut};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,9 +14,9 @@ use super::trial::Rehearsal;
 use super::{Compiled, OpenCl, failed};
 use crate::array::Buffer;
 use crate::error::{Result, bail};
-use crate::evaluator::{Executable, count};
+use crate::evaluator::{Executable, Host};
 use crate::plan::{Step, Task};
-use crate::tuner::{self, Config, Effort, Freedom, Space, Tuning, Usage};
+use crate::tuner::{Config, Effort, Freedom, Space, Tuner, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
 const TIMED_LAUNCH: usize = 4;
@@ -31,7 +31,7 @@ pub struct Ready {
 }
 
 pub struct Launch {
-    pub owner: &'static OpenCl,
+    pub owner: Rc<OpenCl>,
     pub step: Step,
     /// What the tuner knows the kernel by.
     id: String,
@@ -47,19 +47,18 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(owner: &'static OpenCl, step: &Step) -> Launch {
+    pub fn new(owner: &Rc<OpenCl>, step: &Step) -> Launch {
         let has_tensor_cores = &|dtype| owner.has_tensor_cores(dtype);
         Launch::of_variants(
             owner,
             step,
-            codegen::variants(step, Machine { limits: owner.limits, has_tensor_cores }),
+            codegen::variants(step, Machine { limits: &owner.limits, has_tensor_cores }),
         )
     }
 
-    pub fn of_variants(owner: &'static OpenCl, step: &Step, variants: Vec<Variant>) -> Launch {
+    pub fn of_variants(owner: &Rc<OpenCl>, step: &Step, variants: Vec<Variant>) -> Launch {
         let variant_names: Vec<String> = variants.iter().map(Variant::to_string).collect();
         let model: String = owner
-            .device
             .model
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
@@ -78,18 +77,22 @@ impl Launch {
             usage: Cell::default(),
             time_each: Cell::default(),
             made: Instant::now(),
-            owner,
+            owner: owner.clone(),
             variants,
         }
     }
 
+    fn tuner(&self) -> RefMut<'_, Tuner> {
+        self.owner.resources.tuner.borrow_mut()
+    }
+
     /// The variant that the tuner's table names, if this kernel has it.
     fn chosen_variant(&self) -> Option<usize> {
-        tuner::with(|tuner| tuner.usable_variant(&self.id, &self.variant_names))
+        self.tuner().usable_variant(&self.id, &self.variant_names)
     }
 
     fn source_of(&self, variant: usize) -> &Rc<Source> {
-        let generate = || Rc::new(codegen::generate(&self.step, &self.variants[variant], self.owner.limits));
+        let generate = || Rc::new(codegen::generate(&self.step, &self.variants[variant], &self.owner.limits));
         self.sources[variant].get_or_init(generate)
     }
 
@@ -115,7 +118,7 @@ impl Launch {
         {
             bail!(
                 "the local size {local:?} is past the {most_items} items that {} allows this kernel",
-                self.owner.device.name
+                self.owner.name
             );
         }
         Ok(self.ready[variant].get_or_init(|| Ready { source, kernel, space }))
@@ -140,14 +143,14 @@ impl Launch {
     }
 
     fn config(&self) -> Result<Config> {
-        let edition = tuner::with(|tuner| tuner.edition());
+        let edition = self.tuner().edition();
         if let Some((_, config)) = self.choice.get().filter(|(seen, _)| *seen == edition) {
             return Ok(config);
         }
         let variant = self.chosen_variant().unwrap_or(0);
         let space = &self.ready(variant)?.space;
-        let (row, has_variant) =
-            tuner::with(|tuner| (tuner.usable_row(&self.id, space), tuner.variant(&self.id).is_some()));
+        let row = self.tuner().usable_row(&self.id, space);
+        let has_variant = self.tuner().variant(&self.id).is_some();
         let (lacks_size, lacks_variant) = (row.is_none(), !has_variant && self.variants.len() > 1);
         self.usage.update(|usage| Usage { lacks_size, lacks_variant, ..usage });
         let config = Config { variant, lws: row.unwrap_or_else(|| space.first_guess()) };
@@ -195,18 +198,17 @@ impl Launch {
 
     fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {
         let (incumbent, mut rehearsal) = (self.config()?, Rehearsal::new(self, buffers, params)?);
-        let tuning = tuner::with(|tuner| tuner.tune(&self.id, incumbent, effort, &mut rehearsal))?;
-        count(|stats| {
-            (stats.kernels_tuned, stats.tuning_time) =
-                (stats.kernels_tuned + 1, stats.tuning_time + tuning.took)
-        });
+        let tuning = self.tuner().tune(&self.id, incumbent, effort, &mut rehearsal)?;
+        let mut stats = self.owner.resources.stats.borrow_mut();
+        stats.kernels_tuned += 1;
+        stats.tuning_time += tuning.took;
         Ok(tuning)
     }
 
     /// Gives the device's time if `is_timed`, which waits for it.
     pub fn enqueue(&self, buffers: &[cl_mem], params: &[u64], is_timed: bool) -> Result<Duration> {
         let config = self.config()?;
-        count(|stats| stats.opencl_launches += 1);
+        self.owner.resources.stats.borrow_mut().opencl_launches += 1;
         let refusal = match self.enqueue_as(config, buffers, params, is_timed) {
             Ok(time) => return Ok(time),
             Err(refusal) => refusal,
@@ -218,7 +220,7 @@ impl Launch {
             let usual = Config { variant, lws: ready.space.first_guess() };
             let Ok(time) = self.enqueue_as(usual, buffers, params, is_timed) else { continue };
             if variant == config.variant {
-                tuner::with(|tuner| tuner.warn_of_row(&self.id, config.lws));
+                self.tuner().warn_of_row(&self.id, config.lws);
             }
             self.choice.update(|choice| choice.map(|(edition, _)| (edition, usual)));
             return Ok(time);
@@ -243,7 +245,7 @@ impl Launch {
 }
 
 impl Executable for Launch {
-    fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
+    fn run(&self, _: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
         let handles = self.handles(buffers);
         self.config()?;
         let mut usage = self.usage.get();
@@ -253,7 +255,8 @@ impl Executable for Launch {
         usage.launches += 1;
         usage.time = self.time_each.get().mul_f64(usage.launches as f64);
         self.usage.set(usage);
-        let (due, is_on) = tuner::with(|tuner| (tuner.due(usage), tuner.tunes_new_kernels));
+        let due = self.tuner().due(usage);
+        let is_on = self.tuner().tunes_new_kernels;
         if let Some(effort) = due {
             self.search(effort, &handles, params)?;
         }
@@ -268,12 +271,12 @@ impl Executable for Launch {
         Ok(())
     }
 
-    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+    fn time(&self, _: Host, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
         self.enqueue(&self.handles(buffers), params, true)
     }
 
     fn tune(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Option<Tuning>> {
-        let effort = tuner::with(|tuner| tuner.full_effort());
+        let effort = self.tuner().full_effort();
         self.is_tunable().then(|| self.search(effort, &self.handles(buffers), params)).transpose()
     }
 

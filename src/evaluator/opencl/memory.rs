@@ -2,15 +2,15 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use opencl3::memory::{Buffer as Allocation, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::cl_mem;
 use rustc_hash::FxHashMap;
 
 use super::{OpenCl, failed};
-use crate::array::{Buffer, DeviceId, DeviceMemory};
-use crate::error::{Result, bail};
-use crate::evaluator::count;
+use crate::array::{Block, Buffer, DeviceId, DeviceMemory};
+use crate::error::{Error, Result, bail};
 
 /// Free buffers up to this total are always kept.
 const LEAST_KEPT_BYTES: usize = 1 << 30;
@@ -25,7 +25,7 @@ pub struct Pool {
 }
 
 pub struct Memory {
-    owner: &'static OpenCl,
+    owner: Rc<OpenCl>,
     /// `None` only while it is dropped.
     allocation: Option<Allocation<u8>>,
     len: usize,
@@ -38,8 +38,8 @@ fn capacity_for(len: usize) -> usize {
 }
 
 impl OpenCl {
-    pub(super) fn take_memory(&'static self, len: usize) -> Result<Memory> {
-        let (name, pool, limits) = (&self.device.name, &self.pool, self.limits);
+    pub(super) fn take_memory(self: &Rc<Self>, len: usize) -> Result<Memory> {
+        let (name, pool, limits) = (&self.name, &self.pool, &self.limits);
         if len > limits.max_buffer_size {
             bail!(
                 "a tensor of {len} bytes is too large for {name}, whose buffers hold {} at most",
@@ -52,11 +52,10 @@ impl OpenCl {
         let allocation = pooled.map_or_else(|| self.allocate_anew(capacity), Ok)?;
         pool.used_bytes.update(|bytes| bytes + capacity);
         pool.peak_bytes.update(|bytes| bytes.max(pool.used_bytes.get()));
-        count(|stats| {
-            stats.device_bytes += len;
-            stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
-        });
-        Ok(Memory { owner: self, allocation: Some(allocation), len, capacity })
+        let mut stats = self.resources.stats.borrow_mut();
+        stats.device_bytes += len;
+        stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
+        Ok(Memory { owner: self.clone(), allocation: Some(allocation), len, capacity })
     }
 
     fn allocate_anew(&self, capacity: usize) -> Result<Allocation<u8>> {
@@ -64,10 +63,10 @@ impl OpenCl {
         let (pool, total) = (&self.pool, self.limits.global_mem_size);
         let (used, free) = (pool.used_bytes.get(), pool.free_bytes.get());
         if used + capacity > total {
-            bail!(
-                "out of memory: {} has {total} bytes, {used} are in use, and {capacity} more are needed",
-                self.device.name
-            );
+            return Err(Error::OutOfMemory(format!(
+                "{} has {total} bytes, {used} are in use, and {capacity} more are needed",
+                self.name
+            )));
         }
         // What a step needs at once is kept, so that a warm loop allocates nothing.
         let most_free = (4 * pool.peak_bytes.get()).max(LEAST_KEPT_BYTES).min(total / 4);
@@ -77,13 +76,13 @@ impl OpenCl {
             pool.free_bytes.set(0);
         }
         // SAFETY: no host pointer is given.
-        unsafe { Allocation::create(self.context, CL_MEM_READ_WRITE, capacity, std::ptr::null_mut()) }
+        unsafe { Allocation::create(&self.context, CL_MEM_READ_WRITE, capacity, std::ptr::null_mut()) }
             .map_err(failed("allocate a buffer"))
     }
 
     /// The handle of a buffer that has been admitted to this device. An empty one is null.
     pub(super) fn handle_of(&self, buffer: &Buffer) -> cl_mem {
-        let Some(copy) = buffer.copy_on(self.device.id) else { return std::ptr::null_mut() };
+        let Some(copy) = buffer.copy_on(self.id) else { return std::ptr::null_mut() };
         (&*copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()
     }
 }
@@ -100,11 +99,13 @@ impl Memory {
 
 impl DeviceMemory for Memory {
     fn device(&self) -> DeviceId {
-        self.owner.device.id
+        self.owner.id
     }
 
-    fn read(&self, into: &mut [u8]) -> Result<()> {
-        self.owner.queue.download(self.handle(), into)
+    fn download(&self) -> Result<Block> {
+        let mut block = self.owner.resources.host_pool.take(self.len)?;
+        self.owner.queue.download(self.handle(), block.bytes_mut())?;
+        Ok(block)
     }
 }
 
@@ -114,6 +115,6 @@ impl Drop for Memory {
         pool.free.borrow_mut().entry(self.capacity).or_default().extend(self.allocation.take());
         pool.free_bytes.update(|bytes| bytes + self.capacity);
         pool.used_bytes.update(|bytes| bytes - self.capacity);
-        count(|stats| stats.device_bytes -= self.len);
+        self.owner.resources.stats.borrow_mut().device_bytes -= self.len;
     }
 }

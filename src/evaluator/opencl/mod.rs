@@ -18,16 +18,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub(super) use discover::discover;
-pub use hopper::use_portable_kernels_only;
 use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 use rustc_hash::FxHashMap;
 
-use super::{Device, DeviceKind, Evaluator, Executable, Limits, Registry};
-use crate::array::{Buffer, DType};
-use crate::console;
+use super::{Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
+use crate::array::{Buffer, DType, DeviceId};
 use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::plan::{BufferSpec, OpenClDevice, Step, Target, Task};
@@ -44,7 +42,7 @@ pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
         compute_units: limits.compute_units,
         // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.
         shares_launches: kind == DeviceKind::Gpu && has_room,
-        has_tensor_cores: hopper::may_have_tensor_cores(limits),
+        has_tensor_cores: limits.is_hopper,
     })
 }
 
@@ -55,10 +53,13 @@ trait Compiled: Executable {
 
 /// One device that has been started.
 struct OpenCl {
-    device: &'static Device,
-    limits: &'static Limits,
+    id: DeviceId,
+    name: String,
+    model: String,
+    limits: Limits,
+    resources: Rc<Resources>,
     handle: opencl3::device::Device,
-    context: &'static Context,
+    context: Rc<Context>,
     queue: queue::Queue,
     pool: memory::Pool,
     /// The kernels that are built, by name.
@@ -69,28 +70,30 @@ struct OpenCl {
 
 impl OpenCl {
     fn start(
-        device: &'static Device,
+        device: &Device,
         handle: opencl3::device::Device,
-        context: &'static Context,
-    ) -> Result<&'static OpenCl> {
-        let limits = device.limits.as_ref().expect("an OpenCL device has limits");
-        let queue = queue::Queue::new(context, handle)?;
-        let (pool, kernels, tensor_cores) = Default::default();
-        Ok(Box::leak(Box::new(OpenCl {
-            device,
-            limits,
+        context: Rc<Context>,
+        resources: Rc<Resources>,
+    ) -> Result<Rc<OpenCl>> {
+        Ok(Rc::new(OpenCl {
+            id: device.id,
+            name: device.name.clone(),
+            model: device.model.clone(),
+            limits: device.limits.clone().expect("an OpenCL device has limits"),
+            queue: queue::Queue::new(context.clone(), handle, resources.clone())?,
+            resources,
             handle,
             context,
-            queue,
-            pool,
-            kernels,
-            tensor_cores,
-        })))
+            pool: memory::Pool::default(),
+            kernels: RefCell::default(),
+            tensor_cores: RefCell::default(),
+        }))
     }
 }
 
-impl Evaluator for OpenCl {
-    fn compile(&'static self, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
+/// Buffers and launches keep their device alive.
+impl Evaluator for Rc<OpenCl> {
+    fn compile(&self, _: Host, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
         let prepare = |step: &&Step| -> Box<dyn Compiled> {
             match &step.task {
                 Task::ArgSort(lines) => Box::new(sort::Sort::new(self, step, lines)),
@@ -104,12 +107,12 @@ impl Evaluator for OpenCl {
         Ok(all.into_iter().map(|step| step as Box<dyn Executable>).collect())
     }
 
-    fn allocate(&'static self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
+    fn allocate(&self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
         Ok(Buffer::on_device(dtype, len, Rc::new(self.take_memory(len * dtype.width())?)))
     }
 
-    fn admit(&'static self, buffer: &Buffer) -> Result<()> {
-        if buffer.byte_len() > 0 && buffer.copy_on(self.device.id).is_none() {
+    fn admit(&self, buffer: &Buffer) -> Result<()> {
+        if buffer.byte_len() > 0 && buffer.copy_on(self.id).is_none() {
             let memory = self.take_memory(buffer.byte_len())?;
             self.queue.upload(memory.handle(), buffer.host()?)?;
             buffer.add_copy(Rc::new(memory));
@@ -124,11 +127,6 @@ impl Evaluator for OpenCl {
     fn synchronize(&self) -> Result<()> {
         self.queue.finish()
     }
-}
-
-/// For a failure that costs only speed.
-fn warn_once(error: &Error) {
-    console::warn_once(&error.to_string(), format_args!("{error}; tensorsh goes on without that"));
 }
 
 /// Names the call that failed, and its error code.

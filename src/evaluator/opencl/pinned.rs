@@ -12,7 +12,7 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
 use super::failed;
 use crate::error::Result;
-use crate::threads::copy_in_parallel;
+use crate::threads::Threads;
 
 /// Less than this does not repay the pinning.
 pub const FEWEST_BYTES: usize = 1 << 20;
@@ -61,12 +61,18 @@ impl Ring {
         Ok(unsafe { std::slice::from_raw_parts_mut(self.start.add(slot * PIECE), len) })
     }
 
-    pub fn upload(&mut self, queue: &CommandQueue, to: cl_mem, bytes: &[u8]) -> Result<()> {
+    pub fn upload(
+        &mut self,
+        queue: &CommandQueue,
+        threads: &Threads,
+        to: cl_mem,
+        bytes: &[u8],
+    ) -> Result<()> {
         for (piece, at) in bytes.chunks(PIECE).zip((0..).step_by(PIECE)) {
             let slot = self.next;
             self.next = (slot + 1) % SLOTS;
             let staged = self.settled(slot, piece.len())?;
-            copy_in_parallel(piece, staged);
+            threads.copy(piece, staged);
             let from = staged.as_ptr().cast();
             // SAFETY: `to` holds all the bytes, and the slot is left alone until this event.
             let event = unsafe {
@@ -78,13 +84,19 @@ impl Ring {
         Ok(())
     }
 
-    pub fn download(&mut self, queue: &CommandQueue, from: cl_mem, into: &mut [u8]) -> Result<()> {
+    pub fn download(
+        &mut self,
+        queue: &CommandQueue,
+        threads: &Threads,
+        from: cl_mem,
+        into: &mut [u8],
+    ) -> Result<()> {
         let (total, count) = (into.len(), into.len().div_ceil(PIECE));
         let range = |piece: usize| piece * PIECE..total.min((piece + 1) * PIECE);
         for piece in 0..count + SLOTS {
             let slot = piece % SLOTS;
             if let Some(earlier) = piece.checked_sub(SLOTS).map(range) {
-                copy_in_parallel(self.settled(slot, earlier.len())?, &mut into[earlier]);
+                threads.copy(self.settled(slot, earlier.len())?, &mut into[earlier]);
             }
             if piece < count {
                 let (at, len) = (range(piece).start, range(piece).len());

@@ -13,7 +13,6 @@ use super::codegen::{Argument, Dialect, Source, program_text};
 use super::recipe::{Made, Recipe, Refusal};
 use super::{OpenCl, failed};
 use crate::error::{Error, Result, bail};
-use crate::evaluator::count;
 
 /// Past this many, those that no plan uses are released.
 const MOST_KERNELS: usize = 4096;
@@ -67,7 +66,7 @@ impl OpenCl {
         let most = self.handle.max_parameter_size().map_err(failed("query a device"))?;
         match source.arguments.iter().map(size).sum::<usize>() {
             bytes if bytes > most => {
-                bail!("the kernel's arguments take {bytes} bytes, and {} allows {most}", self.device.name)
+                bail!("the kernel's arguments take {bytes} bytes, and {} allows {most}", self.name)
             }
             _ => Ok(()),
         }
@@ -98,23 +97,26 @@ impl OpenCl {
         let text = user.map_or_else(|| program_text(sources), |user| user.text.clone());
         let options = self.build_options()? + user.map_or("", |user| &user.options);
         let (version, driver) = (self.handle.version()?, self.handle.driver_version()?);
-        let entry = Entry::of(&[&self.device.model, &version, &driver, &options, &text]);
+        let entry = Entry::of(&[&self.model, &version, &driver, &options, &text]);
         Ok(Recipe { text, options, entry, is_for_hopper: matches!(sources[0].dialect, Dialect::Hopper) })
     }
 
     fn programs(&self, groups: &[&[&Source]]) -> Result<Vec<Program>> {
         let recipes = groups.iter().map(|sources| self.recipe(sources)).collect::<Result<Vec<_>, _>>();
         let (recipes, context, device) =
-            (recipes.map_err(failed("query a device"))?, self.context, self.handle);
+            (recipes.map_err(failed("query a device"))?, &*self.context, self.handle);
         let made = recipes
             .chunks(2 * self.builders() - 1)
             .flat_map(|some| side_by_side(some, |recipe| recipe.make(context, device)));
         let check = |(sources, made): (&&[&Source], Result<Made, Refusal>)| match made {
-            Ok(Made { program, was_cached }) => {
-                count(|stats| {
-                    *if was_cached { &mut stats.kernels_loaded } else { &mut stats.kernels_compiled } +=
-                        sources.len()
-                });
+            Ok(Made { program, was_cached, warning }) => {
+                warning.inspect(|error| self.resources.warn_once(error));
+                let mut stats = self.resources.stats.borrow_mut();
+                if was_cached {
+                    stats.kernels_loaded += sources.len();
+                } else {
+                    stats.kernels_compiled += sources.len();
+                }
                 Ok(program)
             }
             Err(Refusal { action, code, log }) => {

@@ -18,11 +18,10 @@ use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
-use super::{failed, pinned, warn_once};
+use super::{failed, pinned};
 use crate::array::Block;
 use crate::error::Result;
-use crate::evaluator::count;
-use crate::graph::fault;
+use crate::evaluator::Resources;
 use crate::tuner::Lws;
 
 /// How far the host may run ahead, which bounds both the driver's memory and the wait after Ctrl-C.
@@ -38,7 +37,8 @@ pub struct Queue {
     pending: Cell<usize>,
     /// Host memory that the driver may still be reading.
     uploads: RefCell<VecDeque<(Event, Rc<Block>)>>,
-    context: &'static Context,
+    context: Rc<Context>,
+    resources: Rc<Resources>,
     /// Made at the first large transfer, unless the device shares the host's memory.
     ring: OnceCell<Option<RefCell<pinned::Ring>>>,
     faults: Buffer<u32>,
@@ -46,20 +46,21 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: &'static Context, device: Device) -> Result<Queue> {
+    pub fn new(context: Rc<Context>, device: Device, resources: Rc<Resources>) -> Result<Queue> {
         // SAFETY: the device belongs to the context.
         #[allow(deprecated, reason = "its successor is missing from OpenCL 1.2 drivers")]
-        let create = |properties| unsafe { CommandQueue::create(context, device.id(), properties) };
+        let create = |properties| unsafe { CommandQueue::create(&context, device.id(), properties) };
         let mut clear = FaultRecord::default();
         let flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
         // SAFETY: the driver copies from `clear`, which has this length, before it returns.
-        let faults = unsafe { Buffer::create(context, flags, clear.len(), clear.as_mut_ptr().cast()) };
+        let faults = unsafe { Buffer::create(&context, flags, clear.len(), clear.as_mut_ptr().cast()) };
         Ok(Queue {
             main: create(0).map_err(failed("create a queue"))?,
             timed: create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?,
             pending: Cell::new(0),
             uploads: RefCell::default(),
-            context,
+            context: context.clone(),
+            resources,
             ring: if device.host_unified_memory() == Ok(true) { None.into() } else { OnceCell::new() },
             faults: faults.map_err(failed("allocate a buffer"))?,
             may_have_fault: Cell::new(false),
@@ -94,15 +95,19 @@ impl Queue {
     }
 
     fn ring_for(&self, len: usize) -> Option<&RefCell<pinned::Ring>> {
-        let make =
-            || pinned::Ring::new(self.context, &self.main).inspect_err(warn_once).ok().map(RefCell::new);
+        let make = || {
+            pinned::Ring::new(&self.context, &self.main)
+                .inspect_err(|error| self.resources.warn_once(error))
+                .ok()
+                .map(RefCell::new)
+        };
         (len >= pinned::FEWEST_BYTES).then(|| self.ring.get_or_init(make).as_ref())?
     }
 
     pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
-        count(|stats| stats.bytes_to_device += block.bytes().len());
+        self.resources.stats.borrow_mut().bytes_to_device += block.bytes().len();
         if let Some(ring) = self.ring_for(block.bytes().len()) {
-            return ring.borrow_mut().upload(&self.main, to, block.bytes());
+            return ring.borrow_mut().upload(&self.main, &self.resources.threads, to, block.bytes());
         }
         let mut uploads = self.uploads.borrow_mut();
         while uploads.front().map_or(Ok(false), |(event, _)| is_done(event))? {
@@ -118,7 +123,7 @@ impl Queue {
 
     pub fn download(&self, from: cl_mem, into: &mut [u8]) -> Result<()> {
         self.read(from, into)?;
-        count(|stats| stats.bytes_to_host += into.len());
+        self.resources.stats.borrow_mut().bytes_to_host += into.len();
         self.raise_fault()
     }
 
@@ -148,7 +153,10 @@ impl Queue {
             return Ok(());
         }
         if let Some(ring) = self.ring_for(into.len()) {
-            return ring.borrow_mut().download(&self.main, from, into).and_then(|()| self.note_idle());
+            return ring
+                .borrow_mut()
+                .download(&self.main, &self.resources.threads, from, into)
+                .and_then(|()| self.note_idle());
         }
         let (to, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.
@@ -188,7 +196,14 @@ impl Queue {
         let mut clear = Block::new(size_of::<FaultRecord>())?;
         clear.bytes_mut().fill(0);
         self.upload(self.faults.get(), &Rc::new(clear))?;
-        Err(fault(site, (u64::from(high) << 32 | u64::from(low)) as i64))
+        Err(self.resources.checks.fault(site, (u64::from(high) << 32 | u64::from(low)) as i64))
+    }
+}
+
+/// The driver may still be reading host memory that goes with the queue.
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let _ = self.main.finish();
     }
 }
 

@@ -6,7 +6,8 @@ use opencl3::error_codes::ClError;
 use opencl3::program::Program;
 
 use super::binary_cache::Entry;
-use super::{failed, hopper, warn_once};
+use super::{failed, hopper};
+use crate::error::Error;
 
 pub struct Recipe {
     pub text: String,
@@ -18,9 +19,11 @@ pub struct Recipe {
 pub struct Made {
     pub program: Program,
     pub was_cached: bool,
+    /// Why its binary could not be cached.
+    pub warning: Option<Error>,
 }
 
-/// An error that can cross threads.
+/// A driver's refusal, with its compiler's log.
 pub struct Refusal {
     pub action: &'static str,
     pub code: ClError,
@@ -34,19 +37,21 @@ impl Recipe {
             self.build(unsafe { Program::create_from_binary(context, &[device.id()], &[binary]) }, device)
         };
         if let Some(Ok(program)) = self.entry.load().map(|binary| load(&binary)) {
-            return Ok(Made { program, was_cached: true });
+            return Ok(Made { program, was_cached: true, warning: None });
         }
         let mut program = self.build(Program::create_from_source(context, &self.text), device)?;
         // Only the device that it was built for has a binary.
         let binaries = program.get_binaries().map_err(failed("read a program's binary"));
-        let mut binary =
-            binaries.inspect_err(warn_once).into_iter().flatten().find(|binary| !binary.is_empty());
+        let (mut binary, warning) = match binaries {
+            Ok(all) => (all.into_iter().find(|binary| !binary.is_empty()), None),
+            Err(error) => (None, Some(error)),
+        };
         if self.is_for_hopper {
             let opened = hopper::opened(&binary.unwrap_or_default());
             (program, binary) = (load(&opened)?, Some(opened));
         }
         binary.inspect(|binary| self.entry.store(binary));
-        Ok(Made { program, was_cached: false })
+        Ok(Made { program, was_cached: false, warning })
     }
 
     fn build(&self, created: Result<Program, ClError>, device: Device) -> Result<Program, Refusal> {

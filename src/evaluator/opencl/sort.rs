@@ -1,5 +1,6 @@
 //! A sort takes several launches: one that sorts tiles, then rounds of merging between two sets of buffers.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::codegen::{sort_variant, sorted_run};
@@ -7,7 +8,7 @@ use super::launch::Launch;
 use super::{Compiled, OpenCl};
 use crate::array::Buffer;
 use crate::error::Result;
-use crate::evaluator::Executable;
+use crate::evaluator::{Executable, Host};
 use crate::plan::{AxisView, Step};
 
 pub struct Sort {
@@ -19,9 +20,9 @@ pub struct Sort {
 }
 
 impl Sort {
-    pub fn new(owner: &'static OpenCl, step: &Step, lines: &AxisView) -> Sort {
+    pub fn new(owner: &Rc<OpenCl>, step: &Step, lines: &AxisView) -> Sort {
         let launch = |is_round| Launch::of_variants(owner, step, vec![sort_variant(is_round)]);
-        let run = sorted_run(lines, step.buffers[0].1.dtype.compute_type(), owner.limits);
+        let run = sorted_run(lines, step.buffers[0].1.dtype.compute_type(), &owner.limits);
         Sort { tiles: launch(false), round: (lines.len > run).then(|| launch(true)), run, len: lines.len }
     }
 }
@@ -33,8 +34,8 @@ impl Compiled for Sort {
 }
 
 impl Executable for Sort {
-    fn run(&self, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (owner, unused) = (self.tiles.owner, std::ptr::null_mut());
+    fn run(&self, _: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
+        let (owner, unused) = (&self.tiles.owner, std::ptr::null_mut());
         let [keys, result] = [0, 1].map(|position| owner.handle_of(buffers[position]));
         let Some(round) = &self.round else {
             return self.tiles.enqueue(&[keys, unused, unused, result], &[0], false).map(drop);
@@ -51,10 +52,10 @@ impl Executable for Sort {
         })
     }
 
-    fn time(&self, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
+    fn time(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
         let queue = &self.tiles.owner.queue;
         let start = queue.finish().map(|()| Instant::now())?;
-        self.run(buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
+        self.run(host, buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
     }
 
     fn source(&self) -> Option<String> {

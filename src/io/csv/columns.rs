@@ -11,6 +11,7 @@ use super::rows::{Row, Rows};
 use super::sweep::{Sink, sweep};
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::Result;
+use crate::threads::Threads;
 
 const DTYPES: [DType; 7] =
     [DType::Bool, DType::I32, DType::I64, DType::U64, DType::F32, DType::F64, DType::Text];
@@ -147,7 +148,7 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
                 return Err(layout.body.error(*offset, index, problem));
             } else {
                 pieces.iter().for_each(|piece| marks.merge(&piece.marks));
-                arrays.push((index, join(dtype, &pieces)?));
+                arrays.push((index, join(layout.threads, dtype, &pieces)?));
             }
         }
     }
@@ -174,10 +175,10 @@ fn read_part<'a>(
     sweep(layout, rows, most, &mut part).map(|()| part)
 }
 
-fn join(dtype: DType, pieces: &[&Column]) -> Result<Array> {
+fn join(threads: &Threads, dtype: DType, pieces: &[&Column]) -> Result<Array> {
     let values: Vec<_> = pieces.iter().map(|piece| &piece.values).collect();
     let handles: Vec<_> = pieces.iter().map(|piece| piece.text_handles()).collect();
-    Numbers::join(dtype, &values, |at, place| {
+    Numbers::join(threads, dtype, &values, |at, place| {
         place.copy_from_slice(values[at].bytes());
         if dtype == DType::Text {
             for slot in place.as_chunks_mut().0 {

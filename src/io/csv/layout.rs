@@ -7,10 +7,12 @@ use super::delimiter::{self, SAMPLED_ROWS, usual_width};
 use super::rows::{Row, Rows};
 use super::{Content, Options};
 use crate::error::{Error, Result, bail};
+use crate::threads::Threads;
 
 pub struct Layout<'a> {
     /// Placed at the first row of data.
     pub body: Rows<'a>,
+    pub threads: &'a Threads,
     pub width: usize,
     /// The header, or else the first row of data.
     pub first: Row<'a>,
@@ -20,7 +22,12 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn find(text: &'a str, options: &Options, content: Content) -> Result<Layout<'a>> {
+    pub fn find(
+        text: &'a str,
+        options: &Options,
+        content: Content,
+        threads: &'a Threads,
+    ) -> Result<Layout<'a>> {
         let mut rows = Rows { text, at: 0, delimiter: b',', has_comments: options.comments != Some(false) };
         for _ in 0..options.skip.unwrap_or(0).min(text.len()) {
             rows.take_line();
@@ -52,7 +59,7 @@ impl<'a> Layout<'a> {
         let has_spare_delimiter =
             rows.preview().all(|row| row.ends_with_delimiter && row.cells.len() == width + 1);
         let width = if has_spare_delimiter { width } else { first.cells.len() };
-        Ok(Layout { body: rows, width, first, has_header, has_spare_delimiter })
+        Ok(Layout { body: rows, threads, width, first, has_header, has_spare_delimiter })
     }
 
     /// A column without a name is called by its place, and a repeated name gets a number.

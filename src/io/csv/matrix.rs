@@ -23,7 +23,9 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Array> {
     parts.iter().for_each(|part| marks.merge(&part.marks));
     marks.check(&layout.body)?;
     let numbers: Vec<_> = parts.iter().map(|part| &part.numbers).collect();
-    let flat = Numbers::join(dtype, &numbers, |at, place| place.copy_from_slice(numbers[at].bytes()))?;
+    let flat = Numbers::join(layout.threads, dtype, &numbers, |at, place| {
+        place.copy_from_slice(numbers[at].bytes())
+    })?;
     flat.reshape(&[flat.len() / layout.width, layout.width])
 }
 

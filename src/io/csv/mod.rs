@@ -19,6 +19,7 @@ pub use write::{write_columns, write_matrix};
 use super::text_file;
 use crate::array::{Array, DType};
 use crate::error::{Error, Result};
+use crate::threads::Threads;
 use layout::Layout;
 
 /// What is not given is found out from the file.
@@ -42,28 +43,31 @@ enum Content {
     Mixed,
 }
 
-pub fn read_matrix(path: &Path, options: &Options) -> Result<Array> {
-    read(path, options, Content::Numbers, |layout| matrix::read(layout, options))
+pub fn read_matrix(path: &Path, options: &Options, threads: &Threads) -> Result<Array> {
+    read(path, options, threads, Content::Numbers, |layout| matrix::read(layout, options))
 }
 
 /// The columns in the file's order, each with its name.
-pub fn read_columns(path: &Path, options: &Options) -> Result<Vec<(String, Array)>> {
-    read(path, options, Content::Mixed, |layout| columns::read(layout, options))
+pub fn read_columns(path: &Path, options: &Options, threads: &Threads) -> Result<Vec<(String, Array)>> {
+    read(path, options, threads, Content::Mixed, |layout| columns::read(layout, options))
 }
 
-pub fn read_names(path: &Path, options: &Options) -> Result<Vec<String>> {
-    read(path, options, Content::Mixed, |layout| Ok(layout.names()))
+pub fn read_names(path: &Path, options: &Options, threads: &Threads) -> Result<Vec<String>> {
+    read(path, options, threads, Content::Mixed, |layout| Ok(layout.names()))
 }
 
 fn read<T>(
     path: &Path,
     options: &Options,
+    threads: &Threads,
     content: Content,
     body: impl FnOnce(&Layout) -> Result<T>,
 ) -> Result<T> {
     let text = text_file::read(path)?;
-    Layout::find(&text, options, content).and_then(|layout| body(&layout)).map_err(|error| match error {
-        Error::Interrupted => error,
-        _ => Error::file(path, error),
+    Layout::find(&text, options, content, threads).and_then(|layout| body(&layout)).map_err(|error| {
+        match error {
+            Error::Interrupted => error,
+            _ => Error::file(path, error),
+        }
     })
 }

@@ -7,7 +7,7 @@ use super::cell::{Mark, Number};
 use super::rows::Rows;
 use crate::array::{Array, DType};
 use crate::error::Result;
-use crate::threads::share_items;
+use crate::threads::Threads;
 
 /// Integers beyond this may have been rounded on their way through a float64.
 const LARGEST_SAFE_INTEGER: f64 = ((1u64 << 53) - 1) as f64;
@@ -95,11 +95,16 @@ impl Numbers {
     }
 
     /// The numbers of all the parts, one after another, as a vector. `write` is given a part's place and its memory.
-    pub fn join(dtype: DType, parts: &[&Numbers], write: impl Fn(usize, &mut [u8]) + Sync) -> Result<Array> {
+    pub fn join(
+        threads: &Threads,
+        dtype: DType,
+        parts: &[&Numbers],
+        write: impl Fn(usize, &mut [u8]) + Sync,
+    ) -> Result<Array> {
         Array::filled_by(dtype, &[parts.iter().map(|part| part.len()).sum()], |mut rest| {
             let work = rest.len();
             let places = parts.iter().filter_map(|part| rest.split_off_mut(..part.bytes.len()));
-            share_items(places.enumerate().collect(), work, |(at, place)| write(at, place));
+            threads.share_items(places.enumerate().collect(), work, |(at, place)| write(at, place));
             Ok(())
         })
     }

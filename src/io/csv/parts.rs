@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 use super::layout::Layout;
 use super::rows::Rows;
 use crate::error::Result;
-use crate::threads::share;
 
 const SMALLEST_PART: usize = 1 << 19;
 /// What a part spends on each column, as bytes of text. It keeps very wide tables in few parts.
@@ -20,7 +19,7 @@ pub fn read_in_parts<'a, T: Send + Sync>(
     let parts = split(layout);
     if parts.len() > 1 {
         let results: Vec<OnceLock<T>> = parts.iter().map(|_| OnceLock::new()).collect();
-        share(parts.len(), layout.body.text.len(), |range| {
+        layout.threads.share(parts.len(), layout.body.text.len(), |range| {
             for part in range {
                 let Ok(result) = read(parts[part]) else { return };
                 results[part].get_or_init(|| result);

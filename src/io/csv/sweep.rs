@@ -5,7 +5,6 @@ use super::layout::Layout;
 use super::rows::{Row, Rows};
 use super::scan::leading_number;
 use crate::array::DType;
-use crate::console;
 use crate::error::Result;
 
 /// Takes each row's cells, from left to right.
@@ -42,7 +41,7 @@ pub fn sweep(layout: &Layout, mut rows: Rows, most: usize, sink: &mut impl Sink)
             return Err(in_cell.unwrap_or_else(|| layout.ragged(&row, count)));
         }
         count += 1;
-        console::check_interrupt()?;
+        layout.threads.interrupt.check()?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 use super::colours::Rgb;
 use super::plot::Point;
 use super::{Figure, Image};
+use crate::console::Interrupt;
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -61,12 +62,12 @@ enum Anchor {
     End,
 }
 
-pub fn save(figure: &Figure, path: &Path) -> Result<()> {
+pub fn save(figure: &Figure, path: &Path, interrupt: &Interrupt) -> Result<()> {
     let encode = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
         Some(extension) if extension == "png" => png::encode,
         Some(extension) if extension == "svg" => svg::encode,
         _ => return Err(Error::file(path, "the name of a picture's file must end in .png or .svg")),
     };
-    let bytes = encode(&layout::lay_out(figure))?;
+    let bytes = encode(&layout::lay_out(figure), interrupt)?;
     files::write_atomically(path, |file| file.write_all(&bytes))
 }

@@ -6,7 +6,7 @@ use tiny_skia::{
 };
 
 use super::{Anchor, DENSITY, Page, Shape, Text, font};
-use crate::console;
+use crate::console::Interrupt;
 use crate::error::{Result, invalid};
 use crate::pictures::Image;
 use crate::pictures::colours::{BLACK, Rgb};
@@ -15,11 +15,11 @@ use crate::pictures::plot::Point;
 /// A path that crosses itself often is slow to fill, so a long line is drawn in pieces.
 const SEGMENTS_AT_ONCE: usize = 16;
 
-pub fn encode(page: &Page) -> Result<Vec<u8>> {
+pub fn encode(page: &Page, interrupt: &Interrupt) -> Result<Vec<u8>> {
     let mut pixmap = blank(page.size.map(|side| side as usize * DENSITY));
     pixmap.fill(Color::WHITE);
     for shape in &page.shapes {
-        draw(&mut pixmap, shape)?;
+        draw(&mut pixmap, shape, interrupt)?;
     }
     bytes_of(&pixmap)
 }
@@ -54,11 +54,11 @@ fn to_pixels() -> Transform {
     Transform::from_scale(DENSITY as f32, DENSITY as f32)
 }
 
-fn draw(pixmap: &mut Pixmap, shape: &Shape) -> Result<()> {
+fn draw(pixmap: &mut Pixmap, shape: &Shape, interrupt: &Interrupt) -> Result<()> {
     match shape {
         Shape::Line { points, colour, width } => {
             for start in (0..points.len()).step_by(SEGMENTS_AT_ONCE) {
-                console::check_interrupt()?;
+                interrupt.check()?;
                 let piece = &points[start..points.len().min(start + SEGMENTS_AT_ONCE + 1)];
                 draw_line(pixmap, piece, *colour, *width as f32);
             }
@@ -69,7 +69,7 @@ fn draw(pixmap: &mut Pixmap, shape: &Shape) -> Result<()> {
                 .iter()
                 .filter_map(|&[x, y]| PathBuilder::from_circle(x as f32, y as f32, *radius as f32))
             {
-                console::check_interrupt()?;
+                interrupt.check()?;
                 pixmap.fill_path(&dot, &paint, FillRule::Winding, to_pixels(), None);
             }
         }

@@ -3,10 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Anchor, DENSITY, Page, Shape, Text, png};
+use crate::console::Interrupt;
 use crate::error::Result;
 use crate::pictures::colours::{BLACK, Rgb};
 
-pub fn encode(page: &Page) -> Result<Vec<u8>> {
+pub fn encode(page: &Page, _: &Interrupt) -> Result<Vec<u8>> {
     let ([width, height], ink) = (page.size, hex(BLACK));
     let elements = page.shapes.iter().map(element).collect::<Result<Vec<_>>>()?.join("\n");
     let document = format!(

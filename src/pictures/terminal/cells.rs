@@ -1,7 +1,7 @@
 //! The data within the frame, as characters.
 
 use super::screen::{Cell, Screen};
-use crate::console;
+use crate::console::Interrupt;
 use crate::error::Result;
 use crate::pictures::colours::{self, DISTINCT, Rgb, WHITE};
 use crate::pictures::image::{Rgba, share};
@@ -25,7 +25,12 @@ pub fn marker(plot: &Plot, number: usize, screen: Screen) -> Option<char> {
     needs_one.then(|| MARKERS[number % DISTINCT])
 }
 
-pub fn of_plot(plot: &Plot, [columns, rows]: [usize; 2], screen: Screen) -> Result<Grid> {
+pub fn of_plot(
+    plot: &Plot,
+    [columns, rows]: [usize; 2],
+    screen: Screen,
+    interrupt: &Interrupt,
+) -> Result<Grid> {
     let mut grid = vec![vec![Cell::BLANK; columns]; rows];
     let (width, height) = (2 * columns, 4 * rows);
     for (number, series) in plot.series.iter().enumerate() {
@@ -37,7 +42,7 @@ pub fn of_plot(plot: &Plot, [columns, rows]: [usize; 2], screen: Screen) -> Resu
         };
         let marker = marker(plot, number, screen);
         for pair in marks.lines.iter().flat_map(|line| line.windows(2)) {
-            console::check_interrupt()?;
+            interrupt.check()?;
             let ([x, y], across, down) = (pair[0], pair[1][0] - pair[0][0], pair[1][1] - pair[0][1]);
             let steps = across.abs().max(down.abs()).ceil().max(1.0);
             for along in (0..=steps as usize).map(|step| step as f64 / steps) {

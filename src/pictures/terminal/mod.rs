@@ -9,6 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::axis::{Axis, Tick};
 use super::{Content, Figure, Image, Plot, brief, colours, elide};
+use crate::console::Interrupt;
 use crate::error::Result;
 
 const PLOT_ROWS: usize = 16;
@@ -19,7 +20,7 @@ const OTHER_ROWS: usize = 8;
 const MOST_ZOOM: usize = 4;
 const SCALE_COLUMNS: usize = 20;
 
-pub fn draw(figure: &Figure, screen: Screen) -> Result<String> {
+pub fn draw(figure: &Figure, screen: Screen, interrupt: &Interrupt) -> Result<String> {
     let [x_axis, y_axis] = figure.axes();
     let free_rows = screen.rows.saturating_sub(OTHER_ROWS).max(4);
     let ticks_along = |rows: usize| y_axis.ticks_that_fit(7, rows as f64, |_| 1.9);
@@ -27,7 +28,7 @@ pub fn draw(figure: &Figure, screen: Screen) -> Result<String> {
     let free_columns = |rows| screen.columns.saturating_sub(margin_for(rows)).max(4);
     let rows = free_rows.min(PLOT_ROWS);
     let grid = match &figure.content {
-        Content::Plot(plot) => cells::of_plot(plot, [free_columns(rows), rows], screen)?,
+        Content::Plot(plot) => cells::of_plot(plot, [free_columns(rows), rows], screen, interrupt)?,
         Content::Histogram(histogram) => {
             let (room, bins) = (free_columns(rows), histogram.counts.len());
             cells::of_histogram(

@@ -1,8 +1,8 @@
 //! What standard output can show, and cells of text as it wants them.
 
 use std::env;
-use std::io::{self, IsTerminal};
 
+use crate::console;
 use crate::pictures::colours::Rgb;
 
 const NARROWEST: usize = 20;
@@ -38,18 +38,15 @@ impl Cell {
 }
 
 impl Screen {
-    pub fn of_stdout() -> Screen {
+    pub fn new(screen: console::Screen) -> Screen {
         let variable = |name: &str| env::var(name).unwrap_or_default();
         let colours = match variable("COLORTERM").as_str() {
-            _ if !io::stdout().is_terminal() || !crate::console::allows_colour() => Colours::None,
+            _ if !screen.has_colour => Colours::None,
             _ if variable("TERM") == "dumb" => Colours::None,
             "truecolor" | "24bit" => Colours::True,
             _ => Colours::Indexed,
         };
-        let (columns, rows) = match terminal_size::terminal_size_of(io::stdout()) {
-            Some((width, height)) => (width.0.into(), height.0.into()),
-            None => (variable("COLUMNS").parse().unwrap_or(80), 40),
-        };
+        let [columns, rows] = screen.size.unwrap_or_else(|| [variable("COLUMNS").parse().unwrap_or(80), 40]);
         Screen { columns: usize::clamp(columns, NARROWEST, WIDEST), rows, colours }
     }
 

@@ -12,12 +12,10 @@ use tiling::Tiling;
 use super::Address;
 use super::access::Route;
 use crate::array::{Buffer, DType};
-use crate::console;
 use crate::error::Result;
-use crate::evaluator::Executable;
-use crate::graph::{Binary, Reduction, fault};
+use crate::evaluator::{Executable, Host};
+use crate::graph::{Binary, Reduction};
 use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, StridedAxes};
-use crate::threads;
 
 /// A result this large would leave the cache before it is read again.
 const FEWEST_BYTES_TO_STREAM: usize = 24 << 20;
@@ -145,17 +143,24 @@ impl Program {
         }
     }
 
-    pub(super) fn run_at(&self, buffers: &[Address], params: &[u64], product: Option<Address>) -> Result<()> {
+    pub(super) fn run_at(
+        &self,
+        host: Host,
+        buffers: &[Address],
+        params: &[u64],
+        product: Option<Address>,
+    ) -> Result<()> {
         let arguments = Arguments { buffers, params, product, fault: OnceLock::new() };
         let tasks = self.rows.div_ceil(self.tiling.rows) * self.kernel.segments();
-        threads::share(tasks, self.work, |tasks| worker::run(self, &arguments, tasks));
-        console::check_interrupt()?;
-        arguments.fault.get().map_or(Ok(()), |&(site, value)| Err(fault(site, value)))
+        host.threads
+            .share(tasks, self.work, |tasks| worker::run(self, &arguments, tasks, &host.threads.interrupt));
+        host.threads.interrupt.check()?;
+        arguments.fault.get().map_or(Ok(()), |&(site, value)| Err(host.checks.fault(site, value)))
     }
 }
 
 impl Executable for Program {
-    fn run(&self, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
-        self.run_at(&Address::of_all(buffers)?, params, None)
+    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
+        self.run_at(host, &Address::of_all(buffers)?, params, None)
     }
 }

@@ -1,6 +1,6 @@
 //! A user's own kernel, with its macros set.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{Argument, Dialect, Source, Variant};
 use crate::evaluator::opencl::geometry::Geometry;
@@ -34,7 +34,7 @@ pub struct UserProgram {
     /// Each line has the number that it has in the user's file. Some drivers ignore `#line`.
     pub text: String,
     pub options: String,
-    file: Rc<str>,
+    file: Arc<str>,
 }
 
 impl UserProgram {

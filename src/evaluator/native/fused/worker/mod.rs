@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Arguments, Program};
 use crate::array::ComputeType;
-use crate::console;
+use crate::console::Interrupt;
 use crate::evaluator::native::access::Area;
 use crate::evaluator::native::accumulate::{Accumulate, is_widened};
 use crate::evaluator::native::loops::vectorised;
@@ -41,7 +41,7 @@ struct Worker<'a> {
 }
 
 /// A task is one tile of rows, within one segment.
-pub(super) fn run(program: &Program, arguments: &Arguments, tasks: Range<usize>) {
+pub(super) fn run(program: &Program, arguments: &Arguments, tasks: Range<usize>, interrupt: &Interrupt) {
     // An odd number of lines keeps the registers from falling into the same cache sets.
     let (tile_rows, lines) =
         (program.tiling.rows, (program.tiling.rows * program.tiling.len).div_ceil(8) | 1);
@@ -59,7 +59,7 @@ pub(super) fn run(program: &Program, arguments: &Arguments, tasks: Range<usize>)
         };
         worker.compute_uniforms();
         let tiles = program.rows.div_ceil(tile_rows);
-        for task in tasks.take_while(|_| !console::interrupted()) {
+        for task in tasks.take_while(|_| !interrupt.is_raised()) {
             let first = task % tiles * tile_rows;
             worker.run_rows(first..program.rows.min(first + tile_rows), task / tiles);
         }

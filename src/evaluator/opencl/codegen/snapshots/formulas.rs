@@ -2,104 +2,104 @@
 
 use crate::array::{Array, DType, Scalar, Shape};
 use crate::error::Result;
-use crate::graph::{Convolution, Padding, Reduction, Tensor, Unary};
+use crate::graph::{Convolution, Graph, Padding, Reduction, Tensor, Unary};
 use crate::ops::optimizer::{Optimizer, Rule, compute_gradients};
 use crate::ops::reduce::Over;
 use crate::ops::{images, nn, reduce};
 
-fn input(dtype: DType, dims: &[usize]) -> Tensor {
-    Tensor::placeholder(dtype, Shape::known(dims))
+fn input(graph: &Graph, dtype: DType, dims: &[usize]) -> Tensor {
+    graph.placeholder(dtype, Shape::known(dims))
 }
 
-fn float_input(dims: &[usize]) -> Tensor {
-    input(DType::F32, dims)
+fn float_input(graph: &Graph, dims: &[usize]) -> Tensor {
+    input(graph, DType::F32, dims)
 }
 
-fn variable(dims: &[usize]) -> Result<Tensor> {
+fn variable(graph: &Graph, dims: &[usize]) -> Result<Tensor> {
     let zeros = Array::from_scalars(DType::F32, dims, std::iter::repeat(Scalar::Float(0.0)))?;
-    Ok(Tensor::variable(zeros.into(), true, float_input(dims)))
+    Ok(graph.variable(zeros.into(), true, float_input(graph, dims)))
 }
 
-pub fn elementwise_chain() -> Result<Tensor> {
-    let x = float_input(&[1000, 1001]);
-    let y = float_input(&[1000, 1001]);
+pub fn elementwise_chain(graph: &Graph) -> Result<Tensor> {
+    let x = float_input(graph, &[1000, 1001]);
+    let y = float_input(graph, &[1000, 1001]);
     x.mul(&y)?.add(1.0)?.unary(Unary::Tanh)
 }
 
-pub fn row_sum() -> Result<Tensor> {
-    Over::axes(&[1]).sum(&float_input(&[4096, 1001]))
+pub fn row_sum(graph: &Graph) -> Result<Tensor> {
+    Over::axes(&[1]).sum(&float_input(graph, &[4096, 1001]))
 }
 
-pub fn column_sum() -> Result<Tensor> {
-    Over::axes(&[0]).sum(&float_input(&[1024, 4096]))
+pub fn column_sum(graph: &Graph) -> Result<Tensor> {
+    Over::axes(&[0]).sum(&float_input(graph, &[1024, 4096]))
 }
 
-pub fn long_sum() -> Result<Tensor> {
-    Over::axes(&[0]).sum(&float_input(&[1 << 24]))
+pub fn long_sum(graph: &Graph) -> Result<Tensor> {
+    Over::axes(&[0]).sum(&float_input(graph, &[1 << 24]))
 }
 
-pub fn softmax() -> Result<Tensor> {
-    nn::softmax(&float_input(&[4096, 1024]), &Over::axes(&[1]))
+pub fn softmax(graph: &Graph) -> Result<Tensor> {
+    nn::softmax(&float_input(graph, &[4096, 1024]), &Over::axes(&[1]))
 }
 
-pub fn layer_norm() -> Result<Tensor> {
-    let x = float_input(&[4096, 768]);
-    let scale = float_input(&[768]);
-    let bias = float_input(&[768]);
+pub fn layer_norm(graph: &Graph) -> Result<Tensor> {
+    let x = float_input(graph, &[4096, 768]);
+    let scale = float_input(graph, &[768]);
+    let bias = float_input(graph, &[768]);
     nn::layer_norm(&x, Some(&scale), Some(&bias), &Over::axes(&[1]), 1e-5)
 }
 
-pub fn transpose() -> Result<Tensor> {
-    float_input(&[2048, 1000]).swap_axes(0, 1)
+pub fn transpose(graph: &Graph) -> Result<Tensor> {
+    float_input(graph, &[2048, 1000]).swap_axes(0, 1)
 }
 
 /// A matmul with a bias and a relu as its epilogue.
-pub fn dense_layer(dtype: DType) -> Result<Tensor> {
-    let x = input(dtype, &[2048, 1024]);
-    let weights = input(dtype, &[1024, 4096]);
-    let bias = input(dtype, &[4096]);
+pub fn dense_layer(graph: &Graph, dtype: DType) -> Result<Tensor> {
+    let x = input(graph, dtype, &[2048, 1024]);
+    let weights = input(graph, dtype, &[1024, 4096]);
+    let bias = input(graph, dtype, &[4096]);
     x.matmul(&weights)?.add(&bias)?.unary(Unary::Relu)
 }
 
-pub fn split_k_matmul() -> Result<Tensor> {
-    float_input(&[64, 65536]).matmul(&float_input(&[65536, 64]))
+pub fn split_k_matmul(graph: &Graph) -> Result<Tensor> {
+    float_input(graph, &[64, 65536]).matmul(&float_input(graph, &[65536, 64]))
 }
 
-pub fn conv2d() -> Result<Tensor> {
-    let x = float_input(&[32, 28, 28, 32]);
-    let filter = float_input(&[3, 3, 32, 64]);
+pub fn conv2d(graph: &Graph) -> Result<Tensor> {
+    let x = float_input(graph, &[32, 28, 28, 32]);
+    let filter = float_input(graph, &[3, 3, 32, 64]);
     let convolution = Convolution { strides: [1, 1], dilations: [1, 1], padding: Padding::Same, groups: 1 };
     images::conv2d(&x, &filter, convolution)
 }
 
 /// One step of Adam on a classifier with one hidden layer.
-pub fn mlp_adam_step() -> Result<Tensor> {
+pub fn mlp_adam_step(graph: &Graph) -> Result<Tensor> {
     let dense = |x: &Tensor, inputs: usize, outputs: usize| {
-        let weights = variable(&[inputs, outputs])?;
-        let bias = variable(&[outputs])?;
+        let weights = variable(graph, &[inputs, outputs])?;
+        let bias = variable(graph, &[outputs])?;
         x.matmul(&weights)?.add(&bias)
     };
-    let hidden = dense(&float_input(&[64, 784]), 784, 128)?.unary(Unary::Relu)?;
+    let hidden = dense(&float_input(graph, &[64, 784]), 784, 128)?.unary(Unary::Relu)?;
     let logits = dense(&hidden, 128, 10)?;
-    let losses = nn::sparse_softmax_cross_entropy(&logits, &input(DType::I64, &[64]))?;
+    let losses = nn::sparse_softmax_cross_entropy(&logits, &input(graph, DType::I64, &[64]))?;
     let loss = Over::axes(&[0]).mean(&losses)?;
     let rule = Rule::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, amsgrad: false };
-    let adam = Optimizer::new("adam", float_input(&[]), 0.0, rule);
-    adam.apply_gradients(&compute_gradients(&loss, None)?, None)
+    let adam = Optimizer::new("adam", float_input(graph, &[]), 0.0, rule);
+    adam.apply_gradients(&compute_gradients(&loss, None)?, None, &mut None)
 }
 
-pub fn scan() -> Result<Tensor> {
-    float_input(&[4, 1 << 20]).scan(Reduction::Sum, 1)
+pub fn scan(graph: &Graph) -> Result<Tensor> {
+    float_input(graph, &[4, 1 << 20]).scan(Reduction::Sum, 1)
 }
 
-pub fn sort() -> Result<Tensor> {
-    reduce::sort(&float_input(&[16, 10_000]), 1, false)
+pub fn sort(graph: &Graph) -> Result<Tensor> {
+    reduce::sort(&float_input(graph, &[16, 10_000]), 1, false)
 }
 
 /// Reads rows of a table, and adds them to other rows.
-pub fn gather_scatter() -> Result<Tensor> {
-    let table = float_input(&[1000, 64]);
-    let from = table.checked_indices(&input(DType::I64, &[256]), 0)?;
-    let to = table.checked_indices(&input(DType::I64, &[256]), 0)?;
+pub fn gather_scatter(graph: &Graph) -> Result<Tensor> {
+    let table = float_input(graph, &[1000, 64]);
+    let from = table.checked_indices(&input(graph, DType::I64, &[256]), 0)?;
+    let to = table.checked_indices(&input(graph, DType::I64, &[256]), 0)?;
     table.scatter_add(&to, &table.gather(&from, 0, false)?, 0, false)
 }

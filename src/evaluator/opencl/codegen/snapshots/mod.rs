@@ -9,9 +9,10 @@ use std::fmt::Write;
 
 use super::{Machine, Variant};
 use crate::array::{DType, DeviceId};
+use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::evaluator::{DeviceKind, Limits, opencl};
-use crate::graph::{Op, Tensor};
+use crate::graph::{Graph, Op, Tensor};
 use crate::plan::{self, Input, Plan, Staged, Step, Target, Task, Tracing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +85,7 @@ impl Device {
 
 struct Case {
     name: &'static str,
-    formula: fn() -> Result<Tensor>,
+    formula: fn(&Graph) -> Result<Tensor>,
     /// The number of steps on each of [`DEVICES`].
     launches: [usize; 3],
     /// The devices whose kernel text is kept.
@@ -102,9 +103,9 @@ fn cases() -> Vec<Case> {
         case("softmax", formulas::softmax, [1, 1, 1], &[Hopper]),
         case("layer_norm", formulas::layer_norm, [1, 1, 1], &[Gpu]),
         case("transpose", formulas::transpose, [1, 1, 1], &[Gpu]),
-        case("dense_float32", || formulas::dense_layer(DType::F32), [1, 1, 1], &[Gpu]),
-        case("dense_bfloat16", || formulas::dense_layer(DType::BF16), [3, 1, 1], &[Hopper]),
-        case("dense_float64", || formulas::dense_layer(DType::F64), [1, 1, 1], &[Hopper]),
+        case("dense_float32", |graph| formulas::dense_layer(graph, DType::F32), [1, 1, 1], &[Gpu]),
+        case("dense_bfloat16", |graph| formulas::dense_layer(graph, DType::BF16), [3, 1, 1], &[Hopper]),
+        case("dense_float64", |graph| formulas::dense_layer(graph, DType::F64), [1, 1, 1], &[Hopper]),
         case("split_k_matmul", formulas::split_k_matmul, [2, 2, 2], &[]),
         case("conv2d", formulas::conv2d, [3, 1, 1], &[Hopper]),
         case("mlp_adam_step", formulas::mlp_adam_step, [9, 5, 5], &[]),
@@ -144,7 +145,7 @@ fn listing(step: &Step) -> String {
 #[test]
 fn launch_counts() {
     for case in cases() {
-        let fetch = (case.formula)().unwrap();
+        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
         let launches = DEVICES.map(|device| device.plan(&fetch).steps.len());
         assert_eq!(launches, case.launches, "{}", case.name);
     }
@@ -153,7 +154,7 @@ fn launch_counts() {
 #[test]
 fn plans() {
     for case in cases() {
-        let fetch = (case.formula)().unwrap();
+        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
         let mut text = String::new();
         let mut previous = String::new();
         for device in DEVICES {
@@ -169,7 +170,7 @@ fn plans() {
 #[test]
 fn kernel_text() {
     for case in cases() {
-        let fetch = (case.formula)().unwrap();
+        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
         for &device in case.kernels_on {
             let mut text = String::new();
             for step in &device.plan(&fetch).steps {
@@ -191,7 +192,7 @@ fn kernel_text() {
 fn tuner_ids_and_variant_names_never_change() {
     let mut rows = Vec::new();
     for case in cases() {
-        let fetch = (case.formula)().unwrap();
+        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
         for device in [Device::Gpu, Device::Hopper] {
             for step in &device.plan(&fetch).steps {
                 for variants in device.kernels(step) {

@@ -1,0 +1,176 @@
+//! The sink of the command line: results go to stdout, and messages and progress bars to stderr.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+use std::rc::Rc;
+use std::time::Instant;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use terminal_size::terminal_size_of;
+
+use super::{Progress, Screen, Sink, Stream};
+
+const RUNNING: &str = "{wide_bar} {pos}/{len}  {pace}  {eta} left  {msg}";
+const FINISHED: &str = "{wide_bar} {pos}/{len}  {pace}  in {elapsed}  {msg}";
+const UNCOUNTED: &str = "{wide_msg}";
+
+/// Whether the user allows colour, on a stream that is a terminal.
+pub fn allows_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+#[derive(Clone, Default)]
+pub struct Terminal(Rc<State>);
+
+#[derive(Default)]
+struct State {
+    bars: MultiProgress,
+    /// Tasks that have started and not ended. Some may have no bar yet.
+    tasks: Cell<usize>,
+    /// The last line holds output, which a bar would erase.
+    is_mid_line: Cell<bool>,
+}
+
+impl Terminal {
+    /// A reader that has gone away ends the process quietly.
+    fn write_results(&self, text: &str) {
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+            Err(error) => {
+                self.write_message(&format!("error: cannot write to standard output: {error}\n"));
+                std::process::exit(1)
+            }
+        }
+        if !text.is_empty() && stdout.is_terminal() {
+            self.0.is_mid_line.set(!text.ends_with('\n'));
+        }
+    }
+
+    /// Unlike `eprint!`, it survives a closed stream.
+    fn write_message(&self, text: &str) {
+        let _ = io::stderr().write_all(text.as_bytes());
+        self.0.is_mid_line.set(false);
+    }
+
+    fn hide_bars(&self) {
+        let _ = self.0.bars.clear();
+        self.0.bars.set_draw_target(ProgressDrawTarget::hidden());
+    }
+
+    fn show_bars(&self) {
+        if !self.0.is_mid_line.get() {
+            self.0.bars.set_draw_target(ProgressDrawTarget::stderr());
+            // An empty suspension is what makes indicatif draw them at once.
+            self.0.bars.suspend(|| ());
+        }
+    }
+}
+
+impl Sink for Terminal {
+    fn write(&self, stream: Stream, text: &str) {
+        let has_bars = self.0.tasks.get() > 0;
+        if has_bars {
+            self.hide_bars();
+        }
+        match stream {
+            Stream::Results => self.write_results(text),
+            Stream::Messages => self.write_message(text),
+        }
+        if has_bars {
+            self.show_bars();
+        }
+    }
+
+    fn start_progress(&self, total: Option<u64>) -> Option<Box<dyn Progress>> {
+        if ProgressDrawTarget::stderr().is_hidden() {
+            return None;
+        }
+        self.finish_line();
+        let is_outermost = self.0.tasks.replace(self.0.tasks.get() + 1) == 0;
+        let mut task =
+            Task { terminal: self.clone(), total, is_outermost, started: Instant::now(), bar: None };
+        if is_outermost {
+            self.show_bars();
+            task.update(0, "");
+        }
+        Some(Box::new(task))
+    }
+
+    fn screen(&self, stream: Stream) -> Screen {
+        let (is_terminal, size) = match stream {
+            Stream::Results => (io::stdout().is_terminal(), terminal_size_of(io::stdout())),
+            Stream::Messages => (io::stderr().is_terminal(), terminal_size_of(io::stderr())),
+        };
+        Screen {
+            size: size.map(|(columns, rows)| [columns.0.into(), rows.0.into()]),
+            has_colour: is_terminal && allows_colour(),
+        }
+    }
+
+    fn finish_line(&self) {
+        if self.0.is_mid_line.get() {
+            self.write(Stream::Messages, "\n");
+        }
+    }
+}
+
+struct Task {
+    terminal: Terminal,
+    total: Option<u64>,
+    is_outermost: bool,
+    started: Instant,
+    /// Made at the first update, so that an inner loop that ends at once is never drawn.
+    bar: Option<ProgressBar>,
+}
+
+impl Progress for Task {
+    fn update(&mut self, done: u64, message: &str) {
+        let bar = self.bar.get_or_insert_with(|| {
+            let template = if self.total.is_some() { RUNNING } else { UNCOUNTED };
+            let bar = ProgressBar::with_draw_target(self.total, ProgressDrawTarget::hidden());
+            self.terminal.0.bars.add(bar.with_style(style(template)).with_elapsed(self.started.elapsed()))
+        });
+        bar.set_position(done);
+        bar.set_message(message.to_owned());
+    }
+
+    fn stays(&self) -> bool {
+        self.is_outermost
+    }
+}
+
+/// An outermost loop that has finished leaves its bar behind.
+impl Drop for Task {
+    fn drop(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            let is_finished = self.total.is_some_and(|total| total > 0 && bar.position() == total);
+            bar.finish_and_clear();
+            self.terminal.0.bars.remove(&bar);
+            if self.stays() && is_finished {
+                self.terminal.finish_line();
+                let last = ProgressBar::new(bar.position()).with_style(style(FINISHED));
+                last.with_elapsed(self.started.elapsed()).finish_with_message(bar.message());
+                self.terminal.write_message("\n");
+            }
+        }
+        self.terminal.0.tasks.update(|tasks| tasks - 1);
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are well formed").with_key("pace", pace)
+}
+
+/// Steps in a second, or seconds for a step if they are slow.
+fn pace(state: &ProgressState, out: &mut dyn fmt::Write) {
+    let rate = state.pos() as f64 / state.elapsed().as_secs_f64();
+    let _ = match rate {
+        _ if state.pos() == 0 => Ok(()),
+        ..1.0 => write!(out, "{:.1} s each", 1.0 / rate),
+        ..100.0 => write!(out, "{rate:.1}/s"),
+        _ => write!(out, "{rate:.0}/s"),
+    };
+}

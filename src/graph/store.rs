@@ -1,0 +1,89 @@
+//! `Graph`: the state that the nodes of one runtime share, such as the names that are taken and the random seed.
+//!
+//! Nodes belong to their handles, not to the graph, so a loop frees what it no longer refers to. Each node
+//! refers to its graph, which lets an op build further nodes with nothing but its operands.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use super::context::Context;
+use super::names::Names;
+use super::streams::Seeds;
+use super::{Checks, Tensor, WeakTensor};
+use crate::console::Console;
+
+#[derive(Clone)]
+pub struct Graph(Rc<Shared>);
+
+pub struct Shared {
+    pub checks: Checks,
+    /// Runs that a hook makes are not observed, so that it can print its own node.
+    pub is_in_hook: Cell<bool>,
+    /// For the warning about an effect that never ran.
+    pub(super) console: Console,
+    pub(super) next_id: Cell<u64>,
+    pub(super) hooks_set: Cell<u64>,
+    pub(super) context: RefCell<Context>,
+    pub(super) names: RefCell<Names>,
+    pub(super) seeds: Cell<Seeds>,
+    /// The variables, and the constants that are more than a scalar.
+    pub(super) holders: WeakList,
+    pub(super) random_keys: WeakList,
+}
+
+impl Graph {
+    pub fn new(console: Console) -> Graph {
+        Graph(Rc::new(Shared {
+            checks: Checks::default(),
+            is_in_hook: Cell::new(false),
+            console,
+            next_id: Cell::new(0),
+            hooks_set: Cell::new(0),
+            context: RefCell::default(),
+            names: RefCell::default(),
+            seeds: Cell::new(Seeds::from_entropy()),
+            holders: WeakList::default(),
+            random_keys: WeakList::default(),
+        }))
+    }
+
+    /// The id that the next node will get.
+    pub fn next_id(&self) -> u64 {
+        self.next_id.get()
+    }
+
+    /// How many hooks were ever set, so that whoever remembers a trace can tell that it is out of date.
+    pub fn hooks_set(&self) -> u64 {
+        self.hooks_set.get()
+    }
+}
+
+impl Deref for Graph {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// Nodes in the order of building. The list keeps none of them alive.
+#[derive(Default)]
+pub(super) struct WeakList(RefCell<Vec<WeakTensor>>);
+
+impl WeakList {
+    /// Drops the dead entries whenever the list would have to grow.
+    pub fn push(&self, tensor: &Tensor) {
+        let mut list = self.0.borrow_mut();
+        if list.len() == list.capacity() {
+            list.retain(|node| node.upgrade().is_some());
+            let live = list.len();
+            list.reserve(live);
+        }
+        list.push(tensor.downgrade());
+    }
+
+    pub fn live(&self) -> Vec<Tensor> {
+        self.0.borrow().iter().filter_map(WeakTensor::upgrade).collect()
+    }
+}

@@ -1,0 +1,149 @@
+//! Saving all variables and the random state, and restoring them.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rhai::Dynamic;
+use rustc_hash::FxHashSet;
+
+use crate::array::{DeviceId, Value};
+use crate::error::{Error, Result, bail, near_name};
+use crate::graph::{RandomState, State, Tensor};
+use crate::io::Checkpoint;
+use crate::ops::optimizer::SavedSlots;
+use crate::ops::state;
+use crate::runtime::Runtime;
+use crate::script::engine::declaration::{Function, plain};
+use crate::script::engine::env::Env;
+use crate::world;
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    plain("save_variables(path)", "Writes every variable, an optimizer's too, and the random state as a safetensors file.",
+        r#"let w = variable([1, 2], #{name: "w"}); save_variables("w.safetensors"); load("w.safetensors").w => [1, 2]"#,
+        |c| save(c.runtime(), &c.get::<PathBuf>("path")?).map(Dynamic::from)),
+    plain("restore_variables(path)", "Gives each variable the value saved under its name, and resumes the random state. Build the model first. A mismatch is an error, and restores nothing.",
+        r#"let w = variable(1); save_variables("w.safetensors"); run(w.assign(5)); restore_variables("w.safetensors"); w => 1"#,
+        |c| restore(c.env, &c.get::<PathBuf>("path")?).map(Dynamic::from)),
+];
+
+/// The optimizers' state in the checkpoint that was last restored, for slots that are yet to be made.
+#[derive(Default)]
+pub struct PendingSlots(pub RefCell<Option<SavedSlots>>);
+
+fn distinct_variables(runtime: &Runtime) -> Result<Vec<Tensor>> {
+    let (variables, mut names) = (runtime.graph.live_variables(), FxHashSet::default());
+    if variables.is_empty() {
+        bail!("there are no variables; build the model first");
+    }
+    if let Some(twin) = variables.iter().find(|variable| !names.insert(variable.name().to_owned())) {
+        bail!("two variables are named `{}`; give each a `name` of its own", twin.name());
+    }
+    Ok(variables)
+}
+
+fn save(runtime: &Runtime, path: &Path) -> Result<()> {
+    let variables = distinct_variables(runtime)?;
+    let named = |variable: &Tensor| Ok((variable.name().to_owned(), runtime.evaluate(variable)?));
+    let arrays = variables.iter().map(named).collect::<Result<Vec<_>>>()?;
+    let untrained: Vec<&str> = variables.iter().filter(|v| !v.is_trainable()).map(|v| v.name()).collect();
+    Checkpoint::write(path, &arrays, &untrained, &RandomState::of(&runtime.graph, world::rank()))
+}
+
+fn restore(env: &Env, path: &Path) -> Result<()> {
+    let runtime = &env.runtime;
+    let variables = distinct_variables(runtime)?;
+    let (mut checkpoint, values) = read_values(runtime, path, &variables)
+        .map_err(|error| Error::file(path, format!("nothing was restored: {error}")))?;
+    for (variable, saved) in variables.iter().zip(values) {
+        if let State::Variable { value, .. } = &variable.state {
+            value.replace(saved);
+        }
+    }
+    if let Some(random) = checkpoint.random.take() {
+        let is_own = world::size() == 1 || world::rank() == random.rank;
+        random.restore(&runtime.graph, is_own);
+    }
+    let pending = pending_slots(runtime.clone(), path, checkpoint, &variables);
+    env.state::<PendingSlots>().0.replace(pending);
+    Ok(())
+}
+
+/// All that can fail, so that no variable has changed when it does.
+fn read_values(runtime: &Runtime, path: &Path, variables: &[Tensor]) -> Result<(Checkpoint, Vec<Value>)> {
+    let mut checkpoint = Checkpoint::open(path)?;
+    let live: FxHashSet<&str> = variables.iter().map(|variable| variable.name()).collect();
+    let mut unclaimed = checkpoint.variables.names();
+    unclaimed.retain(|name| !live.contains(name.as_str()));
+    for variable in variables {
+        let name = variable.name();
+        if !checkpoint.variables.contains(name) {
+            let hint = match variable.given_name().filter(|given| checkpoint.variables.contains(given)) {
+                Some(given) if name.starts_with(given) => {
+                    format!(", which got its suffix because the name `{given}` was used before")
+                }
+                _ => near_name(name, unclaimed.iter().map(String::as_str)),
+            };
+            bail!("it holds no variable `{name}`{hint}");
+        }
+        check_match(&checkpoint, variable)?;
+    }
+    // A script that only predicts has no use for an optimizer's state or a step count.
+    if let Some(name) = unclaimed.iter().find(|name| !checkpoint.untrained.contains(name)) {
+        bail!("it holds `{name}`, but there is no variable of that name");
+    }
+    let values = variables
+        .iter()
+        .map(|variable| read_value(runtime, &mut checkpoint, variable))
+        .collect::<Result<_>>()?;
+    Ok((checkpoint, values))
+}
+
+fn check_match(checkpoint: &Checkpoint, variable: &Tensor) -> Result<()> {
+    let (dtype, dims) = checkpoint.variables.dtype_and_dims(variable.name())?;
+    if dtype != variable.dtype || variable.shape.dims().is_none_or(|own| own[..] != dims[..]) {
+        bail!(
+            "the variable `{}` is {} of shape {}, but was saved as {dtype} of shape {dims:?}",
+            variable.name(),
+            variable.dtype,
+            variable.shape
+        );
+    }
+    Ok(())
+}
+
+/// The saved value, on the device that holds the variable now.
+fn read_value(runtime: &Runtime, checkpoint: &mut Checkpoint, variable: &Tensor) -> Result<Value> {
+    let saved = Value::from(checkpoint.variables.read(variable.name())?);
+    match variable.stored().map(|value| value.buffer.home()) {
+        None | Some(DeviceId::HOST) => Ok(saved),
+        Some(device) => runtime.session.value_of(&state::to_device(&runtime.graph.constant(saved), device)?),
+    }
+}
+
+/// An optimizer makes its state at its first `minimize`, which may be still to come. The file stays open
+/// for that, so that a script that only predicts never reads the state.
+fn pending_slots(
+    runtime: Rc<Runtime>,
+    path: &Path,
+    mut checkpoint: Checkpoint,
+    restored: &[Tensor],
+) -> Option<SavedSlots> {
+    let mut waiting: FxHashSet<String> = checkpoint.untrained.drain(..).collect();
+    for variable in restored {
+        waiting.remove(variable.name());
+    }
+    if waiting.is_empty() {
+        return None;
+    }
+    let path = path.to_owned();
+    let restored_at = runtime.graph.next_id();
+    Some(Box::new(move |slot, owners| {
+        if owners.iter().any(|&id| id >= restored_at) || !waiting.remove(slot.name()) {
+            return Ok(None);
+        }
+        let saved = check_match(&checkpoint, slot).and_then(|()| read_value(&runtime, &mut checkpoint, slot));
+        saved.map(Some).map_err(|error| Error::file(&path, error))
+    }))
+}

@@ -1,0 +1,61 @@
+//! Loading and saving, by a file's extension.
+
+use std::path::{Path, PathBuf};
+
+use rhai::Dynamic;
+
+use super::{binary_files, tables};
+use crate::error::{Error, Result};
+use crate::io::Format;
+use crate::script::engine::call::Call;
+use crate::script::engine::declaration::{Function, plain};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    plain("load(path, #{dtype, header, delimiter, decimal, skip, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter`, `decimal` and `skip` are for those two.",
+        r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
+    plain("save(path, value, #{columns})", "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. `columns` names a matrix's columns, or picks and orders a map's.",
+        r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, save),
+    plain("file_exists(path)", "Whether there is a file or folder of this name.", r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#, |c| {
+        let path = path(c)?;
+        path.try_exists().map(Dynamic::from).map_err(|error| Error::file(&path, error))
+    }),
+    plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
+        r#"type_of(script_dir()) => "string""#, |c| Ok(script_dir(c).display().to_string().into())),
+];
+
+pub fn script_dir(c: &Call) -> PathBuf {
+    let file = c.env.sources.file_at(c.context().call_position(), c.context().call_source().unwrap_or(""));
+    Path::new(&*file)
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+        .into()
+}
+
+fn path(c: &Call) -> Result<PathBuf> {
+    c.get("path")
+}
+
+fn load(c: &Call) -> Result<Dynamic> {
+    let path = path(c)?;
+    if tables::handles(&path) {
+        return tables::load(c, &path);
+    }
+    tables::refuse_options(c, tables::LOAD_OPTIONS)?;
+    binary_files::load(c, &path, binary_format(&path)?)
+}
+
+fn save(c: &Call) -> Result<Dynamic> {
+    let path = path(c)?;
+    if tables::handles(&path) {
+        return tables::save(c, &path).map(Dynamic::from);
+    }
+    tables::refuse_options(c, tables::SAVE_OPTIONS)?;
+    binary_files::save(c, &path, binary_format(&path)?).map(Dynamic::from)
+}
+
+fn binary_format(path: &Path) -> Result<Format> {
+    let known = ".csv, .tsv, .json, .npy, .npz, .safetensors, .png, .jpg and .idx";
+    Format::of(path).ok_or_else(|| Error::file(path, format!("unknown kind of file; the kinds are {known}")))
+}

@@ -1,0 +1,162 @@
+//! Tables and JSON: the files that are text.
+
+use std::cmp::Ordering;
+use std::path::{Path, PathBuf};
+
+use rhai::{Dynamic, Map};
+
+use super::json::{array_from_json, from_json, to_json};
+use crate::array::{Array, DType, Scalar};
+use crate::error::{Error, Result, bail, invalid, near_name};
+use crate::graph::Tensor;
+use crate::io::{csv, json, text_format};
+use crate::script::engine::call::Call;
+use crate::script::engine::convert::{describe, map_of, scalar_to_dynamic};
+use crate::script::engine::declaration::{Function, plain};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    plain("load_table(path, #{dtype, header, delimiter, decimal, skip, comments})",
+        "Reads a CSV or TSV file as a map of named columns, which may hold text. `dtype` is for the other columns; \"string\" keeps them all as text.",
+        r#"write_text("t.csv", "name,age\nAda,36\n"); load_table("t.csv").name => ["Ada"]"#, load_table),
+    plain("table_columns(path, #{dtype, header, delimiter, decimal, skip, comments})",
+        "The names that `load_table` gives a file's columns, in the file's order, which a map does not keep.",
+        r#"write_text("t.csv", "name,age\nAda,36\n"); table_columns("t.csv") => ["name", "age"]"#, |c| {
+        let names = csv::read_names(&table_path(c)?, &options(c, c.optional("comments")?)?, c.runtime().threads())?;
+        Ok(Dynamic::from_array(names.into_iter().map(Dynamic::from).collect()))
+    }),
+    plain("classes(labels, names?)",
+        "Turns labels into class numbers. Gives a map of `numbers`, an int32 tensor, and the array of `names` that they index: by default the distinct labels, sorted.",
+        r#"classes(["dog", "cat", "dog"]).numbers => [1, 0, 1]"#, classes),
+];
+
+/// The options of `load` that only tables take.
+pub const LOAD_OPTIONS: &[&str] = &["header", "delimiter", "decimal", "skip"];
+/// The same for `save`.
+pub const SAVE_OPTIONS: &[&str] = &["columns"];
+
+/// Whether [`load`] and [`save`] are the ones for this file.
+pub fn handles(path: &Path) -> bool {
+    matches!(text_format(path).as_str(), "csv" | "tsv" | "json")
+}
+
+/// For files of other kinds, so that an option is never ignored.
+pub fn refuse_options(c: &Call, names: &[&str]) -> Result<()> {
+    match names.iter().find(|name| c.raw(name).is_some_and(|value| !value.is_unit())) {
+        Some(name) => bail!("the option `{name}` is only for .csv and .tsv files"),
+        None => Ok(()),
+    }
+}
+
+pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
+    let array = if text_format(path) == "json" {
+        refuse_options(c, LOAD_OPTIONS)?;
+        let Some(dtype) = c.optional("dtype")? else {
+            return Ok(from_json(json::read(path)?, &Dynamic::UNIT));
+        };
+        array_from_json(json::read(path)?, dtype).map_err(|error| Error::file(path, error))?
+    } else {
+        csv::read_matrix(path, &options(c, None)?, c.runtime().threads())?
+    };
+    c.label(c.graph().constant(array)).map(Dynamic::from)
+}
+
+pub fn save(c: &Call, path: &Path) -> Result<()> {
+    if text_format(path) == "json" {
+        refuse_options(c, SAVE_OPTIONS)?;
+        return json::write(path, &to_json(c.runtime(), &c.get("value")?)?);
+    }
+    let names: Option<Vec<String>> = c.optional("columns")?;
+    let Some(table) = c.read::<Map>(&c.get("value")?)? else {
+        return csv::write_matrix(path, &c.evaluate("value")?, names.as_deref());
+    };
+    let keys = || table.keys().map(|key| key.as_str());
+    let names = names.unwrap_or_else(|| keys().map(String::from).collect());
+    let column = |name: &String| {
+        let Some(value) = table.get(name.as_str()) else {
+            bail!("the map has no column `{name}`{}", near_name(name, keys()))
+        };
+        let tensor = c.read::<Tensor>(value).map_err(|error| invalid!("the column `{name}`: {error}"))?;
+        tensor.ok_or_else(|| {
+            invalid!("the column `{name}` must be a tensor or an array, not {}", describe(value))
+        })
+    };
+    csv::write_columns(
+        path,
+        &names,
+        &c.runtime().evaluate_all(&names.iter().map(column).collect::<Result<Vec<_>>>()?)?,
+    )
+}
+
+fn options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
+    let delimiter = match c.optional::<String>("delimiter")?.as_deref().map(str::as_bytes) {
+        None => None,
+        Some(&[byte]) if !b"\"\r\n".contains(&byte) => Some(byte),
+        Some(_) => bail!("`delimiter` must be one character of ASCII, and not a quote or a line break"),
+    };
+    let decimal = match c.optional::<String>("decimal")?.as_deref().map(str::as_bytes) {
+        None => None,
+        Some(&[mark @ (b'.' | b',')]) => Some(mark),
+        Some(_) => bail!("`decimal` must be \".\" or \",\""),
+    };
+    let (dtype, header, skip) = (c.optional("dtype")?, c.optional("header")?, c.optional("skip")?);
+    Ok(csv::Options { dtype, header, delimiter, decimal, skip, comments })
+}
+
+/// Tables come under many extensions, such as .txt and .data, so only a known mistake is refused.
+fn table_path(c: &Call) -> Result<PathBuf> {
+    let path: PathBuf = c.get("path")?;
+    if matches!(text_format(&path).as_str(), "json" | "npy" | "npz" | "safetensors") {
+        return Err(Error::file(&path, "this is not a CSV or TSV file; `load` reads it"));
+    }
+    Ok(path)
+}
+
+fn load_table(c: &Call) -> Result<Dynamic> {
+    let columns =
+        csv::read_columns(&table_path(c)?, &options(c, c.optional("comments")?)?, c.runtime().threads())?;
+    let entry = |(name, array): (String, Array)| {
+        Ok((name.into(), Dynamic::from(c.label(c.graph().constant(array))?)))
+    };
+    columns.into_iter().map(entry).collect::<Result<Map>>().map(Dynamic::from_map)
+}
+
+fn label_order(a: &Scalar, b: &Scalar) -> Ordering {
+    match (a, b) {
+        (Scalar::Text(a), Scalar::Text(b)) => a.cmp(b),
+        // Adding zero turns -0.0 into 0.0.
+        (Scalar::Float(a), Scalar::Float(b)) => (a + 0.0).total_cmp(&(b + 0.0)),
+        _ => a.as_int().cmp(&b.as_int()),
+    }
+}
+
+fn classes(c: &Call) -> Result<Dynamic> {
+    let labels = c.evaluate("labels")?;
+    if let Some(at) =
+        labels.scalars().position(|label| matches!(label, Scalar::Float(value) if value.is_nan()))
+    {
+        bail!("label {at} is NaN, which belongs to no class");
+    }
+    let names: Vec<Scalar> = match c.optional::<Tensor>("names")? {
+        Some(names) => c.runtime().evaluate(&names)?.convert(labels.dtype())?.scalars().collect(),
+        None => {
+            let mut names: Vec<Scalar> = labels.scalars().collect();
+            names.sort_unstable_by(label_order);
+            names.dedup();
+            names
+        }
+    };
+    let mut sorted: Vec<(&Scalar, i32)> = names.iter().zip(0..).collect();
+    sorted.sort_by(|a, b| label_order(a.0, b.0));
+    if let Some(pair) = sorted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        bail!("`names` holds {} twice", pair[0].0);
+    }
+    let number = |label: Scalar| match sorted.binary_search_by(|(name, _)| label_order(name, &label)) {
+        Ok(at) => Ok(sorted[at].1),
+        Err(_) => Err(invalid!("the label {label} is not among the `names`")),
+    };
+    let numbers = labels.scalars().map(number).collect::<Result<Vec<i32>>>()?;
+    let numbers = c.label(c.graph().constant(Array::from_slice(DType::I32, labels.dims(), &numbers)?))?;
+    let names = names.into_iter().map(scalar_to_dynamic).collect::<Result<_>>()?;
+    Ok(map_of([("numbers", Dynamic::from(numbers)), ("names", Dynamic::from_array(names))]).into())
+}

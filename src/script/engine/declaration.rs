@@ -1,0 +1,172 @@
+//! One declaration gives a function its binding, its options, its help and a tested example.
+
+use std::any::TypeId;
+use std::rc::Rc;
+
+use rhai::{Dynamic, EvalAltResult, FnNamespace, FuncRegistration, Module, NativeCallContext, RhaiFunc};
+
+use super::call::Call;
+use super::env::Env;
+use super::errors::{NOTE, ScriptError};
+use super::signature::Signature;
+use super::syntax::EVAL_METHOD;
+use crate::error::Result;
+use crate::graph::Tensor;
+
+pub struct Function {
+    /// In the form that [`Signature::parse`] reads.
+    pub signature: &'static str,
+    pub help: &'static str,
+    /// Code, then ` => ` and its value.
+    pub example: &'static str,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy)]
+pub enum Body {
+    /// Builds a node, which gets a name.
+    Op(fn(&Call) -> Result<Tensor>),
+    /// The same, but plain numbers alone give a plain number.
+    Maths(fn(&Call) -> Result<Tensor>),
+    Ops(fn(&Call) -> Result<Vec<Tensor>>),
+    Plain(fn(&Call) -> Result<Dynamic>),
+}
+
+macro_rules! constructors {
+    ($($name:ident $variant:ident $result:ty),*) => {$(
+        pub const fn $name(
+            signature: &'static str,
+            help: &'static str,
+            example: &'static str,
+            body: fn(&Call) -> Result<$result>,
+        ) -> Function {
+            Function { signature, help, example, body: Body::$variant(body) }
+        }
+    )*};
+}
+constructors!(op Op Tensor, maths Maths Tensor, ops Ops Vec<Tensor>, plain Plain Dynamic);
+
+impl Body {
+    fn run(self, call: &Call) -> Result<Dynamic> {
+        match self {
+            Body::Maths(build) if call.has_only_numbers() => call.calculate(build),
+            Body::Maths(build) => call.label(build(call)?).map(Dynamic::from),
+            Body::Op(build) => {
+                let result = build(call)?;
+                call.check_growth(&result)?;
+                call.label(result).map(Dynamic::from)
+            }
+            Body::Ops(build) => call.label_all(build(call)?),
+            Body::Plain(run) => run(call),
+        }
+    }
+}
+
+impl Function {
+    pub fn parse(&self) -> Signature {
+        Signature::parse(self.signature, !matches!(self.body, Body::Plain(_)))
+    }
+
+    /// The names that users type.
+    pub fn names(&self) -> Vec<&'static str> {
+        self.parse().names.into_iter().filter(|name| *name != EVAL_METHOD).collect()
+    }
+
+    /// The signature as users write the call.
+    pub fn usage(&self) -> String {
+        let receiver = match self.parse().receiver {
+            None => String::new(),
+            Some("Tensor") => "t.".into(),
+            Some(other) => format!("{}.", other.to_lowercase()),
+        };
+        let parameters = self.signature.find('(').map_or("", |open| &self.signature[open..]);
+        format!("{receiver}{}{parameters}", self.names()[0])
+    }
+}
+
+/// All the declared functions, in groups with titles.
+#[derive(Clone, Copy)]
+pub struct Library(pub &'static [(&'static str, &'static [Function])]);
+
+impl Library {
+    pub fn functions(self) -> impl Iterator<Item = &'static Function> {
+        self.0.iter().flat_map(|(_, functions)| *functions)
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.functions().flat_map(|function| function.parse().names)
+    }
+}
+
+pub type Native = dyn Fn(&NativeCallContext, &mut [&mut Dynamic]) -> Result<Dynamic, ScriptError>;
+
+/// Adds to an error about shapes where each operand was built.
+fn with_origins(mut error: ScriptError, args: &[&mut Dynamic]) -> ScriptError {
+    const MOST_NOTES: usize = 4;
+    let EvalAltResult::ErrorRuntime(message, _) = &mut *error else { return error };
+    let Some(mut text) =
+        message.clone().into_string().ok().filter(|text| text.contains("shape") && !text.contains(NOTE))
+    else {
+        return error;
+    };
+    let members =
+        |arg: &&mut Dynamic| arg.flatten_clone().into_array().unwrap_or_else(|_| vec![arg.flatten_clone()]);
+    let operands = args.iter().flat_map(members).filter_map(Dynamic::try_cast::<Tensor>);
+    for tensor in operands.take(MOST_NOTES) {
+        if let Some(origin) = &tensor.origin {
+            text += &format!("{NOTE}`{}`, of shape {}, was built at {origin}", tensor.name(), tensor.shape);
+        }
+    }
+    *message = text.into();
+    error
+}
+
+/// Registers a function that leaves its first argument as it is. Told otherwise, Rhai would write the
+/// receiver of `t[0].f()` back into `t`.
+pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Native>) {
+    let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
+        body(&context.expect("it is registered with a context"), args)
+            .map_err(|error| with_origins(error, args))
+    };
+    let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };
+    FuncRegistration::new(name).with_namespace(FnNamespace::Global).set_into_module_raw(module, types, func);
+}
+
+fn bind(env: Rc<Env>, signature: Rc<Signature>, body: Body) -> Rc<Native> {
+    Rc::new(move |context, args| {
+        env.note_origin(context);
+        let result = Call::new(&env, context, &signature, args).and_then(|call| body.run(&call));
+        result.map_err(|error| env.errors.raise_in(signature.names[0], error))
+    })
+}
+
+/// Parameters are dynamic, so Rhai's own functions of the same name keep the plain values that they take.
+/// `receiver_type` gives the type that a method's declaration names.
+pub fn register_library(
+    module: &mut Module,
+    env: &Rc<Env>,
+    library: Library,
+    receiver_type: fn(&str) -> TypeId,
+) {
+    for function in library.functions() {
+        let signature = Rc::new(function.parse());
+        let native = bind(env.clone(), signature.clone(), function.body);
+        let mut types = vec![
+            TypeId::of::<Dynamic>();
+            signature.params.len() + usize::from(!signature.options.is_empty())
+        ];
+        if let Some(receiver) = signature.receiver {
+            types[0] = receiver_type(receiver);
+        }
+        for name in &signature.names {
+            (signature.required..=types.len())
+                .for_each(|count| register(module, name, &types[..count], native.clone()));
+            if signature.is_property {
+                register(module, &format!("get${name}"), &types, native.clone());
+            }
+            if ["shape", "rank", "size", "dtype"].contains(name) {
+                register(module, name, &[TypeId::of::<rhai::Array>()], native.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Reads script files, and resolves `import` relative to the file that holds it.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rhai::{AST, Engine, EvalAltResult, Module, ModuleResolver, Position, Scope};
+use rustc_hash::FxHashMap;
+
+use super::env::Env;
+use super::errors::{ScriptError, to_script_error};
+use crate::error::{Error, invalid};
+use crate::files;
+
+#[derive(Clone)]
+pub struct Importer {
+    /// The last module that each file gave, kept for its closures.
+    latest: Rc<RefCell<FxHashMap<PathBuf, Rc<Module>>>>,
+    env: Rc<Env>,
+    /// `None` while a module is still loading.
+    modules: Rc<RefCell<FxHashMap<PathBuf, Option<Rc<Module>>>>>,
+}
+
+/// Compiles a whole file's text, and keeps it for error reports.
+pub fn compile(engine: &Engine, env: &Env, name: &str, text: &str) -> Result<AST, ScriptError> {
+    env.sources.set(name, text);
+    // A comment of the same length keeps every position as it is.
+    let code = text.strip_prefix("#!").map_or_else(|| text.into(), |rest| format!("//{rest}"));
+    let mut ast = env.parser.compile(engine, &code)?;
+    ast.set_source(name);
+    env.sources.record_positions(name, &ast);
+    Ok(ast)
+}
+
+impl Importer {
+    pub fn new(env: Rc<Env>) -> Importer {
+        Importer { env, modules: Rc::default(), latest: Rc::default() }
+    }
+
+    /// Rhai looks for a closure's code in the calling file only, so one that a module returned is not found.
+    pub fn lend_closures(&self, engine: &mut Engine) {
+        let latest = self.latest.clone();
+        #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
+        engine.on_missing_function(move |name, args, is_method, mut context| {
+            if !name.starts_with("anon$") {
+                return Ok(None);
+            }
+            let has_it = |module: &&Rc<Module>| {
+                module.get_script_fn(name, args.len() - usize::from(is_method)).is_some()
+            };
+            let Some(home) = latest.borrow().values().find(has_it).cloned() else {
+                return Ok(None);
+            };
+            let mut frame = context.new_frame().with_new_caching_layer().with_namespace(home);
+            frame.call_fn_raw(name, is_method, is_method, args).map(Some)
+        });
+    }
+
+    /// Has later imports read their files again.
+    pub fn forget(&self) {
+        self.modules.take();
+    }
+
+    fn load(&self, engine: &Engine, path: &Path, position: Position) -> Result<Rc<Module>, ScriptError> {
+        let (name, text) =
+            (path.display().to_string(), files::read_text(path).map_err(|error| at(error, position))?);
+        let module = compile(engine, &self.env, &name, &text)
+            .and_then(|ast| Module::eval_ast_as_new(Scope::new(), &ast, engine));
+        module.map(Rc::new).map_err(|error| EvalAltResult::ErrorInModule(name, error, position).into())
+    }
+}
+
+fn at(error: Error, position: Position) -> ScriptError {
+    let mut error = to_script_error(error);
+    error.set_position(position);
+    error
+}
+
+impl ModuleResolver for Importer {
+    fn resolve(
+        &self,
+        engine: &Engine,
+        importer: Option<&str>,
+        name: &str,
+        position: Position,
+    ) -> Result<Rc<Module>, ScriptError> {
+        let folder = importer.and_then(|importer| Path::new(importer).parent()).unwrap_or(Path::new(""));
+        let path = folder.join(if name.ends_with(".rhai") { name.into() } else { format!("{name}.rhai") });
+        let key = path
+            .canonicalize()
+            .map_err(|error| at(Error::file(&path, format!("cannot be imported: {error}")), position))?;
+        if let Some(known) = self.modules.borrow().get(&key) {
+            return known.clone().ok_or_else(|| {
+                at(invalid!("{} imports itself, perhaps through others", path.display()), position)
+            });
+        }
+        self.modules.borrow_mut().insert(key.clone(), None);
+        let module = self.load(engine, &path, position);
+        match &module {
+            Ok(module) => {
+                self.latest.borrow_mut().insert(key.clone(), module.clone());
+                self.modules.borrow_mut().insert(key, Some(module.clone()))
+            }
+            Err(_) => self.modules.borrow_mut().remove(&key),
+        };
+        module
+    }
+}

@@ -1,0 +1,102 @@
+//! Bounds that turn a runaway script into an error, where it would otherwise end the process.
+
+use rhai::{Array, Blob, Dynamic, Engine, ImmutableString};
+
+use super::errors::{ScriptError, to_script_error};
+use crate::error::{Result, bail};
+use crate::graph::Tensor;
+
+/// Rhai recurses for each call and bracket. Only the pages that are touched take memory.
+pub const STACK_BYTES: usize = 256 << 20;
+/// What is left for the work of the innermost call, a driver's compiler included.
+const SPARE_STACK_BYTES: usize = 32 << 20;
+const DEEPEST_CALLS: usize = 1000;
+pub const DEEPEST_EXPRESSION: usize = 1000;
+const MOST_PLAIN_ITEMS: usize = 1 << 28;
+const MOST_ELEMENTS: usize = 1 << 39;
+
+pub fn too_deep() -> String {
+    format!("calls are nested too deeply (the limit is {DEEPEST_CALLS}); is there an endless recursion?")
+}
+
+/// Tells when a script has used up its thread's stack. Each of Rhai's two limits fits that, but not both at once.
+pub struct StackGauge {
+    start: usize,
+}
+
+impl StackGauge {
+    /// It must be made on the thread that runs the scripts, before they start.
+    pub fn here() -> StackGauge {
+        let marker = 0u8;
+        StackGauge { start: (&raw const marker).addr() }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.start.abs_diff(StackGauge::here().start) > STACK_BYTES - SPARE_STACK_BYTES
+    }
+}
+
+/// For a plain array, string or blob.
+pub fn check_plain_len(len: usize) -> Result<()> {
+    if len > MOST_PLAIN_ITEMS {
+        bail!(
+            "{len} items are too many for a plain value, which holds {MOST_PLAIN_ITEMS} at most; use a tensor"
+        );
+    }
+    Ok(())
+}
+
+/// For the nested arrays that a tensor of these extents becomes.
+pub fn check_plain_dims(dims: &[usize]) -> Result<()> {
+    check_plain_len(dims.iter().take_while(|extent| **extent > 0).product())
+}
+
+/// Broadcasting may pass the limit, since a result that is then reduced is never stored. No function may.
+pub fn check_growth(result: &Tensor, operands: &[Tensor]) -> Result<()> {
+    let is_grown = |size: &usize| operands.iter().all(|operand| operand.shape.size() < Some(*size));
+    if let Some(size) = result.shape.size().filter(|size| *size > MOST_ELEMENTS).filter(is_grown) {
+        bail!(
+            "the shape {} has too many elements for any memory: {size}, past the limit of {MOST_ELEMENTS}",
+            result.shape
+        );
+    }
+    Ok(())
+}
+
+type Checked<T> = Result<T, ScriptError>;
+
+fn plain_len(len: i64) -> Checked<usize> {
+    let len = usize::try_from(len.max(0)).unwrap_or(usize::MAX);
+    check_plain_len(len).map(|()| len).map_err(to_script_error)
+}
+
+fn pad<T: Clone>(items: &mut Vec<T>, len: i64, item: T) -> Checked<()> {
+    let missing = plain_len(len)?.saturating_sub(items.len());
+    items.try_reserve(missing).map_err(|_| format!("out of memory for {len} items"))?;
+    items.resize(items.len() + missing, item);
+    Ok(())
+}
+
+fn pad_text(text: &mut ImmutableString, len: i64, padding: &str) -> Checked<()> {
+    let missing = plain_len(len)?.saturating_sub(text.chars().count());
+    text.make_mut().extend(padding.chars().cycle().take(missing));
+    Ok(())
+}
+
+fn blob(len: i64, byte: i64) -> Checked<Blob> {
+    Ok(vec![byte as u8; plain_len(len)?])
+}
+
+pub fn impose(engine: &mut Engine) {
+    // Rhai counts a bracket or a block as up to three levels.
+    let levels = 3 * DEEPEST_EXPRESSION + 10;
+    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(levels, levels);
+    // Rhai's own bound on sizes would walk a whole array at each `push`.
+    engine.register_fn("pad", |items: &mut Array, len: i64, item: Dynamic| pad(items, len, item));
+    engine.register_fn("pad", |bytes: &mut Blob, len: i64, byte: i64| pad(bytes, len, byte as u8));
+    engine.register_fn("pad", pad_text);
+    engine.register_fn("pad", |text: &mut ImmutableString, len: i64, padding: char| {
+        pad_text(text, len, &padding.to_string())
+    });
+    engine.register_fn("blob", blob).register_fn("blob", |len: i64| blob(len, 0));
+}

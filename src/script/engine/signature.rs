@@ -1,0 +1,43 @@
+//! Parses the signature in a function's declaration into the names that a call's arguments are looked up by.
+
+pub struct Signature {
+    /// The type that it is a method of.
+    pub receiver: Option<&'static str>,
+    pub names: Vec<&'static str>,
+    /// A method's first is `self`.
+    pub params: Vec<&'static str>,
+    /// How many of those a call must give.
+    pub required: usize,
+    pub options: Vec<&'static str>,
+    pub is_property: bool,
+}
+
+impl Signature {
+    /// The form is `name|alias(required, optional?, #{option, option})`. A method starts with its type and a dot,
+    /// and a property has no parentheses. An optional parameter may be given as an option too, and a function
+    /// that `builds_node` takes the option `name`.
+    pub fn parse(text: &'static str, builds_node: bool) -> Signature {
+        let (head, list) = text.split_once('(').unwrap_or((text, ""));
+        let (receiver, names) = match head.split_once('.') {
+            Some((receiver, names)) => (Some(receiver), names),
+            None => (None, head),
+        };
+        let (params, options) = list.split_once("#{").unwrap_or((list, ""));
+        let params: Vec<&str> = receiver.map(|_| "self").into_iter().chain(words(params)).collect();
+        // A feed is a map itself, so it cannot stand among the options.
+        let optional =
+            params.iter().filter_map(|param| param.strip_suffix('?')).filter(|param| *param != "feed");
+        Signature {
+            receiver,
+            names: names.split('|').collect(),
+            required: params.iter().filter(|param| !param.ends_with('?')).count(),
+            options: optional.chain(words(options)).chain(builds_node.then_some("name")).collect(),
+            params: params.iter().map(|param| param.trim_end_matches('?')).collect(),
+            is_property: list.is_empty(),
+        }
+    }
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ', '}', ')']).filter(|word| !word.is_empty())
+}

@@ -1,0 +1,69 @@
+//! The text of every script so far, which reports quote, and the file that each position lies in.
+//!
+//! Rhai names the file that is running, which is the wrong one while a closure from another file runs, or a
+//! function that the shell kept from one.
+
+use std::cell::{Ref, RefCell};
+use std::sync::Arc;
+
+use rhai::{AST, ASTNode, Expr, Position, Stmt};
+use rustc_hash::FxHashMap;
+
+use crate::error::Origin;
+
+#[derive(Default)]
+pub struct Sources {
+    texts: RefCell<FxHashMap<String, String>>,
+    /// The files that have code at each position.
+    files: RefCell<FxHashMap<Position, Vec<Arc<str>>>>,
+}
+
+impl Sources {
+    pub fn set(&self, file: &str, text: &str) {
+        self.texts.borrow_mut().insert(file.into(), text.into());
+    }
+
+    pub fn append(&self, file: &str, text: &str) {
+        self.texts.borrow_mut().entry(file.into()).or_default().push_str(text);
+    }
+
+    pub fn text(&self, file: &str) -> Option<Ref<'_, String>> {
+        Ref::filter_map(self.texts.borrow(), |texts| texts.get(file)).ok()
+    }
+
+    /// The line on which some text starts in a script: the one nearest to `at`, if it occurs twice.
+    pub fn line_of(&self, text: &str, at: &Origin) -> Option<u32> {
+        let script = self.text(&at.file)?;
+        let line_at = |offset: usize| script[..offset].matches('\n').count() as u32 + 1;
+        script
+            .match_indices(text)
+            .map(|(offset, _)| line_at(offset))
+            .min_by_key(|line| line.abs_diff(at.line))
+    }
+
+    /// Notes where a file has code.
+    pub fn record_positions(&self, file: &str, ast: &AST) {
+        let file: Arc<str> = file.into();
+        let mut files = self.files.borrow_mut();
+        ast.walk(&mut |path| {
+            let position = match &path[path.len() - 1] {
+                ASTNode::Expr(Expr::FnCall(_, position)) | ASTNode::Stmt(Stmt::FnCall(_, position)) => {
+                    *position
+                }
+                other => other.position(),
+            };
+            let known = files.entry(position).or_default();
+            if !known.contains(&file) {
+                known.push(file.clone());
+            }
+            true
+        });
+    }
+
+    /// The running file, unless it has no code at this position and another file has.
+    pub fn file_at(&self, position: Position, running: &str) -> Arc<str> {
+        let files = self.files.borrow();
+        let best = files.get(&position).and_then(|files| files.iter().max_by_key(|file| ***file == *running));
+        best.cloned().unwrap_or_else(|| running.into())
+    }
+}
