@@ -1,4 +1,5 @@
 // The ops on $T that are not built in. src/evaluator/native/number.rs says the same in Rust.
+//! $T   a floating-point type
 
 INLINE $T add_$T($T a, $T b) { return a + b; }
 INLINE $T sub_$T($T a, $T b) { return a - b; }
@@ -14,20 +15,23 @@ INLINE $T sigmoid_$T($T x) { return 1 / (1 + exp(-x)); }
 INLINE $T softplus_$T($T x) { return relu_$T(x) + log1p(exp(-fabs(x))); }
 
 INLINE $T mod_$T($T a, $T b) {
-    const $T rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : copysign(rest, b);
+    const $T remainder = fmod(a, b);
+    return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : copysign(remainder, b);
 }
 
 INLINE $T floor_div_$T($T a, $T b) {
-    const $T rest = fmod(a, b);
-    return b == 0 ? a / b : rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    const $T remainder = fmod(a, b);
+    return b == 0 ? a / b : rint((a - remainder) / b) - (remainder != 0 && (remainder < 0) != (b < 0));
 }
 
-// Puts four fetched elements into a tile that is laid out as [k][pitch].
-INLINE void stage_$T(__local $T *at, $T4 value, int pitch, bool along_k) {
-    if (along_k) {
-        at[0] = value.x; at[pitch] = value.y; at[2 * pitch] = value.z; at[3 * pitch] = value.w;
+// Stores four loaded elements of a matmul operand in a local tile that is laid out as [k][pitch].
+INLINE void store_smem_$T(__local $T *to, ${T}4 value, int pitch, bool is_k_major) {
+    if (is_k_major) {
+        to[0] = value.x;
+        to[pitch] = value.y;
+        to[2 * pitch] = value.z;
+        to[3 * pitch] = value.w;
     } else {
-        *(__local $T4 *)at = value;
+        *(__local ${T}4 *)to = value;
     }
 }

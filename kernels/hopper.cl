@@ -1,76 +1,90 @@
-// The instructions of NVIDIA's Hopper GPUs that its OpenCL C lacks. The driver refuses `wgmma` in source, so
-// it is written as a comment, which src/evaluator/opencl/hopper.rs opens up in the program's PTX.
+// The instructions of NVIDIA's Hopper GPUs that its OpenCL C lacks, as inline PTX. It follows the prelude
+// in a program of Hopper kernels. Shared memory, which OpenCL calls local, is addressed by 32-bit integers.
 
-#define LATER "//@@"
+// The driver refuses `wgmma` in source. So that is written as a PTX comment with this mark, which
+// src/evaluator/opencl/hopper.rs removes from the program's binary.
+#define SM90A "//@@"
 
-INLINE uint shared_address(__local void *at) { return (uint)(size_t)at; }
+INLINE uint smem_address(__local void *pointer) { return (uint)(size_t)pointer; }
 
-// A signal completes a round once `count` items have raised it.
-INLINE void prepare_signal(uint signal, uint count) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(signal), "r"(count) : "memory");
+// An mbarrier completes a phase each time that `count` items have arrived at it.
+#define MBARRIER_BYTES 8
+INLINE void mbarrier_init(uint mbarrier, uint count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(mbarrier), "r"(count) : "memory");
 }
 
-INLINE void raise_signal(uint signal) {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" :: "r"(signal) : "memory");
+INLINE void mbarrier_arrive(uint mbarrier) {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" :: "r"(mbarrier) : "memory");
 }
 
-// Round -1 counts as complete.
-INLINE void await_signal(uint signal, int round) {
-    uint is_done;
+// Waits until the phase with this number is complete. Phase -1 is complete from the start.
+INLINE void mbarrier_wait(uint mbarrier, int phase) {
+    uint is_complete;
     do {
-        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-            : "=r"(is_done) : "r"(signal), "r"(round & 1) : "memory");
-    } while (!is_done);
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; "
+                     "selp.u32 %0, 1, 0, p; }"
+                     : "=r"(is_complete) : "r"(mbarrier), "r"(phase & 1) : "memory");
+    } while (!is_complete);
 }
 
-// Lets the tensor cores see the writes to local memory that this item has seen.
-INLINE void show_to_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Lets `wgmma` see the writes to shared memory that this item has seen.
+INLINE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Copies 16 bytes in the background, of which all but the first `count` are zeros.
-INLINE void start_copy(uint to, __global const void *from, uint count) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(count) : "memory");
+// Copies 16 bytes in the background, of which all but the first `source_bytes` are zeros.
+INLINE void cp_async_16(uint to, __global const void *from, uint source_bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(to), "l"(from), "r"(source_bytes) : "memory");
 }
 
-INLINE void raise_signal_after_copies(uint signal) {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(signal) : "memory");
+// Arrives once this item's copies so far are done.
+INLINE void cp_async_mbarrier_arrive(uint mbarrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(mbarrier) : "memory");
 }
 
-// A tile of 16-bit numbers is [side][depth] if it runs along k, and else [side / 64][depth][64]. Pieces of
-// 16 bytes are then swizzled among the banks.
-INLINE uint place_in_tile(uint side, uint k, uint depth, bool along_k) {
-    const uint plain = 2 * (along_k ? side * depth + k : (side / 64 * depth + k) * 64 + side % 64);
-    return plain ^ (plain >> 3 & (along_k && depth == 32 ? 0x30 : 0x70));
+// The byte offset of an element in a tile of 16-bit numbers. A k-major tile is [mn][tile_k], and another is
+// [mn / 64][tile_k][64]. Lines of 64 bytes then take the 64-byte swizzle, and longer ones the 128-byte one.
+INLINE uint swizzled_offset(uint mn, uint k, uint tile_k, bool is_k_major) {
+    const uint offset = 2 * (is_k_major ? mn * tile_k + k : (mn / 64 * tile_k + k) * 64 + mn % 64);
+    return offset ^ (offset >> 3 & (is_k_major && tile_k == 32 ? 0x30 : 0x70));
 }
 
-// How `wgmma` is told of such a tile: its address, two strides and its swizzle.
-INLINE ulong describe_tile(uint address, uint depth, bool along_k) {
-    const uint block = along_k ? 1 : depth * 8, eight_lines = along_k ? depth : 64;
-    return upsample(eight_lines | (along_k && depth == 32 ? 2u : 1u) << 30, (address & 0x3FFFF) >> 4 | block << 16);
+// The matrix descriptor by which `wgmma` reads such a tile. Its address and offsets count 16 bytes.
+INLINE ulong smem_descriptor(uint address, uint tile_k, bool is_k_major) {
+    const uint leading_offset = is_k_major ? 1 : tile_k * 8;
+    const uint stride_offset = is_k_major ? tile_k : 64;
+    const uint swizzle_mode = is_k_major && tile_k == 32 ? 2u : 1u;
+    return upsample(stride_offset | swizzle_mode << 30, (address & 0x3FFFF) >> 4 | leading_offset << 16);
 }
 
-INLINE uint4 trade_with_neighbour(uint4 own) {
-    uint words[4] = {own.x, own.y, own.z, own.w};
+// Swaps 16 bytes between each even lane of a warp and the next.
+INLINE uint4 shuffle_xor_1(uint4 value) {
+    uint words[4] = {value.x, value.y, value.z, value.w};
     #pragma unroll
-    for (int at = 0; at < 4; at++) asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(words[at]));
+    for (int i = 0; i < 4; i++) asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(words[i]));
     return (uint4)(words[0], words[1], words[2], words[3]);
 }
 
-// Rounds two numbers to bfloat16, and leaves in them what that missed.
-INLINE uint take_piece(float *low, float *high) {
-    uint both;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(*high), "f"(*low));
-    *low -= as_float(both << 16);
-    *high -= as_float(both & 0xFFFF0000u);
-    return both;
+// Rounds two numbers to a packed pair of bfloat16, and leaves the residuals in their place.
+INLINE uint split_off_bf16x2(float *low, float *high) {
+    uint pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(*high), "f"(*low));
+    *low -= as_float(pair << 16);
+    *high -= as_float(pair & 0xFFFF0000u);
+    return pair;
 }
 
-// Three pieces of bfloat16 hold a float32 exactly. The scale keeps that so for the smallest numbers.
-#define PIECE_SCALE 0x1p16f
-INLINE void put_pieces(uint to, uint plane_bytes, float4 four) {
-    float x = four.x * PIECE_SCALE, y = four.y * PIECE_SCALE, z = four.z * PIECE_SCALE, w = four.w * PIECE_SCALE;
+// Stores four float32 as three bfloat16 terms each, largest first, in tiles that lie `tile_bytes` apart.
+// The terms add up to the number exactly. The scale keeps that so for the smallest numbers.
+#define SPLIT_SCALE 0x1p16f
+INLINE void store_bf16_terms(uint to, uint tile_bytes, float4 value) {
+    float x = value.x * SPLIT_SCALE;
+    float y = value.y * SPLIT_SCALE;
+    float z = value.z * SPLIT_SCALE;
+    float w = value.w * SPLIT_SCALE;
     #pragma unroll
-    for (int piece = 0; piece < 3; piece++) {
-        const uint first = take_piece(&x, &y), second = take_piece(&z, &w);
-        asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(to + piece * plane_bytes), "r"(first), "r"(second));
+    for (int term = 0; term < 3; term++) {
+        const uint xy = split_off_bf16x2(&x, &y);
+        const uint zw = split_off_bf16x2(&z, &w);
+        asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(to + term * tile_bytes), "r"(xy), "r"(zw));
     }
 }

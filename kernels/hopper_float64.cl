@@ -1,55 +1,94 @@
-// A $ROWS x $COLUMNS tile of a float64 matmul on Hopper's tensor cores, which round as fma does. Eight warps share
-// it, in two rows. Operands pass through two local buffers in turn.
-$work {
-    enum { TILE_A = ($ROWS + 4) * ($DEPTH + 4), STAGE = TILE_A + ($COLUMNS + 4) * ($DEPTH + 4) };
-    enum { WARP_ROWS = $ROWS / 2, WARP_COLUMNS = $COLUMNS / 4, ACROSS = WARP_COLUMNS / 8, BLOCKS = WARP_ROWS / 16 * ACROSS };
-    __local $T *const tiles = (__local $T *)memory;
-    const uint item = me.x, major = item % 32 / 4, minor = item % 4;
-    const uint down = item / 128 * WARP_ROWS + major, across = item / 32 % 4 * WARP_COLUMNS;
-    $corner
+// A float64 matmul on Hopper's tensor cores, which round as fma does. Each group computes a $TILE_M x $TILE_N
+// tile with 2 x 4 warps, by `mma.sync` in blocks of m16n8k8. The operands are double-buffered in shared
+// memory, $TILE_K of k at a time.
+//! $parameters, $arguments        the kernel's buffers and scalars, with their types and without
+//! $Signed, $T                    the types of coordinates and of elements
+//! $a_base, $b_base               pointers to the operands, which matmul_operand.cl loads
+//! $A_IS_K_MAJOR, $B_IS_K_MAJOR   whether each is dense along k
+//! $PAD                           the elements of padding after each line of a shared tile
+//! $locate_tile                   matmul_tile.cl
+INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
+    enum {
+        PITCH_M = $TILE_M + $PAD,
+        PITCH_N = $TILE_N + $PAD,
+        PITCH_K = $TILE_K + $PAD,
+        A_LEN = PITCH_M * PITCH_K,
+        STAGE_LEN = A_LEN + PITCH_N * PITCH_K,
+        WARP_M = $TILE_M / 2,
+        WARP_N = $TILE_N / 4,
+        MMAS_N = WARP_N / 8,
+        MMAS = WARP_M / 16 * MMAS_N,
+    };
+    __local $T *const stages = (__local $T *)smem;
+    // The fragments of `mma.sync` are laid out over the eight quads of a warp.
+    const uint tid = item.local_x;
+    const uint quad = tid % 32 / 4;
+    const uint in_quad = tid % 4;
+    const uint item_m = tid / 128 * WARP_M + quad;
+    const uint warp_n = tid / 32 % 4 * WARP_N;
+    $locate_tile
 
-    // A tile runs the way that its operand does, in lines that are padded against bank conflicts.
-    #define IN_A(side, k) ($a_along_k ? (side) * ($DEPTH + 4) + (k) : (k) * ($ROWS + 4) + (side))
-    #define IN_B(side, k) (TILE_A + ($b_along_k ? (side) * ($DEPTH + 4) + (k) : (k) * ($COLUMNS + 4) + (side)))
-    #define EACH(name) _Pragma("unroll") for (int u = 0; u < name##_FETCHES; u++)
-    #define FETCH(name, next, from, corner, k) \
-        EACH(name) next[u] = name##_four(from, batch, corner + name##_side(item, u), k, name##_depth(item, u));
-    #define PUT(name, next, in_tile) \
-        EACH(name) *(__local $T4 *)(tiles + turn + in_tile(name##_side(item, u), name##_depth(item, u))) = next[u];
+    // An element's offset in a stage. A shared tile has its operand's layout, padded against bank conflicts.
+    #define OFFSET_A(m, k) ($A_IS_K_MAJOR ? (m) * PITCH_K + (k) : (k) * PITCH_M + (m))
+    #define OFFSET_B(n, k) (A_LEN + ($B_IS_K_MAJOR ? (n) * PITCH_K + (k) : (k) * PITCH_N + (n)))
+    // A k-tile goes from global memory to registers, and later from there to a stage.
+    #define FOR_EACH_LOAD(op) _Pragma("unroll") for (int i = 0; i < op##_LOADS; i++)
+    #define LOAD(op, next, base, mn0, k0) \
+        FOR_EACH_LOAD(op) \
+            next[i] = op##_load4(base, batch, mn0 + op##_tile_mn(tid, i), k0, op##_tile_k(tid, i));
+    #define STORE(op, next, OFFSET) \
+        FOR_EACH_LOAD(op) \
+            *(__local ${T}4 *)(stages + stage + OFFSET(op##_tile_mn(tid, i), op##_tile_k(tid, i))) = next[i];
 
-    $T4 next_a[$kernel_a_FETCHES], next_b[$kernel_b_FETCHES];
-    $T sums[BLOCKS][4] = {{0}};
-    FETCH($kernel_a, next_a, $a_start, top, begin) FETCH($kernel_b, next_b, $b_start, left, begin)
-    int turn = 0;
+    ${T}4 next_a[${kernel}_a_LOADS];
+    ${T}4 next_b[${kernel}_b_LOADS];
+    $T acc[MMAS][4] = {{0}};
+    LOAD(${kernel}_a, next_a, $a_base, m0, k_begin)
+    LOAD(${kernel}_b, next_b, $b_base, n0, k_begin)
+    int stage = 0;
     #pragma unroll 1
-    for ($Signed k = begin + $DEPTH; k < end + $DEPTH; k += $DEPTH, turn ^= STAGE) {
-        PUT($kernel_a, next_a, IN_A) PUT($kernel_b, next_b, IN_B)
+    for ($Signed k_next = k_begin + $TILE_K; k_next < k_end + $TILE_K;
+         k_next += $TILE_K, stage ^= STAGE_LEN) {
+        STORE(${kernel}_a, next_a, OFFSET_A)
+        STORE(${kernel}_b, next_b, OFFSET_B)
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (k < end) { FETCH($kernel_a, next_a, $a_start, top, k) FETCH($kernel_b, next_b, $b_start, left, k) }
-        __local const $T *const a = tiles + turn + IN_A(down, minor), *const b = tiles + turn + IN_B(across + major, minor);
+        if (k_next < k_end) {
+            LOAD(${kernel}_a, next_a, $a_base, m0, k_next)
+            LOAD(${kernel}_b, next_b, $b_base, n0, k_next)
+        }
+        __local const $T *const a = stages + stage + OFFSET_A(item_m, in_quad);
+        __local const $T *const b = stages + stage + OFFSET_B(warp_n + quad, in_quad);
         #pragma unroll
-        for (int i = 0; i < $DEPTH / 8 * BLOCKS; i++) {
-            const int step = i / BLOCKS * 8, m = i % BLOCKS / ACROSS * 16, n = i % ACROSS * 8;
-            $T *const own = sums[i % BLOCKS];
-            asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : "+d"(own[0]), "+d"(own[1]), "+d"(own[2]), "+d"(own[3])
-                : "d"(a[IN_A(m, step)]), "d"(a[IN_A(m + 8, step)]), "d"(a[IN_A(m, step + 4)]), "d"(a[IN_A(m + 8, step + 4)]),
-                  "d"(b[IN_B(n, step) - TILE_A]), "d"(b[IN_B(n, step + 4) - TILE_A]));
+        for (int i = 0; i < $TILE_K / 8 * MMAS; i++) {
+            const int k = i / MMAS * 8;
+            const int m = i % MMAS / MMAS_N * 16;
+            const int n = i % MMAS_N * 8;
+            $T *const c = acc[i % MMAS];
+            asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+                : "d"(a[OFFSET_A(m, k)]), "d"(a[OFFSET_A(m + 8, k)]),
+                  "d"(a[OFFSET_A(m, k + 4)]), "d"(a[OFFSET_A(m + 8, k + 4)]),
+                  "d"(b[OFFSET_B(n, k) - A_LEN]), "d"(b[OFFSET_B(n, k + 4) - A_LEN]));
         }
     }
 
-    // An item has two results in each of two rows. It trades with its neighbour for four in one.
-    const bool is_odd = item % 2;
+    // Of each block, an item has two results in each of two rows. The epilogue takes four in one row, so
+    // the item swaps a pair with its neighbour.
+    const bool is_odd = tid % 2;
     #pragma unroll
-    for (int i = 0; i < BLOCKS; i++) {
-        const $T2 upper = ($T2)(sums[i][0], sums[i][1]), lower = ($T2)(sums[i][2], sums[i][3]);
-        const $T2 traded = as_$T2(trade_with_neighbour(as_uint4(is_odd ? upper : lower)));
-        $kernel_finish($names, product, top + down + i / ACROSS * 16 + is_odd * 8, left + across + i % ACROSS * 8 + minor / 2 * 4,
-            is_odd ? ($T4)(traded, lower) : ($T4)(upper, traded));
+    for (int i = 0; i < MMAS; i++) {
+        const ${T}2 upper = (${T}2)(acc[i][0], acc[i][1]);
+        const ${T}2 lower = (${T}2)(acc[i][2], acc[i][3]);
+        const ${T}2 received = as_${T}2(shuffle_xor_1(as_uint4(is_odd ? upper : lower)));
+        const $Signed result_m = m0 + item_m + i / MMAS_N * 16 + is_odd * 8;
+        const $Signed result_n = n0 + warp_n + i % MMAS_N * 8 + in_quad / 2 * 4;
+        const ${T}4 results = is_odd ? (${T}4)(received, lower) : (${T}4)(upper, received);
+        ${kernel}_epilogue($arguments, matrix, result_m, result_n, results);
     }
-    #undef IN_A
-    #undef IN_B
-    #undef EACH
-    #undef FETCH
-    #undef PUT
+    #undef OFFSET_A
+    #undef OFFSET_B
+    #undef FOR_EACH_LOAD
+    #undef LOAD
+    #undef STORE
 }

@@ -1,133 +1,213 @@
-// A $ROWS x $COLUMNS tile of a matmul on Hopper's tensor cores. The first items multiply, 128 of them for each
-// 64 rows. The last $FEEDERS fill a ring of $STAGES stages for them, and signals say which are full or free.
-$work {
-    enum { WORKERS = 2 * $ROWS, PLANE_A = 2 * $ROWS * $DEPTH, PLANE_B = 2 * $COLUMNS * $DEPTH };
-    enum { STAGE = $PIECES * (PLANE_A + PLANE_B), PITCH = $COLUMNS + 8 };
-    const uint full = shared_address(memory), free = full + 8 * $STAGES, ring = (free + 8 * $STAGES + 1023) & ~1023u;
-    __local float *const results = (__local float *)((__local uchar *)memory + (ring - full));
+// A warp-specialised matmul on Hopper's tensor cores. Each group computes a $TILE_M x $TILE_N tile with three
+// warpgroups. The first are consumers, which each run `wgmma` on 64 rows. The other $PRODUCERS items are
+// producers, which load k-tiles of $TILE_K into a pipeline of $STAGES stages in shared memory. Each stage has
+// a full barrier, which consumers wait on, and an empty barrier, which producers wait on.
+//!
+//! A 16-bit operand is copied with `cp.async`. A float32 one passes through the producers' registers, where
+//! it is split into three bfloat16 terms, and six products of terms stand for each product (bf16x6).
+//!
+//! $parameters, $arguments        the kernel's buffers and scalars, with their types and without
+//! $Signed                        the type of coordinates
+//! $m, $n, $k                     the shape of the product
+//! $a_base, $b_base               pointers to the operands, which matmul_operand.cl loads
+//! $A_IS_K_MAJOR, $B_IS_K_MAJOR   whether each is dense along k
+//! $a_is_ragged, $b_is_ragged     whether its last vector reaches past its edge
+//! $TERMS                         1, or 3 for float32
+//! $ACC_LEN                       the accumulators that a consumer holds
+//! $ACC_PAD                       the elements of padding after each row of the results in shared memory
+//! $acc_operands                  the accumulators, as the operands of an `asm`
+//! $WGMMA_TYPE                    `f16` or `bf16`
+//! $wgmma_operands                the numbers of those operands, and of the two descriptors that follow them
+//! $wgmma_transposes              the instruction's flags for operands that are not k-major
+//! $locate_tile                   matmul_tile.cl
+INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
+    enum {
+        WARPGROUP = 128,
+        CONSUMERS = $TILE_M / 64 * WARPGROUP,
+        // A stage holds a tile for each term of a, then for each term of b.
+        A_BYTES = 2 * $TILE_M * $TILE_K,
+        B_BYTES = 2 * $TILE_N * $TILE_K,
+        STAGE_BYTES = $TERMS * (A_BYTES + B_BYTES),
+        RESULTS_PITCH = $TILE_N + $ACC_PAD,
+    };
+    // Shared memory holds the barriers, then the stages, aligned to 1,024 bytes for the swizzle.
+    // After the main loop, the results take the place of the stages.
+    const uint full_barriers = smem_address(smem);
+    const uint empty_barriers = full_barriers + MBARRIER_BYTES * $STAGES;
+    const uint stages = (empty_barriers + MBARRIER_BYTES * $STAGES + 1023) & ~1023u;
+    __local float *const results = (__local float *)((__local uchar *)smem + (stages - full_barriers));
+    #define STAGE(k_iter) (stages + (k_iter) % $STAGES * STAGE_BYTES)
+    #define FULL_BARRIER(k_iter) (full_barriers + (k_iter) % $STAGES * MBARRIER_BYTES)
+    #define EMPTY_BARRIER(k_iter) (empty_barriers + (k_iter) % $STAGES * MBARRIER_BYTES)
+    #define PHASE(k_iter) ((k_iter) / $STAGES)
 
-    $corner
-    const uint turns = (end - begin + $DEPTH - 1) / $DEPTH;
+    $locate_tile
+    const uint k_iters = (k_end - k_begin + $TILE_K - 1) / $TILE_K;
 
-    if (me.x < $STAGES) {
-        prepare_signal(full + 8 * me.x, $FEEDERS);
-        prepare_signal(free + 8 * me.x, WORKERS / 32);
+    // Every producer arrives at a full barrier, and one item of each consumer warp at an empty one.
+    const uint tid = item.local_x;
+    if (tid < $STAGES) {
+        mbarrier_init(full_barriers + MBARRIER_BYTES * tid, $PRODUCERS);
+        mbarrier_init(empty_barriers + MBARRIER_BYTES * tid, CONSUMERS / 32);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     // Through a shuffle, so that the compiler knows it to be the same in a whole warp.
-    uint team;
-    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(team) : "r"(me.x / 128));
+    uint warpgroup;
+    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(warpgroup) : "r"(tid / WARPGROUP));
 
-    if (team >= WORKERS / 128) {
-        const uint item = (me.x - WORKERS) % $FEEDERS;
-        #define EACH(name) _Pragma("unroll") for (int u = 0; u < name##_FETCHES; u++)
-        #define IN_TILE(name, along_k) place_in_tile(name##_side(item, u), name##_depth(item, u), $DEPTH, along_k)
-#if $PIECES == 1
-        #define COPY(name, to, from, corner, extent, along_k, is_ragged) EACH(name) {                      \
-            const $Signed side = corner + name##_side(item, u), k = begin + turn * $DEPTH;                 \
-            const int depth = name##_depth(item, u);                                                       \
-            const int count = is_ragged ? min(along_k ? $K - k - depth : extent - side, ($Signed)8) : 8;   \
-            const bool exists = name##_exists(batch, side, k, depth);                                      \
-            start_copy(to + IN_TILE(name, along_k), from + (exists ? name##_place(batch, side, k, depth) : 0), exists ? 2 * count : 0); \
-        }
+    if (warpgroup >= CONSUMERS / WARPGROUP) {
+        // The producers' main loop.
+        const uint producer = (tid - CONSUMERS) % $PRODUCERS;
+        #define FOR_EACH_LOAD(op) _Pragma("unroll") for (int i = 0; i < op##_LOADS; i++)
+        #define SMEM_OFFSET(op, is_k_major) \
+            swizzled_offset(op##_tile_mn(producer, i), op##_tile_k(producer, i), $TILE_K, is_k_major)
+#if $TERMS == 1
+        #define COPY(op, tile, base, mn0, extent, is_k_major, is_ragged) \
+            FOR_EACH_LOAD(op) { \
+                const $Signed mn = mn0 + op##_tile_mn(producer, i); \
+                const $Signed k0 = k_begin + k_iter * $TILE_K; \
+                const int dk = op##_tile_k(producer, i); \
+                const int count = is_ragged ? min(is_k_major ? $k - k0 - dk : extent - mn, ($Signed)8) : 8; \
+                const bool in_bounds = op##_in_bounds(batch, mn, k0, dk); \
+                const uint to = tile + SMEM_OFFSET(op, is_k_major); \
+                __global const ushort *const from = base + (in_bounds ? op##_offset(batch, mn, k0, dk) : 0); \
+                cp_async_16(to, from, in_bounds ? 2 * count : 0); \
+            }
         #pragma unroll 1
-        for (uint turn = 0; turn < turns; turn++) {
-            const uint stage = ring + turn % $STAGES * STAGE;
-            await_signal(free + turn % $STAGES * 8, turn / $STAGES - 1);
-            COPY($kernel_a, stage, $a_start, top, $M, $a_along_k, $a_is_ragged)
-            COPY($kernel_b, stage + PLANE_A, $b_start, left, $N, $b_along_k, $b_is_ragged)
-            raise_signal_after_copies(full + turn % $STAGES * 8);
+        for (uint k_iter = 0; k_iter < k_iters; k_iter++) {
+            const uint stage = STAGE(k_iter);
+            mbarrier_wait(EMPTY_BARRIER(k_iter), PHASE(k_iter) - 1);
+            COPY(${kernel}_a, stage, $a_base, m0, $m, $A_IS_K_MAJOR, $a_is_ragged)
+            COPY(${kernel}_b, stage + A_BYTES, $b_base, n0, $n, $B_IS_K_MAJOR, $b_is_ragged)
+            cp_async_mbarrier_arrive(FULL_BARRIER(k_iter));
         }
         #undef COPY
 #else
-        #define FETCH(name, into, from, corner, k) \
-            EACH(name) into[u] = name##_four(from, batch, corner + name##_side(item, u), k, name##_depth(item, u));
-        float4 now_a[$kernel_a_FETCHES], now_b[$kernel_b_FETCHES], next_a[$kernel_a_FETCHES], next_b[$kernel_b_FETCHES];
-        FETCH($kernel_a, next_a, $a_start, top, begin)
-        FETCH($kernel_b, next_b, $b_start, left, begin)
+        #define LOAD(op, next, base, mn0, k0) \
+            FOR_EACH_LOAD(op) \
+                next[i] = op##_load4( \
+                    base, batch, mn0 + op##_tile_mn(producer, i), k0, op##_tile_k(producer, i));
+        #define STORE(op, current, tiles, tile_bytes, is_k_major) \
+            FOR_EACH_LOAD(op) store_bf16_terms(tiles + SMEM_OFFSET(op, is_k_major), tile_bytes, current[i]);
+        // The loads of the next k-tile are in flight while the current one is split.
+        float4 current_a[${kernel}_a_LOADS];
+        float4 current_b[${kernel}_b_LOADS];
+        float4 next_a[${kernel}_a_LOADS];
+        float4 next_b[${kernel}_b_LOADS];
+        LOAD(${kernel}_a, next_a, $a_base, m0, k_begin)
+        LOAD(${kernel}_b, next_b, $b_base, n0, k_begin)
         #pragma unroll 1
-        for (uint turn = 0; turn < turns; turn++) {
-            EACH($kernel_a) now_a[u] = next_a[u];
-            EACH($kernel_b) now_b[u] = next_b[u];
-            if (turn + 1 < turns) {
-                const $Signed k = begin + (turn + 1) * $DEPTH;
-                FETCH($kernel_a, next_a, $a_start, top, k)
-                FETCH($kernel_b, next_b, $b_start, left, k)
+        for (uint k_iter = 0; k_iter < k_iters; k_iter++) {
+            FOR_EACH_LOAD(${kernel}_a) current_a[i] = next_a[i];
+            FOR_EACH_LOAD(${kernel}_b) current_b[i] = next_b[i];
+            if (k_iter + 1 < k_iters) {
+                const $Signed k_next = k_begin + (k_iter + 1) * $TILE_K;
+                LOAD(${kernel}_a, next_a, $a_base, m0, k_next)
+                LOAD(${kernel}_b, next_b, $b_base, n0, k_next)
             }
-            const uint stage = ring + turn % $STAGES * STAGE;
-            await_signal(free + turn % $STAGES * 8, turn / $STAGES - 1);
-            EACH($kernel_a) put_pieces(stage + IN_TILE($kernel_a, $a_along_k), PLANE_A, now_a[u]);
-            EACH($kernel_b) put_pieces(stage + 3 * PLANE_A + IN_TILE($kernel_b, $b_along_k), PLANE_B, now_b[u]);
-            raise_signal(full + turn % $STAGES * 8);
+            const uint stage = STAGE(k_iter);
+            mbarrier_wait(EMPTY_BARRIER(k_iter), PHASE(k_iter) - 1);
+            STORE(${kernel}_a, current_a, stage, A_BYTES, $A_IS_K_MAJOR)
+            STORE(${kernel}_b, current_b, stage + $TERMS * A_BYTES, B_BYTES, $B_IS_K_MAJOR)
+            mbarrier_arrive(FULL_BARRIER(k_iter));
         }
-        #undef FETCH
+        #undef LOAD
+        #undef STORE
 #endif
-        #undef EACH
-        #undef IN_TILE
+        #undef FOR_EACH_LOAD
+        #undef SMEM_OFFSET
     } else {
-        #define SUMS $sums
-        // Adds the product of a piece of each operand over 16 of the inner dimension, or starts anew with it.
-        #define MULTIPLY(piece_a, piece_b, step, adds) asm volatile(                                       \
-            LATER "wgmma.mma_async.sync.aligned.m64n$COLUMNSk16.f32.$type.$type $registers, " #adds ", 1, 1, $transposes;" : SUMS \
-            : "l"(a + (piece_a * PLANE_A + step * ($a_along_k ? 32 : 2048)) / 16),                         \
-              "l"(b + (piece_b * PLANE_B + step * ($b_along_k ? 32 : 2048)) / 16) : "memory");
-        float sums[$COLUMNS / 2], totals[$COLUMNS / 2];
+        // The consumers' main loop.
+        #define ACC $acc_operands
+        // Multiplies a term of a by a term of b, over the block of 16 along k numbered `k_block`.
+        // The product is added to `acc` if `scale_d` is 1, and replaces it if that is 0.
+        #define WGMMA(term_a, term_b, k_block, scale_d) \
+            asm volatile( \
+                SM90A "wgmma.mma_async.sync.aligned.m64n${TILE_N}k16.f32.$WGMMA_TYPE.$WGMMA_TYPE " \
+                "$wgmma_operands, " #scale_d ", 1, 1, $wgmma_transposes;" \
+                : ACC \
+                : "l"(descriptor_a + (term_a * A_BYTES + k_block * ($A_IS_K_MAJOR ? 32 : 2048)) / 16), \
+                  "l"(descriptor_b + (term_b * B_BYTES + k_block * ($B_IS_K_MAJOR ? 32 : 2048)) / 16) \
+                : "memory");
+        float acc[$ACC_LEN];
+        float promoted[$ACC_LEN];
         #pragma unroll
-        for (int i = 0; i < $COLUMNS / 2; i++) sums[i] = totals[i] = 0;
+        for (int i = 0; i < $ACC_LEN; i++) acc[i] = promoted[i] = 0;
         #pragma unroll 1
-        for (uint turn = 0; turn < turns; turn++) {
-            const uint stage = ring + turn % $STAGES * STAGE;
-            const ulong a = describe_tile(stage + team * 128 * $DEPTH, $DEPTH, $a_along_k);
-            const ulong b = describe_tile(stage + $PIECES * PLANE_A, $DEPTH, $b_along_k);
-            await_signal(full + turn % $STAGES * 8, turn / $STAGES);
-            show_to_cores();
-            asm volatile(LATER "wgmma.fence.sync.aligned;" : SUMS :: "memory");
-#if $PIECES == 1
-            MULTIPLY(0, 0, 0, 1) MULTIPLY(0, 0, 1, 1) MULTIPLY(0, 0, 2, 1) MULTIPLY(0, 0, 3, 1)
-            asm volatile(LATER "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
-            if (turn > 0 && me.x % 32 == 0) raise_signal(free + (turn - 1) % $STAGES * 8);
+        for (uint k_iter = 0; k_iter < k_iters; k_iter++) {
+            const uint stage = STAGE(k_iter);
+            const uint rows_of_a = stage + warpgroup * (2 * 64) * $TILE_K;
+            const ulong descriptor_a = smem_descriptor(rows_of_a, $TILE_K, $A_IS_K_MAJOR);
+            const ulong descriptor_b = smem_descriptor(stage + $TERMS * A_BYTES, $TILE_K, $B_IS_K_MAJOR);
+            mbarrier_wait(FULL_BARRIER(k_iter), PHASE(k_iter));
+            fence_proxy_async();
+            asm volatile(SM90A "wgmma.fence.sync.aligned;" : ACC :: "memory");
+#if $TERMS == 1
+            WGMMA(0, 0, 0, 1)
+            WGMMA(0, 0, 1, 1)
+            WGMMA(0, 0, 2, 1)
+            WGMMA(0, 0, 3, 1)
+            // These stay in flight, so it is the stage before that is released.
+            asm volatile(SM90A "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;"
+                         ::: "memory");
+            if (k_iter > 0 && item.local_x % 32 == 0) mbarrier_arrive(EMPTY_BARRIER(k_iter - 1));
 #else
-            // The cores truncate as they add, so the smallest products go first, and the totals are kept outside.
-            // The three products that are left out are below float32's last place.
-            MULTIPLY(2, 0, 0, 0) MULTIPLY(2, 0, 1, 1) MULTIPLY(0, 2, 0, 1) MULTIPLY(0, 2, 1, 1)
-            MULTIPLY(1, 1, 0, 1) MULTIPLY(1, 1, 1, 1) MULTIPLY(1, 0, 0, 1) MULTIPLY(1, 0, 1, 1)
-            MULTIPLY(0, 1, 0, 1) MULTIPLY(0, 1, 1, 1) MULTIPLY(0, 0, 0, 1) MULTIPLY(0, 0, 1, 1)
-            asm volatile(LATER "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : SUMS :: "memory");
-            if (me.x % 32 == 0) raise_signal(free + turn % $STAGES * 8);
+            // The tensor cores truncate as they add, so the smallest products go first, and each k-tile's sum
+            // is promoted to totals outside them. The three products left out are below float32's last place.
+            WGMMA(2, 0, 0, 0) WGMMA(2, 0, 1, 1)
+            WGMMA(0, 2, 0, 1) WGMMA(0, 2, 1, 1)
+            WGMMA(1, 1, 0, 1) WGMMA(1, 1, 1, 1)
+            WGMMA(1, 0, 0, 1) WGMMA(1, 0, 1, 1)
+            WGMMA(0, 1, 0, 1) WGMMA(0, 1, 1, 1)
+            WGMMA(0, 0, 0, 1) WGMMA(0, 0, 1, 1)
+            asm volatile(SM90A "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                         : ACC :: "memory");
+            if (item.local_x % 32 == 0) mbarrier_arrive(EMPTY_BARRIER(k_iter));
             #pragma unroll
-            for (int i = 0; i < $COLUMNS / 2; i++) totals[i] += sums[i];
+            for (int i = 0; i < $ACC_LEN; i++) promoted[i] += acc[i];
 #endif
         }
-        // The results take the ring's place, once no worker reads that.
-        asm volatile(LATER "wgmma.wait_group.sync.aligned 0; bar.sync 1, %$sum_count;" : SUMS : "n"(WORKERS) : "memory");
-        __local float *const own = results + (me.x / 32 * 16 + me.x % 32 / 4) * PITCH + me.x % 4 * 2;
+
+        // The results may overwrite the stages once no consumer reads those.
+        asm volatile(SM90A "wgmma.wait_group.sync.aligned 0; bar.sync 1, %$ACC_LEN;"
+                     : ACC : "n"(CONSUMERS) : "memory");
+        // A warp has 16 rows. Of each 8 columns, an item has a pair in each of two rows that lie 8 apart.
+        const uint first_row = tid / 32 * 16 + tid % 32 / 4;
+        __local float *const first_pair = results + first_row * RESULTS_PITCH + tid % 4 * 2;
         #pragma unroll
-        for (int i = 0; i < $COLUMNS / 2; i += 2) {
-            *(__local float2 *)(own + i / 2 % 2 * 8 * PITCH + i / 4 * 8) = $PIECES == 1
-                ? (float2)(sums[i], sums[i + 1])
-                : (float2)(totals[i], totals[i + 1]) * (1 / PIECE_SCALE / PIECE_SCALE);
+        for (int i = 0; i < $ACC_LEN; i += 2) {
+            const float2 pair = $TERMS == 1
+                ? (float2)(acc[i], acc[i + 1])
+                : (float2)(promoted[i], promoted[i + 1]) * (1 / SPLIT_SCALE / SPLIT_SCALE);
+            *(__local float2 *)(first_pair + i / 2 % 2 * 8 * RESULTS_PITCH + i / 4 * 8) = pair;
         }
-        #undef SUMS
-        #undef MULTIPLY
+        #undef ACC
+        #undef WGMMA
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
+    // The epilogue, which producers and consumers share, four neighbouring results at a time.
     #pragma unroll 2
-    for (uint own = me.x; own < $ROWS * $COLUMNS / 4; own += WORKERS + $FEEDERS) {
-        const int down = own / ($COLUMNS / 4), across = own % ($COLUMNS / 4) * 4;
-        float4 products = *(__local float4 *)(results + down * PITCH + across);
-#if $PIECES > 1
-        // Pieces turn an infinity into NaN, and overflow early. Such results are made again in plain float32.
-        if (!isfinite((products.x + products.y) + (products.z + products.w))) {
-            products = 0;
-            for ($Signed k = begin; k < end && !all(isnan(products)); k++) {
-                #define FROM_B(by) $kernel_b_one($b_start, batch, left + across + by, k, 0)
-                const float factor = $kernel_a_one($a_start, batch, top + down, k, 0);
-                products = fma((float4)factor, (float4)(FROM_B(0), FROM_B(1), FROM_B(2), FROM_B(3)), products);
-                #undef FROM_B
+    for (uint i = tid; i < $TILE_M * $TILE_N / 4; i += CONSUMERS + $PRODUCERS) {
+        const int m = i / ($TILE_N / 4);
+        const int n = i % ($TILE_N / 4) * 4;
+        float4 sums = *(__local float4 *)(results + m * RESULTS_PITCH + n);
+#if $TERMS > 1
+        // The split turns an infinity into NaN, and overflows early. Such results are made again with fma.
+        if (!isfinite((sums.x + sums.y) + (sums.z + sums.w))) {
+            sums = 0;
+            for ($Signed k = k_begin; k < k_end && !all(isnan(sums)); k++) {
+                #define B(column) ${kernel}_b_load($b_base, batch, n0 + n + column, k, 0)
+                const float a = ${kernel}_a_load($a_base, batch, m0 + m, k, 0);
+                sums = fma((float4)a, (float4)(B(0), B(1), B(2), B(3)), sums);
+                #undef B
             }
         }
 #endif
-        $kernel_finish($names, product, top + down, left + across, products);
+        ${kernel}_epilogue($arguments, matrix, m0 + m, n0 + n, sums);
     }
+    #undef STAGE
+    #undef FULL_BARRIER
+    #undef EMPTY_BARRIER
+    #undef PHASE
 }

@@ -1,4 +1,4 @@
-// Opens every program.
+// Opens every program, with the types, macros and scalar functions that all kernels share.
 
 // A product is rounded before it is added, as on the host, so that a value is the same in whichever
 // kernel computes it. Matmul asks for fma by name.
@@ -7,25 +7,39 @@
 #define INLINE static inline __attribute__((always_inline))
 
 // NVIDIA's compiler ignores a cap on registers in a kernel that states its group size.
-#define UNCAPPED_GROUP_OF(items) __attribute__((reqd_work_group_size(items, 1, 1)))
+#define REQUIRE_GROUP_SIZE(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 #ifdef REGISTERS_CAPPED
-#define GROUP_OF(items)
+#define REQUIRE_GROUP_SIZE_UNLESS_CAPPED(size)
 #else
-#define GROUP_OF(items) UNCAPPED_GROUP_OF(items)
+#define REQUIRE_GROUP_SIZE_UNLESS_CAPPED(size) REQUIRE_GROUP_SIZE(size)
 #endif
 
-// Where an item stands: its group along the first and third axes, its place in that, and the group's shape.
-typedef struct { uint group, layer, x, y, width, height; } Item;
+// A work-item's group id, local id and local size. Kernels read them from here rather than from OpenCL,
+// so that a bundle can give each of its members a range of its own.
+typedef struct {
+    uint group_x, group_z;
+    uint local_x, local_y;
+    uint size_x, size_y;
+} WorkItem;
 
-INLINE Item launched_item() {
-    const Item item = {get_group_id(0), get_group_id(2), get_local_id(0), get_local_id(1), get_local_size(0), get_local_size(1)};
+INLINE WorkItem this_item() {
+    const WorkItem item = {
+        get_group_id(0), get_group_id(2),
+        get_local_id(0), get_local_id(1),
+        get_local_size(0), get_local_size(1),
+    };
     return item;
 }
 
-// As a member of a bundle sees it, whose layers of `groups` groups start at the group `first`.
-INLINE Item member_item(Item whole, uint first, uint groups, uint width, uint height) {
-    const uint group = whole.group - first;
-    const Item item = {group % groups, group / groups, whole.x % width, whole.x / width % height, width, height};
+// The item as a member of a bundle sees it. The member's range starts at the bundle's group `first_group`,
+// and is `groups_x` groups wide.
+INLINE WorkItem member_item(WorkItem outer, uint first_group, uint groups_x, uint size_x, uint size_y) {
+    const uint group = outer.group_x - first_group;
+    const WorkItem item = {
+        group % groups_x, group / groups_x,
+        outer.local_x % size_x, outer.local_x / size_x % size_y,
+        size_x, size_y,
+    };
     return item;
 }
 
@@ -33,22 +47,26 @@ INLINE Item member_item(Item whole, uint first, uint groups, uint width, uint he
 #define MIX(bits) low += high; high = rotate(high, (uint)bits) ^ low;
 #define ODD_ROUNDS MIX(13) MIX(15) MIX(26) MIX(6)
 #define EVEN_ROUNDS MIX(17) MIX(29) MIX(16) MIX(24)
+#define INJECT_KEY(first, second, count) low += first; high += second + count;
 INLINE ulong threefry(ulong key, ulong counter) {
-    const uint k0 = (uint)key, k1 = (uint)(key >> 32), k2 = 0x1BD11BDAu ^ k0 ^ k1;
-    uint low = (uint)counter + k0, high = (uint)(counter >> 32) + k1;
-    ODD_ROUNDS low += k1; high += k2 + 1;
-    EVEN_ROUNDS low += k2; high += k0 + 2;
-    ODD_ROUNDS low += k0; high += k1 + 3;
-    EVEN_ROUNDS low += k1; high += k2 + 4;
-    ODD_ROUNDS low += k2; high += k0 + 5;
+    const uint k0 = (uint)key;
+    const uint k1 = (uint)(key >> 32);
+    const uint k2 = 0x1BD11BDAu ^ k0 ^ k1;
+    uint low = (uint)counter + k0;
+    uint high = (uint)(counter >> 32) + k1;
+    ODD_ROUNDS INJECT_KEY(k1, k2, 1)
+    EVEN_ROUNDS INJECT_KEY(k2, k0, 2)
+    ODD_ROUNDS INJECT_KEY(k0, k1, 3)
+    EVEN_ROUNDS INJECT_KEY(k1, k2, 4)
+    ODD_ROUNDS INJECT_KEY(k2, k0, 5)
     return upsample(high, low);
 }
 
 // Adding a power of two 13 places up pushes out the bits that float16 lacks.
 INLINE float round_to_float16(float x) {
-    const float size = fabs(x);
-    const float pusher = as_float(as_uint(fmax(size, 0x1p-14f)) & 0x7F800000u) * 0x1p13f;
-    return copysign(size >= 65520.0f ? INFINITY : (size + pusher) - pusher, x);
+    const float magnitude = fabs(x);
+    const float magic = as_float(as_uint(fmax(magnitude, 0x1p-14f)) & 0x7F800000u) * 0x1p13f;
+    return copysign(magnitude >= 65520.0f ? INFINITY : (magnitude + magic) - magic, x);
 }
 
 INLINE float round_to_bfloat16(float x) {
@@ -56,19 +74,29 @@ INLINE float round_to_bfloat16(float x) {
     return isnan(x) ? NAN : as_float((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
 }
 
-// Half as long as drivers' own. src/evaluator/native/math/ has its twin, and tests its error.
+// Half as long as drivers' own. src/evaluator/native/math/ has the same in Rust, and tests its error.
 INLINE float erfc_float(float x) {
-    const float size = fabs(x) > 10.1f ? 10.1f : fabs(x), t = 1 / fma(0.5f, size, 1.0f), u = fma(2.0f, t, -1.0f);
-    const float high = fma(fma(fma(fma(-0.000230851248f, u, 0.000377538236f), u, 0.00148951134f), u, -0.00321876863f), u, -0.0107417535f);
-    const float scaled = t * fma(fma(fma(fma(high, u, 0.0182176139f), u, 0.139734805f), u, 0.343580484f), u, 0.510791361f);
-    const float square = size * size, tail = fma(-scaled, fma(size, size, -square), scaled) * exp(-square);
+    const float magnitude = fabs(x) > 10.1f ? 10.1f : fabs(x);
+    const float t = 1 / fma(0.5f, magnitude, 1.0f);
+    const float u = fma(2.0f, t, -1.0f);
+    float polynomial = fma(-0.000230851248f, u, 0.000377538236f);
+    polynomial = fma(polynomial, u, 0.00148951134f);
+    polynomial = fma(polynomial, u, -0.00321876863f);
+    polynomial = fma(polynomial, u, -0.0107417535f);
+    polynomial = fma(polynomial, u, 0.0182176139f);
+    polynomial = fma(polynomial, u, 0.139734805f);
+    polynomial = fma(polynomial, u, 0.343580484f);
+    polynomial = fma(polynomial, u, 0.510791361f);
+    const float scaled = t * polynomial;
+    const float square = magnitude * magnitude;
+    const float tail = fma(-scaled, fma(magnitude, magnitude, -square), scaled) * exp(-square);
     return x < 0 ? 2 - tail : tail;
 }
 
 INLINE float from_float16(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
-INLINE float4 four_from_float16(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
-INLINE float4 four_from_bfloat16(ushort4 bits) { return as_float4(convert_uint4(bits) << 16); }
+INLINE float4 from_float16x4(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
+INLINE float4 from_bfloat16x4(ushort4 bits) { return as_float4(convert_uint4(bits) << 16); }
 
 // These take values that are rounded already.
 INLINE ushort bfloat16_bits(float x) { return as_uint(x) >> 16; }
@@ -79,28 +107,35 @@ INLINE ushort float16_bits(float x) {
 }
 
 // Records the first failed check: its site, then the value at fault in two halves.
-INLINE void report(volatile __global uint *fault, int site, long value) {
+INLINE void report_fault(volatile __global uint *fault, int site, long value) {
     if (atomic_cmpxchg(fault, 0u, (uint)site) == 0u) {
         fault[1] = (uint)value;
         fault[2] = (uint)(value >> 32);
     }
 }
 
-// Folds `total` over the `lanes` items that share a row, and gives each of them the result. Their places in
-// the group lie `pitch` apart. Sixteen of them fold the others first.
-#define JOIN_LANES(T, total, combine) {                                                                     \
-    __local T *const own = (__local T *)memory + place - lane * pitch;                                      \
-    own[lane * pitch] = total;                                                                              \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
-    if (has_fixed_lanes && lane < 16) {                                                                     \
-        _Pragma("unroll") for (uint other = 16; other < lanes; other += 16)                                 \
-            total = combine(total, own[(other + lane) * pitch]);                                            \
-    }                                                                                                       \
-    for (uint other = lane < 16 && !has_fixed_lanes ? lane + 16 : lanes; other < lanes; other += 16)        \
-        total = combine(total, own[other * pitch]);                                                         \
-    if (lanes > 16 && lane < 16) own[lane * pitch] = total;                                                 \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
-    total = own[0];                                                                                         \
-    for (uint other = 1; other < min(lanes, 16u); other++) total = combine(total, own[other * pitch]);      \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
+// Reduces `acc` over the items that share a row, and gives each of them the result. The first sixteen fold
+// in the others, and then all fold those sixteen. It reads these names from where it is used:
+//   tid               the item's linear id in its group
+//   lane, lanes       its number among the items that share the row, and their count
+//   lane_stride       the difference in `tid` between neighbouring lanes
+//   has_fixed_lanes   whether `lanes` is a constant, so that the loop can be unrolled
+//   smem              local memory, with room for one T for each item
+#define ALL_REDUCE_LANES(T, acc, combine) {                                                             \
+    __local T *const partials = (__local T *)smem + tid - lane * lane_stride;                           \
+    partials[lane * lane_stride] = acc;                                                                 \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+    if (has_fixed_lanes && lane < 16) {                                                                 \
+        _Pragma("unroll")                                                                               \
+        for (uint other = 16; other < lanes; other += 16)                                               \
+            acc = combine(acc, partials[(other + lane) * lane_stride]);                                 \
+    }                                                                                                   \
+    for (uint other = lane < 16 && !has_fixed_lanes ? lane + 16 : lanes; other < lanes; other += 16)    \
+        acc = combine(acc, partials[other * lane_stride]);                                              \
+    if (lanes > 16 && lane < 16) partials[lane * lane_stride] = acc;                                    \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+    acc = partials[0];                                                                                  \
+    for (uint other = 1; other < min(lanes, 16u); other++)                                              \
+        acc = combine(acc, partials[other * lane_stride]);                                              \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
 }

@@ -1,14 +1,21 @@
-// With the order that sorts the indices, the first of each run of equal ones adds up that run's updates.
-$work {
-    const ulong item = (ulong)me.group * me.width + me.x;
-    if (item >= $items) return;
-    const ulong column = item % $inner, first = item / $inner % $count, outer = item / $inner / $count;
+// Adds the updates `b1` to the target `b3` at the indices `b0`, given the order `b2` that sorts those.
+// There is an item for each update, and the first of each run of equal indices adds up that run.
+//! $parameters, $T   the buffers, and the element type
+//! $items            the number of work-items
+//! $len, $inner      the length of the target's indexed axis, and the stride along it
+//! $count            the number of updates to each line
+INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
+    const ulong gid = (ulong)item.group_x * item.size_x + item.local_x;
+    if (gid >= $items) return;
+    const ulong inner = gid % $inner;
+    const ulong first = gid / $inner % $count;
+    const ulong outer = gid / $inner / $count;
     const long index = b0[b2[first]];
     if (first > 0 && b0[b2[first - 1]] == index) return;
-    __global $T *const target = b3 + (outer * $len + index) * $inner + column;
+    __global $T *const target = b3 + (outer * $len + index) * $inner + inner;
     $T sum = *target;
-    for (ulong rank = first; rank < $count && b0[b2[rank]] == index; rank++) {
-        sum = add_$T(sum, b1[(outer * $count + b2[rank]) * $inner + column]);
+    for (ulong i = first; i < $count && b0[b2[i]] == index; i++) {
+        sum = add_$T(sum, b1[(outer * $count + b2[i]) * $inner + inner]);
     }
     *target = sum;
 }

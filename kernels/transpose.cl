@@ -1,26 +1,44 @@
-// Loads that run down the result pass through local tiles, so that both they and the stores are dense.
-$work {
-    enum { PITCH = $TILE + 1, STEP = $ITEMS / $TILE };
-    const $Index top = me.group / $TILES_ACROSS * ($Index)$TILE, left = me.group % $TILES_ACROSS * ($Index)$TILE;
+// An elementwise kernel with transposed loads. Each group of $GROUP_SIZE items takes a $TILE x $TILE tile.
+// It reads those loads down the tile into local memory and then works across it, so both are coalesced.
+//! $parameters     the kernel's buffers and scalars
+//! $Index          the unsigned type of positions
+//! $rows, $cols    the shape of the result, seen as a matrix
+//! $tiles_per_row  the number of tiles across it
+//! $UNROLL         how far the second loop is unrolled
+//! $tiles          declares a local tile for each transposed load
+//! $fill_tiles     stores the loads at (`row`, `col`) in their tiles
+//! $uniforms       statements that are the same for every element
+//! $body, $stores  compute and store the element at (`row`, `col`)
+INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
+    enum {
+        PITCH = $TILE + 1,  // padded against bank conflicts
+        STEP = $GROUP_SIZE / $TILE,
+    };
+    const $Index row0 = item.group_x / $tiles_per_row * ($Index)$TILE;
+    const $Index col0 = item.group_x % $tiles_per_row * ($Index)$TILE;
     $tiles
-    // Places past an edge repeat the last one, so that no load waits on a branch.
-    #define WITHIN(place, extent) (extent % $TILE == 0 ? place : min(place, ($Index)extent - 1))
+    // Positions past an edge repeat the last one, so that no load waits on a branch.
+    #define CLAMP(position, extent) (extent % $TILE == 0 ? position : min(position, ($Index)extent - 1))
     #pragma unroll
-    for (uint turn = 0; turn < $TILE / STEP; turn++) {
-        const uint down = me.x % $TILE, across = me.x / $TILE + turn * STEP;
-        const $Index row = WITHIN(top + down, $rows), at = WITHIN(left + across, $row_len);
-        $stage
+    for (uint iter = 0; iter < $TILE / STEP; iter++) {
+        const uint tile_row = item.local_x % $TILE;
+        const uint tile_col = item.local_x / $TILE + iter * STEP;
+        const $Index row = CLAMP(row0 + tile_row, $rows);
+        const $Index col = CLAMP(col0 + tile_col, $cols);
+        $fill_tiles
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     $uniforms
-    #pragma unroll $unroll
-    for (uint turn = 0; turn < $TILE / STEP; turn++) {
-        const uint down = me.x / $TILE + turn * STEP, across = me.x % $TILE;
-        const $Index row = WITHIN(top + down, $rows), at = WITHIN(left + across, $row_len);
-        $lines
-        if (row == top + down && at == left + across) {
+    #pragma unroll $UNROLL
+    for (uint iter = 0; iter < $TILE / STEP; iter++) {
+        const uint tile_row = item.local_x / $TILE + iter * STEP;
+        const uint tile_col = item.local_x % $TILE;
+        const $Index row = CLAMP(row0 + tile_row, $rows);
+        const $Index col = CLAMP(col0 + tile_col, $cols);
+        $body
+        if (row == row0 + tile_row && col == col0 + tile_col) {
             $stores
         }
     }
-    #undef WITHIN
+    #undef CLAMP
 }

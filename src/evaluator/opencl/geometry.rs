@@ -1,45 +1,48 @@
-//! How a kernel's work is laid over work-items, for any local size that the tuner may pick.
+//! How a kernel's work is laid over work-items.
+//!
+//! The generator gives each kernel a [`Geometry`]. The tuner asks it which local sizes there are to try, and
+//! a launch asks it for the NDRange that goes with the chosen one.
 
 use crate::tuner::{DRIVER_CHOICE, Freedom, Lws, Space};
 
-/// The largest group. Kernels size their local arrays for it.
-pub const MOST_ITEMS: usize = 1024;
+/// The largest work-group. Kernels size their local arrays for it.
+pub const MAX_GROUP_SIZE: usize = 1024;
+/// Where the driver picks the local size, it must pick a divisor, so it gets a range that has many.
+const DRIVER_CHOICE_MULTIPLE: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Geometry {
     /// Independent items.
     Items(usize),
-    /// Items share rows of `len` turns each: along x, or along y if `across`.
-    Rows { rows: usize, len: usize, segments: usize, across: bool },
+    /// Items share rows of `len` vectors each. Those of one row lie along x, or along y.
+    Rows { rows: usize, len: usize, segments: usize, lanes_along_y: bool },
     /// A range that the kernel's author chose, perhaps with the local size that it was written for.
-    Given { global: [usize; 3], local: Option<Lws>, is_padded: bool },
+    Explicit { global: [usize; 3], local: Option<Lws>, is_padded: bool },
 }
 
 impl Geometry {
     /// Groups of a fixed size.
-    pub fn groups(count: usize, items: usize) -> Geometry {
-        Geometry::Given { global: [count * items, 1, 1], local: Some([items, 1, 1]), is_padded: false }
+    pub fn groups(count: usize, size: usize) -> Geometry {
+        Geometry::Explicit { global: [count * size, 1, 1], local: Some([size, 1, 1]), is_padded: false }
     }
 
-    /// The local sizes that it can run with.
-    pub fn space(&self, most_items: usize, most_along: &[usize]) -> Space {
+    /// The local sizes that it can run with, given the limits on a group and on each of its dimensions.
+    pub fn space(&self, max_group_size: usize, max_item_sizes: &[usize]) -> Space {
         let (work, freedom) = match *self {
             Geometry::Items(count) => ([count, 1], Freedom::Any),
-            Geometry::Rows { rows, len, across: true, .. } => ([rows, len], Freedom::SharedAlong(1)),
-            Geometry::Rows { rows, len, across: false, .. } => ([len, rows], Freedom::SharedAlong(0)),
-            Geometry::Given { local: Some(local), .. } => ([1, 1], Freedom::Only(local)),
-            Geometry::Given { global: [x, y, _], is_padded, .. } => {
-                ([x, y], if is_padded { Freedom::Any } else { Freedom::Divisors })
-            }
+            Geometry::Rows { rows, len, lanes_along_y: true, .. } => ([rows, len], Freedom::SharedAlong(1)),
+            Geometry::Rows { rows, len, lanes_along_y: false, .. } => ([len, rows], Freedom::SharedAlong(0)),
+            Geometry::Explicit { local: Some(local), .. } => ([1, 1], Freedom::Only(local)),
+            Geometry::Explicit { global: [x, y, _], is_padded: true, .. } => ([x, y], Freedom::Any),
+            Geometry::Explicit { global: [x, y, _], is_padded: false, .. } => ([x, y], Freedom::Divisors),
         };
-        let most_y = if work[1] > 1 || matches!(self, Geometry::Rows { .. }) { most_along[1] } else { 1 };
-        let layers = if let Geometry::Rows { segments, .. } = *self { segments } else { 1 };
+        let has_y = work[1] > 1 || matches!(self, Geometry::Rows { .. });
         Space {
             work,
-            layers,
+            layers: if let Geometry::Rows { segments, .. } = *self { segments } else { 1 },
             freedom,
-            most_items: most_items.min(MOST_ITEMS),
-            most_along: [most_along[0], most_y],
+            most_items: max_group_size.min(MAX_GROUP_SIZE),
+            most_along: [max_item_sizes[0], if has_y { max_item_sizes[1] } else { 1 }],
         }
     }
 
@@ -47,14 +50,16 @@ impl Geometry {
     pub fn range(&self, lws: Lws) -> ([usize; 3], Option<Lws>) {
         let [x, y, _] = lws;
         match *self {
-            // The driver must pick a divisor, so it gets a range that has many.
-            Geometry::Items(count) if lws == DRIVER_CHOICE => ([count.next_multiple_of(256), 1, 1], None),
-            Geometry::Items(count) => ([count.next_multiple_of(x), 1, 1], Some(lws)),
-            Geometry::Rows { rows, segments, across, .. } => {
-                ([rows.div_ceil(if across { x } else { y }) * x, y, segments], Some(lws))
+            Geometry::Items(count) if lws == DRIVER_CHOICE => {
+                ([count.next_multiple_of(DRIVER_CHOICE_MULTIPLE), 1, 1], None)
             }
-            Geometry::Given { global, .. } if lws == DRIVER_CHOICE => (global, None),
-            Geometry::Given { global, .. } => {
+            Geometry::Items(count) => ([count.next_multiple_of(x), 1, 1], Some(lws)),
+            Geometry::Rows { rows, segments, lanes_along_y, .. } => {
+                let rows_per_group = if lanes_along_y { x } else { y };
+                ([rows.div_ceil(rows_per_group) * x, y, segments], Some(lws))
+            }
+            Geometry::Explicit { global, .. } if lws == DRIVER_CHOICE => (global, None),
+            Geometry::Explicit { global, .. } => {
                 ([0, 1, 2].map(|axis| global[axis].next_multiple_of(lws[axis])), Some(lws))
             }
         }

@@ -66,7 +66,7 @@ impl Launch {
         Launch {
             id: format!(
                 "{}_{model}_MP{}",
-                codegen::configuration(step, &variant_names),
+                codegen::tuning_key(step, &variant_names),
                 owner.limits.compute_units
             ),
             variant_names,

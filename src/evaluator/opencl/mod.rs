@@ -37,7 +37,7 @@ pub const REGISTRY: Registry = Registry {
 };
 
 pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
-    let has_room = limits.max_work_group_size >= codegen::GROUP && limits.local_mem_size >= 32 << 10;
+    let has_room = limits.max_work_group_size >= codegen::GROUP_SIZE && limits.local_mem_size >= 32 << 10;
     Target::opencl(OpenClDevice {
         compute_units: limits.compute_units,
         // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.

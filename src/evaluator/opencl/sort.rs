@@ -1,9 +1,10 @@
-//! A sort takes several launches: one that sorts tiles, then rounds of merging between two sets of buffers.
+//! Runs a merge sort as several launches: one that sorts tiles, and then merge passes, each of which doubles
+//! the length of the sorted runs. The passes ping-pong between two sets of buffers.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::codegen::{sort_variant, sorted_run};
+use super::codegen::{Variant, sorted_run};
 use super::launch::Launch;
 use super::{Compiled, OpenCl};
 use crate::array::Buffer;
@@ -14,48 +15,62 @@ use crate::plan::{AxisView, Step};
 pub struct Sort {
     tiles: Launch,
     /// `None` if a tile holds a whole line.
-    round: Option<Launch>,
+    merge: Option<Launch>,
+    /// The length of the runs that `tiles` leaves.
     run: usize,
     len: usize,
 }
 
 impl Sort {
     pub fn new(owner: &Rc<OpenCl>, step: &Step, lines: &AxisView) -> Sort {
-        let launch = |is_round| Launch::of_variants(owner, step, vec![sort_variant(is_round)]);
-        let run = sorted_run(lines, step.buffers[0].1.dtype.compute_type(), &owner.limits);
-        Sort { tiles: launch(false), round: (lines.len > run).then(|| launch(true)), run, len: lines.len }
+        let launch = |variant| Launch::of_variants(owner, step, vec![variant]);
+        let run = sorted_run(step, lines, &owner.limits);
+        Sort {
+            tiles: launch(Variant::SortTiles),
+            merge: (lines.len > run).then(|| launch(Variant::SortMerge)),
+            run,
+            len: lines.len,
+        }
     }
 }
 
 impl Compiled for Sort {
     fn launches(&self) -> Vec<&Launch> {
-        std::iter::once(&self.tiles).chain(&self.round).collect()
+        std::iter::once(&self.tiles).chain(&self.merge).collect()
     }
 }
 
 impl Executable for Sort {
     fn run(&self, _: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let (owner, unused) = (&self.tiles.owner, std::ptr::null_mut());
-        let [keys, result] = [0, 1].map(|position| owner.handle_of(buffers[position]));
-        let Some(round) = &self.round else {
+        let owner = &self.tiles.owner;
+        let unused = std::ptr::null_mut();
+        let keys = owner.handle_of(buffers[0]);
+        let result = owner.handle_of(buffers[1]);
+        let Some(merge) = &self.merge else {
             return self.tiles.enqueue(&[keys, unused, unused, result], &[0], false).map(drop);
         };
-        let spare = |like: usize| owner.take_memory(buffers[like].byte_len());
-        let spares = [spare(0)?, spare(0)?, spare(1)?];
-        // Counted from the end, so that the last round writes the result.
-        let sets = [[spares[0].handle(), result], [spares[1].handle(), spares[2].handle()]];
-        let rounds = self.len.div_ceil(self.run).next_power_of_two().ilog2() as usize;
-        self.tiles.enqueue(&[[keys, unused], sets[rounds % 2]].concat(), &[0], false)?;
-        (0..rounds).try_for_each(|done| {
-            let (from, to) = (sets[(rounds - done) % 2], sets[(rounds - done - 1) % 2]);
-            round.enqueue(&[from, to].concat(), &[(self.run << done) as u64], false).map(drop)
-        })
+        let even_keys = owner.take_memory(buffers[0].byte_len())?;
+        let odd_keys = owner.take_memory(buffers[0].byte_len())?;
+        let odd_positions = owner.take_memory(buffers[1].byte_len())?;
+        // Indexed by the parity of the passes left, so that the last pass writes the result.
+        let sets = [[even_keys.handle(), result], [odd_keys.handle(), odd_positions.handle()]];
+        let passes = self.len.div_ceil(self.run).next_power_of_two().ilog2() as usize;
+        self.tiles.enqueue(&[[keys, unused], sets[passes % 2]].concat(), &[0], false)?;
+        for pass in 0..passes {
+            let from = sets[(passes - pass) % 2];
+            let to = sets[(passes - pass - 1) % 2];
+            merge.enqueue(&[from, to].concat(), &[(self.run << pass) as u64], false)?;
+        }
+        Ok(())
     }
 
     fn time(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
         let queue = &self.tiles.owner.queue;
-        let start = queue.finish().map(|()| Instant::now())?;
-        self.run(host, buffers, params).and_then(|()| queue.finish()).map(|()| start.elapsed())
+        queue.finish()?;
+        let start = Instant::now();
+        self.run(host, buffers, params)?;
+        queue.finish()?;
+        Ok(start.elapsed())
     }
 
     fn source(&self) -> Option<String> {

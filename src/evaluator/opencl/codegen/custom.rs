@@ -1,31 +1,52 @@
-//! A user's own kernel, with its macros set.
+//! Prepares a user's own kernel. Its text is built as it was written, with one setting of its macros.
 
 use std::sync::Arc;
 
-use super::{Argument, Dialect, Source, Variant};
+use super::{Argument, Dialect, Source, Variant, kernel_name};
 use crate::evaluator::opencl::geometry::Geometry;
-use crate::graph::Parameter;
-use crate::plan::CustomTask;
+use crate::graph::Setting;
+use crate::plan::{CustomTask, Step};
 
 pub fn variants(task: &CustomTask) -> Vec<Variant> {
     let op = &task.call.op;
-    op.settings[..if op.is_tunable { op.settings.len() } else { 1 }].iter().cloned().map(Variant).collect()
+    let settings = if op.is_tunable { &op.settings[..] } else { &op.settings[..1] };
+    settings.iter().cloned().map(Variant::Custom).collect()
 }
 
-pub fn generate(task: &CustomTask, variant: &Variant, name_of: impl Fn(&str) -> String) -> Source {
+pub fn generate(step: &Step, task: &CustomTask, setting: &Setting) -> Source {
     let op = &task.call.op;
-    let setting =
-        op.settings.iter().position(|setting| *setting == variant.0).expect("the variant is one of the op's");
-    let macros: String = variant.0.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
-    let (global, local) = task.ranges[setting];
-    let text = macros + op.source.as_str();
+    let position = op.settings.iter().position(|own| own == setting).expect("the setting is one of the op's");
+    let (global, local) = task.ranges[position];
+    let mut text: String = setting.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
+    text.push_str(&op.source);
     Source {
-        name: name_of(&text),
-        dialect: Dialect::User(UserProgram::new(task, variant)),
-        arguments: arguments(task),
-        geometry: Geometry::Given { global, local, is_padded: op.is_padded },
+        name: kernel_name(step, &text),
         text,
+        dialect: Dialect::User(UserProgram::new(task, setting)),
+        arguments: arguments(task),
+        geometry: Geometry::Explicit { global, local, is_padded: op.is_padded },
+        // The program has no prelude, and so enables what it needs itself.
+        uses_float64: false,
     }
+}
+
+fn arguments(task: &CustomTask) -> Vec<Argument> {
+    let mut arguments = Vec::new();
+    let mut buffers = 0;
+    let mut params = 0;
+    for parameter in &task.call.op.parameters {
+        match parameter.dtype {
+            Some(dtype) if !parameter.is_pointer => {
+                arguments.push(Argument::Param { position: params, bytes: dtype.width() });
+                params += 1;
+            }
+            _ => {
+                arguments.push(Argument::Buffer(buffers));
+                buffers += 1;
+            }
+        }
+    }
+    arguments
 }
 
 /// A user's kernel as a program of its own.
@@ -38,12 +59,12 @@ pub struct UserProgram {
 }
 
 impl UserProgram {
-    fn new(task: &CustomTask, variant: &Variant) -> UserProgram {
+    fn new(task: &CustomTask, setting: &Setting) -> UserProgram {
         let op = &task.call.op;
         UserProgram {
             entry: op.entry.clone(),
             text: format!("{}{}\n", "\n".repeat(op.origin.line as usize - 1), op.source),
-            options: variant.0.iter().map(|(name, value)| format!(" -D{name}={value}")).collect(),
+            options: setting.iter().map(|(name, value)| format!(" -D{name}={value}")).collect(),
             file: op.origin.file.clone(),
         }
     }
@@ -59,13 +80,4 @@ impl UserProgram {
         };
         log.split_inclusive([' ', '\n']).map(relabel).collect()
     }
-}
-
-fn arguments(task: &CustomTask) -> Vec<Argument> {
-    let (mut buffers, mut params) = (0.., 0..);
-    let argument = |parameter: &Parameter| match parameter.dtype.filter(|_| !parameter.is_pointer) {
-        Some(dtype) => params.next().map(|position| Argument::Param { position, bytes: dtype.width() }),
-        None => buffers.next().map(Argument::Buffer),
-    };
-    task.call.op.parameters.iter().filter_map(argument).collect()
 }

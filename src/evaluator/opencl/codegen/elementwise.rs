@@ -1,108 +1,147 @@
-//! Fused kernels without reductions.
+//! Chooses and writes fused kernels without reductions: a grid-stride loop, or a tiled transpose.
 
-use super::body::Body;
-use super::text::{fill, lane_type, template};
-use super::{GROUP, Variant, Work};
+use super::addressing::Addressing;
+use super::emit::{Emitter, is_costly_to_unroll};
+use super::entry::{SMEM_UNIT_BYTES, parameter_list};
+use super::template::template;
+use super::{DeviceFunction, GROUP_SIZE, Variant};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
-use crate::plan::{Kernel, Level, Reg, Step};
+use crate::plan::{Kernel, Reg, Step};
 
 /// Below this many elements an item for each is quicker than vectors, since the device is not full.
-pub const FEWEST_FOR_VECTORS: usize = 256;
-/// Below this many, the same goes for several turns, and for tiles.
-const FEWEST_FOR_TURNS: usize = 1 << 16;
+pub const MIN_SIZE_FOR_VECTORS: usize = 256;
+/// Below this many, the same goes for unrolling, and for tiles.
+const MIN_SIZE_FOR_UNROLLING: usize = 1 << 16;
+const MAX_UNROLL: usize = 4;
+
+pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
+    if kernel.size() < MIN_SIZE_FOR_VECTORS {
+        return vec![Variant::Elementwise { width: 1, unroll: 1 }];
+    }
+    let is_large = kernel.size() >= MIN_SIZE_FOR_UNROLLING;
+    let addressing = Addressing::new(step, kernel);
+    let best_width = addressing.best_width();
+    let likeliest = if addressing.favours_vectors(best_width) {
+        Variant::Elementwise { width: best_width, unroll: 1 }
+    } else if is_large && !is_costly_to_unroll(kernel) {
+        Variant::Elementwise { width: 1, unroll: MAX_UNROLL }
+    } else {
+        Variant::Elementwise { width: 1, unroll: 1 }
+    };
+
+    let mut variants = if is_large { transpose_variants(kernel, limits) } else { Vec::new() };
+    variants.push(likeliest.clone());
+    for unroll in [1, 2, MAX_UNROLL] {
+        let both = [best_width, 1].map(|width| Variant::Elementwise { width, unroll });
+        variants.extend(both.into_iter().filter(|variant| *variant != likeliest));
+    }
+    variants
+}
+
+fn transpose_variants(kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
+    let Some((axis, loads)) = kernel.transposed_loads() else { return Vec::new() };
+    let fits = |&tile: &usize| {
+        let local_bytes: usize = loads.iter().map(|&reg| tile_bytes(kernel, reg, tile)).sum();
+        local_bytes <= limits.local_mem_size && GROUP_SIZE <= limits.max_work_group_size
+    };
+    let cols: usize = kernel.dims[axis + 1..].iter().product();
+    let tiles = if kernel.dims[axis].min(cols) > 32 { [64, 32] } else { [32, 64] };
+    tiles.into_iter().filter(fits).map(|tile| Variant::Transpose { tile }).collect()
+}
 
 fn tile_bytes(kernel: &Kernel, reg: Reg, tile: usize) -> usize {
     tile * (tile + 1) * kernel.insts()[reg].compute_type.dtype().width()
 }
 
-pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
-    if kernel.size() < FEWEST_FOR_VECTORS {
-        return Variant::pairs(("width", &[1]), ("turns", &[1]));
+template! {
+    struct Elementwise in "elementwise.cl" {
+        parameters: String,
+        Index: &'static str,
+        WIDTH: usize,
+        UNROLL: usize,
+        size: usize,
+        items: usize,
+        uniforms: String,
+        vector_body: String,
+        scalar_body: String,
     }
-    let (body, is_large) = (Body::new(step, kernel), kernel.size() >= FEWEST_FOR_TURNS);
-    let mut variants = Variant::pairs(("width", &[body.best_width(), 1]), ("turns", &[1, 2, 4]));
-    if !body.favours_vectors(body.best_width()) {
-        let usual = if is_large && !body.is_long() { variants.len() - 1 } else { 1 };
-        variants[..=usual].rotate_right(1);
-    }
-    if let Some((axis, loads)) =
-        kernel.transposed_loads().filter(|_| is_large && limits.max_work_group_size >= GROUP)
-    {
-        let fits = |tile: &usize| {
-            loads.iter().map(|&reg| tile_bytes(kernel, reg, *tile)).sum::<usize>() <= limits.local_mem_size
-        };
-        let across: usize = kernel.dims[axis + 1..].iter().product();
-        let tiles = if kernel.dims[axis].min(across) > 32 { [64, 32] } else { [32, 64] };
-        variants.splice(0..0, tiles.into_iter().filter(fits).map(|tile| Variant::new([("tile", tile)])));
-    }
-    variants
 }
 
-pub fn work(step: &Step, kernel: &Kernel, variant: &Variant) -> Work {
-    if let Some(tile) = variant.find("tile") {
-        return tiled(step, kernel, tile);
-    }
-    let (body, size, width, turns) =
-        (Body::new(step, kernel), kernel.size(), variant.get("width"), variant.get("turns"));
-    let items = size.div_ceil(width * turns);
-    let single = if size % width == 0 { String::new() } else { body.elementwise(1) };
-    let text = fill(
-        template!("elementwise.cl"),
-        &[
-            ("Index", &body.index_type()),
-            ("width", &width),
-            ("size", &size),
-            ("turns", &turns),
-            ("items", &items),
-            ("uniforms", &body.uniforms()),
-            ("whole", &body.elementwise(width)),
-            ("single", &single),
-        ],
-    );
-    Work { text, geometry: Geometry::Items(items), local_bytes: 0 }
+pub fn generate(step: &Step, kernel: &Kernel, width: usize, unroll: usize) -> DeviceFunction {
+    let emitter = Emitter::new(Addressing::new(step, kernel));
+    let size = kernel.size();
+    let items = size.div_ceil(width * unroll);
+    let template = Elementwise {
+        parameters: parameter_list(step),
+        Index: emitter.addressing.index_type(),
+        WIDTH: width,
+        UNROLL: unroll,
+        size,
+        items,
+        uniforms: emitter.uniforms(),
+        vector_body: emitter.elementwise(width),
+        scalar_body: if size.is_multiple_of(width) { String::new() } else { emitter.elementwise(1) },
+    };
+    DeviceFunction { code: template.fill(), geometry: Geometry::Items(items), local_bytes: 0 }
 }
 
-fn tiled(step: &Step, kernel: &Kernel, tile: usize) -> Work {
+template! {
+    struct Transpose in "transpose.cl" {
+        parameters: String,
+        Index: &'static str,
+        TILE: usize,
+        GROUP_SIZE: usize,
+        UNROLL: usize,
+        rows: usize,
+        cols: usize,
+        tiles_per_row: usize,
+        tiles: String,
+        fill_tiles: String,
+        uniforms: String,
+        body: String,
+        stores: String,
+    }
+}
+
+pub fn transpose(step: &Step, kernel: &Kernel, tile: usize) -> DeviceFunction {
     let (axis, loads) = kernel.transposed_loads().expect("only a kernel that has them is tiled");
-    // Seen as rows, its addresses take the two coordinates of a tile.
-    let rows =
-        Kernel { reduced: (0..kernel.dims.len()).map(|inner| inner > axis).collect(), ..kernel.clone() };
-    let body = Body::new(step, &rows);
-    let (mut tiles, mut stage, mut local_bytes) = (String::new(), String::new(), 0);
+    // With its inner axes marked as reduced, its addresses take the two coordinates of a matrix.
+    let reduced = (0..kernel.dims.len()).map(|inner| inner > axis).collect();
+    let matrix = Kernel { reduced, ..kernel.clone() };
+    let emitter = Emitter::new(Addressing::new(step, &matrix));
+    let in_tile = |reg: Reg| format!("tile{reg}[tile_col * PITCH + tile_row]");
+
+    let mut tiles = String::new();
+    let mut fill_tiles = String::new();
+    let mut local_bytes = 0;
     for &reg in &loads {
-        let kind = lane_type(kernel.insts()[reg].compute_type);
-        tiles += &format!(
-            "__local {kind} *const tile{reg} = (__local {kind} *)(memory + {});\n",
-            local_bytes / 32
-        );
-        stage += &format!("tile{reg}[across * PITCH + down] = {};\n", body.expression(reg, 0, 1));
+        let c_type = emitter.type_of(reg);
+        let start = local_bytes / SMEM_UNIT_BYTES;
+        tiles += &format!("__local {c_type} *const tile{reg} = (__local {c_type} *)(smem + {start});\n");
+        fill_tiles += &format!("{} = {};\n", in_tile(reg), emitter.expression(reg, 0, 1));
         local_bytes += tile_bytes(kernel, reg, tile);
     }
-    let line = |reg: Reg| match loads.contains(&reg) {
-        true => body.declare(reg, 1, |_| format!("tile{reg}[across * PITCH + down]")),
-        false => body.line(reg, 1),
+    let statement = |reg: Reg| {
+        if loads.contains(&reg) { emitter.define(reg, 1, |_| in_tile(reg)) } else { emitter.inst(reg, 1) }
     };
-    let lines: String =
-        (0..body.levels.len()).filter(|&reg| body.levels[reg] != Level::Uniform).map(line).collect();
-    let stores: String = rows.stores.iter().map(|store| body.store(store, 1, "")).collect();
-    let tiles_across = rows.row_len().div_ceil(tile);
-    let text = fill(
-        template!("transpose.cl"),
-        &[
-            ("Index", &body.index_type()),
-            ("TILE", &tile),
-            ("ITEMS", &GROUP),
-            ("TILES_ACROSS", &tiles_across),
-            ("rows", &rows.rows()),
-            ("row_len", &rows.row_len()),
-            ("unroll", &if body.is_long() { 1 } else { 16 }),
-            ("tiles", &tiles),
-            ("stage", &stage),
-            ("uniforms", &body.uniforms()),
-            ("lines", &lines),
-            ("stores", &stores),
-        ],
-    );
-    Work { text, geometry: Geometry::groups(rows.rows().div_ceil(tile) * tiles_across, GROUP), local_bytes }
+
+    let tiles_per_row = matrix.row_len().div_ceil(tile);
+    let template = Transpose {
+        parameters: parameter_list(step),
+        Index: emitter.addressing.index_type(),
+        TILE: tile,
+        GROUP_SIZE,
+        UNROLL: if is_costly_to_unroll(kernel) { 1 } else { 16 },
+        rows: matrix.rows(),
+        cols: matrix.row_len(),
+        tiles_per_row,
+        tiles,
+        fill_tiles,
+        uniforms: emitter.uniforms(),
+        body: emitter.varying().map(statement).collect(),
+        stores: emitter.stores(1),
+    };
+    let geometry = Geometry::groups(matrix.rows().div_ceil(tile) * tiles_per_row, GROUP_SIZE);
+    DeviceFunction { code: template.fill(), geometry, local_bytes }
 }

@@ -1,34 +1,83 @@
-//! The choices in a kernel's text that the tuner may make.
+//! The forms of a kernel that the tuner chooses among.
+//!
+//! A variant's `Display` is its name in users' `variants.csv`, and goes into the keys of their `lws.csv`.
+//! It is a stored format, so no spelling may change.
 
-use std::fmt::Display;
+use std::fmt;
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Variant(pub(super) Vec<(String, i64)>);
+use super::matmul::{hopper, portable};
+use crate::graph::Setting;
 
-impl Variant {
-    pub(super) fn new<const N: usize>(choices: [(&str, usize); N]) -> Variant {
-        Variant(choices.into_iter().map(|(name, value)| (name.into(), value as i64)).collect())
-    }
+#[derive(Clone, PartialEq)]
+pub enum Variant {
+    /// The kernel has one form.
+    Only,
+    /// Each item computes `unroll` vectors of `width` elements.
+    Elementwise {
+        width: usize,
+        unroll: usize,
+    },
+    /// An elementwise kernel whose transposed loads pass through square tiles of local memory.
+    Transpose {
+        tile: usize,
+    },
+    /// Rows are read in vectors of `width` elements.
+    Reduce {
+        width: usize,
+        schedule: RowSchedule,
+    },
+    Matmul(portable::Tiling),
+    HopperMatmul(hopper::Tiling),
+    /// The first launch of a sort.
+    SortTiles,
+    /// Each later launch of a sort.
+    SortMerge,
+    /// Values for the macros of a user's kernel.
+    Custom(Setting),
+}
 
-    /// Each pair of choices, with the first of each list varying last.
-    pub(super) fn pairs(first: (&str, &[usize]), second: (&str, &[usize])) -> Vec<Variant> {
-        let with = |&b: &usize| first.1.iter().map(move |&a| Variant::new([(first.0, a), (second.0, b)]));
-        second.1.iter().flat_map(with).collect()
-    }
+/// How the work-items of a reduction share its rows. Those that share one row are its *lanes*.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RowSchedule {
+    /// Each pass is a loop that reads the row anew. The number of lanes follows from the local size.
+    Looped { unroll: usize },
+    /// The row is read once, and stays in its lanes' registers from pass to pass.
+    Persistent { lanes: usize },
+    /// A column reduction that is unrolled whole.
+    UnrolledColumns { lanes: usize, rows_per_group: usize },
+}
 
-    pub(super) fn find(&self, wanted: &str) -> Option<usize> {
-        self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value as usize)
-    }
-
-    pub(super) fn get(&self, wanted: &str) -> usize {
-        self.find(wanted).expect("a variant is read by the code that made it")
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Variant::Only => Ok(()),
+            Variant::Elementwise { width, unroll } => write!(f, "width={width},turns={unroll}"),
+            Variant::Transpose { tile } => write!(f, "tile={tile}"),
+            Variant::Reduce { width, schedule } => write!(f, "width={width},{schedule}"),
+            Variant::Matmul(portable::Tiling { m, n, k, slices, .. }) => {
+                write!(f, "rows={m},columns={n},depth={k},slices={slices}")
+            }
+            Variant::HopperMatmul(hopper::Tiling { m, n, stages }) => {
+                write!(f, "rows={m},columns={n},stages={stages}")
+            }
+            Variant::SortTiles => f.write_str("round=0"),
+            Variant::SortMerge => f.write_str("round=1"),
+            Variant::Custom(setting) => {
+                let pairs: Vec<_> = setting.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                f.write_str(&pairs.join(","))
+            }
+        }
     }
 }
 
-impl Display for Variant {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            &self.0.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","),
-        )
+impl fmt::Display for RowSchedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            RowSchedule::Looped { unroll } => write!(f, "unroll={unroll}"),
+            RowSchedule::Persistent { lanes } => write!(f, "lanes={lanes}"),
+            RowSchedule::UnrolledColumns { lanes, rows_per_group } => {
+                write!(f, "lanes={lanes},slots={rows_per_group}")
+            }
+        }
     }
 }

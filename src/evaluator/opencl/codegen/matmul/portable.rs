@@ -1,112 +1,133 @@
-//! The register-tiled matmul that every device can run.
+//! The register-tiled matmul that every device can run: its tilings, their cost model, and its main loop.
 
-use super::{Draft, Tile};
+use super::{Builder, Estimate, Gemm, Tile, operand_dtype};
 use crate::array::DType;
 use crate::evaluator::Limits;
-use crate::evaluator::opencl::codegen::Variant;
-use crate::evaluator::opencl::codegen::body::VECTOR;
-use crate::evaluator::opencl::codegen::text::{fill, template};
-use crate::plan::Matmul;
+use crate::evaluator::opencl::codegen::addressing::VECTOR;
+use crate::evaluator::opencl::codegen::template::{Code, template};
+use crate::evaluator::opencl::codegen::{DeviceFunction, Variant};
+use crate::plan::{Kernel, Matmul, Step};
 
-/// An item's sums may take half of the 128 registers that it can count on.
-const MOST_BYTES_OF_SUMS: usize = 256;
+/// An item's accumulators may take half of the 128 registers that it can count on.
+const MAX_ACCUMULATOR_BYTES: usize = 256;
 
-struct Tiling {
-    rows: usize,
-    columns: usize,
-    depth: usize,
+#[derive(Clone, Copy, PartialEq)]
+pub struct Tiling {
+    /// A group's tile.
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
     /// An item's part of the tile.
-    part: [usize; 2],
-    /// Teams of items that share the depth.
-    slices: usize,
+    item_m: usize,
+    item_n: usize,
+    /// Sliced-k: this many sets of items each take a part of every k-tile.
+    pub slices: usize,
 }
 
-/// The first suits any device.
+/// It suits any device.
+const FALLBACK: Tiling = Tiling { m: 16, n: 16, k: 16, item_m: 4, item_n: 4, slices: 1 };
+
 const TILINGS: &[Tiling] = &[
-    Tiling { rows: 16, columns: 16, depth: 16, part: [4, 4], slices: 1 },
-    Tiling { rows: 16, columns: 16, depth: 64, part: [4, 4], slices: 16 },
-    Tiling { rows: 32, columns: 32, depth: 32, part: [4, 4], slices: 4 },
-    Tiling { rows: 64, columns: 16, depth: 32, part: [4, 4], slices: 4 },
-    Tiling { rows: 16, columns: 64, depth: 32, part: [4, 4], slices: 4 },
-    Tiling { rows: 256, columns: 16, depth: 8, part: [4, 4], slices: 1 },
-    Tiling { rows: 256, columns: 32, depth: 8, part: [8, 4], slices: 1 },
-    Tiling { rows: 64, columns: 64, depth: 8, part: [4, 4], slices: 1 },
-    Tiling { rows: 64, columns: 64, depth: 16, part: [4, 4], slices: 1 },
-    Tiling { rows: 64, columns: 64, depth: 32, part: [8, 8], slices: 4 },
-    Tiling { rows: 128, columns: 64, depth: 8, part: [8, 4], slices: 1 },
-    Tiling { rows: 128, columns: 64, depth: 16, part: [8, 4], slices: 1 },
-    Tiling { rows: 128, columns: 128, depth: 8, part: [8, 8], slices: 1 },
+    Tiling { m: 16, n: 16, k: 64, item_m: 4, item_n: 4, slices: 16 },
+    Tiling { m: 32, n: 32, k: 32, item_m: 4, item_n: 4, slices: 4 },
+    Tiling { m: 64, n: 16, k: 32, item_m: 4, item_n: 4, slices: 4 },
+    Tiling { m: 16, n: 64, k: 32, item_m: 4, item_n: 4, slices: 4 },
+    Tiling { m: 256, n: 16, k: 8, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 256, n: 32, k: 8, item_m: 8, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 64, k: 8, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 64, k: 16, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 64, k: 32, item_m: 8, item_n: 8, slices: 4 },
+    Tiling { m: 128, n: 64, k: 8, item_m: 8, item_n: 4, slices: 1 },
+    Tiling { m: 128, n: 64, k: 16, item_m: 8, item_n: 4, slices: 1 },
+    Tiling { m: 128, n: 128, k: 8, item_m: 8, item_n: 8, slices: 1 },
 ];
 
 impl Tiling {
-    fn items(&self) -> usize {
-        self.rows * self.columns / (self.part[0] * self.part[1]) * self.slices
+    fn accumulators(&self) -> usize {
+        self.item_m * self.item_n
+    }
+
+    fn group_size(&self) -> usize {
+        self.m * self.n / self.accumulators() * self.slices
     }
 
     fn tile(&self) -> Tile {
-        Tile {
-            rows: self.rows,
-            columns: self.columns,
-            depth: self.depth,
-            feeders: self.items(),
-            width: VECTOR,
-        }
+        Tile { m: self.m, n: self.n, k: self.k, loaders: self.group_size(), load_width: VECTOR }
     }
 
-    fn gap(&self) -> usize {
-        (128 / self.depth).max(VECTOR)
+    /// The elements that follow every fourth line of a local tile, against bank conflicts.
+    fn padding(&self) -> usize {
+        (128 / self.k).max(VECTOR)
     }
 
     fn local_bytes(&self, dtype: DType) -> usize {
-        let stage = self.depth * (self.rows + self.columns) + self.depth / 2 * self.gap();
-        (2 * stage).max(if self.slices > 1 { 16 * self.items() } else { 0 }) * dtype.width()
+        let stage_len = self.k * (self.m + self.n) + 2 * (self.k / 4) * self.padding();
+        // Slices add up their sums through the same memory, a block of 4 x 4 for each item at a time.
+        let partials_len = if self.slices > 1 { 16 * self.group_size() } else { 0 };
+        (2 * stage_len).max(partials_len) * dtype.width()
     }
 
-    fn variant(&self) -> Variant {
-        Variant::new([
-            ("rows", self.rows),
-            ("columns", self.columns),
-            ("depth", self.depth),
-            ("slices", self.slices),
-        ])
+    fn fits(&self, dtype: DType, limits: &Limits) -> bool {
+        self.group_size() <= limits.max_work_group_size
+            && self.accumulators() * dtype.width() <= MAX_ACCUMULATOR_BYTES
+            && self.local_bytes(dtype) <= limits.local_mem_size
     }
 
-    /// For a compute unit of 128 lanes. A turn waits for its fetch unless other groups fill the time.
+    /// For a compute unit that issues for four warps of 32 at once. An iteration waits for its loads unless
+    /// other groups fill the time.
     fn cycles(&self, matmul: &Matmul, limits: &Limits) -> usize {
-        let (tile, sums) = (self.tile(), self.part[0] * self.part[1]);
-        let each_unit = tile.count(matmul).div_ceil(limits.compute_units.max(1));
-        let at_once = ((if sums >= 32 { 512 } else { 1024 }) / self.items()).clamp(1, each_unit.min(32));
-        let step = (sums + 2 * (self.part[0] + self.part[1])) * (matmul.dtype.width() / 4).pow(2);
-        let instructions = self.depth / self.slices * step + 30;
-        let warps = at_once * self.items().div_ceil(32);
-        let turn = (instructions * warps.div_ceil(4)).max(500 + instructions);
-        each_unit * (tile.turns(matmul) * turn + 1000 + 4 * sums * warps) / at_once
+        const LOAD_LATENCY: usize = 500;
+        const LOOP_INSTRUCTIONS: usize = 30;
+        const CYCLES_PER_GROUP: usize = 1000;
+
+        let tiles_per_unit = self.tile().tiles_per_unit(matmul, limits);
+        let max_resident_items = if self.accumulators() >= 32 { 512 } else { 1024 };
+        let resident_groups = (max_resident_items / self.group_size()).clamp(1, tiles_per_unit.min(32));
+        let resident_warps = resident_groups * self.group_size().div_ceil(32);
+
+        let float64_penalty = (matmul.dtype.width() / 4).pow(2);
+        let instructions_per_k = (self.accumulators() + 2 * (self.item_m + self.item_n)) * float64_penalty;
+        let instructions = self.k / self.slices * instructions_per_k + LOOP_INSTRUCTIONS;
+        let per_iteration = (instructions * resident_warps.div_ceil(4)).max(LOAD_LATENCY + instructions);
+        let epilogue = 4 * self.accumulators() * resident_warps;
+        let per_wave = self.tile().k_iters(matmul) * per_iteration + CYCLES_PER_GROUP + epilogue;
+        tiles_per_unit * per_wave / resident_groups
     }
 }
 
-/// The tilings that fit the device, with the cycles that each is expected to take.
-pub fn estimates(matmul: &Matmul, limits: &Limits) -> Vec<(usize, Variant)> {
-    let fits = |tiling: &&Tiling| {
-        tiling.items() <= limits.max_work_group_size
-            && tiling.part[0] * tiling.part[1] * matmul.dtype.width() <= MOST_BYTES_OF_SUMS
-            && tiling.local_bytes(matmul.dtype) <= limits.local_mem_size
+/// The tilings that fit the device.
+pub(super) fn estimates(matmul: &Matmul, limits: &Limits) -> Vec<Estimate> {
+    let fitting = TILINGS.iter().filter(|tiling| tiling.fits(matmul.dtype, limits));
+    let estimate = |tiling: &Tiling| Estimate {
+        variant: Variant::Matmul(*tiling),
+        cycles: tiling.cycles(matmul, limits),
     };
-    let fitting = TILINGS[..1].iter().chain(TILINGS[1..].iter().filter(fits));
-    fitting.map(|tiling| (tiling.cycles(matmul, limits), tiling.variant())).collect()
+    std::iter::once(&FALLBACK).chain(fitting).map(estimate).collect()
 }
 
-pub fn draft(matmul: &Matmul, dtype: DType, variant: &Variant) -> Draft {
-    let tiling = TILINGS.iter().find(|tiling| tiling.variant() == *variant).expect("the variant is a tiling");
-    let text = fill(
-        template!("matmul.cl"),
-        &[
-            ("PART_DOWN", &tiling.part[0]),
-            ("PART_ACROSS", &tiling.part[1]),
-            ("SLICES", &tiling.slices),
-            ("GAP", &tiling.gap()),
-            ("UNROLL", &if tiling.part[0] > VECTOR { 2 } else { 1 }),
-            ("widen", &if dtype == matmul.dtype { String::new() } else { format!("four_from_{dtype}") }),
-        ],
-    );
-    Draft { text, tile: tiling.tile(), items: tiling.items(), local_bytes: tiling.local_bytes(matmul.dtype) }
+template! {
+    struct MainLoop in "matmul.cl" with Gemm {
+        ITEM_M: usize,
+        ITEM_N: usize,
+        SLICES: usize,
+        PAD: usize,
+        UNROLL: usize,
+        widen: String,
+        locate_tile: Code,
+    }
+}
+
+pub fn generate(step: &Step, matmul: &Matmul, epilogue: &Kernel, tiling: &Tiling) -> DeviceFunction {
+    let builder = Builder::new(step, matmul, epilogue, tiling.tile());
+    let dtype = operand_dtype(step, matmul);
+    let main_loop = MainLoop {
+        ITEM_M: tiling.item_m,
+        ITEM_N: tiling.item_n,
+        SLICES: tiling.slices,
+        PAD: tiling.padding(),
+        UNROLL: if tiling.item_m > VECTOR { 2 } else { 1 },
+        widen: if dtype == matmul.dtype { String::new() } else { format!("from_{dtype}x4") },
+        locate_tile: builder.locate_tile(),
+    };
+    builder.finish(main_loop.fill(&builder.gemm), tiling.group_size(), tiling.local_bytes(matmul.dtype))
 }

@@ -76,7 +76,7 @@ impl Device {
     /// Each kernel that the step launches, as the variants that the tuner may choose among.
     fn kernels(self, step: &Step) -> Vec<Vec<Variant>> {
         if let Task::ArgSort(_) = step.task {
-            return vec![vec![super::sort_variant(false)], vec![super::sort_variant(true)]];
+            return vec![vec![Variant::SortTiles], vec![Variant::SortMerge]];
         }
         let machine = Machine { limits: &self.limits(), has_tensor_cores: &|_| self == Device::Hopper };
         vec![super::variants(step, machine)]
@@ -197,7 +197,7 @@ fn tuner_ids_and_variant_names_never_change() {
             for step in &device.plan(&fetch).steps {
                 for variants in device.kernels(step) {
                     let names: Vec<String> = variants.iter().map(Variant::to_string).collect();
-                    let id = super::configuration(step, &names);
+                    let id = super::tuning_key(step, &names);
                     let row = format!("{} {device:?} {id} {}", case.name, names.join(" "));
                     rows.push(row.trim_end().to_string());
                 }

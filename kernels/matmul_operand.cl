@@ -1,0 +1,57 @@
+// Loads the operand $name of a matmul. $LOADERS items share each tile, in vectors of $WIDTH elements along
+// the axis that is dense in memory. `mn` is the coordinate along m for a, and along n for b.
+//!
+//! An operand is any strided view with bounds, which makes a convolution an implicit GEMM: the offset does
+//! the work of im2col, and the bounds give the zero padding.
+//!
+//! $Index, $Signed       the types of positions
+//! $S                    the type of the elements in memory
+//! $mn, $k               the shape of the operand
+//! $TILE_MN, $TILE_K     the shape of its tile
+//! $IS_K_MAJOR           whether it is dense along k
+//! $is_aligned           whether each four elements can be loaded as one vector
+//! $offset, $bounds      an element's offset, and any tests that it is no padding, each after a `&`
+enum {
+    ${kernel}_${name}_VECTORS = $TILE_MN * $TILE_K / $WIDTH,
+    ${kernel}_${name}_LOADS = (${kernel}_${name}_VECTORS + $LOADERS - 1) / $LOADERS,  // by each item
+};
+
+// Where in the tile an item's load number `i` starts.
+INLINE int ${kernel}_${name}_tile_mn(uint tid, int i) {
+    enum { VECTORS_MN = $TILE_MN / $WIDTH, VECTORS_K = $TILE_K / $WIDTH };
+    return $IS_K_MAJOR ? tid / VECTORS_K + i * ($LOADERS / VECTORS_K) : tid % VECTORS_MN * $WIDTH;
+}
+
+INLINE int ${kernel}_${name}_tile_k(uint tid, int i) {
+    enum { VECTORS_MN = $TILE_MN / $WIDTH, VECTORS_K = $TILE_K / $WIDTH };
+    return $IS_K_MAJOR ? tid % VECTORS_K * $WIDTH : tid / VECTORS_MN + i * ($LOADERS / VECTORS_MN);
+}
+
+// Whether it is in the tile at all. The first test is a constant, which spares the second.
+INLINE bool ${kernel}_${name}_in_tile(uint tid, int i) {
+    return (i + 1) * $LOADERS <= ${kernel}_${name}_VECTORS || i * $LOADERS + tid < ${kernel}_${name}_VECTORS;
+}
+
+// An element's inner coordinate is `k0 + dk`. They come apart so that the rest is invariant in the k loop.
+INLINE long ${kernel}_${name}_offset($Index batch, $Signed mn, $Signed k0, int dk) {
+    return $offset;
+}
+
+INLINE bool ${kernel}_${name}_in_bounds($Index batch, $Signed mn, $Signed k0, int dk) {
+    return ($mn % $TILE_MN == 0 || mn < $mn) & ($k % $TILE_K == 0 || k0 + dk < $k)$bounds;
+}
+
+INLINE $S ${kernel}_${name}_load(__global const $S *base, $Index batch, $Signed mn, $Signed k0, int dk) {
+    const bool in_bounds = ${kernel}_${name}_in_bounds(batch, mn, k0, dk);
+    return in_bounds ? base[${kernel}_${name}_offset(batch, mn, k0, dk)] : 0;
+}
+
+INLINE ${S}4 ${kernel}_${name}_load4(__global const $S *base, $Index batch, $Signed mn, $Signed k0, int dk) {
+    if ($is_aligned) {
+        if (!${kernel}_${name}_in_bounds(batch, mn, k0, dk)) return (${S}4)0;
+        return *(__global const ${S}4 *)(base + ${kernel}_${name}_offset(batch, mn, k0, dk));
+    }
+    #define ELEMENT(i) ${kernel}_${name}_load(base, batch, mn + i * !$IS_K_MAJOR, k0, dk + i * $IS_K_MAJOR)
+    return (${S}4)(ELEMENT(0), ELEMENT(1), ELEMENT(2), ELEMENT(3));
+    #undef ELEMENT
+}

@@ -1,0 +1,97 @@
+// The first pass of a stable merge sort. Each group sorts a tile of $TILE keys from `b0` in local memory,
+// into runs of $RUN. It writes their positions to `b3`, and if more passes follow, the keys to `b2`.
+// Each item sorts $PER_ITEM keys in registers, and then makes as many results of each merge.
+//! $parameters             those buffers
+//! $T, $Key                the type of the keys, and the unsigned type of its size
+//! $IS_FLOAT, $IS_SIGNED   what kind of type the first is
+//! $lines, $len, $inner    the number of lines, their length, and the stride along one
+//! $padded_len             the length rounded up to whole runs. The padding sorts last
+//! $merge                  merge_path.cl
+
+// An unsigned integer that sorts as the key does, with NaN last.
+INLINE $Key ${kernel}_sortable($T key) {
+    const $Key sign = ~(~($Key)0 >> 1);
+    const $Key bits = key == 0 ? 0 : as_$Key(key);
+    if (!$IS_FLOAT) return $IS_SIGNED ? bits ^ sign : bits;
+    return key != key ? ~($Key)0 : bits & sign ? ~bits : bits | sign;
+}
+
+INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
+    // Local arrays are padded against bank conflicts.
+    #define PADDED(position) ((position) + (position) / 32)
+    __local $Key *const tile_keys = (__local $Key *)smem;
+    __local ushort *const tile_positions = (__local ushort *)(tile_keys + PADDED($TILE));
+
+    #define FOR_EACH(i) _Pragma("unroll") for (int i = 0; i < $PER_ITEM; i++)
+    // Global memory is read and written striped, so that neighbouring items touch neighbouring elements.
+    // FLAT is the position of the item's element `i` among all the padded lines.
+    #define FLAT(i) ((ulong)item.group_x * $TILE + i * ($TILE / $PER_ITEM) + item.local_x)
+    #define LINE(i) (FLAT(i) / $padded_len)
+    #define IN_LINE(i) (FLAT(i) % $padded_len)
+    #define IN_TILE(i) PADDED(FLAT(i) % $TILE)
+    #define IN_BOUNDS(i) (IN_LINE(i) < $len && LINE(i) < $lines)
+    #define OFFSET(i) (LINE(i) / $inner * $len * $inner + LINE(i) % $inner + IN_LINE(i) * $inner)
+    FOR_EACH(i) tile_keys[IN_TILE(i)] = IN_BOUNDS(i) ? ${kernel}_sortable(b0[OFFSET(i)]) : ~($Key)0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const int first = item.local_x * $PER_ITEM;
+    $Key keys[$PER_ITEM];
+    uint positions[$PER_ITEM];
+    FOR_EACH(i) {
+        keys[i] = tile_keys[PADDED(first + i)];
+        positions[i] = (first + i) % $RUN;
+    }
+    // An odd-even transposition sort.
+    FOR_EACH(phase) {
+        #pragma unroll
+        for (int i = phase % 2; i + 1 < $PER_ITEM; i += 2) {
+            const $Key left = keys[i];
+            const $Key right = keys[i + 1];
+            const uint swap_mask = left > right ? positions[i] ^ positions[i + 1] : 0;
+            keys[i] = min(left, right);
+            keys[i + 1] = max(left, right);
+            positions[i] ^= swap_mask;
+            positions[i + 1] ^= swap_mask;
+        }
+    }
+
+    #define STORE_TO_TILE()                                     \
+        FOR_EACH(i) {                                           \
+            tile_keys[PADDED(first + i)] = keys[i];             \
+            tile_positions[PADDED(first + i)] = positions[i];   \
+        }
+    #define KEY_AT(position) tile_keys[PADDED((uint)(position))]
+    #define EMIT(i, key, position)                              \
+        keys[i] = key;                                          \
+        positions[i] = tile_positions[PADDED((uint)position)];
+    STORE_TO_TILE()
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int run = $PER_ITEM; run < $RUN; run *= 2) {
+        const int a_begin = first & -2 * run;
+        const int b_begin = a_begin + run;
+        const int end = b_begin + run;
+        const int diagonal = first - a_begin;
+        $merge
+        barrier(CLK_LOCAL_MEM_FENCE);
+        STORE_TO_TILE()
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+
+    FOR_EACH(i) {
+        if (IN_BOUNDS(i)) {
+            if ($len > $RUN) b2[OFFSET(i)] = as_$T(tile_keys[IN_TILE(i)]);
+            b3[OFFSET(i)] = IN_LINE(i) / $RUN * $RUN + tile_positions[IN_TILE(i)];
+        }
+    }
+    #undef PADDED
+    #undef FOR_EACH
+    #undef FLAT
+    #undef LINE
+    #undef IN_LINE
+    #undef IN_TILE
+    #undef IN_BOUNDS
+    #undef OFFSET
+    #undef STORE_TO_TILE
+    #undef KEY_AT
+    #undef EMIT
+}

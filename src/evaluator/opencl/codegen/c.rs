@@ -1,0 +1,136 @@
+//! Spells types, operators and index arithmetic in OpenCL C.
+//!
+//! The functions that it names, such as `add_float`, are in `prelude.cl`, `float.cl` and `integer.cl`.
+
+use crate::array::{ComputeType, DType};
+use crate::graph::{Binary, Reduction, Unary};
+use crate::plan::{Layout, StridedAxes};
+
+pub fn value_type(compute_type: ComputeType) -> &'static str {
+    match compute_type {
+        ComputeType::I32 => "int",
+        ComputeType::I64 => "long",
+        ComputeType::U64 => "ulong",
+        ComputeType::F32 => "float",
+        ComputeType::F64 => "double",
+    }
+}
+
+/// The 16-bit floats are kept as their bits, since many devices lack `half`.
+pub fn storage_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool | DType::U8 => "uchar",
+        DType::I8 => "char",
+        DType::I16 => "short",
+        DType::U16 | DType::F16 | DType::BF16 => "ushort",
+        DType::U32 => "uint",
+        DType::I32 | DType::I64 | DType::U64 | DType::F32 | DType::F64 | DType::Text => {
+            value_type(dtype.compute_type())
+        }
+    }
+}
+
+pub fn from_storage(dtype: DType, stored: String) -> String {
+    match dtype {
+        DType::F16 | DType::BF16 => format!("from_{dtype}({stored})"),
+        _ => stored,
+    }
+}
+
+pub fn to_storage(dtype: DType, value: &str) -> String {
+    match dtype {
+        DType::F16 | DType::BF16 => format!("{dtype}_bits({value})"),
+        _ => format!("({}){value}", storage_type(dtype)),
+    }
+}
+
+pub fn from_bits(compute_type: ComputeType, bits: &str) -> String {
+    match compute_type {
+        ComputeType::F32 => format!("as_float((uint){bits})"),
+        ComputeType::F64 => format!("as_double((ulong){bits})"),
+        _ => format!("({}){bits}", value_type(compute_type)),
+    }
+}
+
+pub fn unary(op: Unary, compute_type: ComputeType, x: &str) -> String {
+    use Unary::*;
+    match op {
+        Negate | Abs | Sign | Relu | Sigmoid | Softplus => {
+            format!("{}_{}({x})", op.name(), value_type(compute_type))
+        }
+        Erfc if compute_type == ComputeType::F32 => format!("erfc_float({x})"),
+        Round => format!("rint({x})"),
+        Floor | Ceil | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 | Sin | Cos | Tan | Asin
+        | Acos | Atan | Sinh | Cosh | Tanh | Erf | Erfc => format!("{}({x})", op.name()),
+    }
+}
+
+pub fn binary(op: Binary, operand_type: ComputeType, a: &str, b: &str) -> String {
+    use Binary::*;
+    let symbol = match op {
+        Add | Sub | Mul | FloorDiv | Mod | Pow | Maximum | Minimum => {
+            return format!("{}_{}({a}, {b})", op.name(), value_type(operand_type));
+        }
+        Atan2 | Threefry => return format!("{}({a}, {b})", op.name()),
+        Div => "/",
+        Equal => "==",
+        NotEqual => "!=",
+        Less => "<",
+        LessEqual => "<=",
+        And => "&",
+        Or => "|",
+        Xor => "^",
+    };
+    format!("{a} {symbol} {b}")
+}
+
+/// The name of the function that a reduction or a scan folds with.
+pub fn combiner(op: Reduction, compute_type: ComputeType) -> String {
+    format!("{}_{}", op.binary().name(), value_type(compute_type))
+}
+
+pub fn identity(op: Reduction, compute_type: ComputeType) -> &'static str {
+    match (op, compute_type) {
+        (Reduction::Sum, _) | (Reduction::Max, ComputeType::U64) => "0",
+        (Reduction::Prod, _) => "1",
+        (Reduction::Max, ComputeType::F32 | ComputeType::F64) => "-INFINITY",
+        (Reduction::Max, ComputeType::I32) => "INT_MIN",
+        (Reduction::Max, ComputeType::I64) => "LONG_MIN",
+        (Reduction::Min, ComputeType::F32 | ComputeType::F64) => "INFINITY",
+        (Reduction::Min, ComputeType::I32) => "INT_MAX",
+        (Reduction::Min, ComputeType::I64) => "LONG_MAX",
+        (Reduction::Min, ComputeType::U64) => "ULONG_MAX",
+    }
+}
+
+pub fn sum(terms: &[String]) -> String {
+    if terms.is_empty() { "0".into() } else { format!("({})", terms.join(" + ")) }
+}
+
+/// The terms of a layout's first offset, in the type `signed`.
+pub fn start_terms(layout: &Layout, signed: &str) -> Vec<String> {
+    let mut terms = Vec::new();
+    if layout.offset != 0 {
+        terms.push(layout.offset.to_string());
+    }
+    for (param, stride) in &layout.dynamic_offsets {
+        terms.push(format!("({signed})p{param} * {stride}"));
+    }
+    terms
+}
+
+/// The terms of the offset at a row-major position among some axes, in the type `signed`.
+pub fn offset_terms(axes: &StridedAxes, position: &str, signed: &str) -> Vec<String> {
+    let mut terms = Vec::new();
+    let mut divisor = 1;
+    for (axis, &(extent, stride)) in axes.0.iter().enumerate().rev() {
+        if stride != 0 {
+            let divided = if divisor == 1 { String::new() } else { format!(" / {divisor}") };
+            let wrapped = if axis == 0 { String::new() } else { format!(" % {extent}") };
+            let scaled = if stride == 1 { String::new() } else { format!(" * {stride}") };
+            terms.push(format!("({signed})({position}{divided}{wrapped}){scaled}"));
+        }
+        divisor *= extent;
+    }
+    terms
+}

@@ -1,0 +1,66 @@
+//! Names a step for the tuner's tables.
+//!
+//! Users' stored rows are found by these keys. So nothing that goes into one may change: neither its order
+//! nor its spelling.
+
+use std::collections::BTreeSet;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::plan::{Inst, Scatter, Step, Task};
+
+/// The step's kind, a hash of its formula, and its sizes. Those are rounded up to powers of two, so that the
+/// table does not grow with each new length.
+pub fn tuning_key(step: &Step, variant_names: &[String]) -> String {
+    let hash = xxh3_64(formula(step, variant_names).as_bytes()) as u32;
+    let sizes: Vec<_> = sizes(&step.task).iter().map(|size| size.next_power_of_two().to_string()).collect();
+    format!("{}_{hash:08x}_{}", step.task.kind(), sizes.join("x"))
+}
+
+fn formula(step: &Step, variant_names: &[String]) -> String {
+    let mut formula: String = step.buffers.iter().map(|(_, spec)| spec.dtype.name()).collect();
+    // Shapes that have other variants to choose from get another row.
+    let sorted_names: BTreeSet<&str> = variant_names.iter().map(String::as_str).collect();
+    formula.extend(sorted_names);
+    if let Some(kernel) = step.task.kernel() {
+        formula.extend(kernel.insts().iter().map(describe));
+    }
+    match &step.task {
+        Task::Fused(kernel) if kernel.reduces() => formula += &format!("{:?}", kernel.reduced),
+        Task::Matmul(matmul, _) => {
+            for operand in &matmul.operands {
+                formula += &operand.is_k_major().to_string();
+                formula += &operand.is_vectorizable(4).to_string();
+                formula += &operand.bounds.len().to_string();
+            }
+        }
+        Task::Bundle(members) => formula.extend(members.iter().map(|member| tuning_key(member, &[]))),
+        Task::Custom(task) => formula += &task.call.op.source,
+        _ => {}
+    }
+    formula
+}
+
+/// Of each stride, it tells only whether that is broadcast (0), dense (1) or neither (2).
+fn describe(inst: &Inst) -> String {
+    let mut text = format!("{}{:?}", inst.opcode.name(), &inst.args[..]);
+    if let Some(layout) = inst.layout() {
+        text.extend(layout.strides.iter().map(|stride| stride.abs().min(2).to_string()));
+    }
+    text
+}
+
+fn sizes(task: &Task) -> Vec<usize> {
+    match task {
+        Task::Fused(kernel) if kernel.reduces() => vec![kernel.rows(), kernel.row_len()],
+        Task::Fused(kernel) => vec![kernel.size()],
+        Task::Matmul(matmul, _) => vec![matmul.products(), matmul.m, matmul.n, matmul.split_k],
+        Task::Bundle(members) => vec![members.len()],
+        Task::Scan { lines, .. }
+        | Task::ArgSort(lines)
+        | Task::TopK(lines, _)
+        | Task::Scatter(Scatter { target: lines, .. }) => vec![lines.outer, lines.len, lines.inner],
+        Task::SumOverRanks(_) => unreachable!("only the host has it"),
+        Task::Custom(task) => task.ranges[0].0.to_vec(),
+    }
+}
