@@ -1,5 +1,8 @@
-//! Finds the fastest way to launch each kernel by timing candidates, and keeps what it found in tables that
-//! outlive the process. It knows nothing of OpenCL: it is handed a [`Trial`].
+//! The autotuner. It takes a kernel's id and a [`Trial`] that can time the kernel, and gives the fastest
+//! variant and local work size (LWS), which it keeps in tables that outlive the process.
+//!
+//! The OpenCL evaluator looks each kernel up here, and asks whether it has run enough to be worth a search.
+//! The tuner itself knows nothing of OpenCL. Its modes and its table of sizes are those of Arm's CLTuner.
 
 mod search;
 mod space;
@@ -13,15 +16,16 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 pub use search::{Config, Effort, Timing, Trial, Tuning};
 pub use space::{Freedom, Mode, Space};
-use store::Store;
+use store::{Backup, Store};
 pub use table::{Table, check_row};
 
 use crate::console::Console;
 use crate::error::Result;
 
-/// A local work size.
+/// A local work size: the work-items of a work-group along x, y and z.
 pub type Lws = [usize; 3];
 
+/// Leaves the local size to the driver.
 pub const DRIVER_CHOICE: Lws = [0; 3];
 
 /// A search of local sizes takes about as many launches as this, or about this long for a small kernel.
@@ -52,7 +56,7 @@ pub struct Tuner {
 pub struct Usage {
     pub launches: usize,
     /// How many other steps of the plan have the same id, as in a network's other layers.
-    pub twins: usize,
+    pub duplicates: usize,
     pub time: Duration,
     pub lacks_size: bool,
     pub lacks_variant: bool,
@@ -96,13 +100,13 @@ impl Tuner {
         self.tunings.get(id).filter(|tuning| tuning.after.config.lws == lws).map(Tuning::gain)
     }
 
-    /// A kernel's row. One that the kernel cannot run with gives way to the first guess.
+    /// A kernel's local size from the table, or the first guess if the kernel cannot run with that one.
     pub fn usable_row(&mut self, id: &str, space: &Space) -> Option<Lws> {
         let row = *self.table().get(id)?;
         if space.allows(row) {
             return Some(row);
         }
-        // An id covers many ranges, and a size need not divide them all.
+        // An id covers many global sizes, and a local size need not divide them all.
         let is_for_another_range = space.freedom == Freedom::Divisors
             && Space { freedom: Freedom::Any, ..space.clone() }.allows(row);
         if row != DRIVER_CHOICE && !is_for_another_range {
@@ -132,19 +136,22 @@ impl Tuner {
 
     /// The search that a kernel has earned by now, if any. A result that is wanted once waits for none.
     pub fn due(&self, usage: Usage) -> Option<Effort> {
+        if !self.tunes_new_kernels {
+            return None;
+        }
         let effort = |tries_variants, budget| {
             Some(Effort { mode: self.mode, tries_variants, budget, shows_progress: false })
         };
-        let steps = if usage.launches > REPEATED_AFTER_RUNS { 1 + usage.twins } else { 1 };
+        let steps = if usage.launches > REPEATED_AFTER_RUNS { 1 + usage.duplicates } else { 1 };
         let is_hot = usage.launches * steps >= SIZES_AFTER_LAUNCHES || usage.time >= SIZES_AFTER;
-        match usage {
-            _ if !self.tunes_new_kernels => None,
-            Usage { lacks_size: true, .. } if self.is_eager => effort(true, Duration::MAX),
-            Usage { lacks_size: true, .. } if is_hot => effort(false, SIZES_BUDGET),
-            Usage { lacks_variant: true, .. } if usage.time >= VARIANTS_AFTER => {
-                effort(true, VARIANTS_BUDGET)
-            }
-            _ => None,
+        if usage.lacks_size && self.is_eager {
+            effort(true, Duration::MAX)
+        } else if usage.lacks_size && is_hot {
+            effort(false, SIZES_BUDGET)
+        } else if usage.lacks_variant && usage.time >= VARIANTS_AFTER {
+            effort(true, VARIANTS_BUDGET)
+        } else {
+            None
         }
     }
 
@@ -163,7 +170,9 @@ impl Tuner {
     ) -> Result<Tuning> {
         let tuning = search::search(id, incumbent, effort, trial, &self.console)?;
         if effort.tries_variants && trial.variants().len() > 1 {
-            self.variants.change(false, |table| drop(table.insert(id.into(), tuning.after.variant.clone())));
+            self.variants.change(Backup::Skip, |table| {
+                table.insert(id.into(), tuning.after.variant.clone());
+            });
         }
         self.set(id, tuning.after.config.lws);
         self.tunings.insert(id.into(), tuning.clone());
@@ -172,7 +181,7 @@ impl Tuner {
 
     /// Adds rows. Those that are there already win.
     pub fn merge(&mut self, rows: &Table) {
-        self.change(false, |table| {
+        self.change(Backup::Skip, |table| {
             for (id, lws) in rows {
                 table.entry(id.clone()).or_insert(*lws);
             }
@@ -180,15 +189,15 @@ impl Tuner {
     }
 
     pub fn set(&mut self, id: &str, lws: Lws) {
-        self.change(false, |table| {
+        self.change(Backup::Skip, |table| {
             table.insert(id.into(), lws);
         });
     }
 
     /// Replaces the table, and forgets the variants of the rows that go. The old files are kept as backups.
     pub fn replace(&mut self, rows: &Table) {
-        self.variants.change(true, |table| table.retain(|id, _| rows.contains_key(id)));
-        self.change(true, |table| table.clone_from(rows));
+        self.variants.change(Backup::Keep, |table| table.retain(|id, _| rows.contains_key(id)));
+        self.change(Backup::Keep, |table| table.clone_from(rows));
     }
 
     pub fn read_file(path: &Path) -> Result<Table> {
@@ -199,8 +208,8 @@ impl Tuner {
         store::write::<table::Format>(path, self.table())
     }
 
-    fn change(&mut self, keeps_backup: bool, edit: impl Fn(&mut Table)) {
-        self.sizes.change(keeps_backup, edit);
+    fn change(&mut self, backup: Backup, edit: impl Fn(&mut Table)) {
+        self.sizes.change(backup, edit);
         self.edition += 1;
     }
 }

@@ -1,4 +1,6 @@
-//! Times candidates against an incumbent: first each variant, then the local sizes of the best ones.
+//! The search for one kernel. It takes the incumbent, which is the way that the kernel is launched at present,
+//! and gives a [`Tuning`] with the winner. It times each variant, then the local sizes of the fastest
+//! variants, and last times the few best again beside the incumbent.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +11,7 @@ use crate::error::Result;
 /// A challenger must take less than this share of the incumbent's time, so that noise changes nothing.
 const CLEAR_WIN: f64 = 0.97;
 const REPEATS: usize = 5;
-/// The fastest of many is partly the luckiest, so this many meet again, in turns.
+/// The fastest of many is partly the luckiest, so this many are timed again.
 const FINALISTS: usize = 3;
 const FINAL_ROUNDS: usize = 9;
 
@@ -35,6 +37,7 @@ pub trait Trial {
     fn agree(&mut self, config: Config, reference: Config) -> Result<bool>;
 }
 
+/// How far a search goes.
 #[derive(Clone, Copy)]
 pub struct Effort {
     pub mode: Mode,
@@ -50,6 +53,7 @@ pub struct Timing {
     pub time: Duration,
 }
 
+/// What a search found.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub id: String,
@@ -77,6 +81,7 @@ struct Search<'a> {
     /// Fastest first.
     timed: Vec<(Duration, Config)>,
     tried: usize,
+    rejected: usize,
 }
 
 /// Stops early when the budget is spent or at Ctrl-C, and gives the best so far.
@@ -87,30 +92,32 @@ pub fn search(
     trial: &mut dyn Trial,
     console: &Console,
 ) -> Result<Tuning> {
-    let progress = effort.shows_progress.then(|| console.start_progress(None)).flatten();
+    let progress = if effort.shows_progress { console.start_progress(None) } else { None };
+    let started = Instant::now();
     let mut search =
-        Search { id, effort, trial, console, progress, started: Instant::now(), timed: Vec::new(), tried: 1 };
+        Search { id, effort, trial, console, progress, started, timed: Vec::new(), tried: 1, rejected: 0 };
     let time = search.measure(incumbent)?;
     search.timed.push((time, incumbent));
-    search.explore();
+    search.try_variants();
+    search.try_local_sizes();
     search.progress = None;
 
-    let (mut finalists, mut rejected) = (vec![incumbent], 0);
-    for &(_, config) in search.timed.iter().take_while(|(_, config)| *config != incumbent) {
-        if finalists.len() > FINALISTS {
-            break;
-        }
-        if search.trial.agree(config, incumbent)? { finalists.push(config) } else { rejected += 1 }
-    }
-    let times = if finalists.len() == 1 { vec![time] } else { search.race(&finalists)? };
-    let fastest =
-        (0..times.len()).min_by_key(|&at| times[at]).filter(|&at| times[at] < times[0].mul_f64(CLEAR_WIN));
+    let finalists = search.finalists(incumbent)?;
+    let times = if finalists.len() == 1 { vec![time] } else { search.measure_interleaved(&finalists)? };
+    let clear_wins = (0..times.len()).filter(|&at| times[at] < times[0].mul_f64(CLEAR_WIN));
+    let winner = clear_wins.min_by_key(|&at| times[at]).unwrap_or(0);
     let timing = |at: usize| {
-        let config: Config = finalists[at];
+        let config = finalists[at];
         Timing { config, variant: search.trial.variants()[config.variant].clone(), time: times[at] }
     };
-    let (before, after) = (timing(0), timing(fastest.unwrap_or(0)));
-    Ok(Tuning { id: id.into(), before, after, tried: search.tried, rejected, took: search.started.elapsed() })
+    Ok(Tuning {
+        id: id.into(),
+        before: timing(0),
+        after: timing(winner),
+        tried: search.tried,
+        rejected: search.rejected,
+        took: started.elapsed(),
+    })
 }
 
 impl Search<'_> {
@@ -118,51 +125,76 @@ impl Search<'_> {
         self.started.elapsed() > self.effort.budget || self.console.interrupt.is_raised()
     }
 
-    /// A variant that fails to build, or a size that the driver refuses, just drops out.
-    fn explore(&mut self) {
-        let count = if self.effort.tries_variants { self.trial.variants().len() } else { 0 };
-        let (tried, refined) = match self.effort.mode {
-            Mode::Rapid => (count.min(3), 1),
-            Mode::Normal => (count, 2),
-            Mode::Exhaustive => (count, usize::MAX),
-        };
-        for variant in 0..tried {
-            match (!self.is_over()).then(|| self.trial.space(variant)) {
-                Some(Ok(space)) => self.attempt(Config { variant, lws: space.first_guess() }),
-                Some(Err(error)) => self.console.warn(format_args!(
-                    "{} is left out for {}: {error}",
-                    self.trial.variants()[variant],
-                    self.id
-                )),
-                None => {}
-            }
+    /// Times each variant at its first guess. One that fails to build drops out.
+    fn try_variants(&mut self) {
+        if !self.effort.tries_variants {
+            return;
         }
-        let mut best_variants: Vec<usize> = Vec::new();
-        for (_, config) in &self.timed {
-            if !best_variants.contains(&config.variant) && best_variants.len() < refined {
-                best_variants.push(config.variant);
+        let limit = if self.effort.mode == Mode::Rapid { 3 } else { usize::MAX };
+        for variant in 0..self.trial.variants().len().min(limit) {
+            if self.is_over() {
+                return;
             }
-        }
-        for variant in best_variants {
-            let candidates =
-                self.trial.space(variant).map_or(Vec::new(), |space| space.candidates(self.effort.mode));
-            candidates.into_iter().for_each(|lws| self.attempt(Config { variant, lws }));
+            match self.trial.space(variant) {
+                Ok(space) => self.attempt(Config { variant, lws: space.first_guess() }),
+                Err(error) => {
+                    let name = &self.trial.variants()[variant];
+                    self.console.warn(format_args!("{name} is left out for {}: {error}", self.id));
+                }
+            }
         }
     }
 
+    /// Times the fastest variants at their other local sizes.
+    fn try_local_sizes(&mut self) {
+        let limit = match self.effort.mode {
+            Mode::Rapid => 1,
+            Mode::Normal => 2,
+            Mode::Exhaustive => usize::MAX,
+        };
+        let mut fastest = Vec::new();
+        for (_, config) in &self.timed {
+            if !fastest.contains(&config.variant) && fastest.len() < limit {
+                fastest.push(config.variant);
+            }
+        }
+        for variant in fastest {
+            let Ok(space) = self.trial.space(variant) else { continue };
+            for lws in space.candidates(self.effort.mode) {
+                self.attempt(Config { variant, lws });
+            }
+        }
+    }
+
+    /// The incumbent, and then the fastest candidates that beat it and give its results.
+    fn finalists(&mut self, incumbent: Config) -> Result<Vec<Config>> {
+        let mut finalists = vec![incumbent];
+        for &(_, config) in &self.timed {
+            if config == incumbent || finalists.len() > FINALISTS {
+                break;
+            }
+            if self.trial.agree(config, incumbent)? {
+                finalists.push(config);
+            } else {
+                self.rejected += 1;
+            }
+        }
+        Ok(finalists)
+    }
+
+    /// A size that the driver refuses drops out.
     fn attempt(&mut self, config: Config) {
         if self.is_over() || self.timed.iter().any(|(_, timed)| *timed == config) {
             return;
         }
         self.tried += 1;
         if let Some(progress) = &mut self.progress {
-            progress.update(
-                0,
-                &format!("tuning: {} tried, best {:.1?}, for {}", self.tried, self.timed[0].0, self.id),
-            );
+            let (best, _) = self.timed[0];
+            progress.update(0, &format!("tuning: {} tried, best {best:.1?}, for {}", self.tried, self.id));
         }
         if let Ok(time) = self.measure(config) {
-            self.timed.insert(self.timed.partition_point(|(other, _)| *other <= time), (time, config));
+            let rank = self.timed.partition_point(|(other, _)| *other <= time);
+            self.timed.insert(rank, (time, config));
         }
     }
 
@@ -170,17 +202,15 @@ impl Search<'_> {
     fn measure(&mut self, config: Config) -> Result<Duration> {
         self.trial.time(config)?;
         let mut times = vec![self.trial.time(config)?];
-        while times.len() < REPEATS
-            && self.timed.first().is_none_or(|(best, _)| times[0] / 2 < *best)
-            && !self.is_over()
-        {
+        let is_far_behind = self.timed.first().is_some_and(|(best, _)| times[0] / 2 >= *best);
+        while times.len() < REPEATS && !is_far_behind && !self.is_over() {
             times.push(self.trial.time(config)?);
         }
         Ok(median(times))
     }
 
-    /// Taking turns, so that a drift in the device's clock favours none.
-    fn race(&mut self, configs: &[Config]) -> Result<Vec<Duration>> {
+    /// The median time of each. The runs are interleaved, so that a drift in the device's clock favours none.
+    fn measure_interleaved(&mut self, configs: &[Config]) -> Result<Vec<Duration>> {
         let mut times = vec![Vec::new(); configs.len()];
         for round in 0..FINAL_ROUNDS {
             if round > 0 && self.started.elapsed() / 2 > self.effort.budget {
@@ -202,50 +232,48 @@ fn median(mut times: Vec<Duration>) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::console::Capture;
     use crate::error::invalid;
     use crate::tuner::Freedom;
 
-    /// Takes a variant and a size along x. `None` is a refusal, and a time of 1 comes with a wrong result.
-    struct Fake(Vec<String>, fn(usize, usize) -> Option<u64>);
+    struct Fake {
+        variants: Vec<String>,
+        /// Takes a variant and a size along x. `None` is a refusal, and 1 comes with a wrong result.
+        nanoseconds: fn(usize, usize) -> Option<u64>,
+    }
 
     impl Trial for Fake {
         fn variants(&self) -> &[String] {
-            &self.0
+            &self.variants
         }
 
         fn space(&mut self, _: usize) -> Result<Space> {
             Ok(Space {
                 work: [4096, 1],
-                layers: 1,
+                depth: 1,
                 freedom: Freedom::Any,
-                most_items: 256,
-                most_along: [256, 1],
+                max_group_size: 256,
+                max_item_sizes: [256, 1],
             })
         }
 
         fn time(&mut self, config: Config) -> Result<Duration> {
-            self.1(config.variant, config.lws[0]).map(Duration::from_nanos).ok_or_else(|| invalid!("refused"))
+            let nanoseconds = (self.nanoseconds)(config.variant, config.lws[0]);
+            nanoseconds.map(Duration::from_nanos).ok_or_else(|| invalid!("refused"))
         }
 
         fn agree(&mut self, config: Config, _: Config) -> Result<bool> {
-            Ok(self.1(config.variant, config.lws[0]) != Some(1))
+            Ok((self.nanoseconds)(config.variant, config.lws[0]) != Some(1))
         }
     }
 
     fn winner(nanoseconds: fn(usize, usize) -> Option<u64>) -> (usize, usize) {
         let effort =
             Effort { mode: Mode::Normal, tries_variants: true, budget: Duration::MAX, shows_progress: false };
-        let mut trial = Fake(vec!["a".into(), "b".into()], nanoseconds);
-        let best = search(
-            "k",
-            Config { variant: 0, lws: [64, 1, 1] },
-            effort,
-            &mut trial,
-            &Console::new(crate::console::Capture::default()),
-        )
-        .unwrap()
-        .after
-        .config;
+        let mut trial = Fake { variants: vec!["a".into(), "b".into()], nanoseconds };
+        let incumbent = Config { variant: 0, lws: [64, 1, 1] };
+        let console = Console::new(Capture::default());
+        let best = search("k", incumbent, effort, &mut trial, &console).unwrap().after.config;
         (best.variant, best.lws[0])
     }
 

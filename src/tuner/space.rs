@@ -1,10 +1,12 @@
-//! The local sizes that a kernel can run with, and which of them are worth trying.
+//! The search space of local work sizes. It takes a kernel's shape and the device's limits, and gives the
+//! sizes that the kernel can run with, a first guess, and the candidates that each mode tries.
 
 use std::str::FromStr;
 
 use super::{DRIVER_CHOICE, Lws};
 use crate::error::{Error, Result, bail};
 
+/// How widely a search looks, as in `CLTunerMode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Rapid,
@@ -26,110 +28,119 @@ impl FromStr for Mode {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Mode> {
-        match [Mode::Rapid, Mode::Normal, Mode::Exhaustive]
-            .into_iter()
-            .find(|mode| mode.name().eq_ignore_ascii_case(name))
-        {
+        let modes = [Mode::Rapid, Mode::Normal, Mode::Exhaustive];
+        match modes.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name)) {
             Some(mode) => Ok(mode),
             None => bail!("unknown tuner mode \"{name}\"; it is rapid, normal or exhaustive"),
         }
     }
 }
 
+/// Which local sizes a kernel's code is right for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freedom {
-    /// The range is padded to whole groups.
+    /// The global size is padded to whole work-groups.
     Any,
-    /// A group's items share a row along this axis. The driver cannot choose, since the global size follows
-    /// from the local one.
+    /// A work-group's items reduce a row together along this axis. The driver cannot choose, since the global
+    /// size follows from the local one.
     SharedAlong(usize),
-    /// The size must divide the range.
+    /// The local size must divide the global one.
     Divisors,
     Only(Lws),
 }
 
 #[derive(Clone, Debug)]
 pub struct Space {
-    /// How many items could be busy along x and y.
+    /// How many work-items could be busy along x and y.
     pub work: [usize; 2],
-    /// How many times the range is repeated along z.
-    pub layers: usize,
+    /// The global size along z.
+    pub depth: usize,
     pub freedom: Freedom,
-    pub most_items: usize,
-    pub most_along: [usize; 2],
+    /// As `CL_KERNEL_WORK_GROUP_SIZE`.
+    pub max_group_size: usize,
+    /// As `CL_DEVICE_MAX_WORK_ITEM_SIZES`, along x and y.
+    pub max_item_sizes: [usize; 2],
 }
 
-/// A group that fills a GPU's schedulers, and still leaves room for many groups.
-const USUAL_GROUP: usize = 256;
-const USUAL_TURNS: usize = 8;
+/// A work-group that fills a GPU's schedulers, and still leaves room for many work-groups.
+const USUAL_GROUP_SIZE: usize = 256;
+const USUAL_ELEMENTS_PER_ITEM: usize = 8;
 const FEW_ROWS: usize = 1 << 14;
+/// Work-items that keep a large GPU busy.
 const FULL_DEVICE: usize = 1 << 17;
-/// Items that run in step on most GPUs. A smaller group wastes lanes.
+/// Work-items that run in lockstep on most GPUs. A smaller work-group wastes lanes.
 const WARP: usize = 32;
-/// Terms that one item may add in a row before float32 loses more than a few digits.
-const LONGEST_SERIAL_SUM: usize = 1 << 12;
+/// The float32 values in a sector, the least that a GPU reads from its memory.
+const SECTOR: usize = 8;
+/// Terms that one work-item may add in sequence before float32 loses more than a few digits.
+const MAX_SERIAL_SUM: usize = 1 << 12;
+const MAX_RAPID_CANDIDATES: usize = 4;
 
 impl Space {
     pub fn allows(&self, lws @ [x, y, z]: Lws) -> bool {
-        let is_in_limits = (1..=self.most_along[0]).contains(&x)
-            && (1..=self.most_along[1]).contains(&y)
-            && z == 1
-            && x * y <= self.most_items;
+        let [max_x, max_y] = self.max_item_sizes;
+        let is_in_limits =
+            (1..=max_x).contains(&x) && (1..=max_y).contains(&y) && z == 1 && x * y <= self.max_group_size;
         match self.freedom {
             Freedom::Only(only) => lws == only,
-            Freedom::SharedAlong(_) => is_in_limits,
-            Freedom::Any => is_in_limits || lws == DRIVER_CHOICE,
+            Freedom::Any | Freedom::Divisors if lws == DRIVER_CHOICE => true,
+            Freedom::Any | Freedom::SharedAlong(_) => is_in_limits,
             Freedom::Divisors => {
-                (is_in_limits && self.work[0].is_multiple_of(x) && self.work[1].is_multiple_of(y))
-                    || lws == DRIVER_CHOICE
+                is_in_limits && self.work[0].is_multiple_of(x) && self.work[1].is_multiple_of(y)
             }
         }
     }
 
     /// A good size, from the shape and the limits alone.
     pub fn first_guess(&self) -> Lws {
-        match self.freedom {
-            Freedom::Only(only) => only,
-            _ => Some(self.usual_size()).filter(|lws| self.allows(*lws)).unwrap_or(DRIVER_CHOICE),
+        if let Freedom::Only(only) = self.freedom {
+            return only;
         }
+        let usual = self.usual_size();
+        if self.allows(usual) { usual } else { DRIVER_CHOICE }
     }
 
     fn usual_size(&self) -> Lws {
-        let (group, rows) = (USUAL_GROUP.min(self.most_items), self.layers * self.work[0]);
-        let most_x = match self.freedom {
-            // Joining a row's items is slow, so each takes several turns if the rows alone fill the device.
+        let [work_x, work_y] = self.work;
+        let [max_x, max_y] = self.max_item_sizes;
+        let group = USUAL_GROUP_SIZE.min(self.max_group_size);
+        let rows = self.depth * work_x;
+        let wanted_x = match self.freedom {
+            // Reducing across work-items is slow, so each takes several elements if the rows fill the device.
             Freedom::SharedAlong(0) => {
-                (self.work[0] / USUAL_TURNS).max(FULL_DEVICE / self.work[1]).max(4).next_power_of_two()
+                (work_x / USUAL_ELEMENTS_PER_ITEM).max(FULL_DEVICE / work_y).max(4).next_power_of_two()
             }
-            // Few long rows are better spread over many groups, down to a sector of memory for each.
-            Freedom::SharedAlong(1) if rows < FEW_ROWS && self.work[1] >= group => WARP / 4,
-            Freedom::SharedAlong(1) if self.work[1] <= group && rows >= FULL_DEVICE => group.div_ceil(2),
-            _ if self.work[1] > 1 => WARP,
+            // A few long rows are better split among many work-groups.
+            Freedom::SharedAlong(1) if rows < FEW_ROWS && work_y >= group => SECTOR,
+            Freedom::SharedAlong(1) if work_y <= group && rows >= FULL_DEVICE => group.div_ceil(2),
+            _ if work_y > 1 => WARP,
             _ => group,
         };
-        let x = self.work[0].next_power_of_two().min(most_x).min(group).min(self.most_along[0]);
-        [x, self.work[1].next_power_of_two().min(group / x).min(self.most_along[1]), 1]
+        let x = work_x.next_power_of_two().min(wanted_x).min(group).min(max_x);
+        let y = work_y.next_power_of_two().min(group / x).min(max_y);
+        [x, y, 1]
     }
 
     /// Those nearest the first guess come first, so that a search that is cut short has tried the likeliest.
     pub fn candidates(&self, mode: Mode) -> Vec<Lws> {
-        let [xs, ys] = [0, 1].map(|axis| self.sizes_along(axis, mode));
         let guess = self.usual_size();
-        let fewest = (guess[0] * guess[1]).min(WARP);
-        let sums_well = |lws: &Lws| match self.freedom {
+        let min_group_size = (guess[0] * guess[1]).min(WARP);
+        let sums_accurately = |lws: Lws| match self.freedom {
             Freedom::SharedAlong(axis) => {
-                lws[axis] >= guess[axis] || self.work[axis] <= lws[axis] * LONGEST_SERIAL_SUM
+                lws[axis] >= guess[axis] || self.work[axis] <= lws[axis] * MAX_SERIAL_SUM
             }
             _ => true,
         };
+        let [xs, ys] = [0, 1].map(|axis| self.sizes_along(axis, mode));
         let mut candidates: Vec<Lws> = xs.iter().flat_map(|&x| ys.iter().map(move |&y| [x, y, 1])).collect();
-        candidates.retain(|lws| self.allows(*lws) && lws[0] * lws[1] >= fewest && sums_well(lws));
-        let distance = |lws: &Lws| {
-            [0, 1].iter().map(|&axis| (lws[axis] as f64 / guess[axis] as f64).log2().abs()).sum::<f64>()
-        };
+        candidates
+            .retain(|&lws| self.allows(lws) && lws[0] * lws[1] >= min_group_size && sums_accurately(lws));
+
+        let doublings = |size: usize, from: usize| (size as f64 / from as f64).log2().abs();
+        let distance = |lws: &Lws| doublings(lws[0], guess[0]) + doublings(lws[1], guess[1]);
         candidates.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         if mode == Mode::Rapid {
-            candidates.truncate(4);
+            candidates.truncate(MAX_RAPID_CANDIDATES);
         }
         if self.allows(DRIVER_CHOICE) {
             candidates.insert(0, DRIVER_CHOICE);
@@ -150,9 +161,8 @@ impl Space {
                     || work.is_multiple_of(*size)
             }
         };
-        (1..=work.next_power_of_two().min(self.most_along[axis]).min(self.most_items))
-            .filter(is_tried)
-            .collect()
+        let max_size = work.next_power_of_two().min(self.max_item_sizes[axis]).min(self.max_group_size);
+        (1..=max_size).filter(is_tried).collect()
     }
 }
 
@@ -162,8 +172,13 @@ mod tests {
 
     #[test]
     fn candidates_keep_to_the_limits_and_grow_with_the_mode() {
-        let space =
-            Space { work: [600, 1], layers: 1, freedom: Freedom::Any, most_items: 200, most_along: [128, 1] };
+        let space = Space {
+            work: [600, 1],
+            depth: 1,
+            freedom: Freedom::Any,
+            max_group_size: 200,
+            max_item_sizes: [128, 1],
+        };
         let sizes = |mode| {
             let mut sizes: Vec<usize> = space.candidates(mode).iter().map(|lws| lws[0]).collect();
             sizes.sort_unstable();

@@ -1,4 +1,5 @@
-//! Keeps a table in step with its file, which other processes change too.
+//! Keeps one of the tuner's tables in step with its file, which other processes change too. The file is read
+//! when a row is first needed, and each change is made to it under a lock.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -27,6 +28,13 @@ pub trait RowFormat {
 
 type Rows<F> = BTreeMap<String, <F as RowFormat>::Row>;
 
+/// Whether a change keeps the old file beside the new one. A damaged file is always kept.
+#[derive(PartialEq)]
+pub enum Backup {
+    Keep,
+    Skip,
+}
+
 enum Flaw {
     Damaged(Error),
     /// A later release wrote it, so it must be left as it is.
@@ -35,23 +43,25 @@ enum Flaw {
 
 /// The rows that are well formed, and the first flaw.
 fn parse<F: RowFormat>(path: &Path, text: &str) -> (Rows<F>, Option<Flaw>) {
-    let (mut rows, mut flaw) = (Rows::<F>::new(), None);
-    for (line, row) in
-        (1..).zip(text.lines().map(str::trim)).filter(|(_, row)| !row.is_empty() && !F::is_header(row))
-    {
-        let version = F::VERSION_LINE
-            .and_then(|(words, ours)| Some((row.strip_prefix(words)?.trim().parse::<u32>().ok()?, ours)));
-        match (version, F::parse(row)) {
-            (Some((theirs, ours)), _) if theirs > ours => {
+    let mut rows = Rows::<F>::new();
+    let mut flaw = None;
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.is_empty() || F::is_header(line) {
+            continue;
+        }
+        if let Some((words, ours)) = F::VERSION_LINE
+            && let Some(rest) = line.strip_prefix(words)
+            && let Ok(theirs) = rest.trim().parse::<u32>()
+        {
+            if theirs > ours {
                 let problem = format!("it has version {theirs}, and this tensorsh reads up to {ours}");
                 return (Rows::<F>::new(), Some(Flaw::Newer(Error::file(path, problem))));
             }
-            (Some(_), _) => {}
-            (None, Some((id, row))) => drop(rows.entry(id.into()).or_insert(row)),
-            (None, None) => {
-                let problem = format!("line {line} is {row:?}, but a row has the form {}", F::FORM);
-                flaw.get_or_insert_with(|| Flaw::Damaged(Error::file(path, problem)));
-            }
+        } else if let Some((id, row)) = F::parse(line) {
+            rows.entry(id.into()).or_insert(row);
+        } else if flaw.is_none() {
+            let problem = format!("line {number} is {line:?}, but a row has the form {}", F::FORM);
+            flaw = Some(Flaw::Damaged(Error::file(path, problem)));
         }
     }
     (rows, flaw)
@@ -73,7 +83,9 @@ fn read_leniently<F: RowFormat>(path: &Path) -> (Rows<F>, Option<Flaw>) {
 
 pub fn write<F: RowFormat>(path: &Path, rows: &Rows<F>) -> Result<()> {
     files::write_atomically(path, |file| {
-        F::VERSION_LINE.map_or(Ok(()), |(words, version)| writeln!(file, "{words} {version}"))?;
+        if let Some((words, version)) = F::VERSION_LINE {
+            writeln!(file, "{words} {version}")?;
+        }
         rows.iter().try_for_each(|(id, row)| writeln!(file, "{id};{}", F::show(row)))
     })
 }
@@ -112,10 +124,10 @@ impl<F: RowFormat> Store<F> {
     }
 
     /// Applies an edit to the file as it is now, so that no other process's rows are lost or brought back.
-    pub fn change(&mut self, keeps_backup: bool, edit: impl Fn(&mut Rows<F>)) {
+    pub fn change(&mut self, backup: Backup, edit: impl Fn(&mut Rows<F>)) {
         edit(self.table());
         let Some(path) = self.path().filter(|_| !self.is_detached) else { return };
-        match edit_file::<F>(path, keeps_backup, edit) {
+        match edit_file::<F>(path, backup, edit) {
             Ok(rows) => self.rows = Some(rows),
             Err(error) => {
                 self.is_detached = true;
@@ -125,23 +137,25 @@ impl<F: RowFormat> Store<F> {
     }
 }
 
-fn edit_file<F: RowFormat>(path: &Path, keeps_backup: bool, edit: impl Fn(&mut Rows<F>)) -> Result<Rows<F>> {
+fn edit_file<F: RowFormat>(path: &Path, backup: Backup, edit: impl Fn(&mut Rows<F>)) -> Result<Rows<F>> {
     files::create_parent(path)?;
     // The table itself is replaced on each save, so it cannot carry the lock.
-    let lock = File::create(path.with_file_name("tuner.lock")).and_then(|file| file.lock().map(|()| file));
-    let _lock = lock.map_err(|error| Error::file(path, error))?;
+    let to_error = |error| Error::file(path, error);
+    let lock = File::create(path.with_file_name("tuner.lock")).map_err(to_error)?;
+    lock.lock().map_err(to_error)?;
     let (old, flaw) = read_leniently::<F>(path);
     let mut rows = old.clone();
     edit(&mut rows);
-    let backup = match flaw {
+    let backup_extension = match flaw {
         Some(Flaw::Newer(error)) => return Err(error),
         _ if rows == old => return Ok(rows),
         Some(Flaw::Damaged(_)) => Some("csv.damaged"),
-        None => (keeps_backup && !old.is_empty()).then_some("csv.bak"),
+        None => (backup == Backup::Keep && !old.is_empty()).then_some("csv.bak"),
     };
-    if let Some(extension) = backup {
+    if let Some(extension) = backup_extension {
         let bytes = files::read(path)?;
         files::write_atomically(&path.with_extension(extension), |file| file.write_all(&bytes))?;
     }
-    write::<F>(path, &rows).map(|()| rows)
+    write::<F>(path, &rows)?;
+    Ok(rows)
 }

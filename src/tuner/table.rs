@@ -1,4 +1,5 @@
-//! The file of local sizes, in the format of Arm Compute Library's CLTuner: rows of `kernel_id;x;y;z`.
+//! The file of local work sizes. It has the format of Arm Compute Library's CLTuner: rows of
+//! `kernel_id;x;y;z`.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,7 @@ pub fn check_row(id: &str, lws: Lws) -> Result<()> {
 
 pub struct Format;
 
-/// Newer versions of that library write a header, and a fifth column that has no meaning here.
+/// Newer versions of that library write a header, and a fifth column, `wbsm`, that has no meaning here.
 impl RowFormat for Format {
     type Row = Lws;
     const FORM: &str = "kernel_id;x;y;z, with no space in the id";
@@ -29,7 +30,11 @@ impl RowFormat for Format {
     fn parse(row: &str) -> Option<(&str, Lws)> {
         let fields: Vec<&str> = row.split(';').map(str::trim).collect();
         let [id, x, y, z, ref extra @ ..] = fields[..] else { return None };
-        let is_known = matches!(extra, [] | [""]) || matches!(extra, [batch] if batch.parse::<i64>().is_ok());
+        let is_known = match extra {
+            [] | [""] => true,
+            [wbsm] => wbsm.parse::<i64>().is_ok(),
+            _ => false,
+        };
         let lws = [x.parse().ok()?, y.parse().ok()?, z.parse().ok()?];
         (is_known && check_row(id, DRIVER_CHOICE).is_ok()).then_some((id, lws))
     }

@@ -39,10 +39,10 @@ impl Geometry {
         let has_y = work[1] > 1 || matches!(self, Geometry::Rows { .. });
         Space {
             work,
-            layers: if let Geometry::Rows { segments, .. } = *self { segments } else { 1 },
+            depth: if let Geometry::Rows { segments, .. } = *self { segments } else { 1 },
             freedom,
-            most_items: max_group_size.min(MAX_GROUP_SIZE),
-            most_along: [max_item_sizes[0], if has_y { max_item_sizes[1] } else { 1 }],
+            max_group_size: max_group_size.min(MAX_GROUP_SIZE),
+            max_item_sizes: [max_item_sizes[0], if has_y { max_item_sizes[1] } else { 1 }],
         }
     }
 

@@ -129,7 +129,7 @@ impl Launch {
         let mut counts: FxHashMap<&str, usize> = FxHashMap::default();
         launches.iter().for_each(|launch| *counts.entry(&launch.id).or_default() += 1);
         for launch in launches {
-            launch.usage.update(|usage| Usage { twins: counts[launch.id.as_str()] - 1, ..usage });
+            launch.usage.update(|usage| Usage { duplicates: counts[launch.id.as_str()] - 1, ..usage });
         }
     }
 
