@@ -1,4 +1,5 @@
-//! Saving all variables and the random state, and restoring them.
+//! Saves all variables and the random state as a checkpoint, and restores them. A restore checks everything
+//! before it changes anything. The file's format is in `io`.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -14,18 +15,23 @@ use crate::io::Checkpoint;
 use crate::ops::optimizer::SavedSlots;
 use crate::ops::state;
 use crate::runtime::Runtime;
+use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, plain};
-use crate::script::engine::env::Env;
 use crate::world;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("save_variables(path)", "Writes every variable, an optimizer's too, and the random state as a safetensors file.",
-        r#"let w = variable([1, 2], #{name: "w"}); save_variables("w.safetensors"); load("w.safetensors").w => [1, 2]"#,
-        |c| save(c.runtime(), &c.get::<PathBuf>("path")?).map(Dynamic::from)),
-    plain("restore_variables(path)", "Gives each variable the value saved under its name, and resumes the random state. Build the model first. A mismatch is an error, and restores nothing.",
-        r#"let w = variable(1); save_variables("w.safetensors"); run(w.assign(5)); restore_variables("w.safetensors"); w => 1"#,
-        |c| restore(c.env, &c.get::<PathBuf>("path")?).map(Dynamic::from)),
+    plain("save_variables(path)",
+        "Writes every variable, an optimizer's too, and the random state as a safetensors file.",
+        concat!(r#"let w = variable([1, 2], #{name: "w"}); save_variables("w.safetensors"); "#,
+                r#"load("w.safetensors").w => [1, 2]"#),
+        save),
+    plain("restore_variables(path)",
+        "Gives each variable the value saved under its name, and resumes the random state. Build the model \
+         first. A mismatch is an error, and restores nothing.",
+        concat!(r#"let w = variable(1); save_variables("w.safetensors"); run(w.assign(5)); "#,
+                r#"restore_variables("w.safetensors"); w => 1"#),
+        restore),
 ];
 
 /// The optimizers' state in the checkpoint that was last restored, for slots that are yet to be made.
@@ -33,29 +39,39 @@ pub const FUNCTIONS: &[Function] = &[
 pub struct PendingSlots(pub RefCell<Option<SavedSlots>>);
 
 fn distinct_variables(runtime: &Runtime) -> Result<Vec<Tensor>> {
-    let (variables, mut names) = (runtime.graph.live_variables(), FxHashSet::default());
+    let variables = runtime.graph.live_variables();
     if variables.is_empty() {
         bail!("there are no variables; build the model first");
     }
-    if let Some(twin) = variables.iter().find(|variable| !names.insert(variable.name().to_owned())) {
-        bail!("two variables are named `{}`; give each a `name` of its own", twin.name());
+    let mut names = FxHashSet::default();
+    if let Some(duplicate) = variables.iter().find(|variable| !names.insert(variable.name().to_owned())) {
+        bail!("two variables are named `{}`; give each a `name` of its own", duplicate.name());
     }
     Ok(variables)
 }
 
-fn save(runtime: &Runtime, path: &Path) -> Result<()> {
+fn save(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    let runtime = c.runtime();
     let variables = distinct_variables(runtime)?;
-    let named = |variable: &Tensor| Ok((variable.name().to_owned(), runtime.evaluate(variable)?));
-    let arrays = variables.iter().map(named).collect::<Result<Vec<_>>>()?;
-    let untrained: Vec<&str> = variables.iter().filter(|v| !v.is_trainable()).map(|v| v.name()).collect();
-    Checkpoint::write(path, &arrays, &untrained, &RandomState::of(&runtime.graph, world::rank()))
+    let mut arrays = Vec::new();
+    let mut untrained = Vec::new();
+    for variable in &variables {
+        arrays.push((variable.name().to_owned(), runtime.evaluate(variable)?));
+        if !variable.is_trainable() {
+            untrained.push(variable.name());
+        }
+    }
+    Checkpoint::write(&path, &arrays, &untrained, &RandomState::of(&runtime.graph, world::rank()))?;
+    Ok(Dynamic::UNIT)
 }
 
-fn restore(env: &Env, path: &Path) -> Result<()> {
-    let runtime = &env.runtime;
+fn restore(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    let runtime = &c.env.runtime;
     let variables = distinct_variables(runtime)?;
-    let (mut checkpoint, values) = read_values(runtime, path, &variables)
-        .map_err(|error| Error::file(path, format!("nothing was restored: {error}")))?;
+    let (mut checkpoint, values) = read_values(runtime, &path, &variables)
+        .map_err(|error| Error::file(&path, format!("nothing was restored: {error}")))?;
     for (variable, saved) in variables.iter().zip(values) {
         if let State::Variable { value, .. } = &variable.state {
             value.replace(saved);
@@ -66,16 +82,16 @@ fn restore(env: &Env, path: &Path) -> Result<()> {
         random.restore(&runtime.graph, is_own);
     }
     let pending = pending_slots(runtime.clone(), path, checkpoint, &variables);
-    env.state::<PendingSlots>().0.replace(pending);
-    Ok(())
+    c.env.state::<PendingSlots>().0.replace(pending);
+    Ok(Dynamic::UNIT)
 }
 
 /// All that can fail, so that no variable has changed when it does.
 fn read_values(runtime: &Runtime, path: &Path, variables: &[Tensor]) -> Result<(Checkpoint, Vec<Value>)> {
     let mut checkpoint = Checkpoint::open(path)?;
     let live: FxHashSet<&str> = variables.iter().map(|variable| variable.name()).collect();
-    let mut unclaimed = checkpoint.variables.names();
-    unclaimed.retain(|name| !live.contains(name.as_str()));
+    let mut unmatched = checkpoint.variables.names();
+    unmatched.retain(|name| !live.contains(name.as_str()));
     for variable in variables {
         let name = variable.name();
         if !checkpoint.variables.contains(name) {
@@ -83,14 +99,14 @@ fn read_values(runtime: &Runtime, path: &Path, variables: &[Tensor]) -> Result<(
                 Some(given) if name.starts_with(given) => {
                     format!(", which got its suffix because the name `{given}` was used before")
                 }
-                _ => near_name(name, unclaimed.iter().map(String::as_str)),
+                _ => near_name(name, unmatched.iter().map(String::as_str)),
             };
             bail!("it holds no variable `{name}`{hint}");
         }
         check_match(&checkpoint, variable)?;
     }
     // A script that only predicts has no use for an optimizer's state or a step count.
-    if let Some(name) = unclaimed.iter().find(|name| !checkpoint.untrained.contains(name)) {
+    if let Some(name) = unmatched.iter().find(|name| !checkpoint.untrained.contains(name)) {
         bail!("it holds `{name}`, but there is no variable of that name");
     }
     let values = variables
@@ -126,21 +142,20 @@ fn read_value(runtime: &Runtime, checkpoint: &mut Checkpoint, variable: &Tensor)
 /// for that, so that a script that only predicts never reads the state.
 fn pending_slots(
     runtime: Rc<Runtime>,
-    path: &Path,
+    path: PathBuf,
     mut checkpoint: Checkpoint,
     restored: &[Tensor],
 ) -> Option<SavedSlots> {
-    let mut waiting: FxHashSet<String> = checkpoint.untrained.drain(..).collect();
+    let mut pending: FxHashSet<String> = checkpoint.untrained.drain(..).collect();
     for variable in restored {
-        waiting.remove(variable.name());
+        pending.remove(variable.name());
     }
-    if waiting.is_empty() {
+    if pending.is_empty() {
         return None;
     }
-    let path = path.to_owned();
     let restored_at = runtime.graph.next_id();
     Some(Box::new(move |slot, owners| {
-        if owners.iter().any(|&id| id >= restored_at) || !waiting.remove(slot.name()) {
+        if owners.iter().any(|&id| id >= restored_at) || !pending.remove(slot.name()) {
             return Ok(None);
         }
         let saved = check_match(&checkpoint, slot).and_then(|()| read_value(&runtime, &mut checkpoint, slot));

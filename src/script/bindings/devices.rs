@@ -1,8 +1,8 @@
-//! Devices and placement.
+//! Lists the runtime's devices, finds one by a query, and places nodes on it.
 
 use rhai::Dynamic;
 
-use super::LIBRARY;
+use super::{LIBRARY, custom_ops};
 use crate::error::{Result, bail};
 use crate::evaluator::{Device, REGISTRIES, Registry};
 use crate::graph::{Exchange, HostOp, Op};
@@ -14,16 +14,27 @@ use crate::script::engine::env::Env;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("devices()", "A map for each device, best first: `name`, `model`, `type`, `evaluator`, `score` and, for OpenCL, its limits.",
-        r#"devices().some(|device| device.name == "ts:native:cpu") => true"#, |c| Ok(c.runtime().devices.ranked().into_iter().map(describe).collect())),
-    plain("query_device(query)", "The map for the device that a query picks.", r#"query_device("/cpu:0").evaluator => "native""#, |c| queried(c).map(describe)),
-    plain("with_device(query, body)", "Runs a closure, and places the nodes that it builds on a device.",
-        r#"with_device("/cpu:0", || ones([2]) * 2).device => "ts:native:cpu""#, |c| {
-        let device = queried(c)?.id;
-        c.graph().with_context(|context| context.device = Some(device), || c.invoke("body", ()))
-    }),
-    op("to_device(t, query)", "A copy of the value on a device.", r#"ones([2]).to_device("/cpu:0") => [1.0, 1.0]"#, |c| to_device(&c.tensor("t")?, queried(c)?.id)),
-    plain("supported_ops(evaluator)", "The names of the ops that \"native\" or \"opencl\" can run.", r#""matmul" in supported_ops("opencl") => true"#, supported_ops),
+    plain("devices()",
+        "A map for each device, best first: `name`, `model`, `type`, `evaluator`, `score` and, for OpenCL, \
+         its limits.",
+        r#"devices().some(|device| device.name == "ts:native:cpu") => true"#,
+        |c| Ok(c.runtime().devices.ranked().into_iter().map(device_info).collect())),
+    plain("query_device(query)",
+        "The map for the device that a query picks.",
+        r#"query_device("/cpu:0").evaluator => "native""#,
+        |c| query(c).map(device_info)),
+    plain("with_device(query, body)",
+        "Runs a closure, and places the nodes that it builds on a device.",
+        r#"with_device("/cpu:0", || ones([2]) * 2).device => "ts:native:cpu""#,
+        with_device),
+    op("to_device(t, query)",
+        "A copy of the value on a device.",
+        r#"ones([2]).to_device("/cpu:0") => [1.0, 1.0]"#,
+        |c| to_device(&c.tensor("t")?, query(c)?.id)),
+    plain("supported_ops(evaluator)",
+        "The names of the ops that \"native\" or \"opencl\" can run.",
+        r#""matmul" in supported_ops("opencl") => true"#,
+        supported_ops),
 ];
 
 /// The functions that are built on an op which not every evaluator has.
@@ -34,11 +45,16 @@ const PARTLY_SUPPORTED: [(&str, Op); 4] = [
     ("setdiff1d", Op::Host(HostOp::MissingPositions)),
 ];
 
-fn queried<'a>(c: &'a Call) -> Result<&'a Device> {
+fn query<'a>(c: &'a Call) -> Result<&'a Device> {
     c.runtime().devices.query(&c.get::<String>("query")?)
 }
 
-fn describe(device: &Device) -> Dynamic {
+fn with_device(c: &Call) -> Result<Dynamic> {
+    let device = query(c)?.id;
+    c.graph().with_context(|context| context.device = Some(device), || c.invoke("body", ()))
+}
+
+fn device_info(device: &Device) -> Dynamic {
     let mut map = map_of([
         ("name", device.name.clone().into()),
         ("model", device.model.clone().into()),
@@ -61,25 +77,29 @@ fn describe(device: &Device) -> Dynamic {
     map.into()
 }
 
-fn supported_ops(c: &Call) -> Result<Dynamic> {
-    let name: String = c.get("evaluator")?;
-    let Some(registry) = REGISTRIES.iter().find(|registry| registry.name == name) else {
-        bail!("unknown evaluator \"{name}\"; it is native or opencl");
+pub fn registry_named(evaluator: &str) -> Result<&'static Registry> {
+    let Some(registry) = REGISTRIES.iter().find(|registry| registry.name == evaluator) else {
+        bail!("unknown evaluator \"{evaluator}\"; it is native or opencl");
     };
+    Ok(registry)
+}
+
+fn supported_ops(c: &Call) -> Result<Dynamic> {
+    let registry = registry_named(&c.get::<String>("evaluator")?)?;
     Ok(op_names(c.env, registry).into_iter().map(Dynamic::from).collect())
 }
 
 /// The ops that an evaluator can run, users' own included.
 pub fn op_names(env: &Env, registry: &Registry) -> Vec<&'static str> {
-    let ops = LIBRARY
-        .functions()
-        .filter(|function| !matches!(function.body, Body::Plain(_)))
-        .map(|function| function.parse().names[0]);
-    let is_supported = |name: &&str| {
-        PARTLY_SUPPORTED.iter().all(|(function, op)| function != name || (registry.runs_op)(op))
-    };
+    let builds_nodes = |function: &&Function| !matches!(function.body, Body::Plain(_));
     let mut names: Vec<&str> =
-        ops.filter(is_supported).chain(super::extending::registered_for(env, registry)).collect();
+        LIBRARY.functions().filter(builds_nodes).map(|function| function.parse().names[0]).collect();
+    for (function, op) in &PARTLY_SUPPORTED {
+        if !(registry.runs_op)(op) {
+            names.retain(|name| name != function);
+        }
+    }
+    names.extend(custom_ops::supported_by(env, registry));
     names.sort_unstable();
     names.dedup();
     names

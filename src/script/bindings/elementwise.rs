@@ -1,11 +1,10 @@
-//! Functions of each element, or of each pair under broadcasting.
-
-use rhai::Dynamic;
+//! Functions of each element, or of each pair under broadcasting. Those declared with `maths` give a plain
+//! number when all their arguments are plain numbers.
 
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, Unary};
-use crate::ops::maths::{clip, is_finite, is_inf, logical, power};
+use crate::ops::maths::{self, is_finite, is_inf};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
 
@@ -19,9 +18,15 @@ pub const FUNCTIONS: &[Function] = &[
     maths("rsqrt(t)", "`1 / sqrt(t)`.", "rsqrt([4]) => [0.5]", |c| unary(c, Unary::Rsqrt)),
     maths("reciprocal(t)", "`1 / t`.", "reciprocal([4]) => [0.25]", |c| c.tensor("t")?.reciprocal()),
     maths("exp(t)", "e to the power of `t`.", "exp([1]) => [2.718282]", |c| unary(c, Unary::Exp)),
-    maths("expm1(t)", "`exp(t) - 1`, accurate near 0.", "expm1([1e-10]) * 1e10 => [1.0]", |c| unary(c, Unary::Expm1)),
+    maths("expm1(t)",
+        "`exp(t) - 1`, accurate near 0.",
+        "expm1([1e-10]) * 1e10 => [1.0]",
+        |c| unary(c, Unary::Expm1)),
     maths("log(t)", "The natural logarithm.", "log([10]) => [2.302585]", |c| unary(c, Unary::Log)),
-    maths("log1p(t)", "`log(1 + t)`, accurate near 0.", "log1p([1e-10]) * 1e10 => [1.0]", |c| unary(c, Unary::Log1p)),
+    maths("log1p(t)",
+        "`log(1 + t)`, accurate near 0.",
+        "log1p([1e-10]) * 1e10 => [1.0]",
+        |c| unary(c, Unary::Log1p)),
     maths("log2(t)", "The logarithm to base 2.", "log2([8]) => [3.0]", |c| unary(c, Unary::Log2)),
     maths("log10(t)", "The logarithm to base 10.", "log10([100]) => [2.0]", |c| unary(c, Unary::Log10)),
     maths("sin(t)", "The sine, of radians.", "sin([1]) => [0.841471]", |c| unary(c, Unary::Sin)),
@@ -34,50 +39,118 @@ pub const FUNCTIONS: &[Function] = &[
     maths("cosh(t)", "The hyperbolic cosine.", "cosh([1]) => [1.543081]", |c| unary(c, Unary::Cosh)),
     maths("tanh(t)", "The hyperbolic tangent.", "tanh([1]) => [0.761594]", |c| unary(c, Unary::Tanh)),
     maths("erf(t)", "The error function.", "erf([1]) => [0.842701]", |c| unary(c, Unary::Erf)),
-    maths("erfc(t)", "`1 - erf(t)`, accurate for large `t`.", "erfc([1]) => [0.157299]", |c| unary(c, Unary::Erfc)),
+    maths("erfc(t)",
+        "`1 - erf(t)`, accurate for large `t`.",
+        "erfc([1]) => [0.157299]",
+        |c| unary(c, Unary::Erfc)),
     maths("floor(t)", "Rounds down.", "floor([-1.5]) => [-2.0]", |c| unary(c, Unary::Floor)),
     maths("ceil(t)", "Rounds up.", "ceil([-1.5]) => [-1.0]", |c| unary(c, Unary::Ceil)),
-    maths("round(t)", "Rounds to the nearest integer, and halves to the even one.", "round([0.5, 1.5]) => [0.0, 2.0]", |c| unary(c, Unary::Round)),
-    maths("is_nan(t)", "Whether it is NaN.", "is_nan([1.0, nan]) => [false, true]", |c| c.tensor("t")?.is_nan()),
-    maths("is_inf(t)", "Whether it is infinite.", "is_inf([1.0, -inf]) => [false, true]", |c| is_inf(&c.tensor("t")?)),
-    maths("is_finite(t)", "Whether it is neither NaN nor infinite.", "is_finite([1.0, nan]) => [true, false]", |c| is_finite(&c.tensor("t")?)),
-    maths("logical_not(t)", "The same as `!t`.", "logical_not([true, false]) => [false, true]", |c| c.tensor("t")?.not()),
+    maths("round(t)",
+        "Rounds to the nearest integer, and halves to the even one.",
+        "round([0.5, 1.5]) => [0.0, 2.0]",
+        |c| unary(c, Unary::Round)),
+    maths("is_nan(t)",
+        "Whether it is NaN.",
+        "is_nan([1.0, nan]) => [false, true]",
+        |c| c.tensor("t")?.is_nan()),
+    maths("is_inf(t)",
+        "Whether it is infinite.",
+        "is_inf([1.0, -inf]) => [false, true]",
+        |c| is_inf(&c.tensor("t")?)),
+    maths("is_finite(t)",
+        "Whether it is neither NaN nor infinite.",
+        "is_finite([1.0, nan]) => [true, false]",
+        |c| is_finite(&c.tensor("t")?)),
+    maths("logical_not(t)",
+        "The same as `!t`.",
+        "logical_not([true, false]) => [false, true]",
+        |c| c.tensor("t")?.not()),
     maths("add(a, b)", "The same as `a + b`.", "add([1, 2], 10) => [11, 12]", |c| binary(c, Binary::Add)),
-    maths("sub|subtract(a, b)", "The same as `a - b`.", "sub([1, 2], 10) => [-9, -8]", |c| binary(c, Binary::Sub)),
-    maths("mul|multiply(a, b)", "The same as `a * b`.", "mul([1, 2], 1.5) => [1.5, 3.0]", |c| binary(c, Binary::Mul)),
-    maths("div|divide(a, b)", "The same as `a / b`: true division.", "div([7], 2) => [3.5]", |c| binary(c, Binary::Div)),
-    maths("floor_div(a, b)", "The quotient, rounded toward minus infinity. An integer divided by zero gives 0.",
-        "floor_div(-7, 2) => -4", |c| binary(c, Binary::FloorDiv)),
-    maths("mod(a, b)", "The same as `a % b`: the remainder, with the sign of `b`.", "mod([-7], 2) => [1]", |c| binary(c, Binary::Mod)),
-    maths("pow(a, b)", "The same as `a ** b`. Integers stay integers, except that plain ones give a fraction for a negative power.", "pow([2, 3], 4) => [16, 81]", |c| {
-        let (a, b) = (c.tensor("a")?, c.tensor("b")?);
-        let is_plain_fraction = c.raw("a").is_some_and(Dynamic::is_int) && c.raw("b").is_some_and(|b| b.as_int().is_ok_and(|b| b < 0));
-        power(&if is_plain_fraction { a.cast(DType::F64)? } else { a }, &b)
-    }),
-    maths("atan2(a, b)", "The angle of the point whose y is `a` and whose x is `b`.", "atan2([1], -1) => [2.356194]", |c| binary(c, Binary::Atan2)),
-    maths("maximum(a, b)", "The larger of each pair; NaN if either is.", "maximum([1, 5], 3) => [3, 5]", |c| binary(c, Binary::Maximum)),
-    maths("minimum(a, b)", "The smaller of each pair; NaN if either is.", "minimum([1, 5], 3) => [1, 3]", |c| binary(c, Binary::Minimum)),
-    maths("squared_difference(a, b)", "`(a - b) ** 2`.", "squared_difference([1, 5], 3) => [4, 4]", |c| binary(c, Binary::Sub)?.square()),
-    maths("equal(a, b)", "The same as `a == b`.", "equal([1, 2], 2) => [false, true]", |c| binary(c, Binary::Equal)),
-    maths("not_equal(a, b)", "The same as `a != b`.", "not_equal([1, 2], 2) => [true, false]", |c| binary(c, Binary::NotEqual)),
-    maths("less(a, b)", "The same as `a < b`.", "less([1, 2], 2) => [true, false]", |c| binary(c, Binary::Less)),
-    maths("less_equal(a, b)", "The same as `a <= b`.", "less_equal([2, 3], 2) => [true, false]", |c| binary(c, Binary::LessEqual)),
-    maths("greater(a, b)", "The same as `a > b`.", "greater([2, 3], 2) => [false, true]", |c| c.tensor("a")?.greater(c.tensor("b")?)),
-    maths("greater_equal(a, b)", "The same as `a >= b`.", "greater_equal([1, 2], 2) => [false, true]", |c| c.tensor("a")?.greater_equal(c.tensor("b")?)),
-    maths("logical_and(a, b)", "Whether both are true. `a & b` is the same for booleans, and bitwise for integers.",
-        "logical_and([true, false], true) => [true, false]", |c| logical(Binary::And, &c.tensor("a")?, &c.tensor("b")?)),
-    maths("logical_or(a, b)", "Whether either is true. `a | b` is the same for booleans, and bitwise for integers.",
-        "logical_or([true, false], false) => [true, false]", |c| logical(Binary::Or, &c.tensor("a")?, &c.tensor("b")?)),
-    maths("logical_xor(a, b)", "Whether just one is true. `a ^ b` is the same for booleans, and bitwise for integers.",
-        "logical_xor([true, false], true) => [false, true]", |c| logical(Binary::Xor, &c.tensor("a")?, &c.tensor("b")?)),
-    op("add_n(list)", "The sum of several tensors.", "add_n([[1, 2], [3, 4], [5, 6]]) => [9, 12]", |c| {
-        let terms = c.tensors("list")?;
-        let Some((first, rest)) = terms.split_first() else { bail!("the list is empty") };
-        rest.iter().try_fold(first.clone(), |sum, term| sum.add(term))
-    }),
-    maths("clip|clip_by_value(t, low, high)", "Limits values to a range. A bound of `()` is open.", "clip([-5, 1, 5], 0, 2) => [0, 1, 2]",
-        |c| clip(&c.tensor("t")?, c.optional_tensor("low")?.as_ref(), c.optional_tensor("high")?.as_ref())),
-    maths("where(condition, a, b)", "`a` where the condition holds, and `b` elsewhere.", "where([true, false], [1, 2], 0) => [1, 0]",
+    maths("sub|subtract(a, b)",
+        "The same as `a - b`.",
+        "sub([1, 2], 10) => [-9, -8]",
+        |c| binary(c, Binary::Sub)),
+    maths("mul|multiply(a, b)",
+        "The same as `a * b`.",
+        "mul([1, 2], 1.5) => [1.5, 3.0]",
+        |c| binary(c, Binary::Mul)),
+    maths("div|divide(a, b)",
+        "The same as `a / b`: true division.",
+        "div([7], 2) => [3.5]",
+        |c| binary(c, Binary::Div)),
+    maths("floor_div(a, b)",
+        "The quotient, rounded toward minus infinity. An integer divided by zero gives 0.",
+        "floor_div(-7, 2) => -4",
+        |c| binary(c, Binary::FloorDiv)),
+    maths("mod(a, b)",
+        "The same as `a % b`: the remainder, with the sign of `b`.",
+        "mod([-7], 2) => [1]",
+        |c| binary(c, Binary::Mod)),
+    maths("pow(a, b)",
+        "The same as `a ** b`. Integers stay integers, except that plain ones give a fraction for a negative \
+         power.",
+        "pow([2, 3], 4) => [16, 81]",
+        pow),
+    maths("atan2(a, b)",
+        "The angle of the point whose y is `a` and whose x is `b`.",
+        "atan2([1], -1) => [2.356194]",
+        |c| binary(c, Binary::Atan2)),
+    maths("maximum(a, b)",
+        "The larger of each pair; NaN if either is.",
+        "maximum([1, 5], 3) => [3, 5]",
+        |c| binary(c, Binary::Maximum)),
+    maths("minimum(a, b)",
+        "The smaller of each pair; NaN if either is.",
+        "minimum([1, 5], 3) => [1, 3]",
+        |c| binary(c, Binary::Minimum)),
+    maths("squared_difference(a, b)",
+        "`(a - b) ** 2`.",
+        "squared_difference([1, 5], 3) => [4, 4]",
+        |c| binary(c, Binary::Sub)?.square()),
+    maths("equal(a, b)",
+        "The same as `a == b`.",
+        "equal([1, 2], 2) => [false, true]",
+        |c| binary(c, Binary::Equal)),
+    maths("not_equal(a, b)",
+        "The same as `a != b`.",
+        "not_equal([1, 2], 2) => [true, false]",
+        |c| binary(c, Binary::NotEqual)),
+    maths("less(a, b)",
+        "The same as `a < b`.",
+        "less([1, 2], 2) => [true, false]",
+        |c| binary(c, Binary::Less)),
+    maths("less_equal(a, b)",
+        "The same as `a <= b`.",
+        "less_equal([2, 3], 2) => [true, false]",
+        |c| binary(c, Binary::LessEqual)),
+    maths("greater(a, b)",
+        "The same as `a > b`.",
+        "greater([2, 3], 2) => [false, true]",
+        |c| c.tensor("a")?.greater(c.tensor("b")?)),
+    maths("greater_equal(a, b)",
+        "The same as `a >= b`.",
+        "greater_equal([1, 2], 2) => [false, true]",
+        |c| c.tensor("a")?.greater_equal(c.tensor("b")?)),
+    maths("logical_and(a, b)",
+        "Whether both are true. `a & b` is the same for booleans, and bitwise for integers.",
+        "logical_and([true, false], true) => [true, false]",
+        |c| logical(c, Binary::And)),
+    maths("logical_or(a, b)",
+        "Whether either is true. `a | b` is the same for booleans, and bitwise for integers.",
+        "logical_or([true, false], false) => [true, false]",
+        |c| logical(c, Binary::Or)),
+    maths("logical_xor(a, b)",
+        "Whether just one is true. `a ^ b` is the same for booleans, and bitwise for integers.",
+        "logical_xor([true, false], true) => [false, true]",
+        |c| logical(c, Binary::Xor)),
+    op("add_n(list)", "The sum of several tensors.", "add_n([[1, 2], [3, 4], [5, 6]]) => [9, 12]", add_n),
+    maths("clip|clip_by_value(t, low, high)",
+        "Limits values to a range. A bound of `()` is open.",
+        "clip([-5, 1, 5], 0, 2) => [0, 1, 2]",
+        clip),
+    maths("where(condition, a, b)",
+        "`a` where the condition holds, and `b` elsewhere.",
+        "where([true, false], [1, 2], 0) => [1, 0]",
         |c| c.tensor("condition")?.select(&c.tensor("a")?, c.tensor("b")?)),
 ];
 
@@ -87,4 +160,31 @@ pub fn unary(c: &Call, op: Unary) -> Result<Tensor> {
 
 fn binary(c: &Call, op: Binary) -> Result<Tensor> {
     c.tensor("a")?.binary(op, &c.tensor("b")?)
+}
+
+fn logical(c: &Call, op: Binary) -> Result<Tensor> {
+    maths::logical(op, &c.tensor("a")?, &c.tensor("b")?)
+}
+
+fn pow(c: &Call) -> Result<Tensor> {
+    let mut base = c.tensor("a")?;
+    let exponent = c.tensor("b")?;
+    let plain_integer = |name| c.raw(name).and_then(|value| value.as_int().ok());
+    if let (Some(_), Some(..0)) = (plain_integer("a"), plain_integer("b")) {
+        base = base.cast(DType::F64)?;
+    }
+    maths::power(&base, &exponent)
+}
+
+fn add_n(c: &Call) -> Result<Tensor> {
+    let terms = c.tensors("list")?;
+    let Some((first, rest)) = terms.split_first() else { bail!("the list is empty") };
+    rest.iter().try_fold(first.clone(), |sum, term| sum.add(term))
+}
+
+fn clip(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let low = c.optional_tensor("low")?;
+    let high = c.optional_tensor("high")?;
+    maths::clip(&t, low.as_ref(), high.as_ref())
 }

@@ -1,7 +1,7 @@
-//! Convolution, pooling and resizing.
+//! Convolution, pooling and resizing, of images laid out as `[batch, height, width, channels]`.
 
 use crate::error::{Result, bail};
-use crate::graph::{Convolution, Padding};
+use crate::graph::{Convolution, Padding, Tensor};
 use crate::ops::images::{self, Windows};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
@@ -10,26 +10,44 @@ use crate::script::engine::declaration::{Function, op};
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
     op("conv2d(images, filter, #{strides, padding, dilations, groups})",
-        "Slides a `[height, width, inputs, outputs]` filter over `[batch, height, width, channels]` images. `padding` is \"VALID\", \"SAME\" or `[[top, bottom], [left, right]]`.",
-        "conv2d(ones([1, 3, 3, 1]), ones([2, 2, 1, 1])).flatten() => [4.0, 4.0, 4.0, 4.0]", |c| {
-        let (strides, dilations) = (pair(c, "strides")?.unwrap_or([1, 1]), pair(c, "dilations")?.unwrap_or([1, 1]));
-        let conv = Convolution { strides, dilations, padding: padding(c)?, groups: c.get_or("groups", 1)? };
-        images::conv2d(&c.tensor("images")?, &c.tensor("filter")?, conv)
-    }),
-    op("max_pool(images, window, #{strides, padding})", "The largest value of each window. The strides default to the window.",
-        "max_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [3.0]", |c| pool(c)?.max_pool(&c.tensor("images")?)),
-    op("avg_pool(images, window, #{strides, padding})", "The mean of each window. Padding does not count toward it.",
-        "avg_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [1.5]", |c| pool(c)?.avg_pool(&c.tensor("images")?)),
-    op("resize(images, size, #{method, align_corners})", "Resamples to `[height, width]`, by the method \"bilinear\" or \"nearest\", as PyTorch's `interpolate` does.",
-        "resize([[[[0.0], [4.0]]]], [1, 4]).flatten() => [0.0, 1.0, 3.0, 4.0]", |c| {
-        let is_bilinear = match c.get_or("method", String::from("bilinear"))?.to_lowercase().as_str() {
-            "bilinear" => true,
-            "nearest" => false,
-            other => bail!("unknown method \"{other}\"; it is bilinear or nearest"),
-        };
-        images::resize(&c.tensor("images")?, required_pair(c, "size")?, is_bilinear, c.get_or("align_corners", false)?)
-    }),
+        "Slides a `[height, width, inputs, outputs]` filter over `[batch, height, width, channels]` images. \
+         `padding` is \"VALID\", \"SAME\" or `[[top, bottom], [left, right]]`.",
+        "conv2d(ones([1, 3, 3, 1]), ones([2, 2, 1, 1])).flatten() => [4.0, 4.0, 4.0, 4.0]",
+        conv2d),
+    op("max_pool(images, window, #{strides, padding})",
+        "The largest value of each window. The strides default to the window.",
+        "max_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [3.0]",
+        |c| pool_windows(c)?.max_pool(&c.tensor("images")?)),
+    op("avg_pool(images, window, #{strides, padding})",
+        "The mean of each window. Padding does not count toward it.",
+        "avg_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [1.5]",
+        |c| pool_windows(c)?.avg_pool(&c.tensor("images")?)),
+    op("resize(images, size, #{method, align_corners})",
+        "Resamples to `[height, width]`, by the method \"bilinear\" or \"nearest\", as PyTorch's \
+         `interpolate` does.",
+        "resize([[[[0.0], [4.0]]]], [1, 4]).flatten() => [0.0, 1.0, 3.0, 4.0]",
+        resize),
 ];
+
+fn conv2d(c: &Call) -> Result<Tensor> {
+    let conv = Convolution {
+        strides: optional_pair(c, "strides")?.unwrap_or([1, 1]),
+        dilations: optional_pair(c, "dilations")?.unwrap_or([1, 1]),
+        padding: padding(c)?,
+        groups: c.get_or("groups", 1)?,
+    };
+    images::conv2d(&c.tensor("images")?, &c.tensor("filter")?, conv)
+}
+
+fn resize(c: &Call) -> Result<Tensor> {
+    let is_bilinear = match c.get_or("method", String::from("bilinear"))?.to_lowercase().as_str() {
+        "bilinear" => true,
+        "nearest" => false,
+        other => bail!("unknown method \"{other}\"; it is bilinear or nearest"),
+    };
+    let input = c.tensor("images")?;
+    images::resize(&input, required_pair(c, "size")?, is_bilinear, c.get_or("align_corners", false)?)
+}
 
 fn required_pair(c: &Call, name: &str) -> Result<[usize; 2]> {
     match c.get::<OneOrMore<usize>>(name)?.0[..] {
@@ -39,7 +57,7 @@ fn required_pair(c: &Call, name: &str) -> Result<[usize; 2]> {
     }
 }
 
-fn pair(c: &Call, name: &str) -> Result<Option<[usize; 2]>> {
+fn optional_pair(c: &Call, name: &str) -> Result<Option<[usize; 2]>> {
     c.raw(name).map(|_| required_pair(c, name)).transpose()
 }
 
@@ -47,14 +65,15 @@ fn padding(c: &Call) -> Result<Padding> {
     if c.raw("padding").is_some_and(|padding| padding.is_array()) {
         return c.get("padding").map(Padding::Explicit);
     }
-    match c.raw("padding").map_or("VALID".into(), |padding| padding.to_string().to_uppercase()).as_str() {
+    let Some(mode) = c.raw("padding") else { return Ok(Padding::Valid) };
+    match mode.to_string().to_uppercase().as_str() {
         "VALID" => Ok(Padding::Valid),
         "SAME" => Ok(Padding::Same),
         other => bail!("`padding` is \"VALID\", \"SAME\" or [[top, bottom], [left, right]], not {other}"),
     }
 }
 
-fn pool(c: &Call) -> Result<Windows> {
+fn pool_windows(c: &Call) -> Result<Windows> {
     let size = required_pair(c, "window")?;
-    Ok(Windows { size, strides: pair(c, "strides")?.unwrap_or(size), padding: padding(c)? })
+    Ok(Windows { size, strides: optional_pair(c, "strides")?.unwrap_or(size), padding: padding(c)? })
 }

@@ -1,29 +1,36 @@
 //! Everything that scripts can call: the functions, each declared once with its help and an example, and the
 //! operators. A binding reads its arguments from a `Call`, and builds on `ops` or asks the runtime.
+//!
+//! A row of a table gives a signature, help, an example and a body. It stands on one line if it fits, and
+//! otherwise each of the four starts a line. The order in which a body reads its tensors matters: it is the
+//! order of the result's operands, and of the ids of the nodes that plain values become.
 
+mod assertions;
 mod binary_files;
 mod checkpoints;
-mod checks;
+mod creation;
+mod custom_op_rules;
+mod custom_ops;
 mod devices;
+mod distributed;
 mod elementwise;
-mod extending;
 mod files;
 mod images;
+mod indexing;
 mod json;
-mod kernel_source;
-mod linear;
-mod making;
-mod networks;
+mod kernel_signature;
+mod linalg;
+mod nn;
 mod operators;
 mod pictures;
-mod pieces;
+mod printing;
 mod progress;
 mod properties;
 mod random;
-mod ranks;
 mod reductions;
-mod running;
+mod sessions;
 mod shapes;
+mod slicing;
 mod state;
 mod tables;
 mod text;
@@ -43,26 +50,27 @@ use crate::graph::Tensor;
 use crate::ops::optimizer::Optimizer;
 use crate::session::Session;
 
+/// The groups of the reference page, in its order.
 pub const LIBRARY: Library = Library(&[
-    ("Making tensors", making::FUNCTIONS),
+    ("Making tensors", creation::FUNCTIONS),
     ("Random numbers", random::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
-    ("Running", running::FUNCTIONS),
+    ("Running", sessions::FUNCTIONS),
     ("Elementwise maths", elementwise::FUNCTIONS),
     ("Reductions and order", reductions::FUNCTIONS),
-    ("Linear algebra", linear::FUNCTIONS),
+    ("Linear algebra", linalg::FUNCTIONS),
     ("Shapes", shapes::FUNCTIONS),
-    ("Pieces", pieces::FUNCTIONS),
-    ("Networks and losses", networks::FUNCTIONS),
+    ("Pieces", slicing::FUNCTIONS),
+    ("Networks and losses", nn::FUNCTIONS),
     ("Images", images::FUNCTIONS),
     ("State and control", state::FUNCTIONS),
     ("Gradients and training", training::FUNCTIONS),
-    ("Several processes", ranks::FUNCTIONS),
+    ("Several processes", distributed::FUNCTIONS),
     ("Devices", devices::FUNCTIONS),
     ("The tuner", tuning::FUNCTIONS),
-    ("Your own ops", extending::FUNCTIONS),
+    ("Your own ops", custom_ops::FUNCTIONS),
     ("Pictures and progress", pictures::FUNCTIONS),
-    ("Checks", checks::FUNCTIONS),
+    ("Checks", assertions::FUNCTIONS),
     ("Files", files::FUNCTIONS),
     ("Text", text::FUNCTIONS),
     ("Checkpoints", checkpoints::FUNCTIONS),
@@ -77,8 +85,10 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
 
     let mut module = Module::new();
     register_library(&mut module, env, LIBRARY, receiver_type);
-    operators::register_all(&mut module, env);
-    progress::register(&mut module, env.clone());
+    operators::register(&mut module, env);
+    indexing::register(&mut module, env);
+    printing::register(&mut module, env);
+    progress::register(&mut module, env);
     engine.register_global_module(module.into());
 }
 

@@ -1,12 +1,13 @@
-//! A tensor's properties, names and values.
+//! What a script can ask of a tensor: its name, type and shape, its formula, and its values as plain ones.
+//! Name scopes are here too.
 
 use std::rc::Rc;
 
 use rhai::Dynamic;
 
-use super::operators;
-use crate::array::{DType, Scalar, Shape};
-use crate::error::{Result, bail, invalid};
+use super::indexing;
+use crate::array::{DType, Scalar, Shape, Value};
+use crate::error::{Result, bail};
 use crate::graph::{Hook, Op, Tensor};
 use crate::script::engine::call::Call;
 use crate::script::engine::closure::KeptClosure;
@@ -16,74 +17,152 @@ use crate::script::engine::{display, limits};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("Tensor.name", "The node's unique name.", r#"constant(1, #{name: "one"}).name => "one""#, |c| Ok(this(c)?.name().into())),
-    plain("Tensor.given_name", "The name that was asked for, or `()`.", r#"constant(1, #{name: "n"}); constant(2, #{name: "n"}).given_name => "n""#,
+    plain("Tensor.name",
+        "The node's unique name.",
+        r#"constant(1, #{name: "one"}).name => "one""#,
+        |c| Ok(this(c)?.name().into())),
+    plain("Tensor.given_name",
+        "The name that was asked for, or `()`.",
+        r#"constant(1, #{name: "n"}); constant(2, #{name: "n"}).given_name => "n""#,
         |c| Ok(this(c)?.given_name().map_or(Dynamic::UNIT, Into::into))),
-    plain("Tensor.dtype|data_type", "The type of the elements.", r#"constant(1.5).dtype => "float32""#, |c| Ok(this(c)?.dtype.name().into())),
-    plain("Tensor.shape", "The extents, with `()` for an unknown one; `()` if the rank is unknown.", "zeros([2, 3]).shape => [2, 3]",
+    plain("Tensor.dtype|data_type",
+        "The type of the elements.",
+        r#"constant(1.5).dtype => "float32""#,
+        |c| Ok(this(c)?.dtype.name().into())),
+    plain("Tensor.shape",
+        "The extents, with `()` for an unknown one; `()` if the rank is unknown.",
+        "zeros([2, 3]).shape => [2, 3]",
         |c| Ok(shape_to_dynamic(&this(c)?.shape))),
-    plain("Tensor.rank", "The number of axes, or `()` if that is unknown.", "zeros([2, 3]).rank => 2",
+    plain("Tensor.rank",
+        "The number of axes, or `()` if that is unknown.",
+        "zeros([2, 3]).rank => 2",
         |c| Ok(this(c)?.shape.rank().map_or(Dynamic::UNIT, integer))),
-    plain("Tensor.size", "The number of elements. It is an error if an extent is unknown.", "zeros([2, 3]).size => 6", |c| {
-        let shape = this(c)?.shape.clone();
-        shape.size().map(integer).ok_or_else(|| invalid!("the shape {shape} has an unknown extent; `prod(shape_of(t))` is the size at run time"))
-    }),
-    plain("Tensor.is_const", "Whether it is a constant, or a non-random op on constants.", "(constant(1) + 2).is_const => true",
+    plain("Tensor.size",
+        "The number of elements. It is an error if an extent is unknown.",
+        "zeros([2, 3]).size => 6",
+        size),
+    plain("Tensor.is_const",
+        "Whether it is a constant, or a non-random op on constants.",
+        "(constant(1) + 2).is_const => true",
         |c| Ok(this(c)?.is_const.into())),
-    plain("Tensor.internal", "Whether the node was built by a function rather than asked for.", "constant(1).internal => false",
+    plain("Tensor.internal",
+        "Whether the node was built by a function rather than asked for.",
+        "constant(1).internal => false",
         |c| Ok(this(c)?.label().is_none().into())),
-    plain("Tensor.source", "The `file:line` that built the node.", r#"constant(1).source.contains(":") => true"#,
+    plain("Tensor.source",
+        "The `file:line` that built the node.",
+        r#"constant(1).source.contains(":") => true"#,
         |c| Ok(this(c)?.origin.as_ref().map_or(Dynamic::UNIT, |origin| origin.to_string().into()))),
-    plain("Tensor.device", "The device that holds the value, or that would compute it.", r#"constant(1).to_device("/cpu:0").device => "ts:native:cpu""#,
-        |c| Ok(c.runtime().device_name(c.runtime().device_of(&this(c)?)).into())),
-    plain("Tensor.value", "A constant's data, or `()`.", "constant([1, 2]).value => [1, 2]", |c| constant_data(c, &this(c)?)),
-    plain("Tensor.inputs", "The tensors that the node was built from.", "(constant(1) + 2).inputs[1].internal => true",
+    plain("Tensor.device",
+        "The device that holds the value, or that would compute it.",
+        r#"constant(1).to_device("/cpu:0").device => "ts:native:cpu""#,
+        device),
+    plain("Tensor.value",
+        "A constant's data, or `()`.",
+        "constant([1, 2]).value => [1, 2]",
+        |c| constant_data(c, &this(c)?)),
+    plain("Tensor.inputs",
+        "The tensors that the node was built from.",
+        "(constant(1) + 2).inputs[1].internal => true",
         |c| Ok(this(c)?.operands().to_vec().into())),
-    plain("to_a(t)", "Evaluates, and gives nested arrays.", "eye(2).to_a()[0] => [1.0, 0.0]", |c| to_dynamic(&c.evaluate("t")?)),
-    plain("to_f(t)", "Evaluates one number, as a float.", "sum([1, 2]).to_f() => 3.0",
+    plain("to_a(t)",
+        "Evaluates, and gives nested arrays.",
+        "eye(2).to_a()[0] => [1.0, 0.0]",
+        |c| to_dynamic(&c.evaluate("t")?)),
+    plain("to_f(t)",
+        "Evaluates one number, as a float.",
+        "sum([1, 2]).to_f() => 3.0",
         |c| scalar_to_dynamic(only_element(c)?.convert(DType::F64)?)),
-    plain("to_i(t)", "Evaluates one number, as an integer.", "constant(2.9).to_i() => 2",
+    plain("to_i(t)",
+        "Evaluates one number, as an integer.",
+        "constant(2.9).to_i() => 2",
         |c| scalar_to_dynamic(only_element(c)?.convert(DType::I64)?)),
-    plain("Tensor.to_h()", "A map of `name`, `value`, `dtype`, `shape` and `const`.", "constant([5]).to_h().value => [5]", |c| {
-        let t = this(c)?;
-        let (name, dtype, shape) = (t.name().into(), t.dtype.name().into(), shape_to_dynamic(&t.shape));
-        Ok(map_of([("name", name), ("value", constant_data(c, &t)?), ("dtype", dtype), ("shape", shape), ("const", t.is_const.into())]).into())
-    }),
-    plain("Tensor.to_s()", "The name.", r#"constant(1, #{name: "s"}).to_s() => "s""#, |c| Ok(this(c)?.name().into())),
-    plain("Tensor.to_math(name_only?, max_depth?)", "The formula. Constants show their values unless `name_only`, and names stand in below `max_depth`.",
+    plain("Tensor.to_h()",
+        "A map of `name`, `value`, `dtype`, `shape` and `const`.",
+        "constant([5]).to_h().value => [5]",
+        to_map),
+    plain("Tensor.to_s()",
+        "The name.",
+        r#"constant(1, #{name: "s"}).to_s() => "s""#,
+        |c| Ok(this(c)?.name().into())),
+    plain("Tensor.to_math(name_only?, max_depth?)",
+        "The formula. Constants show their values unless `name_only`, and names stand in below `max_depth`.",
         r#"(variable(1.0, #{name: "w"}) * 3.0).to_math() => "(w * 3.0)""#,
-        |c| Ok(this(c)?.to_math(c.get_or("name_only", false)?, c.get_or("max_depth", usize::MAX)?)?.into())),
-    plain("inspect(t, #{full})", "The buffer: its bytes on an OpenCL device, and its first 32 values, or all if `full`.",
+        to_math),
+    plain("inspect(t, #{full})",
+        "The buffer: its bytes on an OpenCL device, and its first 32 values, or all if `full`.",
         r#"constant([1, 2]).inspect().ends_with("-> raw: [1, 2]") => true"#,
         |c| Ok(display::inspect(c.runtime(), &c.get("t")?, c.get_or("full", false)?)?.into())),
-    plain("Tensor.len", "The extent of the first axis.", "zeros([4, 2]).len() => 4", |c| this(c)?.extent(0).map(integer)),
-    plain("Tensor.first()", "The first row.", "eye(2).first() => [1.0, 0.0]", |c| operators::row(&this(c)?, 0).map(Dynamic::from)),
-    plain("Tensor.collect(each)", "An array of what a closure gives for each row.", "eye(2).collect(|row| sum(row).eval()) => [1.0, 1.0]", |c| {
-        let t = this(c)?;
-        limits::check_plain_len(t.extent(0)?)?;
-        (0..t.extent(0)?).map(|at| c.invoke("each", (operators::row(&t, at)?,))).collect::<Result<Vec<_>>>().map(Dynamic::from)
-    }),
-    plain("Tensor.breakpoint(hook)", "Has `|tensor, inputs, value| …` called whenever a run computes the node. Gives the node.",
-        "let seen = []; run((constant(2) * 3).breakpoint(|t, inputs, value| seen.push(value)) + 1); seen => [6]", breakpoint),
-    plain("name_scope(name, body)", "Runs a closure, with `name/` in front of the names of the nodes that it builds.",
-        r#"name_scope("layer", || constant(1, #{name: "b"})).name => "layer/b""#, |c| in_name_scope(c, &c.get::<String>("name")?, || c.invoke("body", ()))),
-    plain("reset_counters()", "Starts the numbering of names again.", r#"reset_counters(); constant(1).name => "Const""#, |c| {
-        c.graph().reset_names();
-        Ok(Dynamic::UNIT)
-    }),
+    plain("Tensor.len",
+        "The extent of the first axis.",
+        "zeros([4, 2]).len() => 4",
+        |c| this(c)?.extent(0).map(integer)),
+    plain("Tensor.first()",
+        "The first row.",
+        "eye(2).first() => [1.0, 0.0]",
+        |c| indexing::row(&this(c)?, 0).map(Dynamic::from)),
+    plain("Tensor.collect(each)",
+        "An array of what a closure gives for each row.",
+        "eye(2).collect(|row| sum(row).eval()) => [1.0, 1.0]",
+        map_rows),
+    plain("Tensor.breakpoint(hook)",
+        "Has `|tensor, inputs, value| …` called whenever a run computes the node. Gives the node.",
+        "let seen = []; run((constant(2) * 3).breakpoint(|t, inputs, value| seen.push(value)) + 1); \
+         seen => [6]",
+        breakpoint),
+    plain("name_scope(name, body)",
+        "Runs a closure, with `name/` in front of the names of the nodes that it builds.",
+        r#"name_scope("layer", || constant(1, #{name: "b"})).name => "layer/b""#,
+        name_scope),
+    plain("reset_counters()",
+        "Starts the numbering of names again.",
+        r#"reset_counters(); constant(1).name => "Const""#,
+        reset_counters),
 ];
 
 fn this(c: &Call) -> Result<Tensor> {
     c.get("self")
 }
 
-pub fn in_name_scope<R>(c: &Call, name: &str, body: impl FnOnce() -> R) -> R {
-    let prefix: String =
-        name.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
-    c.graph().with_context(|context| context.name_scope += &prefix, body)
+fn size(c: &Call) -> Result<Dynamic> {
+    let tensor = this(c)?;
+    let shape = &tensor.shape;
+    let Some(size) = shape.size() else {
+        bail!("the shape {shape} has an unknown extent; `prod(shape_of(t))` is the size at run time");
+    };
+    Ok(integer(size))
 }
 
-pub fn shape_to_dynamic(shape: &Shape) -> Dynamic {
+fn device(c: &Call) -> Result<Dynamic> {
+    let runtime = c.runtime();
+    Ok(runtime.device_name(runtime.device_of(&this(c)?)).into())
+}
+
+fn to_map(c: &Call) -> Result<Dynamic> {
+    let tensor = this(c)?;
+    let map = map_of([
+        ("name", tensor.name().into()),
+        ("value", constant_data(c, &tensor)?),
+        ("dtype", tensor.dtype.name().into()),
+        ("shape", shape_to_dynamic(&tensor.shape)),
+        ("const", tensor.is_const.into()),
+    ]);
+    Ok(map.into())
+}
+
+fn to_math(c: &Call) -> Result<Dynamic> {
+    let formula = this(c)?.to_math(c.get_or("name_only", false)?, c.get_or("max_depth", usize::MAX)?)?;
+    Ok(formula.into())
+}
+
+fn map_rows(c: &Call) -> Result<Dynamic> {
+    let tensor = this(c)?;
+    let rows = tensor.extent(0)?;
+    limits::check_plain_len(rows)?;
+    (0..rows).map(|at| c.invoke("each", (indexing::row(&tensor, at)?,))).collect()
+}
+
+fn shape_to_dynamic(shape: &Shape) -> Dynamic {
     shape.extents().map_or(Dynamic::UNIT, |extents| {
         extents.iter().map(|extent| extent.map_or(Dynamic::UNIT, integer)).collect()
     })
@@ -102,16 +181,33 @@ fn only_element(c: &Call) -> Result<Scalar> {
 }
 
 fn breakpoint(c: &Call) -> Result<Dynamic> {
-    let (tensor, closure) = (this(c)?, KeptClosure::new(c, c.get("hook")?));
+    let tensor = this(c)?;
+    let closure = KeptClosure::new(c, c.get("hook")?);
     let hook: Hook = Rc::new(move |tensor, inputs, value| {
-        let inputs: Vec<Dynamic> = tensor
-            .operands()
-            .iter()
-            .zip(inputs)
-            .map(|(operand, value)| result_of(operand, value))
-            .collect::<Result<_>>()?;
-        closure.call(vec![Dynamic::from(tensor.clone()), inputs.into(), result_of(tensor, value)?]).map(drop)
+        let inputs = input_values(tensor, inputs)?;
+        closure.call(vec![Dynamic::from(tensor.clone()), inputs, result_of(tensor, value)?]).map(drop)
     });
     tensor.set_hook(hook);
     Ok(Dynamic::from(tensor))
+}
+
+/// The values that a node's operands had in a run, as an array.
+pub fn input_values(tensor: &Tensor, values: Vec<Option<Value>>) -> Result<Dynamic> {
+    tensor.operands().iter().zip(values).map(|(operand, value)| result_of(operand, value)).collect()
+}
+
+fn name_scope(c: &Call) -> Result<Dynamic> {
+    invoke_in_name_scope(c, &c.get::<String>("name")?)
+}
+
+/// Calls the closure `body`, with `name/` in front of the names of the nodes that it builds.
+pub fn invoke_in_name_scope(c: &Call, name: &str) -> Result<Dynamic> {
+    let parts = name.split('/').filter(|part| !part.is_empty());
+    let prefix: String = parts.flat_map(|part| [part, "/"]).collect();
+    c.graph().with_context(|context| context.name_scope += &prefix, || c.invoke("body", ()))
+}
+
+fn reset_counters(c: &Call) -> Result<Dynamic> {
+    c.graph().reset_names();
+    Ok(Dynamic::UNIT)
 }

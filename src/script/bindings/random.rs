@@ -1,8 +1,8 @@
-//! Random tensors.
+//! Random tensors, of two kinds: nodes that draw anew on every run, and constants that hold one draw.
 
 use rhai::Dynamic;
 
-use crate::array::{DType, Kind};
+use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Extent, Tensor};
 use crate::ops::random::Draw;
@@ -12,32 +12,38 @@ use crate::script::engine::declaration::{Function, op, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    op("random_uniform(shape, #{min, max, seed, dtype})", "Values from `min` (0) up to `max` (1), drawn anew on every run.",
-        "all(random_uniform([9], #{min: 2, max: 3}) >= 2) => true", uniform),
-    op("random_normal(shape, #{mean, stddev, seed, dtype})", "Normal values, drawn anew on every run.",
+    op("random_uniform(shape, #{min, max, seed, dtype})",
+        "Values from `min` (0) up to `max` (1), drawn anew on every run.",
+        "all(random_uniform([9], #{min: 2, max: 3}) >= 2) => true",
+        uniform),
+    op("random_normal(shape, #{mean, stddev, seed, dtype})",
+        "Normal values, drawn anew on every run.",
         "round(mean(random_normal([9999], #{mean: 5}))) => 5.0",
-        |c| draw(c)?.normal(&c.tensor_or("mean", 0.0)?, &deviation(c)?)),
-    op("truncated_normal(shape, #{mean, stddev, seed, dtype})", "Normal values within two deviations of the mean, drawn anew on every run.",
+        |c| draw(c)?.normal(&c.tensor_or("mean", 0.0)?, &stddev(c)?)),
+    op("truncated_normal(shape, #{mean, stddev, seed, dtype})",
+        "Normal values within two deviations of the mean, drawn anew on every run.",
         "all(abs(truncated_normal([999])) <= 2) => true",
-        |c| draw(c)?.truncated_normal(&c.tensor_or("mean", 0.0)?, &deviation(c)?)),
-    op("glorot_uniform(shape, #{seed, dtype})", "First weights for a layer: uniform within ±sqrt(6 / (inputs + outputs)).",
-        "all(abs(glorot_uniform([12, 12])) <= 0.5) => true", |c| draw(c)?.glorot_uniform(&c.get::<ShapeArgument>("shape")?.dims()?)),
-    op("rand(shape, #{seed, dtype})", "One fixed draw of values from 0 up to 1.", "let r = rand([3]); r.to_a() == r.to_a() => true",
-        |c| fixed(c, &draw(c)?.unit()?.cast(c.get_or("dtype", DType::F32)?)?)),
-    op("randn(shape, #{seed, dtype})", "One fixed draw of standard normal values.", "round(std(randn([9999]))) => 1.0", |c| {
-        let draw = draw(c)?;
-        let zero = c.graph().literal(draw.dtype, crate::array::Scalar::Int(0))?;
-        fixed(c, &draw.normal(&zero, &zero.add(1)?)?)
-    }),
-    op("permutation(count, #{seed, dtype})", "One fixed draw of the integers below `count`, shuffled.", "sort(permutation(3)) => [0, 1, 2]", |c| {
-        let draw = Draw { graph: c.graph().clone(), shape: vec![Extent::Fixed(c.get("count")?)], dtype: DType::U64, seed: seed(c)? };
-        fixed(c, &draw.bits()?.argsort(0)?.cast(c.get_or("dtype", DType::I64)?)?)
-    }),
-    plain("set_random_seed(seed)", "Makes the random nodes that are built next repeatable, alike on every device.",
-        "set_random_seed(1); let a = rand([2]); set_random_seed(1); a == rand([2]) => [true, true]", |c| {
-        c.graph().set_random_seed(c.get::<i64>("seed")? as u64);
-        Ok(Dynamic::UNIT)
-    }),
+        |c| draw(c)?.truncated_normal(&c.tensor_or("mean", 0.0)?, &stddev(c)?)),
+    op("glorot_uniform(shape, #{seed, dtype})",
+        "First weights for a layer: uniform within ±sqrt(6 / (inputs + outputs)).",
+        "all(abs(glorot_uniform([12, 12])) <= 0.5) => true",
+        |c| draw(c)?.glorot_uniform(&c.get::<ShapeArgument>("shape")?.dims()?)),
+    op("rand(shape, #{seed, dtype})",
+        "One fixed draw of values from 0 up to 1.",
+        "let r = rand([3]); r.to_a() == r.to_a() => true",
+        |c| draw_once(c, &draw(c)?.unit()?.cast(c.get_or("dtype", DType::F32)?)?)),
+    op("randn(shape, #{seed, dtype})",
+        "One fixed draw of standard normal values.",
+        "round(std(randn([9999]))) => 1.0",
+        randn),
+    op("permutation(count, #{seed, dtype})",
+        "One fixed draw of the integers below `count`, shuffled.",
+        "sort(permutation(3)) => [0, 1, 2]",
+        permutation),
+    plain("set_random_seed(seed)",
+        "Makes the random nodes that are built next repeatable, alike on every device.",
+        "set_random_seed(1); let a = rand([2]); set_random_seed(1); a == rand([2]) => [true, true]",
+        set_random_seed),
 ];
 
 pub fn seed(c: &Call) -> Result<Option<u64>> {
@@ -53,7 +59,7 @@ fn draw(c: &Call) -> Result<Draw> {
     })
 }
 
-fn deviation(c: &Call) -> Result<Tensor> {
+fn stddev(c: &Call) -> Result<Tensor> {
     let stddev = c.tensor_or("stddev", 1.0)?;
     if stddev.plain().is_some_and(|plain| plain.scalars().any(|value| value.as_f64() < 0.0)) {
         bail!("`stddev` cannot be negative");
@@ -66,15 +72,39 @@ fn uniform(c: &Call) -> Result<Tensor> {
     if draw.dtype.kind() == Kind::Int && c.raw("max").is_none() {
         bail!("integers need the option `max`");
     }
-    let (low, high) = (c.tensor_or("min", 0i64)?, c.tensor_or("max", 1i64)?);
+    let low = c.tensor_or("min", 0i64)?;
+    let high = c.tensor_or("max", 1i64)?;
     let number =
         |bound: &Tensor| bound.plain().filter(|plain| plain.len() == 1).map(|plain| plain.get(0).as_f64());
-    if let Some((low, high)) = number(&low).zip(number(&high)).filter(|(low, high)| low > high) {
+    if let (Some(low), Some(high)) = (number(&low), number(&high))
+        && low > high
+    {
         bail!("`min` is {low}, which is above `max`, {high}");
     }
     draw.uniform(&low, &high)
 }
 
-fn fixed(c: &Call, random: &Tensor) -> Result<Tensor> {
-    c.runtime().session.value_of(random).map(|value| c.graph().constant(value))
+fn randn(c: &Call) -> Result<Tensor> {
+    let draw = draw(c)?;
+    let zero = c.graph().literal(draw.dtype, Scalar::Int(0))?;
+    let one = zero.add(1)?;
+    draw_once(c, &draw.normal(&zero, &one)?)
+}
+
+fn permutation(c: &Call) -> Result<Tensor> {
+    let shape = vec![Extent::Fixed(c.get("count")?)];
+    let draw = Draw { graph: c.graph().clone(), shape, dtype: DType::U64, seed: seed(c)? };
+    let order = draw.bits()?.argsort(0)?;
+    draw_once(c, &order.cast(c.get_or("dtype", DType::I64)?)?)
+}
+
+/// Runs a random node, and gives its value as a constant.
+fn draw_once(c: &Call, random: &Tensor) -> Result<Tensor> {
+    let value = c.runtime().session.value_of(random)?;
+    Ok(c.graph().constant(value))
+}
+
+fn set_random_seed(c: &Call) -> Result<Dynamic> {
+    c.graph().set_random_seed(c.get::<i64>("seed")? as u64);
+    Ok(Dynamic::UNIT)
 }

@@ -1,4 +1,4 @@
-//! Reductions, scans and sorting.
+//! Reductions, scans and sorting, with the readers of `axis` and `keepdims` that other groups share.
 
 use crate::error::{Result, bail};
 use crate::graph::{Reduction, Tensor};
@@ -10,36 +10,81 @@ use crate::script::engine::declaration::{Function, op, ops};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    op("sum|reduce_sum(t, axis?, #{keepdims})", "The sum along an axis, a list of axes, or all. Integers sum as int64.",
-        "sum([[1, 2], [3, 4]], 0) => [4, 6]", |c| over(c)?.sum(&c.tensor("t")?)),
-    op("mean|reduce_mean(t, axis?, #{keepdims})", "The mean.", "mean([[1, 2], [3, 4]]) => 2.5", |c| over(c)?.mean(&c.tensor("t")?)),
-    op("prod|reduce_prod(t, axis?, #{keepdims})", "The product.", "prod([2, 3, 4]) => 24", |c| over(c)?.reduce(Reduction::Prod, &c.tensor("t")?)),
-    op("variance(t, axis?, #{keepdims, ddof})", "The variance, divided by the count less `ddof` (0).", "variance([1, 3]) => 1.0",
+    op("sum|reduce_sum(t, axis?, #{keepdims})",
+        "The sum along an axis, a list of axes, or all. Integers sum as int64.",
+        "sum([[1, 2], [3, 4]], 0) => [4, 6]",
+        |c| over(c)?.sum(&c.tensor("t")?)),
+    op("mean|reduce_mean(t, axis?, #{keepdims})",
+        "The mean.",
+        "mean([[1, 2], [3, 4]]) => 2.5",
+        |c| over(c)?.mean(&c.tensor("t")?)),
+    op("prod|reduce_prod(t, axis?, #{keepdims})",
+        "The product.",
+        "prod([2, 3, 4]) => 24",
+        |c| over(c)?.reduce(Reduction::Prod, &c.tensor("t")?)),
+    op("variance(t, axis?, #{keepdims, ddof})",
+        "The variance, divided by the count less `ddof` (0).",
+        "variance([1, 3]) => 1.0",
         |c| over(c)?.variance(&c.tensor("t")?, c.get_or("ddof", 0)?)),
-    op("std(t, axis?, #{keepdims, ddof})", "The standard deviation.", "std([1, 5]) => 2.0", |c| over(c)?.std(&c.tensor("t")?, c.get_or("ddof", 0)?)),
-    op("logsumexp(t, axis?, #{keepdims})", "`log(sum(exp(t)))`, without overflow.", "logsumexp([1000, 1000]) => 1000.693147",
+    op("std(t, axis?, #{keepdims, ddof})",
+        "The standard deviation.",
+        "std([1, 5]) => 2.0",
+        |c| over(c)?.std(&c.tensor("t")?, c.get_or("ddof", 0)?)),
+    op("logsumexp(t, axis?, #{keepdims})",
+        "`log(sum(exp(t)))`, without overflow.",
+        "logsumexp([1000, 1000]) => 1000.693147",
         |c| over(c)?.logsumexp(&c.tensor("t")?)),
-    op("any|reduce_any(t, axis?, #{keepdims})", "Whether some element is true.", "any([false, true]) => true", |c| over(c)?.any(&c.tensor("t")?)),
-    op("all|reduce_all(t, axis?, #{keepdims})", "Whether every element is true.", "all([false, true]) => false", |c| over(c)?.all(&c.tensor("t")?)),
-    op("reduce_max(t, axis?, #{keepdims})", "The largest element; NaN if there is one.", "reduce_max([[1, 5], [7, 2]], 1) => [5, 7]",
+    op("any|reduce_any(t, axis?, #{keepdims})",
+        "Whether some element is true.",
+        "any([false, true]) => true",
+        |c| over(c)?.any(&c.tensor("t")?)),
+    op("all|reduce_all(t, axis?, #{keepdims})",
+        "Whether every element is true.",
+        "all([false, true]) => false",
+        |c| over(c)?.all(&c.tensor("t")?)),
+    op("reduce_max(t, axis?, #{keepdims})",
+        "The largest element; NaN if there is one.",
+        "reduce_max([[1, 5], [7, 2]], 1) => [5, 7]",
         |c| over(c)?.reduce(Reduction::Max, &c.tensor("t")?)),
-    op("reduce_min(t, axis?, #{keepdims})", "The smallest element; NaN if there is one.", "reduce_min([[1, 5], [7, 2]], 1) => [1, 2]",
+    op("reduce_min(t, axis?, #{keepdims})",
+        "The smallest element; NaN if there is one.",
+        "reduce_min([[1, 5], [7, 2]], 1) => [1, 2]",
         |c| over(c)?.reduce(Reduction::Min, &c.tensor("t")?)),
-    op("max(t, other?, #{axis, keepdims})", "`reduce_max` of one tensor, or `maximum` of two. An integer could mean either, and is an error.",
-        "max(constant([1, 5])) => 5", |c| extreme(c, Reduction::Max)),
-    op("min(t, other?, #{axis, keepdims})", "`reduce_min` of one tensor, or `minimum` of two. An integer could mean either, and is an error.",
-        "min(constant([1, 5]), [3, 3]) => [1, 3]", |c| extreme(c, Reduction::Min)),
-    op("argmax(t, axis?, #{keepdims})", "The position of the first largest element, or of the first NaN.", "argmax([[1, 5], [7, 2]], -1) => [1, 0]",
+    op("max(t, other?, #{axis, keepdims})",
+        "`reduce_max` of one tensor, or `maximum` of two. An integer could mean either, and is an error.",
+        "max(constant([1, 5])) => 5",
+        |c| max_or_min(c, Reduction::Max)),
+    op("min(t, other?, #{axis, keepdims})",
+        "`reduce_min` of one tensor, or `minimum` of two. An integer could mean either, and is an error.",
+        "min(constant([1, 5]), [3, 3]) => [1, 3]",
+        |c| max_or_min(c, Reduction::Min)),
+    op("argmax(t, axis?, #{keepdims})",
+        "The position of the first largest element, or of the first NaN.",
+        "argmax([[1, 5], [7, 2]], -1) => [1, 0]",
         |c| over(c)?.arg(Reduction::Max, &c.tensor("t")?)),
-    op("argmin(t, axis?, #{keepdims})", "The position of the first smallest element, or of the first NaN.", "argmin([4, 1, 1]) => 1",
+    op("argmin(t, axis?, #{keepdims})",
+        "The position of the first smallest element, or of the first NaN.",
+        "argmin([4, 1, 1]) => 1",
         |c| over(c)?.arg(Reduction::Min, &c.tensor("t")?)),
-    op("cumsum(t, axis?)", "Running sums. Without an axis, of the flattened tensor.", "cumsum([1, 2, 3], 0) => [1, 3, 6]", |c| scan(c, Reduction::Sum)),
-    op("cumprod(t, axis?)", "Running products. Without an axis, of the flattened tensor.", "cumprod([1, 2, 3], 0) => [1, 2, 6]", |c| scan(c, Reduction::Prod)),
-    op("sort(t, axis?, #{descending})", "Sorts along an axis (the last), with NaN as the largest value.", "sort(constant([3, 1, 2])) => [1, 2, 3]",
+    op("cumsum(t, axis?)",
+        "Running sums. Without an axis, of the flattened tensor.",
+        "cumsum([1, 2, 3], 0) => [1, 3, 6]",
+        |c| scan(c, Reduction::Sum)),
+    op("cumprod(t, axis?)",
+        "Running products. Without an axis, of the flattened tensor.",
+        "cumprod([1, 2, 3], 0) => [1, 2, 6]",
+        |c| scan(c, Reduction::Prod)),
+    op("sort(t, axis?, #{descending})",
+        "Sorts along an axis (the last), with NaN as the largest value.",
+        "sort(constant([3, 1, 2])) => [1, 2, 3]",
         |c| along_axis(c, -1, |t, axis| reduce::sort(t, axis, c.get_or("descending", false)?))),
-    op("argsort(t, axis?, #{descending})", "The positions that would sort it. Equal elements keep their order.", "argsort([3, 1, 2]) => [1, 2, 0]",
+    op("argsort(t, axis?, #{descending})",
+        "The positions that would sort it. Equal elements keep their order.",
+        "argsort([3, 1, 2]) => [1, 2, 0]",
         |c| along_axis(c, -1, |t, axis| reduce::argsort(t, axis, c.get_or("descending", false)?))),
-    ops("top_k(t, k)", "`[values, indices]` of the `k` largest elements along the last axis.", "top_k([1, 9, 5], 2) => [[9, 5], [1, 2]]",
+    ops("top_k(t, k)",
+        "`[values, indices]` of the `k` largest elements along the last axis.",
+        "top_k([1, 9, 5], 2) => [[9, 5], [1, 2]]",
         |c| reduce::top_k(&c.tensor("t")?, c.get("k")?)),
 ];
 
@@ -51,13 +96,14 @@ pub fn over(c: &Call) -> Result<Over> {
     Ok(Over { axes: axes(c)?, keepdims: c.get_or("keepdims", false)? })
 }
 
-/// Applies a function that keeps the shape along one axis. A scalar counts as a line of one element.
+/// Applies a function that keeps the shape along one axis. A scalar counts as a vector of one element.
 pub fn along_axis(
     c: &Call,
     default: isize,
     apply: impl FnOnce(&Tensor, isize) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let (t, axis) = (c.tensor("t")?, c.get_or("axis", default)?);
+    let t = c.tensor("t")?;
+    let axis = c.get_or("axis", default)?;
     if t.shape.rank() == Some(0) { apply(&t.expand_dims(0)?, axis)?.reshape(&[]) } else { apply(&t, axis) }
 }
 
@@ -68,12 +114,14 @@ fn scan(c: &Call, op: Reduction) -> Result<Tensor> {
     }
 }
 
-fn extreme(c: &Call, op: Reduction) -> Result<Tensor> {
+fn max_or_min(c: &Call, op: Reduction) -> Result<Tensor> {
     let Some(other) = c.raw("other") else { return over(c)?.reduce(op, &c.tensor("t")?) };
     if let Ok(number) = other.as_int() {
-        let (reduction, elementwise) = (op.name(), op.binary().name());
+        let reduction = op.name();
+        let elementwise = op.binary().name();
         bail!(
-            "{number} could be an axis or a value: write {reduction}(t, {number}) or {elementwise}(t, {number})"
+            "{number} could be an axis or a value: write {reduction}(t, {number}) \
+             or {elementwise}(t, {number})"
         );
     }
     if c.raw("axis").or(c.raw("keepdims")).is_some() {

@@ -1,12 +1,12 @@
-//! Assignments, control flow and shared variables.
+//! Assignments, control flow, and variables that are shared by name, as in TensorFlow 1.
 
 use std::cell::RefCell;
 
 use rhai::Dynamic;
 use rustc_hash::FxHashMap;
 
-use super::making::new_variable;
-use super::properties::in_name_scope;
+use super::creation::new_variable;
+use super::properties::invoke_in_name_scope;
 use crate::array::{DType, Scalar, Shape};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Tensor};
@@ -18,37 +18,70 @@ use crate::script::engine::declaration::{Function, op, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    op("assign(variable, value)", "A node that sets a variable when it is run, and gives the new value.", "let v = variable(1); run(v.assign(5)); v => 5",
+    op("assign(variable, value)",
+        "A node that sets a variable when it is run, and gives the new value.",
+        "let v = variable(1); run(v.assign(5)); v => 5",
         |c| assign(c, None)),
-    op("assign_add(variable, value)", "A node that adds to a variable when it is run.", "run(variable(1).assign_add(2)) => 3", |c| assign(c, Some(Binary::Add))),
-    op("assign_sub(variable, value)", "A node that subtracts from a variable when it is run.", "run(variable(1).assign_sub(2)) => -1", |c| assign(c, Some(Binary::Sub))),
-    op("group(list)", "A node without a value that runs several others.", "let v = variable(1); run(group([v.assign_add(1)])); v => 2",
+    op("assign_add(variable, value)",
+        "A node that adds to a variable when it is run.",
+        "run(variable(1).assign_add(2)) => 3",
+        |c| assign(c, Some(Binary::Add))),
+    op("assign_sub(variable, value)",
+        "A node that subtracts from a variable when it is run.",
+        "run(variable(1).assign_sub(2)) => -1",
+        |c| assign(c, Some(Binary::Sub))),
+    op("group(list)",
+        "A node without a value that runs several others.",
+        "let v = variable(1); run(group([v.assign_add(1)])); v => 2",
         |c| state::group(c.graph(), c.tensors("list")?)),
-    op("identity(t)", "The same value, as a node of its own.", "identity([1, 2]) => [1, 2]", |c| Ok(c.tensor("t")?.identity())),
-    op("stop_gradient(t)", "The same value, through which no gradient flows.", "let v = variable(3.0); gradients(v * stop_gradient(v), [v]) => [3.0]",
+    op("identity(t)",
+        "The same value, as a node of its own.",
+        "identity([1, 2]) => [1, 2]",
+        |c| Ok(c.tensor("t")?.identity())),
+    op("stop_gradient(t)",
+        "The same value, through which no gradient flows.",
+        "let v = variable(3.0); gradients(v * stop_gradient(v), [v]) => [3.0]",
         |c| c.tensor("t")?.stop_gradient()),
-    plain("control_dependencies(list, body)", "Runs a closure. The nodes that it builds run after those listed, and see their assignments.",
-        "let v = variable(1); run(control_dependencies([v.assign(5)], || v + 1)) => 6", |c| {
-        let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
-        c.graph().with_context(|context| context.dependencies.extend(dependencies), || c.invoke("body", ()))
-    }),
-    plain("cond(predicate, a, b, #{name})", "`a` if the predicate holds, or else `b`; each is a tensor, an array of tensors, or a closure that builds those. Only the branch taken runs.",
-        "cond(constant(2) > 1, 10, 20) => 10", cond),
-    op("check_numerics(t, message?)", "The same value, and an error at run time if it holds NaN or infinity.", "check_numerics([1.0]) => [1.0]",
-        |c| state::check_numerics(&c.tensor("t")?, c.optional::<String>("message")?.as_deref())),
-    op("assert_equal(a, b, message?)", "A node without a value that fails at run time if two tensors differ.", "run(assert_equal([1, 1], 1)) => ()",
-        |c| state::assert_equal(&c.tensor("a")?, &c.tensor("b")?, c.optional::<String>("message")?.as_deref())),
+    plain("control_dependencies(list, body)",
+        "Runs a closure. The nodes that it builds run after those listed, and see their assignments.",
+        "let v = variable(1); run(control_dependencies([v.assign(5)], || v + 1)) => 6",
+        control_dependencies),
+    plain("cond(predicate, a, b, #{name})",
+        "`a` if the predicate holds, or else `b`; each is a tensor, an array of tensors, or a closure that \
+         builds those. Only the branch taken runs.",
+        "cond(constant(2) > 1, 10, 20) => 10",
+        cond),
+    op("check_numerics(t, message?)",
+        "The same value, and an error at run time if it holds NaN or infinity.",
+        "check_numerics([1.0]) => [1.0]",
+        |c| state::check_numerics(&c.tensor("t")?, message(c)?.as_deref())),
+    op("assert_equal(a, b, message?)",
+        "A node without a value that fails at run time if two tensors differ.",
+        "run(assert_equal([1, 1], 1)) => ()",
+        |c| state::assert_equal(&c.tensor("a")?, &c.tensor("b")?, message(c)?.as_deref())),
     plain("get_variable(name, shape?, #{initializer, dtype, trainable})",
-        "The variable of this name in the current variable scope. If it is new, `initializer` gives its value: a tensor, a closure of the shape, or by default `glorot_uniform`.",
-        r#"get_variable("bias", [2], #{initializer: 0.0}); get_variable("bias") => [0.0, 0.0]"#, get_variable),
-    plain("variable_scope(name, body, #{reuse})", "Runs a closure, with `name/` in front of its names. With `reuse` true its variables must exist, and with false they must not.",
-        r#"variable_scope("dense", || get_variable("w", [2, 2])).name => "dense/w""#, variable_scope),
-    plain("trainable_variables()", "The trainable variables that are alive, oldest first.", "let v = variable(7); trainable_variables()[-1] => 7",
-        |c| Ok(c.graph().live_variables().into_iter().filter(Tensor::is_trainable).collect::<Vec<_>>().into())),
-    plain("global_variables()", "All variables that are alive, an optimizer's too.", "let v = variable(7, #{trainable: false}); global_variables()[-1] => 7",
+        "The variable of this name in the current variable scope. If it is new, `initializer` gives its \
+         value: a tensor, a closure of the shape, or by default `glorot_uniform`.",
+        r#"get_variable("bias", [2], #{initializer: 0.0}); get_variable("bias") => [0.0, 0.0]"#,
+        get_variable),
+    plain("variable_scope(name, body, #{reuse})",
+        "Runs a closure, with `name/` in front of its names. With `reuse` true its variables must exist, and \
+         with false they must not.",
+        r#"variable_scope("dense", || get_variable("w", [2, 2])).name => "dense/w""#,
+        variable_scope),
+    plain("trainable_variables()",
+        "The trainable variables that are alive, oldest first.",
+        "let v = variable(7); trainable_variables()[-1] => 7",
+        |c| Ok(c.graph().live_variables().into_iter().filter(Tensor::is_trainable).collect())),
+    plain("global_variables()",
+        "All variables that are alive, an optimizer's too.",
+        "let v = variable(7, #{trainable: false}); global_variables()[-1] => 7",
         |c| Ok(c.graph().live_variables().into())),
-    op("global_variables_initializer()", "A node that assigns every variable its `init` again, which draws a random one anew. A new variable does not need it.",
-        "let v = variable(1); run(v.assign(5)); run(global_variables_initializer()); v => 1", |c| state::initializer(c.graph())),
+    op("global_variables_initializer()",
+        "A node that assigns every variable its `init` again, which draws a random one anew. A new variable \
+         does not need it.",
+        "let v = variable(1); run(v.assign(5)); run(global_variables_initializer()); v => 1",
+        |c| state::initializer(c.graph())),
 ];
 
 #[derive(Clone, Default)]
@@ -69,34 +102,44 @@ fn assign(c: &Call, op: Option<Binary>) -> Result<Tensor> {
     state::assign(&c.tensor("variable")?, op, &c.tensor("value")?)
 }
 
+fn message(c: &Call) -> Result<Option<String>> {
+    c.optional("message")
+}
+
+fn control_dependencies(c: &Call) -> Result<Dynamic> {
+    let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
+    c.graph().with_context(|context| context.dependencies.extend(dependencies), || c.invoke("body", ()))
+}
+
 fn cond(c: &Call) -> Result<Dynamic> {
-    let built =
+    let build_branch =
         |name| if c.raw(name).is_some_and(Dynamic::is_fnptr) { c.invoke(name, ()) } else { c.get(name) };
-    let (predicate, a, b) = (c.tensor("predicate")?, built("a")?, built("b")?);
+    let predicate = c.tensor("predicate")?;
+    let a = build_branch("a")?;
+    let b = build_branch("b")?;
     let is_list = |branch: &Dynamic| {
         branch.read_lock::<rhai::Array>().is_some_and(|items| items.iter().any(Dynamic::is::<Tensor>))
     };
-    let choose = |a: &Dynamic, b: &Dynamic| {
-        let [a, b] = [a, b]
-            .map(|branch| c.read::<Tensor>(branch)?.ok_or_else(|| invalid!("a branch must give a tensor")));
-        let (since, a, b) = (c.graph().next_id(), a?, b?);
-        let name = c.optional::<String>("name")?;
-        Ok(Dynamic::from(predicate.cond(&a, &b)?.labelled(
-            "cond",
-            name.as_deref(),
-            vec![predicate.clone(), a, b],
-            since,
-        )))
-    };
     if !is_list(&a) && !is_list(&b) {
-        return choose(&a, &b);
+        return cond_node(c, &predicate, &a, &b);
     }
-    match c.read::<Vec<Dynamic>>(&a)?.zip(c.read::<Vec<Dynamic>>(&b)?) {
-        Some((a, b)) if a.len() == b.len() => {
-            a.iter().zip(&b).map(|(a, b)| choose(a, b)).collect::<Result<Vec<_>>>().map(Dynamic::from)
+    match (c.read::<Vec<Dynamic>>(&a)?, c.read::<Vec<Dynamic>>(&b)?) {
+        (Some(a), Some(b)) if a.len() == b.len() => {
+            a.iter().zip(&b).map(|(a, b)| cond_node(c, &predicate, a, b)).collect()
         }
         _ => bail!("both branches must give the same number of tensors"),
     }
+}
+
+fn cond_node(c: &Call, predicate: &Tensor, a: &Dynamic, b: &Dynamic) -> Result<Dynamic> {
+    let tensor = |branch| c.read::<Tensor>(branch)?.ok_or_else(|| invalid!("a branch must give a tensor"));
+    let [a, b] = [a, b].map(tensor);
+    let a = a?;
+    let b = b?;
+    let first_id = c.graph().next_id();
+    let name = c.optional::<String>("name")?;
+    let node = predicate.cond(&a, &b)?;
+    Ok(Dynamic::from(node.labelled("cond", name.as_deref(), vec![predicate.clone(), a, b], first_id)))
 }
 
 fn variable_scope(c: &Call) -> Result<Dynamic> {
@@ -107,7 +150,7 @@ fn variable_scope(c: &Call) -> Result<Dynamic> {
         prefix: format!("{}{name}/", outer.prefix),
         reuse: c.optional("reuse")?.or(outer.reuse),
     });
-    let result = in_name_scope(c, &name, || c.invoke("body", ()));
+    let result = invoke_in_name_scope(c, &name);
     store.scope.replace(outer);
     result
 }
@@ -115,7 +158,8 @@ fn variable_scope(c: &Call) -> Result<Dynamic> {
 fn get_variable(c: &Call) -> Result<Dynamic> {
     let store = c.env.state::<VariableStore>();
     let scope = store.scope.borrow().clone();
-    let (name, dtype) = ([scope.prefix, c.get("name")?].concat(), c.optional::<DType>("dtype")?);
+    let name = format!("{}{}", scope.prefix, c.get::<String>("name")?);
+    let dtype = c.optional::<DType>("dtype")?;
     let shape = c.optional::<ShapeArgument>("shape")?;
     let existing = store.variables.borrow().get(&name).cloned();
     let variable = match (existing, scope.reuse) {
@@ -123,20 +167,19 @@ fn get_variable(c: &Call) -> Result<Dynamic> {
         (None, Some(true)) => bail!("`{name}` does not exist, and its scope has `reuse: true`"),
         (Some(variable), _) => variable,
         (None, _) => {
-            let since = c.graph().next_id();
-            let variable = new_variable(
-                c,
-                &first_value(c, shape.as_ref(), dtype)?,
-                dtype,
-                c.get_or("trainable", true)?,
-            )?;
+            let first_id = c.graph().next_id();
+            let init = initial_value(c, shape.as_ref(), dtype)?;
+            let variable = new_variable(c, &init, dtype, c.get_or("trainable", true)?)?;
             c.graph().with_context(
                 |context| context.name_scope.clear(),
-                || variable.labelled("variable", Some(&name), Vec::new(), since),
+                || variable.labelled("variable", Some(&name), Vec::new(), first_id),
             )
         }
     };
-    let wanted = shape.map_or(Ok(Shape::UNKNOWN), |shape| shape.dims().map(|dims| Shape::known(&dims)))?;
+    let wanted = match shape {
+        Some(shape) => Shape::known(&shape.dims()?),
+        None => Shape::UNKNOWN,
+    };
     if !variable.shape.may_equal(&wanted) || dtype.is_some_and(|dtype| dtype != variable.dtype) {
         bail!("`{name}` is {} of shape {}, which is not what was asked for", variable.dtype, variable.shape);
     }
@@ -144,7 +187,7 @@ fn get_variable(c: &Call) -> Result<Dynamic> {
     Ok(Dynamic::from(variable))
 }
 
-fn first_value(c: &Call, shape: Option<&ShapeArgument>, dtype: Option<DType>) -> Result<Tensor> {
+fn initial_value(c: &Call, shape: Option<&ShapeArgument>, dtype: Option<DType>) -> Result<Tensor> {
     let value: Tensor = match (c.raw("initializer"), shape) {
         (Some(closure), Some(_)) if closure.is_fnptr() => {
             let value = c.invoke("initializer", (c.get::<Dynamic>("shape")?,))?;
@@ -153,8 +196,8 @@ fn first_value(c: &Call, shape: Option<&ShapeArgument>, dtype: Option<DType>) ->
         (Some(_), _) => c.get("initializer")?,
         (None, Some(shape)) => match dtype.unwrap_or(DType::F32) {
             dtype if dtype.is_float() => {
-                Draw { graph: c.graph().clone(), shape: shape.0.clone(), dtype, seed: None }
-                    .glorot_uniform(&shape.dims()?)?
+                let draw = Draw { graph: c.graph().clone(), shape: shape.0.clone(), dtype, seed: None };
+                draw.glorot_uniform(&shape.dims()?)?
             }
             dtype => c.graph().literal(dtype, Scalar::Int(0))?,
         },

@@ -1,4 +1,4 @@
-//! Several processes under `mpirun`.
+//! The collectives between the processes that `mpirun` starts, and data-parallel training on top of them.
 
 use std::rc::Rc;
 
@@ -15,17 +15,26 @@ use crate::world;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("world_rank()", "This process's number among those that `mpirun` started, from 0.", "world_rank() => 0", |_| Ok(integer(world::rank()))),
-    plain("world_size()", "How many processes `mpirun` started, or 1.", "world_size() => 1", |_| Ok(integer(world::size()))),
-    op("all_reduce(t, op?)", "The \"sum\" (the default), \"mean\", \"max\", \"min\" or \"prod\" of each element over the ranks. Every rank must run it.",
-        r#"all_reduce([1.0, 2.0], "mean") => [1.0, 2.0]"#, all_reduce),
-    op("broadcast(t, root)", "The value that `t` has on the rank `root`. Every rank must run it.", "broadcast([1, 2], 0) => [1, 2]", |c| {
-        if c.raw("root").is_some_and(Dynamic::is_array) {
-            bail!("`root` must be a rank; `broadcast_to` takes a shape");
-        }
-        ranks::broadcast(&c.tensor("t")?, c.get("root")?)
-    }),
-    plain("Optimizer.distributed()", "An optimizer that averages gradients over the ranks, and starts them all from the weights of rank 0.",
+    plain("world_rank()",
+        "This process's number among those that `mpirun` started, from 0.",
+        "world_rank() => 0",
+        |_| Ok(integer(world::rank()))),
+    plain("world_size()",
+        "How many processes `mpirun` started, or 1.",
+        "world_size() => 1",
+        |_| Ok(integer(world::size()))),
+    op("all_reduce(t, op?)",
+        "The \"sum\" (the default), \"mean\", \"max\", \"min\" or \"prod\" of each element over the ranks. \
+         Every rank must run it.",
+        r#"all_reduce([1.0, 2.0], "mean") => [1.0, 2.0]"#,
+        all_reduce),
+    op("broadcast(t, root)",
+        "The value that `t` has on the rank `root`. Every rank must run it.",
+        "broadcast([1, 2], 0) => [1, 2]",
+        broadcast),
+    plain("Optimizer.distributed()",
+        "An optimizer that averages gradients over the ranks, and starts them all from the weights of rank \
+         0.",
         "let w = variable(1.0); run(sgd(0.1).distributed().minimize(w * w)); w => 0.8",
         |c| Ok(Dynamic::from(Rc::new(c.get::<Rc<Optimizer>>("self")?.distributed())))),
 ];
@@ -42,8 +51,15 @@ fn all_reduce(c: &Call) -> Result<Tensor> {
     }
 }
 
+fn broadcast(c: &Call) -> Result<Tensor> {
+    if c.raw("root").is_some_and(Dynamic::is_array) {
+        bail!("`root` must be a rank; `broadcast_to` takes a shape");
+    }
+    ranks::broadcast(&c.tensor("t")?, c.get("root")?)
+}
+
 /// Gives variables the values that they have on rank 0, now and whenever they are initialised again.
-pub fn share_from_first_rank(c: &Call, variables: &[Tensor]) -> Result<()> {
+pub fn broadcast_variables(c: &Call, variables: &[Tensor]) -> Result<()> {
     for variable in variables {
         let State::Variable { value, is_shared, .. } = &variable.state else { continue };
         if is_shared.get() {

@@ -1,0 +1,159 @@
+//! Makes the leaves of a graph: constants, variables, placeholders, and filled or evenly spaced tensors.
+
+use rhai::Dynamic;
+
+use crate::array::{Array, DType, Kind, Scalar, Shape};
+use crate::error::{Result, bail, invalid};
+use crate::graph::{Op, Tensor, post_order};
+use crate::ops::{makers, state};
+use crate::script::engine::call::Call;
+use crate::script::engine::convert::{ShapeArgument, describe, to_dynamic};
+use crate::script::engine::declaration::{Function, op, plain};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    op("constant(value, dtype?, #{shape})",
+        "A tensor of fixed values. A scalar fills `shape`, and flat data is laid into it row by row.",
+        "constant([1, 2, 3, 4], #{shape: [2, 2]}) => [[1, 2], [3, 4]]",
+        constant),
+    op("variable(init, dtype?, #{trainable})",
+        "A tensor that `assign` can change. It takes its first value at once.",
+        "let v = variable(1.0); run(v.assign_add(2)); v => 3.0",
+        |c| new_variable(c, &c.get("init")?, c.optional("dtype")?, c.get_or("trainable", true)?)),
+    op("placeholder(dtype, shape?)",
+        "A tensor that each run is fed. An extent of -1 or `()` is unknown.",
+        r#"let x = placeholder("float32", [-1], #{name: "x"}); sum(x).eval(#{x: [1, 2]}) => 3.0"#,
+        placeholder),
+    op("zeros(shape, dtype?)", "A tensor of zeros.", "zeros([2]) => [0.0, 0.0]", |c| filled(c, 0, None)),
+    op("ones(shape, dtype?)", "A tensor of ones.", r#"ones([2], "int32") => [1, 1]"#, |c| filled(c, 1, None)),
+    op("zeros_like(t, dtype?)",
+        "Zeros in the shape and dtype of `t`.",
+        "zeros_like([4, 5]) => [0, 0]",
+        |c| filled(c, 0, Some(c.tensor("t")?))),
+    op("ones_like(t, dtype?)",
+        "Ones in the shape and dtype of `t`.",
+        "ones_like([4.0, 5.0]) => [1.0, 1.0]",
+        |c| filled(c, 1, Some(c.tensor("t")?))),
+    op("fill(shape, value, dtype?)",
+        "A tensor that holds one value throughout.",
+        "fill([2], 7) => [7, 7]",
+        fill),
+    op("eye(rows, columns?, #{dtype})",
+        "Ones on the diagonal, and zeros elsewhere.",
+        "eye(2) => [[1.0, 0.0], [0.0, 1.0]]",
+        eye),
+    op("arange(start, stop?, step?, #{dtype})",
+        "Evenly spaced values, without `stop`. One argument is the stop.",
+        "arange(1, 7, 2) => [1, 3, 5]",
+        arange),
+    op("linspace(start, stop, count, #{dtype})",
+        "`count` evenly spaced values, with both ends.",
+        "linspace(0, 1, 3) => [0.0, 0.5, 1.0]",
+        linspace),
+    op("cast(t, dtype)",
+        "Converts to another dtype. Fractions are cut toward zero, and 0 is false.",
+        r#"cast([1.9, -1.9], "int32") => [1, -1]"#,
+        |c| c.tensor("t")?.cast(c.get("dtype")?)),
+    plain("detect_type(value)",
+        "The dtype that a plain value would get.",
+        r#"detect_type([1, 2.5]) => "float32""#,
+        |c| Ok(c.get::<Tensor>("value")?.dtype.name().into())),
+    plain("cast_dtype(value, dtype)",
+        "Converts plain values as `cast` would, and gives plain values.",
+        r#"cast_dtype([1.9, true], "int32") => [1, 1]"#,
+        |c| to_dynamic(&c.evaluate("value")?.convert(c.get("dtype")?)?)),
+];
+
+fn constant(c: &Call) -> Result<Tensor> {
+    let source: Tensor = c.get("value")?;
+    let typed = source.cast(c.get_or("dtype", source.dtype)?)?;
+    let value = match typed.stored() {
+        Some(value) => value,
+        None => c.runtime().session.value_of(&typed)?,
+    };
+    let Some(shape) = c.optional::<ShapeArgument>("shape")? else { return Ok(c.graph().constant(value)) };
+    let array = value.to_host()?;
+    let dims = shape.dims()?;
+    let shaped = match array.dims() {
+        [] => Array::from_scalars(array.dtype(), &dims, std::iter::repeat(array.get(0)))?,
+        _ => array.reshape(&dims)?,
+    };
+    Ok(c.graph().constant(shaped))
+}
+
+pub fn new_variable(c: &Call, init: &Tensor, dtype: Option<DType>, trainable: bool) -> Result<Tensor> {
+    let mut typed = init.cast(dtype.unwrap_or(init.dtype))?;
+    let device = c.graph().context().device;
+    if let Some(device) = device {
+        typed = state::to_device(&typed, device)?;
+    }
+    let value = c.runtime().session.value_of(&typed)?;
+    // A formula takes less memory than its value, but one that reads variables would later give another.
+    let reads_variables =
+        post_order(std::slice::from_ref(&typed), |t| &t.inputs[..]).iter().any(|t| t.op == Op::Variable);
+    let initial = if reads_variables { c.graph().constant(value.clone()) } else { typed };
+    Ok(c.graph().variable(value, trainable, initial))
+}
+
+fn placeholder(c: &Call) -> Result<Tensor> {
+    Ok(c.graph().placeholder(c.get("dtype")?, partial_shape(c.optional("shape")?)?))
+}
+
+/// A shape whose extents, or rank, may be unknown.
+pub fn partial_shape(items: Option<Vec<Dynamic>>) -> Result<Shape> {
+    let extent = |item: &Dynamic| match item.as_int() {
+        Ok(-1) => Ok(None),
+        Ok(extent @ 0..) => Ok(Some(extent as usize)),
+        _ if item.is_unit() => Ok(None),
+        _ => Err(invalid!("an extent is a count, or -1 or () if it is unknown, and not {}", describe(item))),
+    };
+    let Some(items) = items else { return Ok(Shape::UNKNOWN) };
+    items.iter().map(extent).collect::<Result<Shape>>()?.checked()
+}
+
+fn eye(c: &Call) -> Result<Tensor> {
+    let rows = c.get("rows")?;
+    makers::eye(c.graph(), rows, c.get_or("columns", rows)?, c.get_or("dtype", DType::F32)?)
+}
+
+fn arange(c: &Call) -> Result<Tensor> {
+    let is_tensor = |name| c.raw(name).is_some_and(Dynamic::is::<Tensor>);
+    if ["start", "stop", "step"].into_iter().any(is_tensor) {
+        let first = c.tensor("start")?;
+        let stop = c.optional_tensor("stop")?;
+        let range = makers::arange_at_run_time(&first, stop.as_ref(), &c.tensor_or("step", 1i64)?)?;
+        return range.cast(c.get_or("dtype", range.dtype)?);
+    }
+    let first: Scalar = c.get("start")?;
+    let (start, stop) = match c.optional("stop")? {
+        Some(stop) => (first, stop),
+        None => (Scalar::Int(0), first),
+    };
+    let step = c.get_or("step", Scalar::Int(1))?;
+    makers::arange(c.graph(), &start, &stop, &step, c.optional("dtype")?)
+}
+
+fn linspace(c: &Call) -> Result<Tensor> {
+    makers::linspace(c.graph(), c.get("start")?, c.get("stop")?, c.get("count")?, c.optional("dtype")?)
+}
+
+fn fill(c: &Call) -> Result<Tensor> {
+    let value = c.tensor("value")?;
+    let typed = value.cast(c.get_or("dtype", value.dtype)?)?;
+    typed.broadcast_to(&c.get::<ShapeArgument>("shape")?.0)
+}
+
+/// Zeros or ones, in the shape of `like` or else of the argument `shape`.
+fn filled(c: &Call, number: i128, like: Option<Tensor>) -> Result<Tensor> {
+    let dtype = c.get_or("dtype", like.as_ref().map_or(DType::F32, |like| like.dtype))?;
+    let scalar = match (dtype.kind(), number) {
+        (Kind::Text, 0) => Scalar::Text("".into()),
+        (Kind::Text, _) => bail!("a string cannot be 1"),
+        _ => Scalar::Int(number),
+    };
+    let shape = match like {
+        Some(like) => like.extents(),
+        None => c.get::<ShapeArgument>("shape")?.0,
+    };
+    c.graph().literal(dtype, scalar)?.broadcast_to(&shape)
+}

@@ -1,0 +1,102 @@
+//! The layers of neural networks: activations, normalisations and losses.
+
+use super::elementwise::unary;
+use super::random::seed;
+use super::reductions::{along_axis, axes};
+use crate::error::Result;
+use crate::graph::{Tensor, Unary};
+use crate::ops::reduce::Over;
+use crate::ops::{nn, pieces};
+use crate::script::engine::call::Call;
+use crate::script::engine::declaration::{Function, maths, op};
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[Function] = &[
+    maths("relu(t)",
+        "`maximum(t, 0)`, with gradient 0 at 0.",
+        "relu([-1.0, 2.0]) => [0.0, 2.0]",
+        |c| unary(c, Unary::Relu)),
+    maths("relu6(t)",
+        "`relu`, capped at 6.",
+        "relu6([-1.0, 9.0]) => [0.0, 6.0]",
+        |c| nn::relu6(&c.tensor("t")?)),
+    maths("leaky_relu(t, slope?)",
+        "`t` where it is positive, and `slope` (0.2) times `t` elsewhere.",
+        "leaky_relu([-1.0, 2.0], 0.1) => [-0.1, 2.0]",
+        |c| nn::leaky_relu(&c.tensor("t")?, &c.tensor_or("slope", 0.2)?)),
+    maths("sigmoid(t)", "`1 / (1 + exp(-t))`.", "sigmoid([0]) => [0.5]", |c| unary(c, Unary::Sigmoid)),
+    maths("softplus(t)",
+        "`log(1 + exp(t))`, without overflow.",
+        "softplus([0, 100]) => [0.693147, 100.0]",
+        |c| unary(c, Unary::Softplus)),
+    maths("silu(t)", "`t * sigmoid(t)`.", "silu([1]) => [0.731059]", |c| nn::silu(&c.tensor("t")?)),
+    maths("gelu(t, #{approximate})",
+        "`t` times the normal distribution function: exact, or by the tanh formula.",
+        "gelu([1]) => [0.841345]",
+        |c| nn::gelu(&c.tensor("t")?, c.get_or("approximate", false)?)),
+    op("softmax(t, axis?)",
+        "Probabilities along an axis (the last).",
+        "softmax([1000, 1000]) => [0.5, 0.5]",
+        |c| along_axis(c, -1, |t, axis| nn::softmax(t, &Over::axes(&[axis])))),
+    op("log_softmax(t, axis?)",
+        "The logarithm of `softmax`, without underflow.",
+        "log_softmax([0, 200]) => [-200.0, 0.0]",
+        |c| along_axis(c, -1, |t, axis| nn::log_softmax(t, &Over::axes(&[axis])))),
+    op("bias_add(t, bias)",
+        "Adds a vector along the last axis.",
+        "bias_add([[1, 2]], [10, 20]) => [[11, 22]]",
+        |c| nn::bias_add(&c.tensor("t")?, &c.tensor("bias")?)),
+    op("dropout(t, rate, #{training, seed})",
+        "Zeros each element with probability `rate`, and scales the others up to match. `training` may be a \
+         tensor.",
+        "dropout([1.0, 2.0], 0.5, #{training: false}) => [1.0, 2.0]",
+        dropout),
+    op("embedding_lookup(table, ids)",
+        "The rows of a table for some ids.",
+        "embedding_lookup([[1, 2], [3, 4]], [1]) => [[3, 4]]",
+        |c| pieces::gather(&c.tensor("table")?, &c.tensor("ids")?, 0)),
+    op("layer_norm(t, scale?, bias?, #{epsilon, axis})",
+        "Brings the last axis to mean 0 and variance 1, then scales and shifts. `epsilon` is 1e-5.",
+        "layer_norm([10, 30]) => [-1.0, 1.0]",
+        layer_norm),
+    op("batch_norm(t, mean, variance, scale?, bias?, #{epsilon})",
+        "Normalises by the given statistics, then scales and shifts. `epsilon` is 1e-5.",
+        "batch_norm([30], 10, 100, 3, 1) => [7.0]",
+        batch_norm),
+    op("softmax_cross_entropy(logits, labels)",
+        "The loss against probabilities, along the last axis.",
+        "softmax_cross_entropy([0, 0], [1, 0]) => 0.693147",
+        |c| nn::softmax_cross_entropy(&c.tensor("logits")?, &c.tensor("labels")?)),
+    op("sparse_softmax_cross_entropy(logits, classes)",
+        "The loss against class numbers, along the last axis.",
+        "sparse_softmax_cross_entropy([[0, 0]], [1]) => [0.693147]",
+        |c| nn::sparse_softmax_cross_entropy(&c.tensor("logits")?, &c.tensor("classes")?)),
+    op("sigmoid_cross_entropy(logits, labels)",
+        "The loss of each element against a probability.",
+        "sigmoid_cross_entropy([0], [1]) => [0.693147]",
+        |c| nn::sigmoid_cross_entropy(&c.tensor("logits")?, &c.tensor("labels")?)),
+];
+
+fn dropout(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let rate = c.tensor("rate")?;
+    let training = c.optional_tensor("training")?;
+    nn::dropout(&t, &rate, training.as_ref(), seed(c)?)
+}
+
+fn layer_norm(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let over = Over::axes(&axes(c)?.unwrap_or(vec![-1]));
+    let scale = c.optional_tensor("scale")?;
+    let bias = c.optional_tensor("bias")?;
+    nn::layer_norm(&t, scale.as_ref(), bias.as_ref(), &over, c.get_or("epsilon", 1e-5)?)
+}
+
+fn batch_norm(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let mean = c.tensor("mean")?;
+    let variance = c.tensor("variance")?;
+    let scale = c.optional_tensor("scale")?;
+    let bias = c.optional_tensor("bias")?;
+    nn::batch_norm(&t, [&mean, &variance], scale.as_ref(), bias.as_ref(), c.get_or("epsilon", 1e-5)?)
+}
