@@ -29,7 +29,7 @@ pub trait Evaluator {
     fn allocate(&self, spec: BufferSpec) -> Result<Buffer>;
 
     /// Gives a buffer a copy on this device, unless it has one.
-    fn admit(&self, buffer: &Buffer) -> Result<()>;
+    fn upload(&self, buffer: &Buffer) -> Result<()>;
 
     /// Starts the queued work.
     fn flush(&self) -> Result<()>;
@@ -47,7 +47,7 @@ pub struct Host<'a> {
 }
 
 /// A step, ready to run. Its arguments follow [`Step::buffers`] and [`Step::params`], and every buffer has
-/// been admitted.
+/// been uploaded.
 pub trait Executable {
     fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()>;
 

@@ -1,5 +1,7 @@
-//! The plan cache. Fetches that ran before are found by identity, with no walk over their graph; new ones
-//! by structure, so that a loop that rebuilds its expression plans it once.
+//! The plan cache, which a run asks before it traces, and again before it plans.
+//!
+//! Fetches that ran before are found by identity, with no traversal of their graph. New ones are found by
+//! structure, so that a loop that rebuilds its expression plans it once.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,20 +9,21 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::execute::Compiled;
+use super::placement::Place;
 use crate::array::DeviceId;
+use crate::evaluator::Executable;
 use crate::graph::{Tensor, WeakTensor};
-use crate::plan::{Input, Trace};
+use crate::plan::{Input, Plan, Trace};
 
 /// A full cache is emptied, and what is still in use comes back at its next run.
-const MOST_BINDINGS: usize = 1024;
-/// Each structure and each plan counts its graph's nodes, or for a small graph the least.
-const MOST_NODES: usize = 1 << 19;
-const LEAST_NODES: usize = 256;
+const MAX_BINDINGS: usize = 1024;
+/// Each structure and each plan weighs as much as its graph has nodes.
+const MAX_WEIGHT: usize = 1 << 19;
+const MIN_ENTRY_WEIGHT: usize = 256;
 /// However large a graph is, there is room for this many of its plans.
-const FEWEST_PLANS: usize = 8;
+const MIN_PLANS: usize = 8;
 
-/// All else that a plan depends on.
+/// All that a plan depends on, besides its trace.
 #[derive(PartialEq, Eq, Hash)]
 pub struct PlanKey {
     pub inputs: Vec<Input>,
@@ -29,15 +32,28 @@ pub struct PlanKey {
     pub resident: Option<DeviceId>,
 }
 
+/// A plan whose steps are ready to run.
+pub struct Compiled {
+    pub plan: Plan,
+    /// One for each node of the trace.
+    pub places: Vec<Place>,
+    /// One for each step.
+    pub executables: Vec<Box<dyn Executable>>,
+    /// Those that have a step.
+    pub devices: Vec<DeviceId>,
+}
+
+/// A trace, and its plans so far.
 pub struct Structure {
     pub trace: Rc<Trace>,
     plans: RefCell<FxHashMap<PlanKey, Rc<Compiled>>>,
 }
 
-/// It holds its inputs weakly, so as not to keep their memory alive.
+/// What some fetches were traced to. It holds its inputs weakly, so as not to keep their memory alive.
 struct Binding {
     structure: Rc<Structure>,
     inputs: Vec<WeakTensor>,
+    /// A hook that is set later must be seen, which takes a new trace.
     hooks_set: u64,
 }
 
@@ -45,8 +61,8 @@ struct Binding {
 pub struct Cache {
     bindings: FxHashMap<SmallVec<[u64; 4]>, Binding>,
     structures: FxHashMap<Rc<Trace>, Rc<Structure>>,
-    nodes: usize,
-    largest: usize,
+    weight: usize,
+    heaviest: usize,
 }
 
 fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
@@ -54,36 +70,27 @@ fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
 }
 
 impl Cache {
+    /// The structure and inputs of fetches that ran before.
     pub fn recall(&self, fetches: &[Tensor], hooks_set: u64) -> Option<(Rc<Structure>, Vec<Tensor>)> {
-        let binding =
-            self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set)?;
-        Some((
-            binding.structure.clone(),
-            binding.inputs.iter().map(WeakTensor::upgrade).collect::<Option<_>>()?,
-        ))
+        let binding = self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set)?;
+        let inputs = binding.inputs.iter().map(WeakTensor::upgrade).collect::<Option<_>>()?;
+        Some((binding.structure.clone(), inputs))
     }
 
-    pub fn remember(
-        &mut self,
-        fetches: &[Tensor],
-        structure: &Rc<Structure>,
-        inputs: &[Tensor],
-        hooks_set: u64,
-    ) {
-        let inputs = inputs.iter().map(Tensor::downgrade).collect();
-        let binding = Binding { structure: structure.clone(), inputs, hooks_set };
-        if self.bindings.len() >= MOST_BINDINGS {
+    pub fn remember(&mut self, fetches: &[Tensor], structure: &Rc<Structure>, inputs: &[Tensor], hooks_set: u64) {
+        if self.bindings.len() >= MAX_BINDINGS {
             self.bindings.clear();
         }
-        self.bindings.insert(identity(fetches), binding);
+        let inputs = inputs.iter().map(Tensor::downgrade).collect();
+        self.bindings.insert(identity(fetches), Binding { structure: structure.clone(), inputs, hooks_set });
     }
 
     pub fn structure(&mut self, trace: Trace) -> Rc<Structure> {
         if let Some(structure) = self.structures.get(&trace) {
             return structure.clone();
         }
+        self.make_room(&trace);
         let structure = Rc::new(Structure { trace: Rc::new(trace), plans: RefCell::default() });
-        self.make_room(&structure.trace);
         self.structures.insert(structure.trace.clone(), structure.clone());
         structure
     }
@@ -94,11 +101,12 @@ impl Cache {
     }
 
     fn make_room(&mut self, trace: &Trace) {
-        let nodes = trace.nodes.len().max(LEAST_NODES);
-        if self.nodes > MOST_NODES.max(FEWEST_PLANS * self.largest) {
+        if self.weight > MAX_WEIGHT.max(MIN_PLANS * self.heaviest) {
             *self = Cache::default();
         }
-        (self.nodes, self.largest) = (self.nodes + nodes, self.largest.max(nodes));
+        let weight = trace.nodes.len().max(MIN_ENTRY_WEIGHT);
+        self.weight += weight;
+        self.heaviest = self.heaviest.max(weight);
     }
 }
 

@@ -1,11 +1,12 @@
-//! Gives a plan's inputs their values, and checks those that are fed.
+//! Gives a plan's inputs their values at the start of a run. It takes a script's feed, computes whatever in it is
+//! lazy, and checks each value against its placeholder.
 
 use smallvec::SmallVec;
 
-use super::Session;
+use super::{Effects, Session};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::console::Console;
-use crate::error::{Result, bail, invalid};
+use crate::error::{Error, Result, bail, invalid};
 use crate::graph::{Op, Tensor};
 
 pub enum FeedKey {
@@ -30,28 +31,37 @@ enum Fed<'a> {
     Value(Value),
 }
 
+/// A feed whose entries are all computed.
 #[derive(Default)]
 pub(super) struct FedValues<'a>(Vec<(&'a FeedKey, Fed<'a>)>);
 
+fn known_value(tensor: &Tensor) -> Option<Value> {
+    tensor.stored().or_else(|| tensor.folded.get().cloned())
+}
+
 impl Session {
     pub(super) fn evaluate_feed<'a>(&self, feed: &'a Feed) -> Result<FedValues<'a>> {
-        let at_hand = |tensor: &Tensor| tensor.stored().or_else(|| tensor.folded.get().cloned());
         // In one run, so that two feeds that share a random draw get the same one.
         let lazy: Vec<Tensor> =
-            feed.iter().map(|(_, tensor)| tensor).filter(|t| at_hand(t).is_none()).cloned().collect();
+            feed.iter().map(|(_, tensor)| tensor).filter(|tensor| known_value(tensor).is_none()).cloned().collect();
         let computed =
-            if lazy.is_empty() { Vec::new() } else { self.run_fed(&lazy, &FedValues::default(), true)? };
+            if lazy.is_empty() { Vec::new() } else { self.run_fed(&lazy, &FedValues::default(), Effects::Apply)? };
+
         let mut entries = Vec::with_capacity(feed.len());
         for (key, tensor) in feed {
-            let fed = match (tensor.plain(), lazy.iter().position(|lazy| lazy.id == tensor.id)) {
-                (Some(plain), _) => Some(Fed::Plain(plain)),
-                (None, None) => at_hand(tensor).map(Fed::Value),
-                (None, Some(position)) => computed[position].clone().map(Fed::Value),
+            if let Some(plain) = tensor.plain() {
+                entries.push((key, Fed::Plain(plain)));
+                continue;
+            }
+            let value = match lazy.iter().position(|lazy| lazy.id == tensor.id) {
+                Some(position) => computed[position].clone(),
+                None => known_value(tensor),
             };
-            if let (Some(Fed::Value(value)), true) = (&fed, tensor.is_const && tensor.stored().is_none()) {
+            let Some(value) = value else { bail!("`{}` has no value to feed", tensor.name()) };
+            if tensor.is_const && tensor.stored().is_none() {
                 tensor.folded.get_or_init(|| value.clone());
             }
-            entries.push((key, fed.ok_or_else(|| invalid!("`{}` has no value to feed", tensor.name()))?));
+            entries.push((key, Fed::Value(value)));
         }
         Ok(FedValues(entries))
     }
@@ -59,29 +69,33 @@ impl Session {
 
 impl FedValues<'_> {
     pub fn values_of(&self, inputs: &[Tensor], console: &Console) -> Result<Vec<Value>> {
-        let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.0.iter().map(|_| None).collect();
-        for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
-            if let Some(rival) = self.position(input).and_then(|position| takers[position].replace(input)) {
-                let (first, second) = (rival.name(), input.name());
-                bail!(
-                    "one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart"
-                );
-            }
-        }
-        for ((key, _), _) in self.0.iter().zip(&takers).filter(|(_, taker)| taker.is_none()) {
-            let name = key.name();
-            if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
-                let advice = "only placeholders are fed, and `assign` sets a variable";
-                console
-                    .warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
-            }
-        }
+        self.check_keys(inputs, console)?;
         // Collecting results would grow the vector in steps.
         let mut values = Vec::with_capacity(inputs.len());
         for input in inputs {
             values.push(self.value_of(input)?);
         }
         Ok(values)
+    }
+
+    /// Refuses an entry that fits two placeholders, and warns of one that names a variable.
+    fn check_keys(&self, inputs: &[Tensor], console: &Console) -> Result<()> {
+        let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.0.iter().map(|_| None).collect();
+        for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
+            let Some(position) = self.position(input) else { continue };
+            if let Some(other) = takers[position].replace(input) {
+                let [first, second] = [other.name(), input.name()];
+                bail!("one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart");
+            }
+        }
+        let unused = self.0.iter().zip(&takers).filter(|(_, taker)| taker.is_none());
+        for name in unused.map(|((key, _), _)| key.name()) {
+            if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
+                let advice = "only placeholders are fed, and `assign` sets a variable";
+                console.warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
+            }
+        }
+        Ok(())
     }
 
     /// The value of a constant, variable, random key or placeholder in this run.
@@ -92,26 +106,8 @@ impl FedValues<'_> {
         if let Some(key) = input.current_key() {
             return Ok(Array::scalar(DType::U64, Scalar::Int(key.into()))?.into());
         }
-        let (name, dtype) = (input.name(), input.dtype);
-        let value = match self.position(input).map(|position| &self.0[position].1) {
-            Some(Fed::Plain(plain)) if plain.dtype().kind() <= dtype.kind() || plain.len() == 0 => plain
-                .convert(dtype)
-                .map_err(|error| invalid!("the feed for the placeholder `{name}`: {error}"))?
-                .into(),
-            Some(Fed::Plain(plain)) => plain.convert(plain.detected_dtype())?.into(),
-            Some(Fed::Value(value)) => value.clone(),
-            None => bail!("{}", self.describe_missing(input)),
-        };
-        if value.dtype() != dtype {
-            bail!(
-                "the placeholder `{name}` takes {dtype}, but was fed {}; cast the value first",
-                value.dtype()
-            );
-        }
-        if !input.shape.may_equal(&value.shape()) {
-            bail!("the placeholder `{name}` has the shape {}, but was fed {}", input.shape, value.shape());
-        }
-        Ok(value)
+        let position = self.position(input).ok_or_else(|| self.missing(input))?;
+        self.0[position].1.value_for(input)
     }
 
     pub fn has(&self, placeholder: &Tensor) -> bool {
@@ -128,17 +124,39 @@ impl FedValues<'_> {
         by_name(Some(placeholder.name())).or_else(|| by_name(placeholder.given_name()))
     }
 
-    fn describe_missing(&self, placeholder: &Tensor) -> String {
+    fn missing(&self, placeholder: &Tensor) -> Error {
         let name = placeholder.given_name().unwrap_or(placeholder.name());
         let keys: Vec<&str> = self.0.iter().map(|(key, _)| key.name()).collect();
-        let hint = if keys.is_empty() {
-            String::new()
-        } else {
-            format!(", and the feed has only `{}`", keys.join("`, `"))
+        let hint = match keys[..] {
+            [] => String::new(),
+            _ => format!(", and the feed has only `{}`", keys.join("`, `")),
         };
-        let (dtype, shape) = (placeholder.dtype, &placeholder.shape);
-        format!(
-            "the placeholder `{name}` ({dtype}, shape {shape}) needs a value{hint}; feed it as in `t.eval(#{{{name}: …}})`"
+        invalid!(
+            "the placeholder `{name}` ({}, shape {}) needs a value{hint}; feed it as in `t.eval(#{{{name}: …}})`",
+            placeholder.dtype,
+            placeholder.shape
         )
+    }
+}
+
+impl Fed<'_> {
+    fn value_for(&self, placeholder: &Tensor) -> Result<Value> {
+        let name = placeholder.name();
+        let dtype = placeholder.dtype;
+        let value: Value = match self {
+            Fed::Value(value) => value.clone(),
+            Fed::Plain(plain) if plain.dtype().kind() <= dtype.kind() || plain.len() == 0 => {
+                let converted = plain.convert(dtype);
+                converted.map_err(|error| invalid!("the feed for the placeholder `{name}`: {error}"))?.into()
+            }
+            Fed::Plain(plain) => plain.convert(plain.detected_dtype())?.into(),
+        };
+        if value.dtype() != dtype {
+            bail!("the placeholder `{name}` takes {dtype}, but was fed {}; cast the value first", value.dtype());
+        }
+        if !placeholder.shape.may_equal(&value.shape()) {
+            bail!("the placeholder `{name}` has the shape {}, but was fed {}", placeholder.shape, value.shape());
+        }
+        Ok(value)
     }
 }

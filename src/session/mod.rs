@@ -1,10 +1,15 @@
-//! A session runs graphs: it takes feeds, places nodes, caches plans and applies assignments.
+//! A session runs graphs. It takes the tensors to fetch and a feed, and gives their values.
+//!
+//! A run goes through `feed`, `staging` (which traces the graph), `compile` (which asks `cache`, `placement` and
+//! the planner) and `execute`. `observe` and `probe` let users look at the nodes and the steps on the way.
 
 mod cache;
+mod compile;
 mod execute;
 mod feed;
 mod observe;
 mod placement;
+mod prepared;
 mod probe;
 mod staging;
 
@@ -17,12 +22,13 @@ pub use probe::{Probe, StepReport};
 
 use crate::array::{DeviceId, Value};
 use crate::error::{Result, bail, invalid};
-use crate::evaluator::Devices;
-use crate::graph::{Graph, Op, State, Tensor, post_order};
+use crate::evaluator::{Devices, Host};
+use crate::graph::{Graph, Op, Tensor, post_order};
 use crate::plan::{Staged, Traced};
 use crate::threads::Threads;
-use cache::{Cache, Structure};
+use cache::Cache;
 use feed::FedValues;
+use prepared::Prepared;
 
 pub struct Session {
     pub graph: Graph,
@@ -31,6 +37,7 @@ pub struct Session {
     pub device: Cell<Option<DeviceId>>,
     /// Keeps all work on the host, whatever the nodes ask for.
     pub is_native_only: bool,
+    /// Its own, in place of the runtime's.
     pub threads: Option<Threads>,
     pub logs_placement: Cell<bool>,
     pub logs_intermediates: bool,
@@ -46,23 +53,11 @@ pub struct Session {
     is_closed: Cell<bool>,
 }
 
-/// A graph in the form that plans are looked up by.
-struct Prepared<'a> {
-    fetches: &'a [Tensor],
-    structure: Rc<Structure>,
-    inputs: Vec<Tensor>,
-    /// `None` if the graph was remembered, and so was not walked.
-    traced: Option<Traced>,
-}
-
-impl Prepared<'_> {
-    /// Looks at the graph's tensors, which only errors and reports need.
-    fn with_traced<R>(&self, look: impl FnOnce(&Traced) -> R) -> R {
-        match &self.traced {
-            Some(traced) => look(traced),
-            None => look(&staging::trace_again(self.fetches)),
-        }
-    }
+/// Whether a run's assignments, and its draws from random streams, outlast it.
+#[derive(Clone, Copy, PartialEq)]
+enum Effects {
+    Apply,
+    Discard,
 }
 
 impl Session {
@@ -92,12 +87,12 @@ impl Session {
 
     /// Computes the fetches, then applies the run's assignments. A node without a value gives `None`.
     pub fn run(&self, fetches: &[Tensor], feed: &Feed) -> Result<Vec<Option<Value>>> {
-        self.run_with(fetches, feed, true)
+        self.run_with(fetches, feed, Effects::Apply)
     }
 
     /// Like [`Session::run`], but no variable or random stream moves.
     pub fn rehearse(&self, fetches: &[Tensor], feed: &Feed) -> Result<Vec<Option<Value>>> {
-        self.run_with(fetches, feed, false)
+        self.run_with(fetches, feed, Effects::Discard)
     }
 
     pub fn value_of(&self, tensor: &Tensor) -> Result<Value> {
@@ -105,40 +100,37 @@ impl Session {
         value.ok_or_else(|| invalid!("`{}` has no value; it can only be run", tensor.name()))
     }
 
-    fn run_with(&self, fetches: &[Tensor], feed: &Feed, commits: bool) -> Result<Vec<Option<Value>>> {
+    fn run_with(&self, fetches: &[Tensor], feed: &Feed, effects: Effects) -> Result<Vec<Option<Value>>> {
         if self.is_closed.get() {
             bail!("the session is closed");
         }
         if self.profiles {
             self.reports.take();
         }
-        self.run_fed(fetches, &self.evaluate_feed(feed)?, commits)
+        self.run_fed(fetches, &self.evaluate_feed(feed)?, effects)
     }
 
-    fn run_fed(&self, fetches: &[Tensor], fed: &FedValues, commits: bool) -> Result<Vec<Option<Value>>> {
-        let remembered = self.cache.borrow().recall(fetches, self.graph.hooks_set());
+    fn run_fed(&self, fetches: &[Tensor], fed: &FedValues, effects: Effects) -> Result<Vec<Option<Value>>> {
+        let hooks_set = self.graph.hooks_set();
+let remembered = self.cache.borrow().recall(fetches, hooks_set);
         if let Some((structure, inputs)) = remembered {
-            return self.execute(&Prepared { fetches, structure, inputs, traced: None }, fed, commits);
+            return self.execute(&Prepared { fetches, structure, inputs, traced: None }, fed, effects);
         }
         let mut staged = Staged::default();
         let traced = self.trace_in_stages(fetches, fed, &mut staged)?;
-        if commits {
-            mark_as_run(fetches, &traced, &staged);
-        }
-        let observed = self.observed(&traced);
-        if commits && !observed.is_empty() && !self.graph.is_in_hook.get() {
-            return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
-        }
-        let prepared = self.prepare(fetches, traced);
-        if staged.is_empty() && observed.is_empty() && commits {
-            self.cache.borrow_mut().remember(
-                fetches,
-                &prepared.structure,
-                &prepared.inputs,
-                self.graph.hooks_set(),
-            );
-        }
-        self.execute(&prepared, fed, commits)
+        if effects == Effects::Discard {
+return self.execute(&self.prepare(fetches, traced), fed, effects);
+}
+mark_as_run(fetches, &traced, &staged);
+let observed = self.observed(&traced);
+if !observed.is_empty() && !self.graph.is_in_hook.get() {
+return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
+}
+let prepared = self.prepare(fetches, traced);
+if staged.is_empty() && observed.is_empty() {
+self.cache.borrow_mut().remember(fetches, &prepared.structure, &prepared.inputs, hooks_set);
+}
+self.execute(&prepared, fed, effects)
     }
 
     fn prepare<'a>(&self, fetches: &'a [Tensor], mut traced: Traced) -> Prepared<'a> {
@@ -146,6 +138,11 @@ impl Session {
         let structure = self.cache.borrow_mut().structure(std::mem::take(&mut traced.trace));
         Prepared { fetches, structure, inputs, traced: Some(traced) }
     }
+
+    fn host(&self) -> Host<'_> {
+let resources = &self.devices.resources;
+Host { threads: self.threads.as_ref().unwrap_or(&resources.threads), pool: &resources.host_pool, checks: &resources.checks }
+}
 
     pub fn close(&self) {
         self.is_closed.set(true);
@@ -155,25 +152,11 @@ impl Session {
 
 /// An assignment in a branch that was not taken counts too: its author did run it.
 fn mark_as_run(fetches: &[Tensor], traced: &Traced, staged: &Staged) {
-    if staged.is_empty() && traced.members.iter().all(|(member, _)| member.op != Op::Cond) {
-        traced.members.iter().for_each(|(member, _)| member.has_run.set(true));
-    } else {
-        post_order(fetches, |tensor| &tensor.inputs[..])
-            .into_iter()
-            .for_each(|tensor| tensor.has_run.set(true));
-    }
+let members = || traced.members.iter().map(|(member, _)| member);
+let mark = |tensor: &Tensor| tensor.has_run.set(true);
+if staged.is_empty() && members().all(|member| member.op != Op::Cond) {
+members().for_each(mark);
+} else {
+post_order(fetches, |tensor| &tensor.inputs[..]).into_iter().for_each(mark);
 }
-
-/// Gives variables their new values, and moves random streams on.
-fn commit(inputs: &[Tensor], updates: impl Iterator<Item = (usize, Value)>) {
-    for (input, new) in updates {
-        if let State::Variable { value, .. } = &inputs[input].state {
-            value.replace(new);
-        }
-    }
-    for input in inputs {
-        if let State::Random { draws, .. } = &input.state {
-            draws.update(|draws| draws.wrapping_add(1));
-        }
-    }
 }

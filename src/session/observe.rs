@@ -1,8 +1,9 @@
-//! Shows user-level nodes to breakpoints and the history. Fetching them keeps fusion from hiding them.
+//! Shows user-level nodes to breakpoints and to the history. It fetches them along with a run's own fetches, which
+//! keeps fusion from hiding them, and calls the hooks once the run is over.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Session;
+use super::{Effects, Session};
 use super::feed::FedValues;
 use crate::array::Value;
 use crate::error::Result;
@@ -46,7 +47,7 @@ impl Session {
             .filter(|operand| members.contains(&operand.id));
         let all: Vec<Tensor> = fetches.iter().chain(observed).chain(operands).cloned().collect();
         let traced = self.trace_in_stages(&all, fed, staged)?;
-        let mut values = self.execute(&self.prepare(&all, traced), fed, true)?;
+        let mut values = self.execute(&self.prepare(&all, traced), fed, Effects::Apply)?;
 
         let by_id: FxHashMap<u64, &Option<Value>> = all.iter().map(|tensor| tensor.id).zip(&values).collect();
         let value =
@@ -60,13 +61,17 @@ impl Session {
         if self.logs_intermediates {
             self.history.replace(records.clone());
         }
-        self.graph.is_in_hook.set(true);
-        let called = records.into_iter().try_for_each(|Record { tensor, inputs, value }| {
-            tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))
-        });
-        self.graph.is_in_hook.set(false);
-        called?;
-        values.truncate(fetches.len());
-        Ok(values)
-    }
+self.call_hooks(records)?;
+values.truncate(fetches.len());
+Ok(values)
+}
+
+fn call_hooks(&self, records: Vec<Record>) -> Result<()> {
+self.graph.is_in_hook.set(true);
+let result = records.into_iter().try_for_each(|Record { tensor, inputs, value }| {
+tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))
+});
+self.graph.is_in_hook.set(false);
+result
+}
 }

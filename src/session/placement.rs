@@ -1,14 +1,15 @@
-//! Decides where each node runs, and reports it.
+//! Decides where each node runs. It takes a trace with its shapes, just before planning, and gives a device and
+//! a reason for each node. It also reports them, with the transfers that follow, for `:placement`.
 
 use std::rc::Rc;
 
 use super::cache::PlanKey;
-use super::{Feed, Prepared, Session};
+use super::prepared::Prepared;
+use super::{Feed, Session};
 use crate::array::{Block, Buffer, DeviceId, Dims, Value};
 use crate::error::Result;
-use crate::evaluator::Devices;
 use crate::graph::{Op, Tensor};
-use crate::plan::{Plan, Staged, Trace, TraceNode};
+use crate::plan::{NodeId, Plan, Staged, Trace, TraceNode, Traced};
 
 /// Elementwise steps from which a run goes to the best device. Near this, a running GPU that must fetch the data
 /// and return the result draws level with the host: see `scripts/bench/small_work.rhai`.
@@ -22,7 +23,96 @@ pub struct Place {
     pub reason: &'static str,
 }
 
-/// Where a graph's user-level nodes run, and what must cross between devices for that.
+impl Place {
+    fn host(reason: &'static str) -> Place {
+        Place { device: DeviceId::HOST, reason }
+    }
+}
+
+/// One node's work, in elementwise steps.
+fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
+    let size = |node: NodeId| dims[node].iter().product::<usize>();
+    match node.op {
+        Op::Matmul => {
+            let [a, b] = [node.inputs[0], node.inputs[1]];
+            let multiply_adds = size(id).saturating_mul(*dims[a].last().unwrap_or(&1));
+            // With a vector, reading the matrix is the work.
+            (multiply_adds / MATMUL_ADVANTAGE).max(size(a)).max(size(b))
+        }
+        Op::Convolve(_, computed) => {
+            // A convolution relates images, a filter and a result, and computes any one from the others.
+            let mut tensors = node.inputs[..2].to_vec();
+            tensors.insert(computed as usize, id);
+            let terms: usize = dims[tensors[1]][..3].iter().product();
+            size(tensors[2]).saturating_mul(terms) / MATMUL_ADVANTAGE
+        }
+        Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
+        Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
+        _ if node.inputs.is_empty() => 0,
+        _ => size(id),
+    }
+}
+
+fn is_large(trace: &Trace, dims: &[Dims]) -> bool {
+    let each = trace.nodes.iter().enumerate().map(|(id, node)| work(id, node, dims));
+    each.fold(0, usize::saturating_add) >= LARGE_WORK
+}
+
+impl Session {
+    pub(super) fn place(&self, trace: &Trace, dims: &[Dims], key: &PlanKey) -> Vec<Place> {
+        if self.is_native_only {
+            return vec![Place::host("the session is native only"); trace.nodes.len()];
+        }
+        let usual = if let Some(device) = key.session_device {
+            Place { device, reason: "the session's device" }
+        } else if let Some(device) = key.resident {
+            Place { device, reason: "its data is there" }
+        } else if is_large(trace, dims) {
+            Place { device: self.devices.best().id, reason: "large work: the best device" }
+        } else {
+            Place::host("small work")
+        };
+        trace.nodes.iter().map(|node| self.place_node(trace, node, usual)).collect()
+    }
+
+    /// The node's own device if it has one, or else `usual`; but another if that device cannot run it.
+    fn place_node(&self, trace: &Trace, node: &TraceNode, usual: Place) -> Place {
+        let wanted = node.device.map_or(usual, |device| Place { device, reason: "asked for" });
+        let operands = &node.inputs[..node.op.data_inputs(node.inputs.len())];
+        let dtypes = operands.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
+        if self.devices.get(wanted.device).runs(&node.op, dtypes) {
+            wanted
+        } else if wanted.device == DeviceId::HOST {
+            let device = self.devices.best_opencl().unwrap_or(DeviceId::HOST);
+            Place { device, reason: "only OpenCL has this op" }
+        } else {
+            Place::host("the device lacks this op or dtype")
+        }
+    }
+
+    /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.
+    pub fn placement(&self, fetches: &[Tensor], feed: &Feed) -> Result<Placement> {
+        let fed = self.evaluate_feed(feed)?;
+        let traced = self.trace_in_stages(fetches, &fed, &mut Staged::default())?;
+        let prepared = self.prepare(fetches, traced);
+        let value = |input: &Tensor| {
+            if input.op == Op::Placeholder && !fed.has(input) { shape_only(input) } else { fed.value_of(input) }
+        };
+        let values = prepared.inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
+        let (plan, places) = self.plan(&prepared, &self.plan_key(&prepared, &values))?;
+        Ok(Placement::new(&prepared, &plan, &places, &values))
+    }
+}
+
+/// A value with no data, which is enough to plan with.
+fn shape_only(placeholder: &Tensor) -> Result<Value> {
+    let extents = placeholder.shape.extents().unwrap_or(&[]);
+    let dims: Dims = extents.iter().map(|extent| extent.unwrap_or(1)).collect();
+    let buffer = Buffer::on_host(placeholder.dtype, dims.iter().product(), Rc::new(Block::new(0)?));
+    Ok(Value { dims, buffer: Rc::new(buffer) })
+}
+
+/// Where a graph's user-level nodes run, and what must move between devices for that.
 pub struct Placement {
     pub nodes: Vec<(Tensor, Place)>,
     pub transfers: Vec<Transfer>,
@@ -35,117 +125,52 @@ pub struct Transfer {
     pub bytes: usize,
 }
 
-fn work(trace: &Trace, dims: &[Dims]) -> usize {
-    let size = |node: usize| dims[node].iter().product::<usize>();
-    let of_node = |(id, node): (usize, &TraceNode)| match node.op {
-        Op::Matmul => {
-            let products = size(id).saturating_mul(*dims[node.inputs[0]].last().unwrap_or(&1));
-            // With a vector, reading the matrix is the work.
-            (products / MATMUL_ADVANTAGE).max(size(node.inputs[0])).max(size(node.inputs[1]))
-        }
-        Op::Convolve(_, sought) => {
-            let mut three = node.inputs[..2].to_vec();
-            three.insert(sought as usize, id);
-            size(three[2]).saturating_mul(dims[three[1]][..3].iter().product()) / MATMUL_ADVANTAGE
-        }
-        Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
-        Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
-        _ if node.inputs.is_empty() => 0,
-        _ => size(id),
-    };
-    trace.nodes.iter().enumerate().map(of_node).fold(0, usize::saturating_add)
-}
-
-/// The node's own device if it has one, or else `usual`; but the host if that device cannot run it.
-fn place_each(devices: &Devices, trace: &Trace, usual: Place) -> Vec<Place> {
-    let place = |node: &TraceNode| {
-        let wanted = node.device.map_or(usual, |device| Place { device, reason: "asked for" });
-        let data = &node.inputs[..node.op.data_inputs(node.inputs.len())];
-        let dtypes = data.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
-        match devices.get(wanted.device).runs(&node.op, dtypes) {
-            true => wanted,
-            false if wanted.device == DeviceId::HOST => Place {
-                device: devices.best_opencl().unwrap_or(DeviceId::HOST),
-                reason: "only OpenCL has this op",
-            },
-            false => Place { device: DeviceId::HOST, reason: "the device lacks this op or dtype" },
-        }
-    };
-    trace.nodes.iter().map(place).collect()
-}
-
-impl Session {
-    pub(super) fn place(&self, trace: &Trace, dims: &[Dims], key: &PlanKey) -> Vec<Place> {
-        if self.is_native_only {
-            return vec![
-                Place { device: DeviceId::HOST, reason: "the session is native only" };
-                trace.nodes.len()
-            ];
-        }
-        let (usual, reason) = match (key.session_device, key.resident) {
-            (Some(device), _) => (device, "the session's device"),
-            (None, Some(device)) => (device, "its data is there"),
-            _ if work(trace, dims) >= LARGE_WORK => (self.devices.best().id, "large work: the best device"),
-            _ => (DeviceId::HOST, "small work"),
-        };
-        place_each(&self.devices, trace, Place { device: usual, reason })
-    }
-
-    /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.
-    pub fn placement(&self, fetches: &[Tensor], feed: &Feed) -> Result<Placement> {
-        let fed = self.evaluate_feed(feed)?;
-        let prepared = self.prepare(fetches, self.trace_in_stages(fetches, &fed, &mut Staged::default())?);
-        let value = |input: &Tensor| match input.op == Op::Placeholder && !fed.has(input) {
-            true => stand_in(input),
-            false => fed.value_of(input),
-        };
-        let values = prepared.inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
-        let (plan, places) = self.plan(&prepared, &self.plan_key(&prepared, &values))?;
-        Ok(report(&prepared, &plan, &places, &values))
+impl Placement {
+    pub(super) fn new(prepared: &Prepared, plan: &Plan, places: &[Place], inputs: &[Value]) -> Placement {
+        prepared.with_traced(|traced| {
+            let named = traced.members.iter().filter(|(tensor, _)| tensor.label().is_some());
+            Placement {
+                nodes: named.filter_map(|(tensor, node)| Some((tensor.clone(), places[(*node)?]))).collect(),
+                transfers: transfers(prepared.trace(), traced, plan, inputs),
+            }
+        })
     }
 }
 
-/// A value with a shape but no data, which is enough to plan with.
-fn stand_in(placeholder: &Tensor) -> Result<Value> {
-    let dims: Dims =
-        placeholder.shape.extents().unwrap_or(&[]).iter().map(|extent| extent.unwrap_or(1)).collect();
-    let buffer = Buffer::on_host(placeholder.dtype, dims.iter().product(), Rc::new(Block::new(0)?));
-    Ok(Value { dims, buffer: Rc::new(buffer) })
+/// An internal node goes by the name of the first user-level node that follows from it.
+fn node_names<'a>(trace: &Trace, traced: &'a Traced) -> Vec<&'a str> {
+    let mut names: Vec<&str> = traced.sources.iter().map(|source| source.name()).collect();
+    for (id, node) in trace.nodes.iter().enumerate().rev() {
+        for &input in node.inputs.iter().filter(|&&input| traced.sources[input].label().is_none()) {
+            names[input] = names[id];
+        }
+    }
+    names
 }
 
-pub(super) fn report(prepared: &Prepared, plan: &Plan, places: &[Place], inputs: &[Value]) -> Placement {
-    prepared.with_traced(|traced| {
-        // An internal node goes by the name of the first user-level node that follows from it.
-        let mut names: Vec<&str> = traced.sources.iter().map(|source| source.name()).collect();
-        for (id, node) in prepared.structure.trace.nodes.iter().enumerate().rev() {
-            for &input in node.inputs.iter().filter(|&&input| traced.sources[input].label().is_none()) {
-                names[input] = names[id];
+fn transfers(trace: &Trace, traced: &Traced, plan: &Plan, inputs: &[Value]) -> Vec<Transfer> {
+    let names = node_names(trace, traced);
+    // For each buffer, the node and the device that produced it.
+    let mut producers: Vec<Option<(NodeId, DeviceId)>> = vec![None; plan.buffers.len()];
+    for (position, &node) in trace.inputs.iter().enumerate() {
+        producers[position] = Some((node, inputs[position].buffer.home()));
+    }
+    let mut copied = Vec::new();
+    let mut transfers = Vec::new();
+    for step in &plan.steps {
+        let to = step.device;
+        let (reads, writes) = step.buffers.split_at(step.reads);
+        for &(buffer, spec) in reads {
+            let Some((node, from)) = producers[buffer] else { continue };
+            let is_there = from == to || inputs.get(buffer).is_some_and(|input| input.buffer.is_on(to));
+            if !is_there && !copied.contains(&(buffer, to)) {
+                copied.push((buffer, to));
+                transfers.push(Transfer { name: names[node].into(), from, to, bytes: spec.byte_len() });
             }
         }
-        let mut sources: Vec<Option<(usize, DeviceId)>> = vec![None; plan.buffers.len()];
-        for (position, &node) in prepared.structure.trace.inputs.iter().enumerate() {
-            sources[position] = Some((node, inputs[position].buffer.home()));
+        for &(buffer, _) in writes {
+            producers[buffer] = Some((step.node, to));
         }
-        let mut crossed: Vec<(usize, DeviceId)> = Vec::new();
-        let mut transfers = Vec::new();
-        for step in &plan.steps {
-            for &(buffer, spec) in &step.buffers[..step.reads] {
-                let Some((node, from)) = sources[buffer].filter(|(_, from)| *from != step.device) else {
-                    continue;
-                };
-                let is_there = inputs.get(buffer).is_some_and(|input| input.buffer.is_on(step.device));
-                if !is_there && !crossed.contains(&(buffer, step.device)) {
-                    crossed.push((buffer, step.device));
-                    let bytes = spec.byte_len();
-                    transfers.push(Transfer { name: names[node].into(), from, to: step.device, bytes });
-                }
-            }
-            step.buffers[step.reads..]
-                .iter()
-                .for_each(|&(buffer, _)| sources[buffer] = Some((step.node, step.device)));
-        }
-        let named = traced.members.iter().filter(|(tensor, _)| tensor.label().is_some());
-        let nodes = named.filter_map(|(tensor, node)| Some((tensor.clone(), places[(*node)?]))).collect();
-        Placement { nodes, transfers }
-    })
+    }
+    transfers
 }

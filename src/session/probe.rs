@@ -1,8 +1,10 @@
-//! Tunes, times or lists the steps of runs, one by one.
+//! Tunes, times or lists the steps of runs, for `:tune`, `:profile` and `:kernels`. It takes the place of a plain
+//! launch, and gives a report for each step.
 
 use std::time::{Duration, Instant};
 
-use super::{Prepared, Session};
+use super::Session;
+use super::prepared::Prepared;
 use crate::array::{Buffer, DeviceId};
 use crate::error::{Origin, Result};
 use crate::evaluator::Executable;
@@ -55,10 +57,11 @@ impl Session {
         prepared: &Prepared,
         step: &Step,
         executable: &dyn Executable,
-        (buffers, params): (&[&Buffer], &[u64]),
+        buffers: &[&Buffer], params: &[u64],
     ) -> Result<()> {
         let tuning = if probe == Probe::Tune { executable.tune(buffers, params)? } else { None };
-        let (time, ended) = (executable.time(self.host(), buffers, params)?, Instant::now());
+        let time = executable.time(self.host(), buffers, params)?;
+let ended = Instant::now();
         let call = prepared.call_of(step.node);
         self.reports.borrow_mut().push(StepReport {
             name: call.name().into(),

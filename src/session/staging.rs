@@ -1,9 +1,9 @@
-//! Computes, ahead of a run, the values that its structure depends on: the predicates of `cond`, shapes
-//! that are data, and host ops. These stages change nothing, so the run sees the same state as they did.
+//! Traces a run's graph, and first computes the values that its structure depends on: the predicates of `cond`,
+//! shapes that are data, and host ops. These stages change nothing, so the run sees the same state as they did.
 
 use rustc_hash::FxHashSet;
 
-use super::Session;
+use super::{Effects, Session};
 use super::feed::FedValues;
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::Result;
@@ -18,42 +18,33 @@ impl Session {
         staged: &mut Staged,
     ) -> Result<Traced> {
         loop {
-            let needs = match trace(fetches, staged)? {
-                Tracing::Done(traced) => return Ok(traced),
-                Tracing::Needs(needs) => needs,
-            };
-            let wanted: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
-            let Tracing::Done(traced) = trace(&wanted, staged)? else {
-                unreachable!("a need can be met at once")
-            };
-            let mut values = self.execute(&self.prepare(&wanted, traced), fed, false)?.into_iter().flatten();
-            for need in &needs {
-                let arrays = values
-                    .by_ref()
-                    .take(sources(need).len())
-                    .map(|value| value.to_host())
-                    .collect::<Result<Vec<_>>>()?;
-                let value = match need.op {
-                    Op::Host(op) => run_on_host(op, &arrays)?,
-                    _ => arrays[0].clone(),
-                };
-                staged.insert(need.id, Value::from(value));
-            }
-        }
-    }
+match trace(fetches, staged)? {
+Tracing::Done(traced) => return Ok(traced),
+Tracing::Needs(needs) => self.run_stage(&needs, fed, staged)?,
+}
+}
+}
+
+fn run_stage(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<()> {
+let fetches: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
+let Tracing::Done(traced) = trace(&fetches, staged)? else { unreachable!("a need can be met at once") };
+let values = self.execute(&self.prepare(&fetches, traced), fed, Effects::Discard)?;
+let mut arrays = values.into_iter().flatten().map(|value| value.to_host());
+for need in needs {
+let own: Vec<Array> = arrays.by_ref().take(sources(need).len()).collect::<Result<_>>()?;
+let array = match need.op {
+Op::Host(op) => run_on_host(op, &own)?,
+_ => own[0].clone(),
+};
+staged.insert(need.id, Value::from(array));
+}
+Ok(())
+}
 }
 
 /// What must be computed to meet a need.
 fn sources(need: &Tensor) -> &[Tensor] {
     if matches!(need.op, Op::Host(_)) { &need.inputs } else { std::slice::from_ref(need) }
-}
-
-/// Traces fetches that were traced before with no stages.
-pub(super) fn trace_again(fetches: &[Tensor]) -> Traced {
-    match trace(fetches, &Staged::default()) {
-        Ok(Tracing::Done(traced)) => traced,
-        _ => unreachable!("a graph does not change"),
-    }
 }
 
 fn run_on_host(op: HostOp, inputs: &[Array]) -> Result<Array> {

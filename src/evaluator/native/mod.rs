@@ -61,7 +61,7 @@ impl Evaluator for Native {
         Ok(Buffer::on_host(dtype, len, Rc::new(self.pool.take(len * dtype.width())?)))
     }
 
-    fn admit(&self, buffer: &Buffer) -> Result<()> {
+    fn upload(&self, buffer: &Buffer) -> Result<()> {
         buffer.host().map(drop)
     }
 

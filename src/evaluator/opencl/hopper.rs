@@ -74,7 +74,7 @@ impl OpenCl {
     fn tensor_cores_agree(self: &Rc<Self>, dtype: DType) -> Result<bool> {
         let (step, [m, k, n]) = (Step::plain_matmul(self.id, dtype, CHECKED), CHECKED);
         let (a, b) = (operand(dtype, [m, k], true)?, operand(dtype, [k, n], false)?);
-        [&a, &b].iter().try_for_each(|operand| self.admit(&operand.buffer))?;
+        [&a, &b].iter().try_for_each(|operand| self.upload(&operand.buffer))?;
         let [expected, got] = [false, true].map(|on_cores| -> Result<Array> {
             let variant = codegen::simplest_matmul(&step, &self.limits, on_cores);
             let product = self.allocate(step.buffers[2].1)?;

@@ -80,7 +80,7 @@ impl OpenCl {
             .map_err(failed("allocate a buffer"))
     }
 
-    /// The handle of a buffer that has been admitted to this device. An empty one is null.
+    /// The handle of a buffer that has been uploaded to this device. An empty one is null.
     pub(super) fn handle_of(&self, buffer: &Buffer) -> cl_mem {
         let Some(copy) = buffer.copy_on(self.id) else { return std::ptr::null_mut() };
         (&*copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()

@@ -111,7 +111,7 @@ impl Evaluator for Rc<OpenCl> {
         Ok(Buffer::on_device(dtype, len, Rc::new(self.take_memory(len * dtype.width())?)))
     }
 
-    fn admit(&self, buffer: &Buffer) -> Result<()> {
+    fn upload(&self, buffer: &Buffer) -> Result<()> {
         if buffer.byte_len() > 0 && buffer.copy_on(self.id).is_none() {
             let memory = self.take_memory(buffer.byte_len())?;
             self.queue.upload(memory.handle(), buffer.host()?)?;

@@ -74,7 +74,7 @@ impl<'a> Rehearsal<'a> {
             let scattered =
                 (1..).map(|at: u32| Scalar::Float((f64::from(at) * std::f64::consts::SQRT_2).fract()));
             let stand_in = Value::from(Array::from_scalars(spec.dtype, &[spec.len], scattered)?).buffer;
-            launch.owner.admit(&stand_in)?;
+            launch.owner.upload(&stand_in)?;
             *handle = launch.owner.handle_of(&stand_in);
             stand_ins.push(stand_in);
         }

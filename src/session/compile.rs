@@ -1,0 +1,87 @@
+//! From a traced graph and its inputs' values to steps that are ready to run. It finds the plan in the cache, or
+//! else places the nodes, has the planner fuse them, and has each device's evaluator compile its steps.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::Session;
+use super::cache::{Compiled, PlanKey};
+use super::placement::{Place, Placement};
+use super::prepared::Prepared;
+use crate::array::{DeviceId, Value};
+use crate::error::Result;
+use crate::graph::{Op, Tensor};
+use crate::plan::{Input, Plan, Step};
+
+impl Session {
+    pub(super) fn compiled(&self, prepared: &Prepared, values: &[Value]) -> Result<Rc<Compiled>> {
+        let key = self.plan_key(prepared, values);
+        if let Some(compiled) = prepared.structure.plan(&key) {
+            return Ok(compiled);
+        }
+        let started = Instant::now();
+        let (plan, places) = self.plan(prepared, &key)?;
+        if self.logs_placement.get() {
+            self.log(&Placement::new(prepared, &plan, &places, values));
+        }
+        let compiled = Rc::new(self.compile(plan, places)?);
+        self.cache.borrow_mut().add_plan(&prepared.structure, key, compiled.clone());
+
+        let mut stats = self.devices.resources.stats.borrow_mut();
+        stats.plans_built += 1;
+        stats.compile_time += started.elapsed();
+        Ok(compiled)
+    }
+
+    pub(super) fn plan_key(&self, prepared: &Prepared, values: &[Value]) -> PlanKey {
+        let input = |(tensor, value): (&Tensor, &Value)| Input {
+            dims: value.dims.clone(),
+            // A variable would change sides after its first assignment, and so need a second plan.
+            by_value: tensor.op != Op::Variable && value.len() == 1 && value.buffer.is_on(DeviceId::HOST),
+        };
+        let session_device = self.device.get();
+        let mut homes = values.iter().filter(|value| value.len() > 1).map(|value| value.buffer.home());
+        PlanKey {
+            inputs: prepared.inputs.iter().zip(values).map(input).collect(),
+            session_device,
+            resident: if session_device.is_some() { None } else { homes.find(|&home| home != DeviceId::HOST) },
+        }
+    }
+
+    /// The plan, and the place of each node.
+    pub(super) fn plan(&self, prepared: &Prepared, key: &PlanKey) -> Result<(Plan, Vec<Place>)> {
+        let blame = |(node, error)| prepared.blame(node, error);
+        let trace = prepared.trace();
+        let dims = trace.infer_dims(&key.inputs).map_err(blame)?;
+        let places = self.place(trace, &dims, key);
+        let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
+        let targets = |id| self.devices.get(id).target();
+        let plan = Plan::build(trace, &key.inputs, &dims, &devices, &targets, !self.is_unfused).map_err(blame)?;
+        Ok((plan, places))
+    }
+
+    /// Each device gets all its steps at once, so that it calls its compiler as seldom as it can.
+    fn compile(&self, plan: Plan, places: Vec<Place>) -> Result<Compiled> {
+        let mut devices: Vec<DeviceId> = plan.steps.iter().map(|step| step.device).collect();
+        devices.sort_by_key(|device| device.0);
+        devices.dedup();
+        let mut numbered = Vec::new();
+        for &id in &devices {
+            let (positions, steps): (Vec<usize>, Vec<&Step>) =
+                plan.steps.iter().enumerate().filter(|(_, step)| step.device == id).unzip();
+            let executables = self.devices.get(id).evaluator()?.compile(self.host(), &steps)?;
+            numbered.extend(positions.into_iter().zip(executables));
+        }
+        numbered.sort_by_key(|(position, _)| *position);
+        let executables = numbered.into_iter().map(|(_, executable)| executable).collect();
+        Ok(Compiled { plan, places, executables, devices })
+    }
+
+    fn log(&self, placement: &Placement) {
+        let console = &self.devices.resources.console;
+        for (tensor, place) in &placement.nodes {
+            let device = &self.devices.get(place.device).name;
+            console.note(format_args!("{} ({}): {device}", tensor.name(), tensor.function()));
+        }
+    }
+}
