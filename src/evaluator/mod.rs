@@ -1,4 +1,7 @@
-//! Evaluators run a plan's steps. There are two kinds, `native` and `opencl`, behind one trait.
+//! Evaluators run a plan's steps. There are two kinds, `native` for the host's cores and `opencl`, behind one trait.
+//!
+//! A session gives an evaluator the steps that were placed on its device, and gets an executable for each. At every
+//! run it then has the evaluator upload or allocate each step's buffers, and runs the executables in order.
 
 mod device;
 mod devices;

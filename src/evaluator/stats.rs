@@ -1,4 +1,5 @@
-//! Counts of the work done since a runtime started.
+//! Counts of the work done since a runtime started. Sessions and evaluators add to them, and `stats()` and `:time`
+//! read them.
 
 use std::time::Duration;
 

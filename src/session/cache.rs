@@ -72,12 +72,19 @@ fn identity(fetches: &[Tensor]) -> SmallVec<[u64; 4]> {
 impl Cache {
     /// The structure and inputs of fetches that ran before.
     pub fn recall(&self, fetches: &[Tensor], hooks_set: u64) -> Option<(Rc<Structure>, Vec<Tensor>)> {
-        let binding = self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set)?;
+        let binding =
+            self.bindings.get(&identity(fetches)).filter(|binding| binding.hooks_set == hooks_set)?;
         let inputs = binding.inputs.iter().map(WeakTensor::upgrade).collect::<Option<_>>()?;
         Some((binding.structure.clone(), inputs))
     }
 
-    pub fn remember(&mut self, fetches: &[Tensor], structure: &Rc<Structure>, inputs: &[Tensor], hooks_set: u64) {
+    pub fn remember(
+        &mut self,
+        fetches: &[Tensor],
+        structure: &Rc<Structure>,
+        inputs: &[Tensor],
+        hooks_set: u64,
+    ) {
         if self.bindings.len() >= MAX_BINDINGS {
             self.bindings.clear();
         }

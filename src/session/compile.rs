@@ -44,7 +44,11 @@ impl Session {
         PlanKey {
             inputs: prepared.inputs.iter().zip(values).map(input).collect(),
             session_device,
-            resident: if session_device.is_some() { None } else { homes.find(|&home| home != DeviceId::HOST) },
+            resident: if session_device.is_some() {
+                None
+            } else {
+                homes.find(|&home| home != DeviceId::HOST)
+            },
         }
     }
 
@@ -56,7 +60,8 @@ impl Session {
         let places = self.place(trace, &dims, key);
         let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
         let targets = |id| self.devices.get(id).target();
-        let plan = Plan::build(trace, &key.inputs, &dims, &devices, &targets, !self.is_unfused).map_err(blame)?;
+        let plan =
+            Plan::build(trace, &key.inputs, &dims, &devices, &targets, !self.is_unfused).map_err(blame)?;
         Ok((plan, places))
     }
 

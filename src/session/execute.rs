@@ -54,7 +54,8 @@ impl<'a> Run<'a> {
         effects: Effects,
     ) -> Result<Run<'a>> {
         let plan = &compiled.plan;
-        let params = plan.params.iter().map(|param| param_bits(param, &inputs, prepared)).collect::<Result<_>>()?;
+        let params =
+            plan.params.iter().map(|param| param_bits(param, &inputs, prepared)).collect::<Result<_>>()?;
         let mut buffers = Vec::with_capacity(plan.buffers.len());
         buffers.extend(inputs.into_iter().map(|value| Some(value.buffer)));
         buffers.resize(plan.buffers.len(), None);
@@ -95,7 +96,9 @@ impl<'a> Run<'a> {
 
     fn blame(&self, step: &Step, error: Error) -> Error {
         match error {
-            Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } => self.prepared.blame(step.node, error),
+            Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } => {
+                self.prepared.blame(step.node, error)
+            }
             has_its_line => has_its_line,
         }
     }
@@ -106,7 +109,8 @@ impl<'a> Run<'a> {
         let Some(buffer) = &self.buffers[source] else { return false };
         let updates = &self.compiled.plan.updates;
         // A variable holds its buffer too, but gives it up if this run assigns to it.
-        let is_replaced = self.effects == Effects::Apply && updates.iter().any(|(variable, _)| *variable == source);
+        let is_replaced =
+            self.effects == Effects::Apply && updates.iter().any(|(variable, _)| *variable == source);
         if buffer.home() != step.device || Rc::strong_count(buffer) != 1 + usize::from(is_replaced) {
             return false;
         }

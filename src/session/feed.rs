@@ -42,10 +42,17 @@ fn known_value(tensor: &Tensor) -> Option<Value> {
 impl Session {
     pub(super) fn evaluate_feed<'a>(&self, feed: &'a Feed) -> Result<FedValues<'a>> {
         // In one run, so that two feeds that share a random draw get the same one.
-        let lazy: Vec<Tensor> =
-            feed.iter().map(|(_, tensor)| tensor).filter(|tensor| known_value(tensor).is_none()).cloned().collect();
-        let computed =
-            if lazy.is_empty() { Vec::new() } else { self.run_fed(&lazy, &FedValues::default(), Effects::Apply)? };
+        let lazy: Vec<Tensor> = feed
+            .iter()
+            .map(|(_, tensor)| tensor)
+            .filter(|tensor| known_value(tensor).is_none())
+            .cloned()
+            .collect();
+        let computed = if lazy.is_empty() {
+            Vec::new()
+        } else {
+            self.run_fed(&lazy, &FedValues::default(), Effects::Apply)?
+        };
 
         let mut entries = Vec::with_capacity(feed.len());
         for (key, tensor) in feed {
@@ -85,14 +92,17 @@ impl FedValues<'_> {
             let Some(position) = self.position(input) else { continue };
             if let Some(other) = takers[position].replace(input) {
                 let [first, second] = [other.name(), input.name()];
-                bail!("one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart");
+                bail!(
+                    "one entry of the feed fits both placeholders `{first}` and `{second}`; name them apart"
+                );
             }
         }
         let unused = self.0.iter().zip(&takers).filter(|(_, taker)| taker.is_none());
         for name in unused.map(|((key, _), _)| key.name()) {
             if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
                 let advice = "only placeholders are fed, and `assign` sets a variable";
-                console.warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
+                console
+                    .warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
             }
         }
         Ok(())
@@ -152,10 +162,17 @@ impl Fed<'_> {
             Fed::Plain(plain) => plain.convert(plain.detected_dtype())?.into(),
         };
         if value.dtype() != dtype {
-            bail!("the placeholder `{name}` takes {dtype}, but was fed {}; cast the value first", value.dtype());
+            bail!(
+                "the placeholder `{name}` takes {dtype}, but was fed {}; cast the value first",
+                value.dtype()
+            );
         }
         if !placeholder.shape.may_equal(&value.shape()) {
-            bail!("the placeholder `{name}` has the shape {}, but was fed {}", placeholder.shape, value.shape());
+            bail!(
+                "the placeholder `{name}` has the shape {}, but was fed {}",
+                placeholder.shape,
+                value.shape()
+            );
         }
         Ok(value)
     }

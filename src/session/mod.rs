@@ -112,25 +112,25 @@ impl Session {
 
     fn run_fed(&self, fetches: &[Tensor], fed: &FedValues, effects: Effects) -> Result<Vec<Option<Value>>> {
         let hooks_set = self.graph.hooks_set();
-let remembered = self.cache.borrow().recall(fetches, hooks_set);
+        let remembered = self.cache.borrow().recall(fetches, hooks_set);
         if let Some((structure, inputs)) = remembered {
             return self.execute(&Prepared { fetches, structure, inputs, traced: None }, fed, effects);
         }
         let mut staged = Staged::default();
         let traced = self.trace_in_stages(fetches, fed, &mut staged)?;
         if effects == Effects::Discard {
-return self.execute(&self.prepare(fetches, traced), fed, effects);
-}
-mark_as_run(fetches, &traced, &staged);
-let observed = self.observed(&traced);
-if !observed.is_empty() && !self.graph.is_in_hook.get() {
-return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
-}
-let prepared = self.prepare(fetches, traced);
-if staged.is_empty() && observed.is_empty() {
-self.cache.borrow_mut().remember(fetches, &prepared.structure, &prepared.inputs, hooks_set);
-}
-self.execute(&prepared, fed, effects)
+            return self.execute(&self.prepare(fetches, traced), fed, effects);
+        }
+        mark_as_run(fetches, &traced, &staged);
+        let observed = self.observed(&traced);
+        if !observed.is_empty() && !self.graph.is_in_hook.get() {
+            return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
+        }
+        let prepared = self.prepare(fetches, traced);
+        if staged.is_empty() && observed.is_empty() {
+            self.cache.borrow_mut().remember(fetches, &prepared.structure, &prepared.inputs, hooks_set);
+        }
+        self.execute(&prepared, fed, effects)
     }
 
     fn prepare<'a>(&self, fetches: &'a [Tensor], mut traced: Traced) -> Prepared<'a> {
@@ -140,9 +140,13 @@ self.execute(&prepared, fed, effects)
     }
 
     fn host(&self) -> Host<'_> {
-let resources = &self.devices.resources;
-Host { threads: self.threads.as_ref().unwrap_or(&resources.threads), pool: &resources.host_pool, checks: &resources.checks }
-}
+        let resources = &self.devices.resources;
+        Host {
+            threads: self.threads.as_ref().unwrap_or(&resources.threads),
+            pool: &resources.host_pool,
+            checks: &resources.checks,
+        }
+    }
 
     pub fn close(&self) {
         self.is_closed.set(true);
@@ -152,11 +156,11 @@ Host { threads: self.threads.as_ref().unwrap_or(&resources.threads), pool: &reso
 
 /// An assignment in a branch that was not taken counts too: its author did run it.
 fn mark_as_run(fetches: &[Tensor], traced: &Traced, staged: &Staged) {
-let members = || traced.members.iter().map(|(member, _)| member);
-let mark = |tensor: &Tensor| tensor.has_run.set(true);
-if staged.is_empty() && members().all(|member| member.op != Op::Cond) {
-members().for_each(mark);
-} else {
-post_order(fetches, |tensor| &tensor.inputs[..]).into_iter().for_each(mark);
-}
+    let members = || traced.members.iter().map(|(member, _)| member);
+    let mark = |tensor: &Tensor| tensor.has_run.set(true);
+    if staged.is_empty() && members().all(|member| member.op != Op::Cond) {
+        members().for_each(mark);
+    } else {
+        post_order(fetches, |tensor| &tensor.inputs[..]).into_iter().for_each(mark);
+    }
 }

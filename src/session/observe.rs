@@ -3,8 +3,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Effects, Session};
 use super::feed::FedValues;
+use super::{Effects, Session};
 use crate::array::Value;
 use crate::error::Result;
 use crate::graph::Tensor;
@@ -61,17 +61,17 @@ impl Session {
         if self.logs_intermediates {
             self.history.replace(records.clone());
         }
-self.call_hooks(records)?;
-values.truncate(fetches.len());
-Ok(values)
-}
+        self.call_hooks(records)?;
+        values.truncate(fetches.len());
+        Ok(values)
+    }
 
-fn call_hooks(&self, records: Vec<Record>) -> Result<()> {
-self.graph.is_in_hook.set(true);
-let result = records.into_iter().try_for_each(|Record { tensor, inputs, value }| {
-tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))
-});
-self.graph.is_in_hook.set(false);
-result
-}
+    fn call_hooks(&self, records: Vec<Record>) -> Result<()> {
+        self.graph.is_in_hook.set(true);
+        let result = records.into_iter().try_for_each(|Record { tensor, inputs, value }| {
+            tensor.hook().map_or(Ok(()), |hook| hook(&tensor, inputs, value))
+        });
+        self.graph.is_in_hook.set(false);
+        result
+    }
 }

@@ -96,7 +96,11 @@ impl Session {
         let traced = self.trace_in_stages(fetches, &fed, &mut Staged::default())?;
         let prepared = self.prepare(fetches, traced);
         let value = |input: &Tensor| {
-            if input.op == Op::Placeholder && !fed.has(input) { shape_only(input) } else { fed.value_of(input) }
+            if input.op == Op::Placeholder && !fed.has(input) {
+                shape_only(input)
+            } else {
+                fed.value_of(input)
+            }
         };
         let values = prepared.inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
         let (plan, places) = self.plan(&prepared, &self.plan_key(&prepared, &values))?;

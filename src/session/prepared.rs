@@ -37,7 +37,8 @@ impl Prepared<'_> {
     pub fn call_of(&self, node: NodeId) -> Tensor {
         self.with_traced(|traced| {
             let source = &traced.sources[node];
-            let calls = traced.members.iter().map(|(member, _)| member).filter(|member| member.label().is_some());
+            let calls =
+                traced.members.iter().map(|(member, _)| member).filter(|member| member.label().is_some());
             let later = calls.filter(|call| call.id >= source.id && call.origin == source.origin);
             later.min_by_key(|call| call.id).unwrap_or(source).clone()
         })

@@ -57,11 +57,12 @@ impl Session {
         prepared: &Prepared,
         step: &Step,
         executable: &dyn Executable,
-        buffers: &[&Buffer], params: &[u64],
+        buffers: &[&Buffer],
+        params: &[u64],
     ) -> Result<()> {
         let tuning = if probe == Probe::Tune { executable.tune(buffers, params)? } else { None };
         let time = executable.time(self.host(), buffers, params)?;
-let ended = Instant::now();
+        let ended = Instant::now();
         let call = prepared.call_of(step.node);
         self.reports.borrow_mut().push(StepReport {
             name: call.name().into(),

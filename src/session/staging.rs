@@ -3,8 +3,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Effects, Session};
 use super::feed::FedValues;
+use super::{Effects, Session};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::Result;
 use crate::graph::{HostOp, Op, Tensor};
@@ -18,28 +18,30 @@ impl Session {
         staged: &mut Staged,
     ) -> Result<Traced> {
         loop {
-match trace(fetches, staged)? {
-Tracing::Done(traced) => return Ok(traced),
-Tracing::Needs(needs) => self.run_stage(&needs, fed, staged)?,
-}
-}
-}
+            match trace(fetches, staged)? {
+                Tracing::Done(traced) => return Ok(traced),
+                Tracing::Needs(needs) => self.run_stage(&needs, fed, staged)?,
+            }
+        }
+    }
 
-fn run_stage(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<()> {
-let fetches: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
-let Tracing::Done(traced) = trace(&fetches, staged)? else { unreachable!("a need can be met at once") };
-let values = self.execute(&self.prepare(&fetches, traced), fed, Effects::Discard)?;
-let mut arrays = values.into_iter().flatten().map(|value| value.to_host());
-for need in needs {
-let own: Vec<Array> = arrays.by_ref().take(sources(need).len()).collect::<Result<_>>()?;
-let array = match need.op {
-Op::Host(op) => run_on_host(op, &own)?,
-_ => own[0].clone(),
-};
-staged.insert(need.id, Value::from(array));
-}
-Ok(())
-}
+    fn run_stage(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<()> {
+        let fetches: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
+        let Tracing::Done(traced) = trace(&fetches, staged)? else {
+            unreachable!("a need can be met at once")
+        };
+        let values = self.execute(&self.prepare(&fetches, traced), fed, Effects::Discard)?;
+        let mut arrays = values.into_iter().flatten().map(|value| value.to_host());
+        for need in needs {
+            let own: Vec<Array> = arrays.by_ref().take(sources(need).len()).collect::<Result<_>>()?;
+            let array = match need.op {
+                Op::Host(op) => run_on_host(op, &own)?,
+                _ => own[0].clone(),
+            };
+            staged.insert(need.id, Value::from(array));
+        }
+        Ok(())
+    }
 }
 
 /// What must be computed to meet a need.

@@ -1,4 +1,5 @@
-//! Program binaries on disk. A damaged binary can abort a driver, so each file starts with a checksum.
+//! Program binaries on disk, which a build looks for first and stores afterwards. A damaged binary can abort a
+//! driver, so each file starts with a checksum.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,8 +10,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::files;
 
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
+/// It has no path if there is no cache folder.
 pub struct Entry(Option<PathBuf>);
 
 impl Entry {
@@ -20,10 +22,10 @@ impl Entry {
     }
 
     pub fn load(&self) -> Option<Vec<u8>> {
-        let (path, now) = (self.0.as_ref()?, SystemTime::now());
+        let path = self.0.as_ref()?;
         let bytes = fs::read(path).ok()?;
         // The time of its last use, by which the cache is pruned.
-        let _ = File::options().append(true).open(path).and_then(|file| file.set_modified(now));
+        let _ = File::options().append(true).open(path).and_then(|file| file.set_modified(SystemTime::now()));
         let (checksum, binary) = bytes.split_first_chunk()?;
         (u128::from_le_bytes(*checksum) == xxh3_128(binary)).then(|| binary.to_vec())
     }
@@ -45,7 +47,9 @@ impl Entry {
 fn prune(folder: &Path) -> io::Result<()> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
-        let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        let entry = entry?;
+        let path = entry.path();
+        let metadata = entry.metadata()?;
         if path.extension().is_some_and(|extension| extension == "bin") {
             found.push((metadata.modified()?, metadata.len(), path));
         }
@@ -54,7 +58,7 @@ fn prune(folder: &Path) -> io::Result<()> {
     let mut total = 0;
     for (_, len, path) in found.into_iter().rev() {
         total += len;
-        if total > MOST_BYTES {
+        if total > MAX_BYTES {
             fs::remove_file(path)?;
         }
     }

@@ -1,4 +1,5 @@
-//! Device buffers, and the pool that spares a warm loop every call to the driver's allocator.
+//! Device buffers. A step takes its outputs from the pool here, and they go back when their last handle is
+//! dropped, which spares a warm loop every call to the driver's allocator.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -13,7 +14,7 @@ use crate::array::{Block, Buffer, DeviceId, DeviceMemory};
 use crate::error::{Error, Result, bail};
 
 /// Free buffers up to this total are always kept.
-const LEAST_KEPT_BYTES: usize = 1 << 30;
+const MIN_KEPT_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
 pub struct Pool {
@@ -25,7 +26,7 @@ pub struct Pool {
 }
 
 pub struct Memory {
-    owner: Rc<OpenCl>,
+    device: Rc<OpenCl>,
     /// `None` only while it is dropped.
     allocation: Option<Allocation<u8>>,
     len: usize,
@@ -37,31 +38,43 @@ fn capacity_for(len: usize) -> usize {
     len.max(1).next_multiple_of((len.next_power_of_two() / 16).max(512))
 }
 
+impl Pool {
+    fn take_free(&self, capacity: usize) -> Option<Allocation<u8>> {
+        let allocation = self.free.borrow_mut().get_mut(&capacity)?.pop()?;
+        self.free_bytes.update(|bytes| bytes - capacity);
+        Some(allocation)
+    }
+}
+
 impl OpenCl {
     pub(super) fn take_memory(self: &Rc<Self>, len: usize) -> Result<Memory> {
-        let (name, pool, limits) = (&self.name, &self.pool, &self.limits);
-        if len > limits.max_buffer_size {
+        let max_len = self.limits.max_buffer_size;
+        if len > max_len {
             bail!(
-                "a tensor of {len} bytes is too large for {name}, whose buffers hold {} at most",
-                limits.max_buffer_size
+                "a tensor of {len} bytes is too large for {}, whose buffers hold {max_len} at most",
+                self.name
             );
         }
-        let capacity = capacity_for(len).min(limits.max_buffer_size);
-        let pooled = pool.free.borrow_mut().get_mut(&capacity).and_then(Vec::pop);
-        pool.free_bytes.update(|bytes| bytes - if pooled.is_some() { capacity } else { 0 });
-        let allocation = pooled.map_or_else(|| self.allocate_anew(capacity), Ok)?;
+        let pool = &self.pool;
+        let capacity = capacity_for(len).min(max_len);
+        let allocation = match pool.take_free(capacity) {
+            Some(allocation) => allocation,
+            None => self.allocate_anew(capacity)?,
+        };
         pool.used_bytes.update(|bytes| bytes + capacity);
         pool.peak_bytes.update(|bytes| bytes.max(pool.used_bytes.get()));
         let mut stats = self.resources.stats.borrow_mut();
         stats.device_bytes += len;
         stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
-        Ok(Memory { owner: self.clone(), allocation: Some(allocation), len, capacity })
+        Ok(Memory { device: self.clone(), allocation: Some(allocation), len, capacity })
     }
 
     fn allocate_anew(&self, capacity: usize) -> Result<Allocation<u8>> {
         // Drivers allocate lazily and fail only at a launch, so the books are kept here.
-        let (pool, total) = (&self.pool, self.limits.global_mem_size);
-        let (used, free) = (pool.used_bytes.get(), pool.free_bytes.get());
+        let pool = &self.pool;
+        let total = self.limits.global_mem_size;
+        let used = pool.used_bytes.get();
+        let free = pool.free_bytes.get();
         if used + capacity > total {
             return Err(Error::OutOfMemory(format!(
                 "{} has {total} bytes, {used} are in use, and {capacity} more are needed",
@@ -69,8 +82,8 @@ impl OpenCl {
             )));
         }
         // What a step needs at once is kept, so that a warm loop allocates nothing.
-        let most_free = (4 * pool.peak_bytes.get()).max(LEAST_KEPT_BYTES).min(total / 4);
-        if used + free + capacity > total / 4 * 3 || free > most_free {
+        let max_free = (4 * pool.peak_bytes.get()).max(MIN_KEPT_BYTES).min(total / 4);
+        if used + free + capacity > total / 4 * 3 || free > max_free {
             self.queue.finish()?;
             pool.free.take();
             pool.free_bytes.set(0);
@@ -99,22 +112,22 @@ impl Memory {
 
 impl DeviceMemory for Memory {
     fn device(&self) -> DeviceId {
-        self.owner.id
+        self.device.id
     }
 
     fn download(&self) -> Result<Block> {
-        let mut block = self.owner.resources.host_pool.take(self.len)?;
-        self.owner.queue.download(self.handle(), block.bytes_mut())?;
+        let mut block = self.device.resources.host_pool.take(self.len)?;
+        self.device.queue.download(self.handle(), block.bytes_mut())?;
         Ok(block)
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let pool = &self.owner.pool;
+        let pool = &self.device.pool;
         pool.free.borrow_mut().entry(self.capacity).or_default().extend(self.allocation.take());
         pool.free_bytes.update(|bytes| bytes + self.capacity);
         pool.used_bytes.update(|bytes| bytes - self.capacity);
-        self.owner.resources.stats.borrow_mut().device_bytes -= self.len;
+        self.device.resources.stats.borrow_mut().device_bytes -= self.len;
     }
 }

@@ -1,17 +1,21 @@
-//! The evaluator for OpenCL devices. The library is loaded at run time, and nothing outside knows of it.
+//! The evaluator for OpenCL devices. It takes a plan's steps, writes a kernel for each (`codegen`), builds them
+//! (`program`), and enqueues them (`launch`, `queue`) on buffers from a pool (`memory`).
+//!
+//! The OpenCL library is loaded at run time, and nothing outside this folder knows of it.
 
+mod autotune;
 mod binary_cache;
+mod build;
 mod codegen;
 mod discover;
 mod geometry;
-mod hopper;
 mod launch;
 mod memory;
 mod pinned;
 mod program;
 mod queue;
-mod recipe;
 mod sort;
+mod tensor_cores;
 mod trial;
 
 use std::cell::RefCell;
@@ -37,11 +41,11 @@ pub const REGISTRY: Registry = Registry {
 };
 
 pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
-    let has_room = limits.max_work_group_size >= codegen::GROUP_SIZE && limits.local_mem_size >= 32 << 10;
+    let fits_bundles = limits.max_work_group_size >= codegen::GROUP_SIZE && limits.local_mem_size >= 32 << 10;
     Target::opencl(OpenClDevice {
         compute_units: limits.compute_units,
         // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.
-        shares_launches: kind == DeviceKind::Gpu && has_room,
+        shares_launches: kind == DeviceKind::Gpu && fits_bundles,
         has_tensor_cores: limits.is_hopper,
     })
 }
@@ -64,7 +68,7 @@ struct OpenCl {
     pool: memory::Pool,
     /// The kernels that are built, by name.
     kernels: RefCell<FxHashMap<String, Rc<Kernel>>>,
-    /// The verdicts on its tensor cores so far.
+    /// For each dtype that was checked, whether its tensor cores passed.
     tensor_cores: RefCell<FxHashMap<DType, bool>>,
 }
 
@@ -102,7 +106,7 @@ impl Evaluator for Rc<OpenCl> {
         };
         let all: Vec<_> = steps.iter().map(prepare).collect();
         let launches: Vec<&Launch> = all.iter().flat_map(|step| step.launches()).collect();
-        Launch::count_twins(&launches);
+        Launch::count_duplicates(&launches);
         self.build_missing(&launches.into_iter().map(Launch::chosen_source).collect::<Vec<_>>())?;
         Ok(all.into_iter().map(|step| step as Box<dyn Executable>).collect())
     }

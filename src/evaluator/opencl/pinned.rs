@@ -1,5 +1,5 @@
-//! Moves large data through a ring of pinned host buffers, which a GPU's bus reads several times faster than
-//! ordinary memory. One piece crosses the bus while the host copies the next.
+//! Moves large data to and from a device through a ring of pinned host buffers, which a GPU's bus reads several
+//! times faster than ordinary memory. One chunk crosses the bus while the host copies the next.
 
 use std::ptr::{null, null_mut};
 
@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::threads::Threads;
 
 /// Less than this does not repay the pinning.
-pub const FEWEST_BYTES: usize = 1 << 20;
-const PIECE: usize = 8 << 20;
+pub const MIN_BYTES: usize = 1 << 20;
+const CHUNK: usize = 8 << 20;
 const SLOTS: usize = 3;
 
 pub struct Ring {
@@ -30,7 +30,9 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(context: &Context, queue: &CommandQueue) -> Result<Ring> {
-        let (len, mut start, access) = (SLOTS * PIECE, null_mut(), CL_MAP_READ | CL_MAP_WRITE);
+        let len = SLOTS * CHUNK;
+        let access = CL_MAP_READ | CL_MAP_WRITE;
+        let mut start = null_mut();
         // SAFETY: no host pointer is given, and the mapping covers just the buffer.
         unsafe {
             let buffer = Buffer::create(context, CL_MEM_ALLOC_HOST_PTR, len, null_mut())
@@ -52,13 +54,12 @@ impl Ring {
     }
 
     /// A slot's first `len` bytes, once the device is done with them.
-    fn settled(&mut self, slot: usize, len: usize) -> Result<&mut [u8]> {
-        self.transfers[slot]
-            .take()
-            .map_or(Ok(()), |transfer| transfer.wait())
-            .map_err(failed("finish a copy"))?;
-        // SAFETY: the slot is mapped and holds a whole piece, and no transfer uses it now.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.start.add(slot * PIECE), len) })
+    fn idle_slot(&mut self, slot: usize, len: usize) -> Result<&mut [u8]> {
+        if let Some(transfer) = self.transfers[slot].take() {
+            transfer.wait().map_err(failed("finish a copy"))?;
+        }
+        // SAFETY: the slot is mapped and holds a whole chunk, and no transfer uses it now.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.start.add(slot * CHUNK), len) })
     }
 
     pub fn upload(
@@ -68,15 +69,15 @@ impl Ring {
         to: cl_mem,
         bytes: &[u8],
     ) -> Result<()> {
-        for (piece, at) in bytes.chunks(PIECE).zip((0..).step_by(PIECE)) {
+        for (chunk, at) in bytes.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let slot = self.next;
             self.next = (slot + 1) % SLOTS;
-            let staged = self.settled(slot, piece.len())?;
-            threads.copy(piece, staged);
+            let staged = self.idle_slot(slot, chunk.len())?;
+            threads.copy(chunk, staged);
             let from = staged.as_ptr().cast();
             // SAFETY: `to` holds all the bytes, and the slot is left alone until this event.
             let event = unsafe {
-                enqueue_write_buffer(queue.get(), to, CL_NON_BLOCKING, at, piece.len(), from, 0, null())
+                enqueue_write_buffer(queue.get(), to, CL_NON_BLOCKING, at, chunk.len(), from, 0, null())
             };
             self.transfers[slot] = Some(Event::new(event.map_err(failed("copy to the device"))?));
             queue.flush().map_err(failed("copy to the device"))?;
@@ -91,16 +92,18 @@ impl Ring {
         from: cl_mem,
         into: &mut [u8],
     ) -> Result<()> {
-        let (total, count) = (into.len(), into.len().div_ceil(PIECE));
-        let range = |piece: usize| piece * PIECE..total.min((piece + 1) * PIECE);
-        for piece in 0..count + SLOTS {
-            let slot = piece % SLOTS;
-            if let Some(earlier) = piece.checked_sub(SLOTS).map(range) {
-                threads.copy(self.settled(slot, earlier.len())?, &mut into[earlier]);
+        let total = into.len();
+        let count = total.div_ceil(CHUNK);
+        let range = |chunk: usize| chunk * CHUNK..total.min((chunk + 1) * CHUNK);
+        for chunk in 0..count + SLOTS {
+            let slot = chunk % SLOTS;
+            if let Some(earlier) = chunk.checked_sub(SLOTS).map(range) {
+                threads.copy(self.idle_slot(slot, earlier.len())?, &mut into[earlier]);
             }
-            if piece < count {
-                let (at, len) = (range(piece).start, range(piece).len());
-                let to = self.settled(slot, len)?.as_mut_ptr().cast();
+            if chunk < count {
+                let at = range(chunk).start;
+                let len = range(chunk).len();
+                let to = self.idle_slot(slot, len)?.as_mut_ptr().cast();
                 // SAFETY: `from` holds all the bytes, and the slot is left alone until this event.
                 let event = unsafe {
                     enqueue_read_buffer(queue.get(), from, CL_NON_BLOCKING, at, len, to, 0, null())

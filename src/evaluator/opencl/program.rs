@@ -1,4 +1,5 @@
-//! Builds the kernels that a plan lacks, as few programs.
+//! Gives a device the kernels that a plan lacks. It puts their sources together as few programs, has `build`
+//! build those, and keeps the kernels by name.
 
 use std::rc::Rc;
 use std::thread;
@@ -6,20 +7,28 @@ use std::thread;
 use opencl3::device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
-use opencl3::program::Program;
 
 use super::binary_cache::Entry;
+use super::build::{BuildError, BuildJob, Built, build_in_parallel};
 use super::codegen::{Argument, Dialect, Source, program_text};
-use super::recipe::{Made, Recipe, Refusal};
 use super::{OpenCl, failed};
 use crate::error::{Error, Result, bail};
 
 /// Past this many, those that no plan uses are released.
-const MOST_KERNELS: usize = 4096;
+const MAX_KERNELS: usize = 4096;
 /// Each program has a cost of its own, of about one small kernel.
-const FEWEST_TOGETHER: usize = 2;
-const MOST_BUILDERS: usize = 8;
-const COMPILER_STACK_BYTES: usize = 32 << 20;
+const MIN_KERNELS_PER_PROGRAM: usize = 2;
+const MAX_BUILDERS: usize = 8;
+const POINTER_BYTES: usize = 8;
+
+/// Kernels with equal keys can share a program. A user's kernel shares with none.
+fn sharing_key(source: &Source) -> Option<u8> {
+    match source.dialect {
+        Dialect::Portable => Some(0),
+        Dialect::Hopper => Some(1),
+        Dialect::User(_) => None,
+    }
+}
 
 impl OpenCl {
     pub(super) fn kernel(&self, source: &Source) -> Result<Rc<Kernel>> {
@@ -28,48 +37,60 @@ impl OpenCl {
     }
 
     pub(super) fn build_missing(&self, sources: &[&Source]) -> Result<()> {
-        let mut kernels = self.kernels.borrow_mut();
-        if kernels.len() > MOST_KERNELS {
-            kernels.retain(|_, kernel| Rc::strong_count(kernel) > 1);
-        }
-        let mut missing: Vec<&Source> =
-            sources.iter().copied().filter(|source| !kernels.contains_key(&source.name)).collect();
-        let program_of = |source: &Source| match source.dialect {
-            Dialect::Portable => Some(0),
-            Dialect::Hopper => Some(1),
-            Dialect::User(_) => None,
-        };
-        missing.sort_by_key(|source| (program_of(source), &source.name));
-        missing.dedup_by_key(|source| &source.name);
-        missing.iter().try_for_each(|source| self.check_arguments(source))?;
+        let missing = self.missing(sources);
         if missing.is_empty() {
             return Ok(());
         }
-        let dialects = missing.chunk_by(|a, b| program_of(a).is_some() && program_of(a) == program_of(b));
-        let groups: Vec<&[&Source]> = dialects
-            .flat_map(|all| all.chunks(all.len().div_ceil(self.builders()).max(FEWEST_TOGETHER)))
+        missing.iter().try_for_each(|source| self.check_arguments(source))?;
+
+        let builders = self.builders();
+        let dialects = missing.chunk_by(|a, b| sharing_key(a).is_some() && sharing_key(a) == sharing_key(b));
+        let programs: Vec<&[&Source]> = dialects
+            .flat_map(|all| all.chunks(all.len().div_ceil(builders).max(MIN_KERNELS_PER_PROGRAM)))
             .collect();
-        for (together, program) in groups.iter().zip(self.programs(&groups)?) {
-            for source in *together {
-                let entry =
-                    if let Dialect::User(user) = &source.dialect { &user.entry } else { &source.name };
-                let kernel = Kernel::create(&program, entry);
-                kernels.insert(source.name.clone(), Rc::new(kernel.map_err(failed("create a kernel"))?));
-            }
+        let jobs = programs.iter().map(|sources| self.build_job(sources)).collect::<Result<Vec<_>, _>>();
+        let jobs = jobs.map_err(failed("query a device"))?;
+        // With room for both of our dialects at once, if there are several builders.
+        let batches = jobs.chunks(2 * builders - 1);
+        let results = batches.flat_map(|batch| build_in_parallel(batch, &self.context, self.handle));
+        for (sources, result) in programs.iter().zip(results) {
+            self.keep_kernels(sources, result.map_err(|error| describe(error, sources[0]))?)?;
         }
         Ok(())
     }
 
-    fn check_arguments(&self, source: &Source) -> Result<()> {
-        let size =
-            |argument: &Argument| if let Argument::Param { bytes, .. } = argument { *bytes } else { 8 };
-        let most = self.handle.max_parameter_size().map_err(failed("query a device"))?;
-        match source.arguments.iter().map(size).sum::<usize>() {
-            bytes if bytes > most => {
-                bail!("the kernel's arguments take {bytes} bytes, and {} allows {most}", self.name)
-            }
-            _ => Ok(()),
+    /// Those that are not built, each once, with those of one dialect together.
+    fn missing<'a>(&self, sources: &[&'a Source]) -> Vec<&'a Source> {
+        let mut kernels = self.kernels.borrow_mut();
+        if kernels.len() > MAX_KERNELS {
+            kernels.retain(|_, kernel| Rc::strong_count(kernel) > 1);
         }
+        let mut missing = sources.to_vec();
+        missing.retain(|source| !kernels.contains_key(&source.name));
+        missing.sort_by_key(|source| (sharing_key(source), &source.name));
+        missing.dedup_by_key(|source| &source.name);
+        missing
+    }
+
+    fn check_arguments(&self, source: &Source) -> Result<()> {
+        let size = |argument: &Argument| match argument {
+            Argument::Param { bytes, .. } => *bytes,
+            _ => POINTER_BYTES,
+        };
+        let bytes: usize = source.arguments.iter().map(size).sum();
+        let allowed = self.handle.max_parameter_size().map_err(failed("query a device"))?;
+        if bytes > allowed {
+            bail!("the kernel's arguments take {bytes} bytes, and {} allows {allowed}", self.name);
+        }
+        Ok(())
+    }
+
+    /// How many programs are built at once. The specification allows any number, but some drivers then crash.
+    fn builders(&self) -> usize {
+        if !self.limits.is_nvidia {
+            return 1;
+        }
+        thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_BUILDERS))
     }
 
     fn build_options(&self) -> Result<String, ClError> {
@@ -86,61 +107,43 @@ impl OpenCl {
         Ok(options)
     }
 
-    /// How many programs are built at once. The specification allows any number, but some drivers then crash.
-    fn builders(&self) -> usize {
-        let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_BUILDERS));
-        if self.limits.is_nvidia { cores } else { 1 }
-    }
-
-    fn recipe(&self, sources: &[&Source]) -> Result<Recipe, ClError> {
-        let user = if let Dialect::User(user) = &sources[0].dialect { Some(user) } else { None };
-        let text = user.map_or_else(|| program_text(sources), |user| user.text.clone());
-        let options = self.build_options()? + user.map_or("", |user| &user.options);
-        let (version, driver) = (self.handle.version()?, self.handle.driver_version()?);
-        let entry = Entry::of(&[&self.model, &version, &driver, &options, &text]);
-        Ok(Recipe { text, options, entry, is_for_hopper: matches!(sources[0].dialect, Dialect::Hopper) })
-    }
-
-    fn programs(&self, groups: &[&[&Source]]) -> Result<Vec<Program>> {
-        let recipes = groups.iter().map(|sources| self.recipe(sources)).collect::<Result<Vec<_>, _>>();
-        let (recipes, context, device) =
-            (recipes.map_err(failed("query a device"))?, &*self.context, self.handle);
-        let made = recipes
-            .chunks(2 * self.builders() - 1)
-            .flat_map(|some| side_by_side(some, |recipe| recipe.make(context, device)));
-        let check = |(sources, made): (&&[&Source], Result<Made, Refusal>)| match made {
-            Ok(Made { program, was_cached, warning }) => {
-                warning.inspect(|error| self.resources.warn_once(error));
-                let mut stats = self.resources.stats.borrow_mut();
-                if was_cached {
-                    stats.kernels_loaded += sources.len();
-                } else {
-                    stats.kernels_compiled += sources.len();
-                }
-                Ok(program)
+    fn build_job(&self, sources: &[&Source]) -> Result<BuildJob, ClError> {
+        let dialect = &sources[0].dialect;
+        let mut options = self.build_options()?;
+        let text = match dialect {
+            Dialect::User(user) => {
+                options += &user.options;
+                user.text.clone()
             }
-            Err(Refusal { action, code, log }) => {
-                let log =
-                    if let Dialect::User(user) = &sources[0].dialect { user.relabel(&log) } else { log };
-                Err(Error::OpenCl { action, problem: format!("{code}\n{log}").trim_end().into() })
-            }
+            _ => program_text(sources),
         };
-        groups.iter().zip(made).map(check).collect()
+        let version = self.handle.version()?;
+        let driver = self.handle.driver_version()?;
+        let cache_entry = Entry::of(&[&self.model, &version, &driver, &options, &text]);
+        Ok(BuildJob { text, options, cache_entry, is_for_hopper: matches!(dialect, Dialect::Hopper) })
+    }
+
+    fn keep_kernels(&self, sources: &[&Source], built: Built) -> Result<()> {
+        if let Some(warning) = &built.warning {
+            self.resources.warn_once(warning);
+        }
+        for source in sources {
+            let entry = if let Dialect::User(user) = &source.dialect { &user.entry } else { &source.name };
+            let kernel = Kernel::create(&built.program, entry).map_err(failed("create a kernel"))?;
+            self.kernels.borrow_mut().insert(source.name.clone(), Rc::new(kernel));
+        }
+        let mut stats = self.resources.stats.borrow_mut();
+        if built.was_cached {
+            stats.kernels_loaded += sources.len();
+        } else {
+            stats.kernels_compiled += sources.len();
+        }
+        Ok(())
     }
 }
 
-/// The first item is this thread's, and so is any for which no thread can be had.
-fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    thread::scope(|scope| {
-        let start = |(position, item)| {
-            let (builder, work) = (thread::Builder::new().stack_size(COMPILER_STACK_BYTES), &work);
-            (position > 0).then(|| builder.spawn_scoped(scope, move || work(item)).ok())?
-        };
-        let started: Vec<_> = items.iter().enumerate().map(start).collect();
-        let finish = |(item, thread): (&T, Option<thread::ScopedJoinHandle<R>>)| match thread {
-            Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            None => work(item),
-        };
-        items.iter().zip(started).map(finish).collect()
-    })
+/// The log of a user's kernel names the user's file.
+fn describe(BuildError { action, code, log }: BuildError, source: &Source) -> Error {
+    let log = if let Dialect::User(user) = &source.dialect { user.relabel(&log) } else { log };
+    Error::OpenCl { action, problem: format!("{code}\n{log}").trim_end().into() }
 }

@@ -1,4 +1,5 @@
-//! A device's in-order queue: launches, transfers, and the errors that kernels report.
+//! A device's in-order command queue. It takes launches and transfers, and returns without waiting for them. A
+//! check that fails in a kernel is left in a fault record, and raised when the host next waits for a result.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -12,7 +13,7 @@ use cl3::command_queue::{
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::error_codes::{CL_SUCCESS, ClError, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
@@ -25,7 +26,7 @@ use crate::evaluator::Resources;
 use crate::tuner::Lws;
 
 /// How far the host may run ahead, which bounds both the driver's memory and the wait after Ctrl-C.
-const MOST_PENDING: usize = 2048;
+const MAX_PENDING: usize = 2048;
 
 /// A site, and the two halves of the value at fault.
 type FaultRecord = [u32; 3];
@@ -77,7 +78,7 @@ impl Queue {
     pub fn launch(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<()> {
         enqueue(&self.main, kernel, range, null_mut())?;
         self.pending.update(|pending| pending + 1);
-        if self.pending.get() >= MOST_PENDING { self.wait() } else { Ok(()) }
+        if self.pending.get() >= MAX_PENDING { self.wait() } else { Ok(()) }
     }
 
     /// Runs a kernel alone, and gives the time that the device took.
@@ -86,22 +87,22 @@ impl Queue {
         let mut event = null_mut();
         enqueue(&self.timed, kernel, range, &raw mut event)?;
         let event = Event::new(event);
-        let times = event
-            .wait()
-            .and_then(|()| Ok((event.profiling_command_start()?, event.profiling_command_end()?)));
-        times
-            .map(|(start, end)| Duration::from_nanos(end.saturating_sub(start)))
-            .map_err(failed("time a kernel"))
+        let elapsed = || -> Result<u64, ClError> {
+            event.wait()?;
+            Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?))
+        };
+        elapsed().map(Duration::from_nanos).map_err(failed("time a kernel"))
     }
 
     fn ring_for(&self, len: usize) -> Option<&RefCell<pinned::Ring>> {
+        if len < pinned::MIN_BYTES {
+            return None;
+        }
         let make = || {
-            pinned::Ring::new(&self.context, &self.main)
-                .inspect_err(|error| self.resources.warn_once(error))
-                .ok()
-                .map(RefCell::new)
+            let ring = pinned::Ring::new(&self.context, &self.main);
+            ring.inspect_err(|error| self.resources.warn_once(error)).ok().map(RefCell::new)
         };
-        (len >= pinned::FEWEST_BYTES).then(|| self.ring.get_or_init(make).as_ref())?
+        self.ring.get_or_init(make).as_ref()
     }
 
     pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
@@ -113,7 +114,8 @@ impl Queue {
         while uploads.front().map_or(Ok(false), |(event, _)| is_done(event))? {
             uploads.pop_front();
         }
-        let (from, len) = (block.bytes().as_ptr().cast(), block.bytes().len());
+        let from = block.bytes().as_ptr().cast();
+        let len = block.bytes().len();
         // SAFETY: `to` holds at least `len` bytes, and `uploads` keeps the block until the copy is done.
         let event =
             unsafe { enqueue_write_buffer(self.main.get(), to, CL_NON_BLOCKING, 0, len, from, 0, null()) };
@@ -158,7 +160,8 @@ impl Queue {
                 .download(&self.main, &self.resources.threads, from, into)
                 .and_then(|()| self.note_idle());
         }
-        let (to, len) = (into.as_mut_ptr().cast(), into.len());
+        let to = into.as_mut_ptr().cast();
+        let len = into.len();
         // SAFETY: `from` holds at least `len` bytes, and the call returns only once it has filled `into`.
         let event = unsafe { enqueue_read_buffer(self.main.get(), from, CL_BLOCKING, 0, len, to, 0, null()) };
         drop(Event::new(event.map_err(failed("copy from the device"))?));

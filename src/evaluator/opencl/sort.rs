@@ -22,9 +22,9 @@ pub struct Sort {
 }
 
 impl Sort {
-    pub fn new(owner: &Rc<OpenCl>, step: &Step, lines: &AxisView) -> Sort {
-        let launch = |variant| Launch::of_variants(owner, step, vec![variant]);
-        let run = sorted_run(step, lines, &owner.limits);
+    pub fn new(device: &Rc<OpenCl>, step: &Step, lines: &AxisView) -> Sort {
+        let launch = |variant| Launch::of_variants(device, step, vec![variant]);
+        let run = sorted_run(step, lines, &device.limits);
         Sort {
             tiles: launch(Variant::SortTiles),
             merge: (lines.len > run).then(|| launch(Variant::SortMerge)),
@@ -42,16 +42,16 @@ impl Compiled for Sort {
 
 impl Executable for Sort {
     fn run(&self, _: Host, buffers: &[&Buffer], _: &[u64]) -> Result<()> {
-        let owner = &self.tiles.owner;
+        let device = &self.tiles.device;
         let unused = std::ptr::null_mut();
-        let keys = owner.handle_of(buffers[0]);
-        let result = owner.handle_of(buffers[1]);
+        let keys = device.handle_of(buffers[0]);
+        let result = device.handle_of(buffers[1]);
         let Some(merge) = &self.merge else {
             return self.tiles.enqueue(&[keys, unused, unused, result], &[0], false).map(drop);
         };
-        let even_keys = owner.take_memory(buffers[0].byte_len())?;
-        let odd_keys = owner.take_memory(buffers[0].byte_len())?;
-        let odd_positions = owner.take_memory(buffers[1].byte_len())?;
+        let even_keys = device.take_memory(buffers[0].byte_len())?;
+        let odd_keys = device.take_memory(buffers[0].byte_len())?;
+        let odd_positions = device.take_memory(buffers[1].byte_len())?;
         // Indexed by the parity of the passes left, so that the last pass writes the result.
         let sets = [[even_keys.handle(), result], [odd_keys.handle(), odd_positions.handle()]];
         let passes = self.len.div_ceil(self.run).next_power_of_two().ilog2() as usize;
@@ -65,7 +65,7 @@ impl Executable for Sort {
     }
 
     fn time(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<Duration> {
-        let queue = &self.tiles.owner.queue;
+        let queue = &self.tiles.device.queue;
         queue.finish()?;
         let start = Instant::now();
         self.run(host, buffers, params)?;

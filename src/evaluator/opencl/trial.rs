@@ -1,4 +1,5 @@
-//! Runs a kernel for the tuner: on its real inputs, but into scratch outputs.
+//! Runs a kernel for the tuner: on its real inputs, but into scratch outputs. It gives the time of each candidate,
+//! and whether its results agree with the incumbent's.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::tuner::{Config, Space, Trial};
 /// Fills outputs before a check. It is NaN in every float dtype, so that an unwritten element shows.
 const POISON: u8 = 0xFF;
 
-pub struct Rehearsal<'a> {
+pub struct DryRun<'a> {
     launch: &'a Launch,
     buffers: Vec<cl_mem>,
     params: &'a [u64],
@@ -26,34 +27,32 @@ pub struct Rehearsal<'a> {
     reference: Option<Vec<Block>>,
 }
 
-impl<'a> Rehearsal<'a> {
-    pub fn new(launch: &'a Launch, buffers: &[cl_mem], params: &'a [u64]) -> Result<Rehearsal<'a>> {
-        let step = &launch.step;
-        let outputs =
-            step.buffers[step.reads..].iter().map(|(_, spec)| launch.owner.take_memory(spec.byte_len()));
-        let scratch: Vec<Memory> = outputs.collect::<Result<_>>()?;
-        let mut buffers: Vec<cl_mem> =
-            buffers[..step.reads].iter().copied().chain(scratch.iter().map(Memory::handle)).collect();
+impl<'a> DryRun<'a> {
+    pub fn new(launch: &'a Launch, buffers: &[cl_mem], params: &'a [u64]) -> Result<DryRun<'a>> {
+        let Launch { device, step, .. } = launch;
+        let (inputs, outputs) = step.buffers.split_at(step.reads);
+        let scratch: Vec<Memory> =
+            outputs.iter().map(|(_, spec)| device.take_memory(spec.byte_len())).collect::<Result<_>>()?;
+        let mut buffers = buffers[..step.reads].to_vec();
         let mut copies = Vec::new();
         if let Task::Custom(custom) = &step.task {
             let pointers = custom.call.op.parameters.iter().filter(|parameter| parameter.is_pointer);
-            for ((handle, (_, spec)), _) in buffers[..step.reads]
-                .iter_mut()
-                .zip(&step.buffers)
-                .zip(pointers)
-                .filter(|(_, pointer)| !pointer.is_const)
-            {
-                let copy = launch.owner.take_memory(spec.byte_len())?;
-                launch.owner.queue.copy(*handle, copy.handle(), copy.len())?;
-                *handle = copy.handle();
-                copies.push(copy);
+            for ((handle, (_, spec)), pointer) in buffers.iter_mut().zip(inputs).zip(pointers) {
+                if !pointer.is_const {
+                    let copy = device.take_memory(spec.byte_len())?;
+                    device.queue.copy(*handle, copy.handle(), copy.len())?;
+                    *handle = copy.handle();
+                    copies.push(copy);
+                }
             }
         }
-        Ok(Rehearsal { launch, buffers, params, scratch, _copies: copies, reference: None })
+        buffers.extend(scratch.iter().map(Memory::handle));
+        Ok(DryRun { launch, buffers, params, scratch, _copies: copies, reference: None })
     }
 
     fn gives(&mut self, config: Config, expected: &[Block]) -> Result<bool> {
-        let (results, step) = (self.results(config)?, &self.launch.step);
+        let results = self.results(config)?;
+        let step = &self.launch.step;
         let dtypes = step.buffers[step.reads..].iter().map(|(_, spec)| spec.dtype);
         Ok(results.iter().zip(expected).zip(dtypes).all(|((got, expected), dtype)| match dtype {
             _ if got.bytes() == expected.bytes() => true,
@@ -68,18 +67,20 @@ impl<'a> Rehearsal<'a> {
     /// The real data may be all zeros, on which a wrong kernel looks right. Integers are kept, since they
     /// may be indices.
     fn agree_on_other_data(&self, config: Config, reference: Config) -> Result<bool> {
-        let (launch, mut buffers, mut stand_ins) = (self.launch, self.buffers.clone(), Vec::new());
+        let launch = self.launch;
+        let mut buffers = self.buffers.clone();
+        let mut substitutes = Vec::new();
         let inputs = buffers.iter_mut().zip(&launch.step.buffers).take(launch.step.reads);
         for (handle, (_, spec)) in inputs.filter(|(_, (_, spec))| spec.dtype.is_float() && spec.len > 0) {
-            let scattered =
+            let quasi_random =
                 (1..).map(|at: u32| Scalar::Float((f64::from(at) * std::f64::consts::SQRT_2).fract()));
-            let stand_in = Value::from(Array::from_scalars(spec.dtype, &[spec.len], scattered)?).buffer;
-            launch.owner.upload(&stand_in)?;
-            *handle = launch.owner.handle_of(&stand_in);
-            stand_ins.push(stand_in);
+            let substitute = Value::from(Array::from_scalars(spec.dtype, &[spec.len], quasi_random)?).buffer;
+            launch.device.upload(&substitute)?;
+            *handle = launch.device.handle_of(&substitute);
+            substitutes.push(substitute);
         }
-        let expected = Rehearsal::new(launch, &buffers, self.params)?.results(reference)?;
-        Rehearsal::new(launch, &buffers, self.params)?.gives(config, &expected)
+        let expected = DryRun::new(launch, &buffers, self.params)?.results(reference)?;
+        DryRun::new(launch, &buffers, self.params)?.gives(config, &expected)
     }
 
     fn results(&mut self, config: Config) -> Result<Vec<Block>> {
@@ -87,24 +88,24 @@ impl<'a> Rehearsal<'a> {
         self.time(config)?;
         let read = |memory: &Memory| {
             let mut block = Block::new(memory.len())?;
-            self.launch.owner.queue.read(memory.handle(), block.bytes_mut()).map(|()| block)
+            self.launch.device.queue.read(memory.handle(), block.bytes_mut()).map(|()| block)
         };
         self.scratch.iter().map(read).collect()
     }
 }
 
-impl Trial for Rehearsal<'_> {
+impl Trial for DryRun<'_> {
     fn variants(&self) -> &[String] {
-        &self.launch.variant_names
+        &self.launch.tuning.variant_names
     }
 
     fn space(&mut self, variant: usize) -> Result<Space> {
-        Ok(self.launch.ready(variant)?.space.clone())
+        Ok(self.launch.built(variant)?.space.clone())
     }
 
     fn time(&mut self, config: Config) -> Result<Duration> {
-        let ready = self.launch.bind(config.variant, &self.buffers, self.params)?;
-        self.launch.owner.queue.time(&ready.kernel, ready.source.geometry.range(config.lws))
+        let built = self.launch.bind(config.variant, &self.buffers, self.params)?;
+        self.launch.device.queue.time(&built.kernel, built.source.geometry.range(config.lws))
     }
 
     fn agree(&mut self, config: Config, reference: Config) -> Result<bool> {

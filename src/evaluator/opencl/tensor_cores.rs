@@ -1,5 +1,5 @@
-//! The use of tensor cores. NVIDIA promises none of it through OpenCL, so each dtype must first pass a check
-//! against the portable kernel.
+//! Decides whether a device's tensor cores are used. NVIDIA promises none of that through OpenCL, so before a
+//! dtype's first matmul, a small product on them must agree with the portable kernel's.
 
 use std::rc::Rc;
 
@@ -11,21 +11,13 @@ use crate::error::Result;
 use crate::evaluator::Evaluator;
 use crate::plan::Step;
 
-/// `[m, k, n]`: several tiles with ragged edges, and more turns than the ring has stages.
-const CHECKED: [usize; 3] = [136, 520, 264];
-
-/// A program's PTX, with the instructions that `kernels/hopper.cl` hid in comments and the target that has them.
-pub fn opened(ptx: &[u8]) -> Vec<u8> {
-    String::from_utf8_lossy(ptx)
-        .replace("//@@", "")
-        .replacen(".target sm_90", ".target sm_90a", 1)
-        .into_bytes()
-}
+/// `[m, k, n]`: several tiles with ragged edges, and more k-iterations than the pipeline has stages.
+const CHECK_SIZE: [usize; 3] = [136, 520, 264];
 
 fn tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::F64 => 1e-14,
-        // Above the portable kernel's own error, and below that of a lost piece.
+        // Above the portable kernel's own error, and below that of a lost term of its split into bfloat16.
         DType::F32 => 4e-6,
         // These sums stay in the cores, which truncate.
         _ => 4e-5,
@@ -53,28 +45,35 @@ impl OpenCl {
         if !self.limits.is_hopper {
             return false;
         }
-        let known = self.tensor_cores.borrow().get(&dtype).copied();
-        known.unwrap_or_else(|| {
-            let before = *self.resources.stats.borrow();
-            let verdict = self.tensor_cores_agree(dtype);
-            // The check is none of the user's work.
-            self.resources.stats.replace(before);
-            if !matches!(verdict, Ok(true)) {
-                let why =
-                    verdict.as_ref().map_or_else(ToString::to_string, |_| "they gave other results".into());
-                let why = why.lines().next().unwrap_or("");
-                self.resources
-                    .console
-                    .warn(format_args!("the tensor cores of {} are not used for {dtype}: {why}", self.name));
-            }
-            *self.tensor_cores.borrow_mut().entry(dtype).or_insert(matches!(verdict, Ok(true)))
-        })
+        if let Some(&passed) = self.tensor_cores.borrow().get(&dtype) {
+            return passed;
+        }
+        let stats = *self.resources.stats.borrow();
+        let problem = match self.tensor_cores_agree(dtype) {
+            Ok(true) => None,
+            Ok(false) => Some("they gave other results".into()),
+            Err(error) => Some(error.to_string()),
+        };
+        // The check is none of the user's work.
+        self.resources.stats.replace(stats);
+        if let Some(problem) = &problem {
+            let why = problem.lines().next().unwrap_or("");
+            let name = &self.name;
+            self.resources
+                .console
+                .warn(format_args!("the tensor cores of {name} are not used for {dtype}: {why}"));
+        }
+        self.tensor_cores.borrow_mut().insert(dtype, problem.is_none());
+        problem.is_none()
     }
 
     fn tensor_cores_agree(self: &Rc<Self>, dtype: DType) -> Result<bool> {
-        let (step, [m, k, n]) = (Step::plain_matmul(self.id, dtype, CHECKED), CHECKED);
-        let (a, b) = (operand(dtype, [m, k], true)?, operand(dtype, [k, n], false)?);
-        [&a, &b].iter().try_for_each(|operand| self.upload(&operand.buffer))?;
+        let [m, k, n] = CHECK_SIZE;
+        let step = Step::plain_matmul(self.id, dtype, CHECK_SIZE);
+        let a = operand(dtype, [m, k], true)?;
+        let b = operand(dtype, [k, n], false)?;
+        self.upload(&a.buffer)?;
+        self.upload(&b.buffer)?;
         let [expected, got] = [false, true].map(|on_cores| -> Result<Array> {
             let variant = codegen::simplest_matmul(&step, &self.limits, on_cores);
             let product = self.allocate(step.buffers[2].1)?;
@@ -86,7 +85,7 @@ impl OpenCl {
             })
         });
         let agrees = |(got, expected): (Scalar, Scalar)| {
-            let (got, expected) = (got.as_f64(), expected.as_f64());
+            let [got, expected] = [got, expected].map(|scalar| scalar.as_f64());
             got == expected
                 || (got.is_nan() && expected.is_nan())
                 || (got / expected - 1.0).abs() <= tolerance(dtype)

@@ -1,0 +1,148 @@
+//! Joins a launch to the tuner. It looks the kernel up in the tuner's tables, counts how much a kernel without a
+//! row has run, and starts a search once the tuner says that one would pay.
+
+use std::cell::{Cell, RefMut};
+use std::time::{Duration, Instant};
+
+use opencl3::types::cl_mem;
+use rustc_hash::FxHashMap;
+
+use super::OpenCl;
+use super::codegen::{self, Variant};
+use super::launch::Launch;
+use super::trial::DryRun;
+use crate::error::Result;
+use crate::plan::{Step, Task};
+use crate::tuner::{Config, Effort, Tuner, Tuning, Usage};
+
+/// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
+const TIMED_LAUNCH: usize = 4;
+/// Timing waits for the device, so a kernel that has its size is spared that until it has been in use this long.
+const TIMED_AFTER: Duration = Duration::from_secs(2);
+
+pub struct TuningState {
+    /// What the tuner knows the kernel by.
+    id: String,
+    pub variant_names: Vec<String>,
+    /// The edition of the tuner's tables that was last consulted, and what it gave.
+    choice: Cell<Option<(u64, Config)>>,
+    usage: Cell<Usage>,
+    /// Zero until a launch has been timed.
+    time_per_launch: Cell<Duration>,
+    created: Instant,
+}
+
+impl TuningState {
+    pub fn new(device: &OpenCl, step: &Step, variants: &[Variant]) -> TuningState {
+        let variant_names: Vec<String> = variants.iter().map(Variant::to_string).collect();
+        let key = codegen::tuning_key(step, &variant_names);
+        let model = device.model.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        TuningState {
+            id: format!("{key}_{model}_MP{}", device.limits.compute_units),
+            variant_names,
+            choice: Cell::new(None),
+            usage: Cell::default(),
+            time_per_launch: Cell::default(),
+            created: Instant::now(),
+        }
+    }
+}
+
+impl Launch {
+    fn tuner(&self) -> RefMut<'_, Tuner> {
+        self.device.resources.tuner.borrow_mut()
+    }
+
+    /// Tells each of a plan's launches how many others share its row in the tuner's table.
+    pub fn count_duplicates(launches: &[&Launch]) {
+        let mut counts: FxHashMap<&str, usize> = FxHashMap::default();
+        for launch in launches {
+            *counts.entry(&launch.tuning.id).or_default() += 1;
+        }
+        for Launch { tuning, .. } in launches {
+            tuning.usage.update(|usage| Usage { duplicates: counts[tuning.id.as_str()] - 1, ..usage });
+        }
+    }
+
+    /// The variant that the tuner's table names if this kernel has it, or else the first.
+    pub fn chosen_variant(&self) -> usize {
+        self.tuner().usable_variant(&self.tuning.id, &self.tuning.variant_names).unwrap_or(0)
+    }
+
+    /// How to launch. The tables are read again only when they have changed.
+    pub fn config(&self) -> Result<Config> {
+        let state = &self.tuning;
+        let edition = self.tuner().edition();
+        if let Some((_, config)) = state.choice.get().filter(|(seen, _)| *seen == edition) {
+            return Ok(config);
+        }
+        let variant = self.chosen_variant();
+        let space = &self.built(variant)?.space;
+        let row = self.tuner().usable_row(&state.id, space);
+        let lacks_variant = self.tuner().variant(&state.id).is_none() && state.variant_names.len() > 1;
+        state.usage.update(|usage| Usage { lacks_size: row.is_none(), lacks_variant, ..usage });
+        let config = Config { variant, lws: row.unwrap_or_else(|| space.first_guess()) };
+        state.choice.set(Some((edition, config)));
+        Ok(config)
+    }
+
+    /// Keeps to a configuration that the driver took, after one that it refused.
+    pub fn fall_back(&self, refused: Config, taken: Config) {
+        if refused.variant == taken.variant {
+            self.tuner().warn_of_row(&self.tuning.id, refused.lws);
+        }
+        self.tuning.choice.update(|choice| choice.map(|(edition, _)| (edition, taken)));
+    }
+
+    /// Whether running it again on other outputs gives the same results, and its author allows that.
+    fn is_tunable(&self) -> bool {
+        match &self.step.task {
+            Task::Scatter(_) | Task::ArgSort(_) => false,
+            Task::Custom(custom) => custom.call.op.is_tunable,
+            _ => true,
+        }
+    }
+
+    /// Enqueues the kernel, and first tunes it if it has earned that by now.
+    pub fn enqueue_and_learn(&self, buffers: &[cl_mem], params: &[u64]) -> Result<()> {
+        let state = &self.tuning;
+        self.config()?;
+        let mut usage = state.usage.get();
+        let is_tuned = !usage.lacks_size && !usage.lacks_variant;
+        if is_tuned || !self.is_tunable() {
+            return self.enqueue(buffers, params, false).map(drop);
+        }
+        usage.launches += 1;
+        usage.time = state.time_per_launch.get().mul_f64(usage.launches as f64);
+        state.usage.set(usage);
+        let due = self.tuner().due(usage);
+        if let Some(effort) = due {
+            self.search(effort, buffers, params)?;
+        }
+        let is_timed = self.tuner().tunes_new_kernels
+            && usage.launches >= TIMED_LAUNCH
+            && state.time_per_launch.get().is_zero()
+            && (usage.lacks_size || state.created.elapsed() > TIMED_AFTER);
+        let time = self.enqueue(buffers, params, is_timed)?;
+        if is_timed {
+            state.time_per_launch.set(time.max(Duration::from_nanos(1)));
+        }
+        Ok(())
+    }
+
+    /// The search that a user asks for. `None` if the kernel cannot be tuned.
+    pub fn tune_fully(&self, buffers: &[cl_mem], params: &[u64]) -> Result<Option<Tuning>> {
+        let effort = self.tuner().full_effort();
+        self.is_tunable().then(|| self.search(effort, buffers, params)).transpose()
+    }
+
+    fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {
+        let incumbent = self.config()?;
+        let mut trial = DryRun::new(self, buffers, params)?;
+        let tuning = self.tuner().tune(&self.tuning.id, incumbent, effort, &mut trial)?;
+        let mut stats = self.device.resources.stats.borrow_mut();
+        stats.kernels_tuned += 1;
+        stats.tuning_time += tuning.took;
+        Ok(tuning)
+    }
+}
