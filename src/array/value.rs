@@ -50,6 +50,10 @@ impl Buffer {
         self.home
     }
 
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     pub fn byte_len(&self) -> usize {
         self.len * self.dtype.width()
     }

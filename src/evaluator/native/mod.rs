@@ -1,32 +1,38 @@
-//! The evaluator for the host's own cores.
+//! The evaluator for the host's own cores. It takes a plan's steps and gives executables that run them at
+//! once, with no compiler: `fused` interprets kernels tile by tile, and `matmul` multiplies matrices.
+//!
+//! `launch` says what all the unsafe code in this folder rests on.
 
-mod access;
-mod accumulate;
-mod cache;
-mod direct;
-mod float;
+mod all_reduce;
+mod cache_hints;
 mod fused;
-mod lines;
-mod loops;
+mod launch;
 mod math;
 mod matmul;
-mod matvec;
-mod number;
-mod order;
-mod packed;
-mod ranks;
-mod scalar;
+mod scalar_kernel;
+mod scalar_ops;
+mod scan;
+mod scatter;
+mod sort;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use smallvec::SmallVec;
+use all_reduce::AllReduce;
+use fused::{Program, RegisterPool};
+use launch::checked;
+use matmul::MatmulTask;
+use scalar_kernel::ScalarKernel;
+use scan::Scan;
+use scatter::ScatterAdd;
+use sort::{ArgSort, TopK};
 
 use super::{Device, DeviceKind, Evaluator, Executable, Host, Registry};
 use crate::array::{Buffer, DType, DeviceId, HostPool};
 use crate::error::Result;
 use crate::graph::Op;
-use crate::plan::{BufferSpec, Scatter, Step, Task};
+use crate::plan::{BufferSpec, Step, Task};
 
 pub const REGISTRY: Registry = Registry {
     name: "native",
@@ -75,54 +81,29 @@ impl Evaluator for Native {
 }
 
 fn prepare(host: Host, step: &Step) -> Box<dyn Executable> {
+    let pool = Arc::new(RegisterPool::default());
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
+    let compute_type = dtypes[0].compute_type();
     match &step.task {
         Task::Fused(kernel) if kernel.size() == 1 => {
-            Box::new(scalar::Point { kernel: kernel.clone(), dtypes })
+            checked(step, ScalarKernel { kernel: kernel.clone(), dtypes })
         }
-        Task::Fused(kernel) => Box::new(fused::Program::new(kernel, dtypes)),
+        Task::Fused(kernel) => checked(step, Program::new(kernel, dtypes, pool)),
         Task::Matmul(matmul, epilogue) => {
-            Box::new(matmul::Product::new(matmul, epilogue, dtypes, host.threads))
+            checked(step, MatmulTask::new(matmul, epilogue, dtypes, pool, host.threads))
+        }
+        &Task::Scan { op, lines, .. } => checked(step, Scan { op, lines, compute_type }),
+        &Task::ArgSort(lines) => checked(step, ArgSort { lines, compute_type }),
+        &Task::TopK(lines, count) => checked(step, TopK { lines, count, compute_type }),
+        &Task::Scatter(scatter) => {
+            let target_dtype = dtypes[dtypes.len() - 1];
+            checked(step, ScatterAdd { scatter, compute_type: target_dtype.compute_type() })
+        }
+        Task::SumOverRanks(purpose) => {
+            let byte_len = step.buffers[0].1.byte_len();
+            checked(step, AllReduce { purpose: purpose.clone(), compute_type, byte_len })
         }
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
-        Task::SumOverRanks(purpose) => {
-            Box::new(ranks::Sum { purpose: purpose.clone(), compute_type: dtypes[0].compute_type() })
-        }
         Task::Bundle(_) => unreachable!("the host has no launches to share"),
-        &Task::Scan { op, lines, .. } => {
-            Box::new(lines::Scan { op, lines, compute_type: dtypes[0].compute_type() })
-        }
-        &Task::ArgSort(lines) => Box::new(order::ArgSort { lines, compute_type: dtypes[0].compute_type() }),
-        &Task::TopK(lines, count) => {
-            Box::new(order::TopK { lines, count, compute_type: dtypes[0].compute_type() })
-        }
-        &Task::Scatter(Scatter { target, count, per_element, .. }) => Box::new(lines::Scatter {
-            target,
-            count,
-            per_element,
-            compute_type: dtypes[dtypes.len() - 1].compute_type(),
-        }),
-    }
-}
-
-/// The start of a buffer's host memory.
-///
-/// Every access through one rests on what the planner guarantees: layouts and checked indices stay inside
-/// their buffers, a step never reads what it writes at another point, and no two points write one element.
-#[derive(Clone, Copy)]
-struct Address(*mut u8);
-
-// SAFETY: threads write disjoint elements, and the buffers outlive the step.
-unsafe impl Send for Address {}
-// SAFETY: as above.
-unsafe impl Sync for Address {}
-
-impl Address {
-    fn of_all(buffers: &[&Buffer]) -> Result<SmallVec<[Address; 8]>> {
-        buffers.iter().map(|buffer| Ok(Address(buffer.host()?.start()))).collect()
-    }
-
-    fn at<T>(self, offset: isize) -> *mut T {
-        self.0.cast::<T>().wrapping_offset(offset)
     }
 }

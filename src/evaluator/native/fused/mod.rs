@@ -1,25 +1,37 @@
-//! Runs a fused kernel tile by tile, so that its intermediate values never leave the cache.
+//! A vectorised interpreter for fused kernels. It takes a [`Kernel`], and runs each instruction over a tile
+//! of about 1,024 points at a time, so that intermediate values never leave the cache.
+//!
+//! A [`Program`] is all that can be worked out beforehand: `tiling` picks the tile, and `regalloc` gives each
+//! value a register that holds one. At a launch, each thread's `worker` goes through its share of the tiles.
+//! The inner loops are in `strided`, `elementwise` and `reduce`.
 
-mod slots;
+mod elementwise;
+mod reduce;
+mod regalloc;
+mod registers;
+mod simd;
+mod strided;
 mod tiling;
 mod worker;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use pulp::Arch;
+use regalloc::Allocation;
+pub use registers::RegisterPool;
+use strided::TileStrides;
 use tiling::Tiling;
 
-use super::Address;
-use super::access::Route;
-use crate::array::{Buffer, DType};
+use super::launch::{Address, HostTask};
+use crate::array::DType;
 use crate::error::Result;
-use crate::evaluator::{Executable, Host};
+use crate::evaluator::Host;
 use crate::graph::{Binary, Reduction};
 use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, StridedAxes};
 
-/// A result this large would leave the cache before it is read again.
-const FEWEST_BYTES_TO_STREAM: usize = 24 << 20;
-const SHORTEST_DOT: usize = 256;
+/// A result of this many elements, 24 MB of float32, would leave the cache before it is read again.
+const MIN_NON_TEMPORAL_LEN: usize = 6 << 20;
+const MIN_DOT_LEN: usize = 256;
 
 /// A kernel, with all that can be worked out before its data is known.
 pub struct Program {
@@ -27,107 +39,132 @@ pub struct Program {
     dtypes: Vec<DType>,
     levels: Vec<Level>,
     passes: Vec<Pass>,
-    /// For each line with a layout, and then for each store.
-    accesses: Vec<Option<Access>>,
+    /// One for each instruction, if it has a layout or gathers whole rows.
+    loads: Vec<Option<Access>>,
+    /// One for each of the kernel's stores.
+    stores: Vec<Access>,
     rows: usize,
     row_len: usize,
     tiling: Tiling,
-    /// Each line's register.
-    slots: Vec<usize>,
-    /// For a row's value that elements use: a register in which it is repeated for each of them.
-    spread_slots: Vec<Option<usize>>,
-    slot_count: usize,
+    allocation: Allocation,
+    pool: Arc<RegisterPool>,
+    /// In additions.
     work: usize,
     arch: Arch,
 }
 
+/// How the tiles of a load or a store lie in its buffer.
 struct Access {
     layout: Layout,
-    route: Route,
+    strides: TileStrides,
     /// Tiles this many positions apart are equal.
     period: Option<usize>,
-    is_streamed: bool,
+    is_non_temporal: bool,
 }
 
-/// What one run of a program works on.
+/// What one launch of a program works on.
 struct Arguments<'a> {
     buffers: &'a [Address],
     params: &'a [u64],
     /// Where [`Opcode::Accumulator`] reads.
-    product: Option<Address>,
-    fault: OnceLock<(u32, i64)>,
+    accumulator: Option<Address>,
+    /// The first guard to fail.
+    fault: OnceLock<Fault>,
 }
 
-/// Gives each sum of products both factors, so that the products need no register.
-fn sum_products_directly(kernel: &mut Kernel) {
+struct Fault {
+    site: u32,
+    value: i64,
+}
+
+impl Access {
+    fn new(kernel: &Kernel, tiling: Tiling, layout: &Layout) -> Access {
+        let across_rows = kernel.strided_axes(layout, false);
+        let along_row = kernel.strided_axes(layout, true);
+        let strides = match kernel.level_of(layout) {
+            Level::Element if tiling.is_column_major => TileStrides::new(along_row, across_rows),
+            Level::Element => TileStrides::new(across_rows, along_row),
+            _ => TileStrides::new(StridedAxes::new([]), across_rows),
+        };
+        Access {
+            layout: layout.clone(),
+            period: strides.period(),
+            strides,
+            is_non_temporal: layout.footprint(&kernel.dims) >= MIN_NON_TEMPORAL_LEN,
+        }
+    }
+}
+
+/// Makes each gather of whole rows take where its rows start, and no address for each element. Gives the
+/// layout of a row for those instructions.
+fn rewrite_row_gathers(kernel: &mut Kernel, levels: &[Level]) -> Vec<Option<Layout>> {
+    let mut layouts = vec![None; levels.len()];
+    for (reg, layout) in layouts.iter_mut().enumerate() {
+        if let Some(gather) = tiling::row_gather(kernel, levels, reg) {
+            kernel.code.0[reg].args[0] = gather.start;
+            *layout = Some(gather.layout);
+        }
+    }
+    layouts
+}
+
+/// Gives each sum of products both operands of the product, which then needs no register.
+fn rewrite_dot_products(kernel: &mut Kernel) {
     for reg in 0..kernel.insts().len() {
-        let line = &kernel.insts()[reg];
-        if line.opcode == Opcode::Reduce(Reduction::Sum)
-            && line.compute_type.is_float()
-            && kernel.row_len() >= SHORTEST_DOT
-            && let Inst { opcode: Opcode::Binary(Binary::Mul), args, .. } = &kernel.insts()[line.args[0]]
+        let inst = &kernel.insts()[reg];
+        if inst.opcode == Opcode::Reduce(Reduction::Sum)
+            && inst.compute_type.is_float()
+            && kernel.row_len() >= MIN_DOT_LEN
+            && let Inst { opcode: Opcode::Binary(Binary::Mul), args, .. } = &kernel.insts()[inst.args[0]]
         {
             kernel.code.0[reg].args = args.clone();
         }
     }
 }
 
-impl Program {
-    pub fn new(kernel: &Kernel, dtypes: Vec<DType>) -> Program {
-        let (mut kernel, tiling) =
-            tiling::as_rows(kernel).unwrap_or_else(|| (kernel.clone(), tiling::tiling(kernel)));
-        let levels = kernel.levels();
-        let runs: Vec<_> = (0..levels.len())
-            .map(|reg| tiling::gathered_run(&kernel, &levels, reg).filter(|_| !tiling.across))
-            .collect();
-        // Such a gather takes where its runs start, and no address for each element.
-        for (line, run) in kernel.code.0.iter_mut().zip(&runs) {
-            run.iter().for_each(|(_, start)| line.args[0] = *start);
+/// Computes each value in the first pass that needs it alone. That is right if a tile holds whole rows.
+fn remove_recomputation(passes: &mut [Pass], inst_count: usize) {
+    let mut is_computed = vec![false; inst_count];
+    for pass in passes {
+        pass.elements.retain(|&reg| !is_computed[reg]);
+        for &reg in &pass.elements {
+            is_computed[reg] = true;
         }
-        if !tiling.across {
-            sum_products_directly(&mut kernel);
+    }
+}
+
+fn work(kernel: &Kernel) -> usize {
+    let loads = kernel.insts().iter().filter(|inst| matches!(inst.opcode, Opcode::Load(..))).count();
+    let arithmetic: usize = kernel.insts().iter().map(Inst::cost).sum();
+    kernel.size().saturating_mul(loads + kernel.stores.len() + arithmetic)
+}
+
+impl Program {
+    pub fn new(kernel: &Kernel, dtypes: Vec<DType>, pool: Arc<RegisterPool>) -> Program {
+        let (mut kernel, tiling) = tiling::choose(kernel);
+        let levels = kernel.levels();
+        let mut row_gathers = vec![None; levels.len()];
+        if !tiling.is_column_major {
+            row_gathers = rewrite_row_gathers(&mut kernel, &levels);
+            rewrite_dot_products(&mut kernel);
         }
         let mut passes = kernel.passes_given(&levels);
         if tiling.len >= kernel.segment.unwrap_or(kernel.row_len()) {
-            let mut computed = vec![false; levels.len()];
-            for pass in &mut passes {
-                pass.elements.retain(|&reg| !std::mem::replace(&mut computed[reg], true));
-            }
+            remove_recomputation(&mut passes, levels.len());
         }
-        let access = |layout: &Layout| {
-            let route = match kernel.level_of(layout) {
-                Level::Element => Route::new(
-                    kernel.strided_axes(layout, tiling.across),
-                    kernel.strided_axes(layout, !tiling.across),
-                ),
-                _ => Route::new(StridedAxes::new([]), kernel.strided_axes(layout, false)),
-            };
-            let is_streamed = 4 * layout.footprint(&kernel.dims) >= FEWEST_BYTES_TO_STREAM;
-            Access { period: route.period(), route, is_streamed, layout: layout.clone() }
-        };
-        let layouts = kernel
-            .insts()
-            .iter()
-            .zip(&runs)
-            .map(|(line, run)| line.layout().or(run.as_ref().map(|run| &run.0)));
-        let accesses: Vec<_> = layouts
-            .chain(kernel.stores.iter().map(|store| Some(&store.layout)))
-            .map(|layout| layout.map(access))
-            .collect();
-        let (slots, mut slot_count) = slots::assign(&kernel, &levels, &passes, |reg| {
-            accesses[reg].as_ref().is_some_and(|access| access.period.is_some())
-        });
-        let spread_slots = (slots::needs_spreading(&kernel, &levels, &passes, |reg| runs[reg].is_some())
-            .into_iter())
-        .map(|needed| {
-            slot_count += usize::from(needed);
-            needed.then(|| slot_count - 1)
-        })
-        .collect();
-        let moves = kernel.insts().iter().filter(|line| matches!(line.opcode, Opcode::Load(..))).count()
-            + kernel.stores.len();
+
+        let access = |layout: &Layout| Access::new(&kernel, tiling, layout);
+        let mut loads = Vec::with_capacity(levels.len());
+        for (inst, row_layout) in kernel.insts().iter().zip(&row_gathers) {
+            loads.push(inst.layout().or(row_layout.as_ref()).map(access));
+        }
+        let stores = kernel.stores.iter().map(|store| access(&store.layout)).collect();
+
+        let is_periodic = |reg: usize| loads[reg].as_ref().is_some_and(|load| load.period.is_some());
+        let is_row_gather = |reg: usize| row_gathers[reg].is_some();
+        let allocation = regalloc::allocate(&kernel, &levels, &passes, is_periodic, is_row_gather);
         Program {
-            work: kernel.size().saturating_mul(moves + kernel.insts().iter().map(Inst::cost).sum::<usize>()),
+            work: work(&kernel),
             rows: kernel.rows(),
             row_len: kernel.row_len(),
             arch: Arch::new(),
@@ -135,32 +172,43 @@ impl Program {
             dtypes,
             levels,
             passes,
-            accesses,
+            loads,
+            stores,
             tiling,
-            slots,
-            spread_slots,
-            slot_count,
+            allocation,
+            pool,
         }
     }
 
-    pub(super) fn run_at(
+    /// Runs the kernel, as the epilogue of a matmul if there is an `accumulator`.
+    ///
+    /// # Safety
+    /// As for [`HostTask::run`]. The accumulator has an element for each point, in order. It is memory of its
+    /// own, or an output that the kernel stores in that same order.
+    pub unsafe fn launch(
         &self,
         host: Host,
         buffers: &[Address],
         params: &[u64],
-        product: Option<Address>,
+        accumulator: Option<Address>,
     ) -> Result<()> {
-        let arguments = Arguments { buffers, params, product, fault: OnceLock::new() };
-        let tasks = self.rows.div_ceil(self.tiling.rows) * self.kernel.segments();
+        let arguments = Arguments { buffers, params, accumulator, fault: OnceLock::new() };
+        let interrupt = &host.threads.interrupt;
+        let task_count = self.rows.div_ceil(self.tiling.rows) * self.kernel.segments();
+        // SAFETY: the caller's promise, and `share` gives each task to one thread.
         host.threads
-            .share(tasks, self.work, |tasks| worker::run(self, &arguments, tasks, &host.threads.interrupt));
-        host.threads.interrupt.check()?;
-        arguments.fault.get().map_or(Ok(()), |&(site, value)| Err(host.checks.fault(site, value)))
+            .share(task_count, self.work, |tasks| unsafe { worker::run(self, &arguments, tasks, interrupt) });
+        interrupt.check()?;
+        match arguments.fault.get() {
+            Some(&Fault { site, value }) => Err(host.checks.fault(site, value)),
+            None => Ok(()),
+        }
     }
 }
 
-impl Executable for Program {
-    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
-        self.run_at(host, &Address::of_all(buffers)?, params, None)
+impl HostTask for Program {
+    unsafe fn run(&self, host: Host, buffers: &[Address], params: &[u64]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(host, buffers, params, None) }
     }
 }

@@ -1,134 +1,192 @@
-//! The shape of a kernel's tiles.
+//! Picks the shape of a kernel's tiles, from its extents and from how its loads lie in memory. The choice
+//! fixes the order of the kernel's sums, so it does not depend on the processor or the number of threads.
 
+use super::reduce::UNROLLED_LEN;
 use crate::graph::Binary;
-use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, Reg};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Reg};
 
 /// Elements in a tile: a few registers of this length fit in the first-level cache.
 const TILE: usize = 1024;
-/// A kernel of up to this many lines for each element is bound by memory, which prefers longer stretches.
-const FEW_LINES: usize = 5;
-/// A row up to this long stays in registers from sweep to sweep, rather than being computed again.
-const LONGEST_KEPT_ROW: usize = 16 * TILE;
+/// A large kernel of few instructions for each element is bound by memory, which prefers longer tiles.
+const MEMORY_BOUND_TILE: usize = 4 * TILE;
+const MAX_MEMORY_BOUND_INSTS: usize = 5;
+const MIN_MEMORY_BOUND_SIZE: usize = 1 << 20;
+/// A row up to this long can stay in registers from pass to pass, rather than being computed again.
+const MAX_RESIDENT_ROW: usize = 16 * TILE;
+/// It does so if computing it again would take this many additions for each element.
+const MIN_RESIDENT_COST: usize = 4;
 /// Rows shorter than this are laid side by side, so that vectors are full.
 const SHORT_ROW: usize = 32;
 /// The side of a tile that is transposed.
-const SQUARE: usize = 64;
+const TRANSPOSE_TILE: usize = 64;
+/// An elementwise kernel that is smaller keeps its flat tiles.
+const MIN_2D_SIZE: usize = 16 * TILE;
+/// Its rows are cut into segments of this length, so that a few long ones are still many tasks.
+const SEGMENT_2D: usize = 16 * TILE;
+const MIN_GATHERED_ROW: usize = SHORT_ROW / 4;
+/// How many columns a plain column reduction takes in one tile.
+const WHOLE_WIDTH_COLUMNS: std::ops::RangeInclusive<usize> = 256..=8 * TILE;
+/// An axis is cut at multiples of this.
+const SPLIT_ALIGNMENT: usize = 64;
 
-/// Some rows, and a stretch of each. The register is dense along the rows, or if `across` from row to row.
+/// A tile is `len` elements of each of `rows` rows.
 #[derive(Clone, Copy)]
 pub struct Tiling {
     pub rows: usize,
     pub len: usize,
-    pub across: bool,
+    /// A register is dense from row to row, rather than along a row.
+    pub is_column_major: bool,
 }
 
-/// For a gather of whole runs: the layout of a run, and the value that says where it starts.
-pub fn gathered_run(kernel: &Kernel, levels: &[Level], reg: Reg) -> Option<(Layout, Reg)> {
-    let lines = kernel.insts();
-    let Opcode::Gather(_) = lines[reg].opcode else { return None };
-    let address = &lines[lines[reg].args[0]];
-    let (Opcode::Binary(Binary::Add), &[index, start]) = (&address.opcode, &address.args[..]) else {
-        return None;
-    };
-    let Opcode::Index(layout) = &lines[index].opcode else { return None };
-    (levels[index] == Level::Element && levels[start] == Level::Row).then(|| (layout.clone(), start))
+impl Tiling {
+    fn row_major(rows: usize, len: usize) -> Tiling {
+        Tiling { rows, len, is_column_major: false }
+    }
+
+    fn column_major(rows: usize, len: usize) -> Tiling {
+        Tiling { rows, len, is_column_major: true }
+    }
 }
 
-/// A kernel without reductions as rows, where tiles of two axes serve it better than flat ones.
-pub fn as_rows(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
-    if kernel.reduces()
-        || kernel.size() < 16 * TILE
-        || kernel.insts().iter().any(|line| line.opcode == Opcode::Accumulator)
-    {
+/// A gather of whole rows, such as an embedding lookup.
+pub struct RowGather {
+    /// The layout of one row.
+    pub layout: Layout,
+    /// The value that says where each row starts.
+    pub start: Reg,
+}
+
+pub fn row_gather(kernel: &Kernel, levels: &[Level], reg: Reg) -> Option<RowGather> {
+    let insts = kernel.insts();
+    let Opcode::Gather(_) = insts[reg].opcode else { return None };
+    let address = &insts[insts[reg].args[0]];
+    let Opcode::Binary(Binary::Add) = address.opcode else { return None };
+    let [index, start] = address.args[..] else { return None };
+    let Opcode::Index(layout) = &insts[index].opcode else { return None };
+    let is_by_row = levels[index] == Level::Element && levels[start] == Level::Row;
+    is_by_row.then(|| RowGather { layout: layout.clone(), start })
+}
+
+/// The kernel as it is to be run, and its tiles.
+pub fn choose(kernel: &Kernel) -> (Kernel, Tiling) {
+    if kernel.reduces() {
+        return (kernel.clone(), reduction_tiling(kernel));
+    }
+    as_2d(kernel).unwrap_or_else(|| (kernel.clone(), flat_tiling(kernel)))
+}
+
+/// An elementwise kernel as rows, where tiles of two axes serve it better than flat ones.
+fn as_2d(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
+    let is_epilogue = kernel.insts().iter().any(|inst| inst.opcode == Opcode::Accumulator);
+    if kernel.size() < MIN_2D_SIZE || is_epilogue {
         return None;
     }
-    let after = |axis: usize| {
-        let rows =
-            Kernel { reduced: (0..kernel.dims.len()).map(|inner| inner > axis).collect(), ..kernel.clone() };
-        // So that a few long rows are still many tasks.
-        Kernel { segment: (rows.row_len() > 16 * TILE).then_some(16 * TILE), ..rows }
-    };
     if let Some((axis, _)) = kernel.transposed_loads() {
-        let rows = after(axis);
-        let tiling =
-            Tiling { rows: kernel.dims[axis].min(SQUARE), len: rows.row_len().min(SQUARE), across: false };
-        return Some((rows, tiling));
+        let kernel = with_rows_after(kernel, axis);
+        let rows = kernel.dims[axis].min(TRANSPOSE_TILE);
+        let len = kernel.row_len().min(TRANSPOSE_TILE);
+        return Some((kernel, Tiling::row_major(rows, len)));
     }
-    let rows = after(kernel.dims.len().checked_sub(2)?);
-    let levels = rows.levels();
-    let gathers_runs = (0..levels.len()).any(|reg| gathered_run(&rows, &levels, reg).is_some());
-    let tiling = along(&rows, TILE, TILE);
-    (gathers_runs && rows.row_len() >= SHORT_ROW / 4).then_some((rows, tiling))
+    let kernel = with_rows_after(kernel, kernel.dims.len().checked_sub(2)?);
+    let levels = kernel.levels();
+    let gathers_rows = (0..levels.len()).any(|reg| row_gather(&kernel, &levels, reg).is_some());
+    let tiling = along_rows(&kernel, TILE, TILE);
+    (gathers_rows && kernel.row_len() >= MIN_GATHERED_ROW).then_some((kernel, tiling))
 }
 
-fn along(kernel: &Kernel, tile: usize, longest: usize) -> Tiling {
-    // Even lengths, so that the last is no sliver.
-    let len = if kernel.row_len() <= longest { kernel.row_len() } else { even(kernel.row_len(), tile) };
-    Tiling { rows: (tile / len).clamp(1, kernel.rows()), len, across: false }
+/// The same elementwise kernel, with the axes after `axis` running along a row.
+fn with_rows_after(kernel: &Kernel, axis: usize) -> Kernel {
+    let mut kernel = kernel.clone();
+    kernel.reduced = (0..kernel.dims.len()).map(|inner| inner > axis).collect();
+    kernel.segment = (kernel.row_len() > SEGMENT_2D).then_some(SEGMENT_2D);
+    kernel
 }
 
-fn even(extent: usize, usual: usize) -> usize {
-    extent.div_ceil((extent / usual).max(1)).next_multiple_of(64).min(extent)
+/// For an elementwise kernel, in which each point is a row.
+fn flat_tiling(kernel: &Kernel) -> Tiling {
+    // In whole periods of what repeats, such as a bias, so that it is loaded once.
+    let repeating = layouts(kernel).filter(|layout| layout.strides.first() == Some(&0));
+    let periods = repeating.map(|layout| layout.footprint(&kernel.dims));
+    let period = periods.filter(|period| *period <= TILE).max().unwrap_or(1);
+    let rows = tile_size(kernel, Level::Row) / period * period;
+    Tiling::row_major(rows.min(kernel.rows()), 1)
 }
 
-/// The work that later sweeps would do again.
-fn repeated_cost(kernel: &Kernel, passes: &[Pass]) -> usize {
-    let mut is_done = vec![false; kernel.insts().len()];
-    let again = passes
-        .iter()
-        .flat_map(|pass| &pass.elements)
-        .filter(|&&reg| std::mem::replace(&mut is_done[reg], true));
-    again.map(|&reg| kernel.insts()[reg].cost()).sum()
-}
-
-pub fn tiling(kernel: &Kernel) -> Tiling {
-    let (rows, row_len) = (kernel.rows(), kernel.row_len());
-    let layouts = || kernel.insts().iter().filter_map(Inst::layout);
-    let finest = if kernel.reduces() { Level::Element } else { Level::Row };
-    let busy_lines = kernel.levels().into_iter().filter(|level| *level == finest).count();
-    let tile = if busy_lines <= FEW_LINES && kernel.size() >= 1 << 20 { 4 * TILE } else { TILE };
-    if !kernel.reduces() {
-        // In whole periods of what repeats, such as a bias, so that it is loaded once.
-        let period =
-            |layout: &Layout| (layout.strides.first() == Some(&0)).then(|| layout.footprint(&kernel.dims));
-        let period = layouts().filter_map(period).filter(|period| *period <= TILE).max().unwrap_or(1);
-        return Tiling { rows: (tile / period * period).min(rows), len: 1, across: false };
-    }
-    let passes = kernel.passes();
-    let sweeps_again = passes.iter().filter(|pass| pass.sweeps()).count() > 1;
+fn reduction_tiling(kernel: &Kernel) -> Tiling {
+    let rows = kernel.rows();
+    let row_len = kernel.row_len();
+    let tile = tile_size(kernel, Level::Element);
     if row_len < SHORT_ROW && rows >= SHORT_ROW {
-        let len = if sweeps_again || !kernel.is_column_reduction() { row_len } else { 1 };
-        return Tiling { rows: (TILE / len).next_multiple_of(SHORT_ROW).min(rows), len, across: true };
+        let is_multi_pass = kernel.passes().iter().filter(|pass| pass.sweeps()).count() > 1;
+        let len = if is_multi_pass || !kernel.is_column_reduction() { row_len } else { 1 };
+        return Tiling::column_major((TILE / len).next_multiple_of(SHORT_ROW).min(rows), len);
     }
     // Such a kernel uses no register, so that its tiles may be as large as lie dense in memory.
     let only_reduces = matches!(kernel.insts(), [Inst { opcode: Opcode::Load(..), .. }, _]);
-    if only_reduces
-        && kernel.is_column_reduction()
-        && kernel.segment.is_some()
-        && (256..=8 * TILE).contains(&rows)
-    {
-        return Tiling { rows, len: 4, across: true };
-    }
     if kernel.is_column_reduction() {
-        let width = even(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
-        return Tiling { rows: width, len: (tile / width).clamp(1, row_len), across: true };
-    }
-    let is_common = |layout: &Layout| {
-        kernel.level_of(layout) == Level::Element && kernel.axes(false).all(|axis| layout.strides[axis] == 0)
-    };
-    let longest = match kernel.segment {
-        _ if only_reduces || repeated_cost(kernel, &passes) >= 4 => LONGEST_KEPT_ROW,
-        // What all rows share is then loaded once.
-        None if layouts()
-            .any(|layout| is_common(layout) && kernel.strided_axes(layout, true).last_stride() != 1) =>
-        {
-            2 * TILE
+        if only_reduces && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
+            return Tiling::column_major(rows, UNROLLED_LEN);
         }
-        _ => tile,
+        let width = split_evenly(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
+        return Tiling::column_major(width, (tile / width).clamp(1, row_len));
+    }
+    let max_whole_row = if only_reduces || recomputation_cost(kernel) >= MIN_RESIDENT_COST {
+        MAX_RESIDENT_ROW
+    } else if kernel.segment.is_none() && has_shared_strided_load(kernel) {
+        // What all rows share is then loaded once.
+        2 * TILE
+    } else {
+        tile
     };
     match kernel.segment {
-        Some(segment) if segment <= longest => Tiling { rows: 1, len: segment, across: false },
-        Some(_) if only_reduces => along(kernel, longest, longest),
-        _ => along(kernel, tile, longest),
+        Some(segment) if segment <= max_whole_row => Tiling::row_major(1, segment),
+        Some(_) if only_reduces => along_rows(kernel, max_whole_row, max_whole_row),
+        _ => along_rows(kernel, tile, max_whole_row),
     }
+}
+
+/// Tiles of about `tile` elements, which cut a row only if it is longer than `max_whole_row`.
+fn along_rows(kernel: &Kernel, tile: usize, max_whole_row: usize) -> Tiling {
+    let row_len = kernel.row_len();
+    let len = if row_len <= max_whole_row { row_len } else { split_evenly(row_len, tile) };
+    Tiling::row_major((tile / len).clamp(1, kernel.rows()), len)
+}
+
+/// A length near `target` that cuts `extent` so that the last piece is no sliver.
+fn split_evenly(extent: usize, target: usize) -> usize {
+    let pieces = (extent / target).max(1);
+    extent.div_ceil(pieces).next_multiple_of(SPLIT_ALIGNMENT).min(extent)
+}
+
+/// The elements in a tile, for a kernel whose inner loop runs the instructions of this level.
+fn tile_size(kernel: &Kernel, inner_level: Level) -> usize {
+    let inner_insts = kernel.levels().into_iter().filter(|level| *level == inner_level).count();
+    let is_memory_bound = inner_insts <= MAX_MEMORY_BOUND_INSTS && kernel.size() >= MIN_MEMORY_BOUND_SIZE;
+    if is_memory_bound { MEMORY_BOUND_TILE } else { TILE }
+}
+
+fn layouts(kernel: &Kernel) -> impl Iterator<Item = &Layout> {
+    kernel.insts().iter().filter_map(Inst::layout)
+}
+
+/// Whether all rows load the same elements, which are not contiguous.
+fn has_shared_strided_load(kernel: &Kernel) -> bool {
+    layouts(kernel).any(|layout| {
+        kernel.level_of(layout) == Level::Element
+            && kernel.axes(false).all(|axis| layout.strides[axis] == 0)
+            && kernel.strided_axes(layout, true).last_stride() != 1
+    })
+}
+
+/// The work for each element that later passes would do again.
+fn recomputation_cost(kernel: &Kernel) -> usize {
+    let mut is_computed = vec![false; kernel.insts().len()];
+    let mut cost = 0;
+    for reg in kernel.passes().into_iter().flat_map(|pass| pass.elements) {
+        if is_computed[reg] {
+            cost += kernel.insts()[reg].cost();
+        }
+        is_computed[reg] = true;
+    }
+    cost
 }

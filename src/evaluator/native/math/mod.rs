@@ -1,13 +1,15 @@
-//! Functions written without branches or calls, so that loops over them vectorise. The tests bound their errors.
+//! Elementary functions, float conversions and random bits, for `scalar_ops`. They are written without
+//! branches or calls, so that loops over them vectorise. The tests bound their errors.
 
-pub mod double;
-pub mod narrow;
-pub mod single;
+pub mod float16;
+pub mod float32;
+pub mod float64;
 
-/// Threefry-2x32 with 20 rounds (Salmon et al., 2011). `kernels/prelude.cl` has its twin.
+/// Threefry-2x32 with 20 rounds (Salmon et al., 2011). `kernels/prelude.cl` has the same.
 #[inline(always)]
 pub fn threefry(key: u64, counter: u64) -> u64 {
-    let keys = [key as u32, (key >> 32) as u32, 0x1BD1_1BDA ^ key as u32 ^ (key >> 32) as u32];
+    const PARITY: u32 = 0x1BD1_1BDA;
+    let keys = [key as u32, (key >> 32) as u32, PARITY ^ key as u32 ^ (key >> 32) as u32];
     let mut words = [(counter as u32).wrapping_add(keys[0]), ((counter >> 32) as u32).wrapping_add(keys[1])];
     // Written out, since a loop that is left rolled stops the one around it from vectorising.
     macro_rules! rounds {
@@ -33,7 +35,7 @@ use polynomial;
 
 #[cfg(test)]
 mod tests {
-    use super::{double, narrow, single};
+    use super::{float16, float32, float64};
 
     const SPECIALS: [f32; 12] =
         [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, 1e-45];
@@ -50,18 +52,18 @@ mod tests {
     fn float32_functions_keep_their_bounds_over_the_whole_range() {
         type Case = (&'static str, fn(f32) -> f32, fn(f64) -> f64, u32);
         let cases: [Case; 12] = [
-            ("exp", single::exp, f64::exp, 1),
-            ("expm1", single::expm1, f64::exp_m1, 2),
-            ("log", single::log, f64::ln, 1),
-            ("log1p", single::log1p, f64::ln_1p, 2),
-            ("tanh", single::tanh, f64::tanh, 2),
-            ("sigmoid", single::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3),
-            ("erf", single::erf, libm::erf, 3),
-            ("erfc", single::erfc, libm::erfc, 6),
-            ("sin", |x| if single::is_far(x) { x.sin() } else { single::sin(x) }, f64::sin, 2),
-            ("cos", |x| if single::is_far(x) { x.cos() } else { single::cos(x) }, f64::cos, 2),
-            ("log2", single::log2, f64::log2, 1),
-            ("log10", single::log10, f64::log10, 1),
+            ("exp", float32::exp, f64::exp, 1),
+            ("expm1", float32::expm1, f64::exp_m1, 2),
+            ("log", float32::log, f64::ln, 1),
+            ("log1p", float32::log1p, f64::ln_1p, 2),
+            ("tanh", float32::tanh, f64::tanh, 2),
+            ("sigmoid", float32::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3),
+            ("erf", float32::erf, libm::erf, 3),
+            ("erfc", float32::erfc, libm::erfc, 6),
+            ("sin", |x| if float32::is_huge_angle(x) { x.sin() } else { float32::sin(x) }, f64::sin, 2),
+            ("cos", |x| if float32::is_huge_angle(x) { x.cos() } else { float32::cos(x) }, f64::cos, 2),
+            ("log2", float32::log2, f64::log2, 1),
+            ("log10", float32::log10, f64::log10, 1),
         ];
         for (name, ours, exact, bound) in cases {
             let worst = singles(1021).map(|x| (ulps(ours(x), exact(x.into())), x.to_bits())).max().unwrap();
@@ -73,7 +75,7 @@ mod tests {
     fn a_power_is_within_one_ulp() {
         let exponents = singles(9_999_991).chain((-40..40).map(|quarters| quarters as f32 / 4.0));
         for (x, y) in singles(999_983).flat_map(|x| exponents.clone().map(move |y| (x, y))) {
-            assert!(ulps(single::pow(x, y), f64::from(x).powf(y.into())) <= 1, "{x:e} ** {y:e}");
+            assert!(ulps(float32::pow(x, y), f64::from(x).powf(y.into())) <= 1, "{x:e} ** {y:e}");
         }
     }
 
@@ -81,11 +83,12 @@ mod tests {
     fn float64_functions_stay_near_the_system_library() {
         type Case = (fn(f64) -> f64, fn(f64) -> f64, u64);
         let cases: [Case; 3] =
-            [(double::exp, f64::exp, 1), (double::log, f64::ln, 1), (double::tanh, f64::tanh, 4)];
-        let spread = (0..=u64::MAX).step_by((1 << 44) + 12345).map(f64::from_bits);
-        for x in spread.chain(singles(4099).map(f64::from)) {
+            [(float64::exp, f64::exp, 1), (float64::log, f64::ln, 1), (float64::tanh, f64::tanh, 4)];
+        let doubles = (0..=u64::MAX).step_by((1 << 44) + 12345).map(f64::from_bits);
+        for x in doubles.chain(singles(4099).map(f64::from)) {
             for (ours, exact, bound) in cases {
-                let (got, want) = (ours(x), exact(x));
+                let got = ours(x);
+                let want = exact(x);
                 assert!(
                     (got.is_nan() && want.is_nan()) || got.to_bits().abs_diff(want.to_bits()) <= bound,
                     "at {x:e}"
@@ -98,10 +101,10 @@ mod tests {
     fn narrow_floats_convert_as_the_half_crate_does() {
         use half::{bf16, f16};
         let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-        assert!((0..=u16::MAX).map(f16::from_bits).all(|x| same(narrow::from_f16(x), x.to_f32())));
+        assert!((0..=u16::MAX).map(f16::from_bits).all(|x| same(float16::from_f16(x), x.to_f32())));
         for x in singles(1024).chain(singles(4099)) {
-            assert!(same(narrow::to_f16(x).to_f32(), f16::from_f32(x).to_f32()), "{x:e}");
-            assert!(same(narrow::from_bf16(narrow::to_bf16(x)), bf16::from_f32(x).to_f32()), "{x:e}");
+            assert!(same(float16::to_f16(x).to_f32(), f16::from_f32(x).to_f32()), "{x:e}");
+            assert!(same(float16::from_bf16(float16::to_bf16(x)), bf16::from_f32(x).to_f32()), "{x:e}");
         }
     }
 

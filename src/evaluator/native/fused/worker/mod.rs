@@ -1,218 +1,264 @@
-//! One thread's share of a fused kernel: the order of its tiles and sweeps.
+//! One thread's share of a launch. It takes a range of tasks, and runs the loops over their passes and tiles.
+//! `interpret` runs each instruction and store within those loops.
+//!
+//! The methods that reach buffers are unsafe, and share one condition: the worker was made by [`run`], and
+//! the rows or the region that they are given belong to its tasks.
 
-mod lines;
+mod interpret;
 
-use std::cell::RefCell;
 use std::ops::Range;
-use std::slice::from_raw_parts_mut;
 
+use bytemuck::Pod;
 use smallvec::SmallVec;
 
+use super::reduce::{Reduce, is_widened};
+use super::registers::{Registers, Tile, elements, elements_mut};
+use super::simd::vectorised;
+use super::strided::Region;
 use super::{Arguments, Program};
 use crate::array::ComputeType;
 use crate::console::Interrupt;
-use crate::evaluator::native::access::Area;
-use crate::evaluator::native::accumulate::{Accumulate, is_widened};
-use crate::evaluator::native::loops::vectorised;
-use crate::evaluator::native::number::{Number, with_compute_type};
-use crate::evaluator::native::{Address, cache};
+use crate::evaluator::native::cache_hints::store_fence;
+use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
 use crate::graph::Reduction;
 use crate::plan::{Level, Opcode, Pass, Reg};
-
-/// A cache line, so that no vector straddles two.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "it is read through pointers")] [u64; 8]);
-
-thread_local! {
-    static REGISTERS: RefCell<Vec<CacheLine>> = const { RefCell::new(Vec::new()) };
-}
 
 struct Worker<'a> {
     program: &'a Program,
     arguments: &'a Arguments<'a>,
-    registers: Address,
-    /// Bytes from one register to the next.
-    pitch: usize,
-    /// Where each line's tile is now: in its register, or still in the buffer that it loads.
-    values: SmallVec<[Address; 32]>,
-    /// For each line that repeats, what its register holds.
-    phases: SmallVec<[Area; 32]>,
+    registers: Registers<'a>,
+    /// One more register, to work in.
+    scratch: &'a mut [u8],
+    /// Where each instruction's latest tile is.
+    tiles: SmallVec<[Tile<'a>; 32]>,
+    /// For each periodic load, the part of the period that its tile holds.
+    phases: SmallVec<[Region; 32]>,
 }
 
-/// A task is one tile of rows, within one segment.
-pub(super) fn run(program: &Program, arguments: &Arguments, tasks: Range<usize>, interrupt: &Interrupt) {
-    // An odd number of lines keeps the registers from falling into the same cache sets.
-    let (tile_rows, lines) =
-        (program.tiling.rows, (program.tiling.rows * program.tiling.len).div_ceil(8) | 1);
-    REGISTERS.with_borrow_mut(|registers| {
-        let wanted = registers.len().max(lines * (program.slot_count + 1));
-        registers.resize(wanted, CacheLine([0; 8]));
-        let registers = Address(registers.as_mut_ptr().cast());
+/// A task is the rows of one tile, within one segment.
+///
+/// # Safety
+/// The arguments are as [`Program::launch`] requires, the tasks are among the program's, and no other thread
+/// runs them.
+pub(super) unsafe fn run(
+    program: &Program,
+    arguments: &Arguments,
+    tasks: Range<usize>,
+    interrupt: &Interrupt,
+) {
+    let tiling = program.tiling;
+    let tasks_per_segment = program.rows.div_ceil(tiling.rows);
+    program.pool.lend(program.allocation.slot_count, tiling.rows * tiling.len, |registers, scratch| {
         let mut worker = Worker {
-            values: SmallVec::from_elem(registers, program.slots.len()),
-            phases: SmallVec::from_elem(Area::default(), program.slots.len()),
-            pitch: lines * size_of::<CacheLine>(),
+            tiles: SmallVec::from_elem(Tile::Register(0), program.levels.len()),
+            phases: SmallVec::from_elem(Region::default(), program.levels.len()),
             program,
             arguments,
             registers,
+            scratch,
         };
-        worker.compute_uniforms();
-        let tiles = program.rows.div_ceil(tile_rows);
+        // SAFETY: the caller's promise.
+        unsafe { worker.compute_uniforms() };
         for task in tasks.take_while(|_| !interrupt.is_raised()) {
-            let first = task % tiles * tile_rows;
-            worker.run_rows(first..program.rows.min(first + tile_rows), task / tiles);
+            let first = task % tasks_per_segment * tiling.rows;
+            let rows = first..program.rows.min(first + tiling.rows);
+            // SAFETY: these are the rows and the segment of one of the caller's tasks.
+            unsafe { worker.run_task(rows, task / tasks_per_segment) };
         }
-        cache::finish_streaming();
+        store_fence();
     });
 }
 
-/// The first `len` elements of a register or tile.
-#[inline(always)]
-fn elements<'a, T>(address: Address, len: usize) -> &'a mut [T] {
-    // SAFETY: a register holds a whole tile of any compute type and belongs to this thread, and no caller keeps two
-    // slices of one register.
-    unsafe { from_raw_parts_mut(address.at(0), len) }
-}
-
-/// The same for reading, which a tile that is still in a shared buffer allows too.
-#[inline(always)]
-fn read<'a, T>(address: Address, len: usize) -> &'a [T] {
-    // SAFETY: as in `elements`, and nothing writes to a buffer that the step loads from.
-    unsafe { std::slice::from_raw_parts(address.at(0), len) }
-}
-
-impl Worker<'_> {
-    fn register(&self, slot: usize) -> Address {
-        Address(self.registers.at((slot * self.pitch) as isize))
+impl<'a> Worker<'a> {
+    fn slot(&self, reg: Reg) -> usize {
+        self.program.allocation.slots[reg]
     }
 
     fn compute_type(&self, reg: Reg) -> ComputeType {
         self.program.kernel.insts()[reg].compute_type
     }
 
-    /// A value's tile, as seen by a reader of this level.
-    fn value(&self, reg: Reg, level: Level) -> Address {
-        match self.program.spread_slots[reg] {
-            Some(slot) if level == Level::Element => self.register(slot),
-            _ => self.values[reg],
+    fn reduction(&self, reg: Reg) -> Reduction {
+        let Opcode::Reduce(op) = self.program.kernel.insts()[reg].opcode else {
+            unreachable!("a pass lists reductions")
+        };
+        op
+    }
+
+    /// A value's tile, as a reader of this level sees it.
+    fn tile(&self, reg: Reg, level: Level) -> Tile<'a> {
+        match self.program.allocation.broadcast_slots[reg] {
+            Some(slot) if level == Level::Element => Tile::Register(slot),
+            _ => self.tiles[reg],
         }
     }
 
-    fn compute_uniforms(&mut self) {
-        let (program, len) = (self.program, self.program.tiling.rows * self.program.tiling.len);
+    /// Fills a whole register with each value that is the same at all points.
+    ///
+    /// # Safety
+    /// See the module's comment.
+    unsafe fn compute_uniforms(&mut self) {
+        let program = self.program;
+        let len = program.tiling.rows * program.tiling.len;
         for reg in (0..program.levels.len()).filter(|&reg| program.levels[reg] == Level::Uniform) {
-            self.compute(reg, &Area { outer: 0..1, inner: 0..1 });
-            let register = self.register(program.slots[reg]);
+            // SAFETY: the first point reads what every point does.
+            unsafe { self.compute(reg, &Region { outer: 0..1, inner: 0..1 }) };
+            let slot = self.slot(reg);
             with_compute_type!(self.compute_type(reg), T => {
-                let value = read::<T>(self.values[reg], 1)[0];
-                elements(register, len).fill(value);
+                let value = elements::<T>(self.registers.read(self.tiles[reg]), 1)[0];
+                elements_mut(self.registers.write(slot), len).fill(value);
             });
-            self.values[reg] = register;
+            self.tiles[reg] = Tile::Register(slot);
         }
     }
 
-    fn run_rows(&mut self, rows: Range<usize>, segment: usize) {
-        let (program, area) = (self.program, Area { outer: 0..1, inner: rows.clone() });
-        let along = match program.kernel.segment {
+    /// # Safety
+    /// See the module's comment.
+    unsafe fn run_task(&mut self, rows: Range<usize>, segment: usize) {
+        let program = self.program;
+        let row_region = Region { outer: 0..1, inner: rows.clone() };
+        let columns = match program.kernel.segment {
             Some(len) => segment * len..program.row_len.min((segment + 1) * len),
             None => 0..program.row_len,
         };
         for pass in &program.passes {
             for &reg in &pass.before {
-                self.compute(reg, &area);
-                self.spread(reg, rows.len(), program.tiling.len.min(along.len()));
+                // SAFETY: the region is the task's rows, and the instruction has a value for each row.
+                unsafe { self.compute(reg, &row_region) };
+                self.broadcast(reg, rows.len(), program.tiling.len.min(columns.len()));
             }
             if pass.sweeps() {
-                self.sweep(pass, &rows, &along);
+                // SAFETY: these are the task's rows and columns.
+                unsafe { self.run_pass(pass, &rows, &columns) };
             }
         }
         for (position, store) in program.kernel.stores.iter().enumerate() {
             if program.kernel.level_of(&store.layout) != Level::Element {
-                self.store(position, &area, Level::Row, segment * program.rows);
+                // SAFETY: the region is the task's rows, and each segment has results of its own.
+                unsafe { self.store(position, &row_region, Level::Row, segment * program.rows) };
             }
         }
     }
 
-    fn sweep(&mut self, pass: &Pass, rows: &Range<usize>, along: &Range<usize>) {
-        let (program, tiling) = (self.program, self.program.tiling);
-        let reduction = |reg: Reg| -> (Reduction, Reg) {
-            let line = &program.kernel.insts()[reg];
-            let Opcode::Reduce(op) = line.opcode else { unreachable!("a pass lists reductions") };
-            (op, line.args[0])
-        };
+    /// # Safety
+    /// See the module's comment.
+    unsafe fn run_pass(&mut self, pass: &Pass, rows: &Range<usize>, columns: &Range<usize>) {
+        let tiling = self.program.tiling;
+        let full_len = tiling.len.min(columns.len());
         for &reg in &pass.reductions {
-            let totals = self.register(program.slots[reg]);
-            with_compute_type!(self.compute_type(reg), T => match reduction(reg).0 {
-                op if is_widened(op) => elements(totals, rows.len()).fill(T::identity(op).widen()),
-                op => elements(totals, rows.len()).fill(T::identity(op)),
-            });
+            self.start_reduction(reg, rows.len());
         }
-        let spare = self.register(program.slot_count);
-        for start in along.clone().step_by(tiling.len) {
-            let stretch = start..along.end.min(start + tiling.len);
-            let len = stretch.len();
-            // Spread values lie row after row, so a shorter stretch needs them laid out anew.
-            if len < tiling.len.min(along.len()) && !tiling.across && rows.len() > 1 {
-                (0..program.levels.len()).for_each(|reg| self.spread(reg, rows.len(), len));
-            }
-            let area = match tiling.across {
-                true => Area { outer: stretch, inner: rows.clone() },
-                false => Area { outer: rows.clone(), inner: stretch },
-            };
-            pass.elements.iter().for_each(|&reg| self.compute(reg, &area));
-            pass.stores.iter().for_each(|&position| self.store(position, &area, Level::Element, 0));
-            for &reg in &pass.reductions {
-                let (op, operand) = reduction(reg);
-                let (totals, tile) = (self.register(program.slots[reg]), self.value(operand, Level::Element));
-                let factor =
-                    program.kernel.insts()[reg].args.get(1).map(|&arg| self.value(arg, Level::Element));
-                Accumulate {
-                    factor,
-                    op,
-                    compute_type: self.compute_type(reg),
-                    totals,
-                    tile,
-                    spare,
-                    rows: rows.len(),
-                    len,
-                    across: tiling.across,
+        for start in columns.clone().step_by(tiling.len) {
+            let tile_columns = start..columns.end.min(start + tiling.len);
+            let len = tile_columns.len();
+            // Broadcast values lie row after row, so a shorter tile needs them laid out anew.
+            if len < full_len && !tiling.is_column_major && rows.len() > 1 {
+                for reg in 0..self.tiles.len() {
+                    self.broadcast(reg, rows.len(), len);
                 }
-                .run(program.arch);
+            }
+            let region = if tiling.is_column_major {
+                Region { outer: tile_columns, inner: rows.clone() }
+            } else {
+                Region { outer: rows.clone(), inner: tile_columns }
+            };
+            for &reg in &pass.elements {
+                // SAFETY: the region is within the caller's rows and columns.
+                unsafe { self.compute(reg, &region) };
+            }
+            for &position in &pass.stores {
+                // SAFETY: as above.
+                unsafe { self.store(position, &region, Level::Element, 0) };
+            }
+            for &reg in &pass.reductions {
+                self.accumulate(reg, rows.len(), len);
             }
         }
         for &reg in &pass.reductions {
-            let register = self.register(program.slots[reg]);
-            with_compute_type!(self.compute_type(reg), T => if is_widened(reduction(reg).0) {
-                let narrowed = elements::<T>(spare, rows.len());
-                narrowed.iter_mut().zip(read(register, rows.len())).for_each(|(slot, total)| *slot = T::from_wide(*total));
-                elements(register, rows.len()).copy_from_slice(narrowed);
-            });
-            self.values[reg] = register;
-            self.spread(reg, rows.len(), tiling.len.min(along.len()));
+            self.finish_reduction(reg, rows.len());
+            self.broadcast(reg, rows.len(), full_len);
         }
+    }
+
+    fn start_reduction(&mut self, reg: Reg, rows: usize) {
+        let op = self.reduction(reg);
+        let compute_type = self.compute_type(reg);
+        let totals = self.registers.write(self.slot(reg));
+        with_compute_type!(compute_type, T => if is_widened(op) {
+            elements_mut(totals, rows).fill(T::identity(op).widen());
+        } else {
+            elements_mut(totals, rows).fill(T::identity(op));
+        });
+    }
+
+    fn accumulate(&mut self, reg: Reg, rows: usize, len: usize) {
+        let program = self.program;
+        let inst = &program.kernel.insts()[reg];
+        let op = self.reduction(reg);
+        let tile = self.tile(inst.args[0], Level::Element);
+        let multiplier = inst.args.get(1).map(|&arg| self.tile(arg, Level::Element));
+        let (totals, sources) = self.registers.split(self.slot(reg));
+        program.arch.dispatch(Reduce {
+            op,
+            compute_type: inst.compute_type,
+            totals,
+            tile: sources.read(tile),
+            multiplier: multiplier.map(|tile| sources.read(tile)),
+            scratch: self.scratch,
+            rows,
+            len,
+            is_column_major: program.tiling.is_column_major,
+        });
+    }
+
+    /// Rounds wide totals to the compute type.
+    fn finish_reduction(&mut self, reg: Reg, rows: usize) {
+        let slot = self.slot(reg);
+        self.tiles[reg] = Tile::Register(slot);
+        if !is_widened(self.reduction(reg)) {
+            return;
+        }
+        with_compute_type!(self.compute_type(reg), T => {
+            let register = self.registers.write(slot);
+            let rounded = elements_mut::<T>(self.scratch, rows);
+            for (value, total) in rounded.iter_mut().zip(elements(register, rows)) {
+                *value = T::from_wide(*total);
+            }
+            elements_mut(register, rows).copy_from_slice(rounded);
+        });
     }
 
     /// Repeats each row's value for `len` of the row's elements, if any of them needs it.
-    fn spread(&self, reg: Reg, rows: usize, len: usize) {
-        let Some(slot) = self.program.spread_slots[reg] else { return };
-        let (from, to, across) = (self.values[reg], self.register(slot), self.program.tiling.across);
-        #[inline(always)]
-        fn repeat<T: Copy>(values: &[T], tile: &mut [T], len: usize, across: bool) {
-            if across {
-                tile.chunks_exact_mut(values.len()).for_each(|slice| slice.copy_from_slice(values));
-            } else {
-                for (row, value) in tile.chunks_exact_mut(len).zip(values) {
-                    row.iter_mut().for_each(|slot| *slot = *value);
-                }
-            }
-        }
+    fn broadcast(&mut self, reg: Reg, rows: usize, len: usize) {
+        let program = self.program;
+        let Some(slot) = program.allocation.broadcast_slots[reg] else { return };
+        let width = self.compute_type(reg).dtype().width();
+        let is_column_major = program.tiling.is_column_major;
+        let (tile, sources) = self.registers.split(slot);
+        let values = sources.read(self.tiles[reg]);
         vectorised!(
-            self.program.arch,
-            match self.compute_type(reg).dtype().width() {
-                4 => repeat::<u32>(read(from, rows), elements(to, rows * len), len, across),
-                _ => repeat::<u64>(read(from, rows), elements(to, rows * len), len, across),
+            program.arch,
+            match width {
+                4 => repeat::<u32>(values, tile, rows, len, is_column_major),
+                _ => repeat::<u64>(values, tile, rows, len, is_column_major),
             }
         );
+    }
+}
+
+#[inline(always)]
+fn repeat<T: Pod>(values: &[u8], tile: &mut [u8], rows: usize, len: usize, is_column_major: bool) {
+    let values = elements::<T>(values, rows);
+    let tile = elements_mut::<T>(tile, rows * len);
+    if is_column_major {
+        for column in tile.chunks_exact_mut(values.len()) {
+            column.copy_from_slice(values);
+        }
+    } else {
+        for (row, value) in tile.chunks_exact_mut(len).zip(values) {
+            for element in row {
+                *element = *value;
+            }
+        }
     }
 }

@@ -1,6 +1,8 @@
-//! Float64 functions, from Taylor series.
+//! Elementary functions of float64. The commonest are Taylor series, and the rest are library calls.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+pub use libm::{erf, erfc};
 
 use super::polynomial;
 
@@ -9,6 +11,8 @@ const LN_2_HIGH: f64 = 0.693_147_180_369_123_8;
 const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 /// Adding this leaves the nearest integer in the low bits.
 pub const ROUNDER: f64 = 6_755_399_441_055_744.0;
+/// Scales any subnormal number to a normal one.
+const TWO_TO_52: f64 = 4_503_599_627_370_496.0;
 
 #[inline(always)]
 fn power_of_two(whole: f64) -> f64 {
@@ -22,7 +26,8 @@ fn exp_parts(x: f64) -> (f64, f64) {
     let r = whole.mul_add(-LN_2_LOW, whole.mul_add(-LN_2_HIGH, x));
     // In two halves, which run side by side.
     let square = r * r;
-    let even = polynomial!(square; 0.5, 1.0 / 24.0, 1.0 / 720.0, 1.0 / 40320.0, 1.0 / 3_628_800.0, 1.0 / 479_001_600.0);
+    let even = polynomial!(square; 0.5, 1.0 / 24.0, 1.0 / 720.0, 1.0 / 40320.0, 1.0 / 3_628_800.0,
+        1.0 / 479_001_600.0);
     let odd = polynomial!(square; 1.0 / 6.0, 1.0 / 120.0, 1.0 / 5040.0, 1.0 / 362_880.0, 1.0 / 39_916_800.0,
         1.0 / 6_227_020_800.0);
     (whole, square.mul_add(r.mul_add(odd, even), r))
@@ -45,21 +50,22 @@ pub fn sigmoid(x: f64) -> f64 {
 #[inline(always)]
 pub fn tanh(x: f64) -> f64 {
     let (whole, fraction) = exp_parts(2.0 * if x.abs() > 20.0 { 20.0 } else { x.abs() });
-    let less_one = fraction.mul_add(power_of_two(whole), power_of_two(whole) - 1.0);
-    (less_one / (less_one + 2.0)).copysign(x)
+    let expm1 = fraction.mul_add(power_of_two(whole), power_of_two(whole) - 1.0);
+    (expm1 / (expm1 + 2.0)).copysign(x)
 }
 
 #[inline(always)]
 pub fn log(x: f64) -> f64 {
     let is_subnormal = x < f64::MIN_POSITIVE;
-    let bits = (if is_subnormal { x * 4_503_599_627_370_496.0 } else { x }).to_bits();
+    let bits = (if is_subnormal { x * TWO_TO_52 } else { x }).to_bits();
     let biased = bits.wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits()) >> 52;
     let f = f64::from_bits(bits.wrapping_sub(biased.wrapping_sub(1023) << 52)) - 1.0;
     let whole =
         f64::from_bits(ROUNDER.to_bits() | biased) - (ROUNDER + if is_subnormal { 1075.0 } else { 1023.0 });
     // ln(1 + f) = 2 atanh(s) = f - s (f - tail).
     let s = f / (2.0 + f);
-    let (square, fourth) = (s * s, s * s * (s * s));
+    let square = s * s;
+    let fourth = square * square;
     let even = polynomial!(fourth; 2.0 / 3.0, 2.0 / 7.0, 2.0 / 11.0, 2.0 / 15.0, 2.0 / 19.0);
     let odd = polynomial!(fourth; 2.0 / 5.0, 2.0 / 9.0, 2.0 / 13.0, 2.0 / 17.0, 2.0 / 21.0);
     let tail = square * square.mul_add(odd, even);
@@ -67,4 +73,29 @@ pub fn log(x: f64) -> f64 {
     let special = if x < 0.0 { f64::NAN } else { x };
     let special = if x == 0.0 { f64::NEG_INFINITY } else { special };
     if x > 0.0 && x < f64::INFINITY { result } else { special }
+}
+
+macro_rules! from_std {
+    ($($name:ident = $method:ident($($arg:ident),*);)*) => {$(
+        #[inline(always)]
+        pub fn $name($($arg: f64),*) -> f64 {
+            f64::$method($($arg),*)
+        }
+    )*};
+}
+
+from_std! {
+    expm1 = exp_m1(x);
+    log1p = ln_1p(x);
+    log2 = log2(x);
+    log10 = log10(x);
+    sin = sin(x);
+    cos = cos(x);
+    pow = powf(x, y);
+}
+
+/// The library's [`sin`] and [`cos`] take any angle.
+#[inline(always)]
+pub fn is_huge_angle(_: f64) -> bool {
+    false
 }

@@ -1,4 +1,4 @@
-//! The two types that matmuls compute in.
+//! The two types that matmuls compute in, each with its SIMD vector and its GEMM from `matrixmultiply`.
 
 use std::ops::{Add, Mul};
 
@@ -6,7 +6,12 @@ use bytemuck::Pod;
 use pulp::Simd;
 
 #[rustfmt::skip]
-type Gemm<T> = unsafe fn(usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize);
+type Gemm<T> = unsafe fn(
+    usize, usize, usize,        // m, k, n
+    T, *const T, isize, isize,  // alpha, and A with its strides
+    *const T, isize, isize,     // B
+    T, *mut T, isize, isize,    // beta, and C
+);
 
 pub trait Float: Pod + Default + From<u8> + Add<Output = Self> + Mul<Output = Self> {
     type Vector<S: Simd>: Pod;

@@ -1,7 +1,10 @@
-//! What each op means for one element of each compute type. `kernels/float.cl` and `kernels/integer.cl` say
-//! the same in OpenCL C.
+//! What each op means for one element of each compute type, and how each dtype converts to its compute type.
+//! The host's inner loops are made of these. `kernels/float.cl` and `kernels/integer.cl` say the same in
+//! OpenCL C.
 
-use super::math::{self, double, narrow, single};
+use bytemuck::Pod;
+
+use super::math::{self, float16, float32, float64};
 use crate::graph::{Binary, Reduction, Unary};
 
 /// Evaluates `$body` with `$T` naming a compute type's Rust type.
@@ -21,7 +24,7 @@ macro_rules! with_compute_type {
 pub(super) use with_compute_type;
 
 /// Callers pass the op as a constant, so that each `match` here folds away.
-pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
+pub trait Number: Pod + PartialOrd + Send + Sync {
     /// What long sums accumulate in. It is at most 8 bytes.
     type Wide: Number;
 
@@ -35,16 +38,16 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
     fn as_i64(self) -> i64;
 
     /// An unsigned integer in the same order, with NaN last and the two zeros equal.
-    fn ordinal(self) -> u64;
+    fn radix_key(self) -> u64;
 
     /// Whether it is an angle too large for [`Number::unary`].
     #[inline(always)]
-    fn is_far(self) -> bool {
+    fn is_huge_angle(self) -> bool {
         false
     }
 
     /// The sine or cosine of any angle.
-    fn far_angle(self, op: Unary) -> Self {
+    fn sin_or_cos(self, op: Unary) -> Self {
         self.unary(op)
     }
 
@@ -55,7 +58,7 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
 }
 
 macro_rules! float {
-    ($T:ty, $bits:ty, $own:ident, $is_far:expr, [$expm1:path, $log1p:path, $log2:path, $log10:path, $sin:path, $cos:path, $erf:path, $erfc:path, $pow:path]) => {
+    ($T:ty, $bits:ty, $math:ident) => {
         impl Number for $T {
             type Wide = f64;
 
@@ -83,31 +86,34 @@ macro_rules! float {
                     Unary::Round => self.round_ties_even(),
                     Unary::Sqrt => self.sqrt(),
                     Unary::Rsqrt => 1.0 / self.sqrt(),
-                    Unary::Exp => $own::exp(self),
-                    Unary::Expm1 => $expm1(self),
-                    Unary::Log => $own::log(self),
-                    Unary::Log1p => $log1p(self),
-                    Unary::Log2 => $log2(self),
-                    Unary::Log10 => $log10(self),
-                    Unary::Sin => $sin(self),
-                    Unary::Cos => $cos(self),
+                    Unary::Exp => $math::exp(self),
+                    Unary::Expm1 => $math::expm1(self),
+                    Unary::Log => $math::log(self),
+                    Unary::Log1p => $math::log1p(self),
+                    Unary::Log2 => $math::log2(self),
+                    Unary::Log10 => $math::log10(self),
+                    Unary::Sin => $math::sin(self),
+                    Unary::Cos => $math::cos(self),
                     Unary::Tan => self.tan(),
                     Unary::Asin => self.asin(),
                     Unary::Acos => self.acos(),
                     Unary::Atan => self.atan(),
                     Unary::Sinh => self.sinh(),
                     Unary::Cosh => self.cosh(),
-                    Unary::Tanh => $own::tanh(self),
-                    Unary::Erf => $erf(self),
-                    Unary::Erfc => $erfc(self),
-                    Unary::Sigmoid => $own::sigmoid(self),
-                    Unary::Softplus => (if self < 0.0 { 0.0 } else { self }) + $log1p($own::exp(-self.abs())),
+                    Unary::Tanh => $math::tanh(self),
+                    Unary::Erf => $math::erf(self),
+                    Unary::Erfc => $math::erfc(self),
+                    Unary::Sigmoid => $math::sigmoid(self),
+                    Unary::Softplus => {
+                        let relu = if self < 0.0 { 0.0 } else { self };
+                        relu + $math::log1p($math::exp(-self.abs()))
+                    }
                 }
             }
 
             #[inline(always)]
             fn binary(self, op: Binary, other: $T) -> $T {
-                let overshoots = |rest: $T| rest != 0.0 && (rest < 0.0) != (other < 0.0);
+                let rounds_up = |remainder: $T| remainder != 0.0 && (remainder < 0.0) != (other < 0.0);
                 // In bits, since a choice would become a masked store, which is very slow on AMD's cores.
                 let keeping_nan =
                     |x: $T| <$T>::from_bits(x.to_bits() | <$bits>::from(self.is_nan()).wrapping_neg() >> 1);
@@ -119,14 +125,15 @@ macro_rules! float {
                     Binary::FloorDiv if other == 0.0 => self / other,
                     // From the exact remainder, since a rounded quotient may land on the next integer.
                     Binary::FloorDiv => {
-                        let rest = self % other;
-                        ((self - rest) / other).round_ties_even() - if overshoots(rest) { 1.0 } else { 0.0 }
+                        let remainder = self % other;
+                        let truncated = ((self - remainder) / other).round_ties_even();
+                        truncated - if rounds_up(remainder) { 1.0 } else { 0.0 }
                     }
                     Binary::Mod => {
-                        let rest = self % other;
-                        if overshoots(rest) { rest + other } else { rest.copysign(other) }
+                        let remainder = self % other;
+                        if rounds_up(remainder) { remainder + other } else { remainder.copysign(other) }
                     }
-                    Binary::Pow => $pow(self, other),
+                    Binary::Pow => $math::pow(self, other),
                     Binary::Atan2 => self.atan2(other),
                     Binary::Maximum => keeping_nan(if self > other { self } else { other }),
                     Binary::Minimum => keeping_nan(if self < other { self } else { other }),
@@ -153,20 +160,22 @@ macro_rules! float {
             }
 
             #[inline(always)]
-            fn ordinal(self) -> u64 {
-                let (bits, sign) = ((self + 0.0).to_bits(), (-0.0 as $T).to_bits());
+            fn radix_key(self) -> u64 {
+                // Adding 0 turns -0 into 0.
+                let bits = (self + 0.0).to_bits();
+                let sign = (-0.0 as $T).to_bits();
                 let ordered = if bits & sign == 0 { bits | sign } else { !bits };
                 (if self.is_nan() { <$bits>::MAX } else { ordered }).into()
             }
 
             #[inline(always)]
-            fn is_far(self) -> bool {
-                $is_far(self)
+            fn is_huge_angle(self) -> bool {
+                $math::is_huge_angle(self)
             }
 
-            fn far_angle(self, op: Unary) -> $T {
+            fn sin_or_cos(self, op: Unary) -> $T {
                 match op {
-                    _ if !self.is_far() => self.unary(op),
+                    _ if !self.is_huge_angle() => self.unary(op),
                     Unary::Sin => self.sin(),
                     _ => self.cos(),
                 }
@@ -197,22 +206,24 @@ macro_rules! integer {
             #[inline(always)]
             fn binary(self, op: Binary, other: $T) -> $T {
                 let zero: $T = 0;
-                let overshoots = || self.wrapping_rem(other) != 0 && (self < zero) != (other < zero);
+                let rounds_up = || self.wrapping_rem(other) != 0 && (self < zero) != (other < zero);
                 match op {
                     Binary::Add => self.wrapping_add(other),
                     Binary::Sub => self.wrapping_sub(other),
                     Binary::Mul => self.wrapping_mul(other),
                     Binary::FloorDiv | Binary::Mod if other == 0 => 0,
-                    Binary::FloorDiv => self.wrapping_div(other) - <$T>::from(overshoots()),
-                    Binary::Mod => self.wrapping_rem(other) + if overshoots() { other } else { 0 },
+                    Binary::FloorDiv => self.wrapping_div(other) - <$T>::from(rounds_up()),
+                    Binary::Mod => self.wrapping_rem(other) + if rounds_up() { other } else { 0 },
                     // A negative power is a fraction, and so 0, unless the base is 1 or -1.
                     Binary::Pow if other < zero && self.abs_diff(zero) != 1 => 0,
                     Binary::Pow => {
-                        let (mut result, mut base, mut exponent): ($T, $T, _) =
-                            (1, self, other.abs_diff(zero));
+                        let mut result: $T = 1;
+                        let mut base = self;
+                        let mut exponent = other.abs_diff(zero);
                         while exponent != 0 {
                             result = if exponent & 1 == 1 { result.wrapping_mul(base) } else { result };
-                            (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
+                            base = base.wrapping_mul(base);
+                            exponent >>= 1;
                         }
                         result
                     }
@@ -222,7 +233,7 @@ macro_rules! integer {
                     Binary::Or => self | other,
                     Binary::Xor => self ^ other,
                     Binary::Threefry => math::threefry(self as u64, other as u64) as $T,
-                    _ => unreachable!("no integer of this compute_type results from it"),
+                    _ => unreachable!("no integer of this compute type results from it"),
                 }
             }
 
@@ -245,7 +256,7 @@ macro_rules! integer {
             }
 
             #[inline(always)]
-            fn ordinal(self) -> u64 {
+            fn radix_key(self) -> u64 {
                 self.abs_diff(<$T>::MIN).into()
             }
 
@@ -272,12 +283,8 @@ macro_rules! conversions {
     };
 }
 
-#[rustfmt::skip]
-float!(f32, u32, single, single::is_far, [single::expm1, single::log1p, single::log2, single::log10, single::sin,
-    single::cos, single::erf, single::erfc, single::pow]);
-#[rustfmt::skip]
-float!(f64, u64, double, |_| false, [f64::exp_m1, f64::ln_1p, f64::log2, f64::log10, f64::sin, f64::cos, libm::erf,
-    libm::erfc, f64::powf]);
+float!(f32, u32, float32);
+float!(f64, u64, float64);
 integer!(i32);
 integer!(i64);
 integer!(u64);
@@ -287,7 +294,7 @@ pub trait Stored: Copy {
     type Compute: Number;
 
     fn load(self) -> Self::Compute;
-    fn store(compute_type: Self::Compute) -> Self;
+    fn store(value: Self::Compute) -> Self;
 }
 
 macro_rules! stored {
@@ -301,15 +308,16 @@ macro_rules! stored {
             }
 
             #[inline(always)]
-            fn store(compute_type: $Compute) -> $T {
-                $narrow(compute_type)
+            fn store(value: $Compute) -> $T {
+                $narrow(value)
             }
         }
     )*};
 }
 
-stored!(From::from; i8: i32 = |n| n as i8, i16: i32 = |n| n as i16, u8: i32 = |n| n as u8, u16: i32 = |n| n as u16);
+stored!(From::from; i8: i32 = |n| n as i8, i16: i32 = |n| n as i16);
+stored!(From::from; u8: i32 = |n| n as u8, u16: i32 = |n| n as u16);
 stored!(From::from; u32: i64 = |n| n as u32, i32: i32 = |n| n, i64: i64 = |n| n, u64: u64 = |n| n);
 stored!(From::from; f32: f32 = |x| x, f64: f64 = |x| x);
-stored!(narrow::from_f16; half::f16: f32 = narrow::to_f16);
-stored!(narrow::from_bf16; half::bf16: f32 = narrow::to_bf16);
+stored!(float16::from_f16; half::f16: f32 = float16::to_f16);
+stored!(float16::from_bf16; half::bf16: f32 = float16::to_bf16);

@@ -1,0 +1,94 @@
+//! The inner loops of elementwise instructions. Each takes its operands' tiles and fills the result's, and is
+//! compiled for every op, compute type and SIMD level.
+
+use pulp::{Simd, WithSimd};
+
+use super::registers::{elements, elements_mut};
+use super::simd::specialised;
+use crate::array::{ComputeType, with_element};
+use crate::evaluator::native::scalar_ops::{Number, Stored, with_compute_type};
+use crate::graph::{Binary, Unary};
+use crate::plan::Opcode;
+
+/// One instruction on tiles of `len` elements.
+pub struct Elementwise<'a> {
+    pub opcode: &'a Opcode,
+    pub compute_type: ComputeType,
+    /// The compute type of the first operand.
+    pub operand_type: ComputeType,
+    pub out: &'a mut [u8],
+    pub args: [&'a [u8]; 3],
+    pub len: usize,
+}
+
+impl<'a> Elementwise<'a> {
+    #[inline(always)]
+    fn arg<T: Number>(&self, position: usize) -> &'a [T] {
+        elements(self.args[position], self.len)
+    }
+
+    #[inline(always)]
+    fn fill<T: Number>(&mut self, element: impl Fn(usize) -> T) {
+        for (at, out) in elements_mut(self.out, self.len).iter_mut().enumerate() {
+            *out = element(at);
+        }
+    }
+
+    #[inline(always)]
+    fn unary<T: Number>(&mut self, op: Unary) {
+        let x = self.arg::<T>(0);
+        specialised!(op, OP: Unary => self.fill(#[inline(always)] |at| x[at].unary(OP));
+            Negate Abs Sign Relu Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Log2 Log10
+            Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf Erfc Sigmoid Softplus);
+        // The fold has no early exit, so that it vectorises.
+        if matches!(op, Unary::Sin | Unary::Cos) && x.iter().fold(false, |any, x| any | x.is_huge_angle()) {
+            self.fill(|at| x[at].sin_or_cos(op));
+        }
+    }
+
+    #[inline(always)]
+    fn binary<T: Number>(&mut self, op: Binary) {
+        let a = self.arg::<T>(0);
+        let b = self.arg::<T>(1);
+        specialised!(op, OP: Binary => match OP {
+            Binary::Equal => self.fill(|at| i32::from(a[at] == b[at])),
+            Binary::NotEqual => self.fill(|at| i32::from(a[at] != b[at])),
+            Binary::Less => self.fill(|at| i32::from(a[at] < b[at])),
+            Binary::LessEqual => self.fill(|at| i32::from(a[at] <= b[at])),
+            _ => self.fill(#[inline(always)] |at| a[at].binary(OP, b[at])),
+        };
+            Add Sub Mul Div FloorDiv Mod Pow Atan2 Maximum Minimum
+            Equal NotEqual Less LessEqual And Or Xor Threefry);
+    }
+
+    #[inline(always)]
+    fn select<T: Number>(&mut self) {
+        let condition = self.arg::<i32>(0);
+        let a = self.arg::<T>(1);
+        let b = self.arg::<T>(2);
+        self.fill(|at| std::hint::select_unpredictable(condition[at] != 0, a[at], b[at]));
+    }
+}
+
+impl WithSimd for Elementwise<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    #[allow(clippy::unnecessary_cast, reason = "the macros also pair each compute type with itself")]
+    fn with_simd<S: Simd>(mut self, _: S) {
+        match *self.opcode {
+            Opcode::Unary(op) => with_compute_type!(self.compute_type, T => self.unary::<T>(op)),
+            Opcode::Binary(op) => with_compute_type!(self.operand_type, T => self.binary::<T>(op)),
+            Opcode::Select => with_compute_type!(self.compute_type, T => self.select::<T>()),
+            Opcode::Convert => with_compute_type!(self.operand_type, From => {
+                let x = self.arg::<From>(0);
+                with_compute_type!(self.compute_type, T => self.fill(|at| x[at] as T))
+            }),
+            Opcode::Narrow(dtype) => with_element!(dtype, T => {
+                let x = self.arg::<<T as Stored>::Compute>(0);
+                self.fill(|at| T::store(x[at]).load());
+            }),
+            _ => unreachable!("it is no elementwise instruction"),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The interpreter's dispatch. It takes one instruction or store and the region of a tile, finds the operands
+//! and the buffer, and calls the inner loop. The unsafe methods have the condition that `worker` describes.
+
+use pulp::Arch;
+
+use super::Worker;
+use crate::array::{ComputeType, DType, with_element};
+use crate::evaluator::native::cache_hints::{CACHE_LINE, copy_non_temporal};
+use crate::evaluator::native::fused::elementwise::Elementwise;
+use crate::evaluator::native::fused::registers::{Tile, elements, elements_mut};
+use crate::evaluator::native::fused::simd::vectorised;
+use crate::evaluator::native::fused::strided::{Region, TileStrides, gather};
+use crate::evaluator::native::fused::{Access, Arguments, Fault};
+use crate::evaluator::native::launch::Address;
+use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
+use crate::plan::{BufferId, Level, Opcode, Reg};
+
+/// A shorter run has too few whole cache lines for non-temporal stores.
+const MIN_NON_TEMPORAL_RUN_BYTES: usize = 4 * CACHE_LINE;
+
+/// Where a layout starts in its buffer.
+#[derive(Clone, Copy)]
+struct Origin {
+    address: Address,
+    dtype: DType,
+}
+
+impl Origin {
+    fn offset(self, elements: isize) -> Origin {
+        Origin { address: self.address.byte_offset(elements * self.dtype.width() as isize), ..self }
+    }
+}
+
+impl<'a> Worker<'a> {
+    fn access(&self, reg: Reg) -> &'a Access {
+        self.program.loads[reg].as_ref().expect("it has a layout")
+    }
+
+    fn origin(&self, access: &Access, buffer: BufferId) -> Origin {
+        let start = Origin { address: self.arguments.buffers[buffer], dtype: self.program.dtypes[buffer] };
+        start.offset(access.layout.start(self.arguments.params))
+    }
+
+    /// Notes which part of its period a load is at, and says whether its tile already holds that part.
+    fn repeats_last_tile(&mut self, reg: Reg, region: &Region) -> bool {
+        let access = self.access(reg);
+        let Some(period) = access.period else { return false };
+        let phase = access.strides.phase(region, period);
+        let is_same = self.phases[reg] == phase;
+        self.phases[reg] = phase;
+        is_same
+    }
+
+    /// # Safety
+    /// The region is the worker's own, in the axes of the instruction's level, and the operands have been
+    /// computed for it.
+    pub(super) unsafe fn compute(&mut self, reg: Reg, region: &Region) {
+        let program = self.program;
+        let inst = &program.kernel.insts()[reg];
+        if inst.layout().is_some() && self.repeats_last_tile(reg, region) {
+            return;
+        }
+        self.tiles[reg] = Tile::Register(self.slot(reg));
+        match &inst.opcode {
+            // SAFETY: the caller's promise.
+            Opcode::Load(buffer, _) => unsafe { self.load(reg, *buffer, region) },
+            // SAFETY: the caller's promise.
+            Opcode::Gather(buffer) if program.loads[reg].is_some() => unsafe {
+                self.gather_rows(reg, *buffer, region)
+            },
+            // SAFETY: the caller's promise.
+            Opcode::Accumulator => unsafe { self.load_accumulator(reg, region) },
+            Opcode::Index(layout) => self.index(reg, layout.start(self.arguments.params), region),
+            Opcode::Param(param) => self.splat(reg, self.arguments.params[*param], region.len()),
+            Opcode::Literal(bits) => self.splat(reg, *bits, region.len()),
+            Opcode::Gather(buffer) => {
+                let from = self.arguments.buffers[*buffer];
+                let (out, [offsets, ..]) = self.operands(reg);
+                let offsets = elements(offsets, region.len());
+                // SAFETY: the planner guards a gather's indices, and a failed guard gives 0.
+                with_element!(program.dtypes[*buffer], T => unsafe {
+                    gather::<T>(from.at(0), offsets, elements_mut(out, region.len()))
+                });
+            }
+            Opcode::Guard => {
+                let arguments = self.arguments;
+                let (out, args) = self.operands(reg);
+                with_compute_type!(inst.compute_type, T => {
+                    guard::<T>(arguments, args, elements_mut(out, region.len()))
+                });
+            }
+            opcode => {
+                let operand_type = self.compute_type(inst.args[0]);
+                let (out, args) = self.operands(reg);
+                program.arch.dispatch(Elementwise {
+                    opcode,
+                    compute_type: inst.compute_type,
+                    operand_type,
+                    out,
+                    args,
+                    len: region.len(),
+                });
+            }
+        }
+    }
+
+    /// An instruction's register, and its operands' tiles.
+    #[inline(always)]
+    fn operands(&mut self, reg: Reg) -> (&mut [u8], [&[u8]; 3]) {
+        let program = self.program;
+        let mut tiles = [Tile::InPlace(&[]); 3];
+        for (tile, &arg) in tiles.iter_mut().zip(&program.kernel.insts()[reg].args) {
+            *tile = self.tile(arg, program.levels[reg]);
+        }
+        let (out, sources) = self.registers.split(self.slot(reg));
+        (out, [sources.read(tiles[0]), sources.read(tiles[1]), sources.read(tiles[2])])
+    }
+
+    fn splat(&mut self, reg: Reg, bits: u64, len: usize) {
+        with_compute_type!(self.compute_type(reg), T => {
+            elements_mut(self.registers.write(self.slot(reg)), len).fill(T::of_bits(bits))
+        });
+    }
+
+    fn index(&mut self, reg: Reg, start: isize, region: &Region) {
+        let strides = &self.access(reg).strides;
+        let compute_type = self.compute_type(reg);
+        let len = region.len();
+        let out = self.registers.write(self.slot(reg));
+        vectorised!(
+            self.program.arch,
+            match compute_type {
+                ComputeType::I32 => strides.iota(region, start, elements_mut(out, len), |at| at as i32),
+                _ => strides.iota(region, start, elements_mut(out, len), |at| at as i64),
+            }
+        );
+    }
+
+    /// A tile that is contiguous and needs no conversion is left where it is.
+    ///
+    /// # Safety
+    /// As for [`Self::compute`], and the instruction loads from this buffer.
+    unsafe fn load(&mut self, reg: Reg, buffer: BufferId, region: &Region) {
+        let access = self.access(reg);
+        let origin = self.origin(access, buffer);
+        if let Some(runs) = access.strides.as_runs(region)
+            && runs.count == 1
+            && origin.dtype == self.compute_type(reg).dtype()
+        {
+            // SAFETY: the run is the region of a load, from a buffer that the step does not write.
+            let bytes =
+                unsafe { origin.offset(runs.offset).address.slice(0, runs.len * origin.dtype.width()) };
+            self.tiles[reg] = Tile::InPlace(bytes);
+            return;
+        }
+        let out = self.registers.write(self.slot(reg));
+        // SAFETY: the load's layout stays inside a buffer that the step does not write.
+        unsafe { load_tile(self.program.arch, &access.strides, region, origin, out) };
+    }
+
+    /// # Safety
+    /// As for [`Self::compute`], and the instruction gathers rows from this buffer.
+    unsafe fn gather_rows(&mut self, reg: Reg, buffer: BufferId, region: &Region) {
+        let inst = &self.program.kernel.insts()[reg];
+        let access = self.access(reg);
+        let origin = self.origin(access, buffer);
+        let row_bytes = region.inner.len() * inst.compute_type.dtype().width();
+        let (out, sources) = self.registers.split(self.slot(reg));
+        let starts = elements::<i64>(sources.read(self.tiles[inst.args[0]]), region.outer.len());
+        for (number, (row, &start)) in region.outer.clone().zip(starts).enumerate() {
+            let row_region = Region { outer: row..row + 1, inner: region.inner.clone() };
+            let from = origin.offset(start as isize);
+            let out = &mut out[number * row_bytes..];
+            // SAFETY: the planner guards a gather's indices, so each row lies in the buffer.
+            unsafe { load_tile(self.program.arch, &access.strides, &row_region, from, out) };
+        }
+    }
+
+    /// Copies the tile, since a store may take its place.
+    ///
+    /// # Safety
+    /// As for [`Self::compute`].
+    unsafe fn load_accumulator(&mut self, reg: Reg, region: &Region) {
+        let accumulator = self.arguments.accumulator.expect("only an epilogue reads one");
+        let width = self.compute_type(reg).dtype().width();
+        // SAFETY: it has an element for each point, and only this worker stores to those of the region.
+        let bytes: &[u8] = unsafe { accumulator.slice(region.inner.start * width, region.len() * width) };
+        self.registers.write(self.slot(reg))[..bytes.len()].copy_from_slice(bytes);
+    }
+
+    /// Makes one of the kernel's stores, `offset` elements further on than its layout says.
+    ///
+    /// # Safety
+    /// The region is the worker's own, in the axes of `level`, which is the store's. The offset is that of
+    /// the region's segment for a store of rows, and else 0.
+    pub(super) unsafe fn store(&self, position: usize, region: &Region, level: Level, offset: usize) {
+        let store = &self.program.kernel.stores[position];
+        let access = &self.program.stores[position];
+        let tile = self.registers.read(self.tile(store.value, level));
+        let to = self.origin(access, store.buffer).offset(offset as isize);
+        if access.is_non_temporal
+            && to.dtype == self.compute_type(store.value).dtype()
+            && let Some(runs) = access.strides.as_runs(region)
+            && runs.len * to.dtype.width() >= MIN_NON_TEMPORAL_RUN_BYTES
+        {
+            let run_bytes = runs.len * to.dtype.width();
+            for (number, run) in (0..).zip(tile[..runs.count * run_bytes].chunks_exact(run_bytes)) {
+                let start = to.offset(runs.offset + number * runs.stride).address;
+                // SAFETY: the run is part of the region, which no other point of the step accesses, and the
+                // worker ends with a fence.
+                unsafe { copy_non_temporal(run, start.slice_mut(0, run_bytes)) };
+            }
+            return;
+        }
+        vectorised!(
+            self.program.arch,
+            // SAFETY: the store's layout stays inside its buffer, and no other point accesses these elements.
+            with_element!(to.dtype, T => unsafe {
+                access.strides.store::<T>(region, to.address.at(0), elements(tile, region.len()))
+            })
+        );
+    }
+}
+
+/// # Safety
+/// As for [`TileStrides::load`], with elements of the origin's dtype.
+unsafe fn load_tile(arch: Arch, strides: &TileStrides, region: &Region, from: Origin, out: &mut [u8]) {
+    vectorised!(
+        arch,
+        // SAFETY: the caller's promise.
+        with_element!(from.dtype, T => unsafe {
+            strides.load::<T>(region, from.address.at(0), elements_mut(out, region.len()))
+        })
+    );
+}
+
+/// Passes values on where their condition holds. Elsewhere it gives 0, and records the fault.
+fn guard<T: Number>(arguments: &Arguments, [values, conditions, site]: [&[u8]; 3], out: &mut [T]) {
+    out.copy_from_slice(elements(values, out.len()));
+    let conditions = elements::<i32>(conditions, out.len());
+    for (value, &condition) in out.iter_mut().zip(conditions) {
+        if condition == 0 {
+            arguments.fault.get_or_init(|| Fault { site: elements(site, 1)[0], value: value.as_i64() });
+            *value = T::of_bits(0);
+        }
+    }
+}

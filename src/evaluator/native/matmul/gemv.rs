@@ -1,0 +1,134 @@
+//! Multiplies a block of a matrix by a vector, either way round. Memory sets the pace, so the matrix is read
+//! once, in place, a few rows side by side. A *row* here is whichever way the matrix is contiguous.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use pulp::{Arch, Simd, WithSimd};
+
+use super::GemmBlock;
+use super::float::Float;
+
+/// Rows that are read side by side. More streams than this outrun the processor's prefetcher.
+const STREAMS: usize = 4;
+/// Accumulators for each row, which fill the widest vector.
+const LANES: usize = 16;
+/// Sums that stay in the first-level cache while rows pass over them.
+const MAX_AXPY_LEN: usize = 4096;
+
+/// Only [`run`] makes one, from a valid block. Its matrix then has a row for each element of `out` or of
+/// `vector`, as long as the other of the two. A bounds check for each row would cost a tenth of the time.
+struct Gemv<'a, T> {
+    /// The first element that is needed.
+    matrix: *const T,
+    row_stride: isize,
+    /// Whether each row gives one element of `out`, as a dot product, rather than adding to all, as an axpy.
+    is_dot: bool,
+    vector: &'a [T],
+    out: &'a mut [T],
+}
+
+/// # Safety
+/// The block is valid, and its matmul [is a matrix by a vector](crate::plan::Matmul::is_matvec).
+pub unsafe fn run<T: Float>(block: &GemmBlock<T>, arch: Arch) {
+    let matrix_operand = usize::from(block.matmul.m == 1);
+    let vector_operand = 1 - matrix_operand;
+    let side = [&block.rows, &block.columns][matrix_operand];
+    let strides = |operand: usize| block.matmul.operands[operand].as_matrix().expect("it is plain");
+    let [side_stride, inner_stride] = strides(matrix_operand);
+    let [_, vector_stride] = strides(vector_operand);
+
+    // SAFETY: each `k` is within the block.
+    let element =
+        |k: usize| unsafe { block.operands[vector_operand].offset(k as isize * vector_stride).read() };
+    let vector: Vec<T> = block.inner.clone().map(element).collect();
+    // SAFETY: the result has one axis, and this part of it is the block's own.
+    let out = unsafe { from_raw_parts_mut(block.out.add(side.start), side.len()) };
+
+    let is_dot = inner_stride == 1;
+    let row_stride = if is_dot { side_stride } else { inner_stride };
+    let first = side.start as isize * side_stride + block.inner.start as isize * inner_stride;
+    let matrix = block.operands[matrix_operand].wrapping_offset(first);
+    arch.dispatch(Gemv { matrix, row_stride, is_dot, vector: &vector, out });
+}
+
+impl<'a, T: Float> Gemv<'a, T> {
+    /// The `len` elements from `start` of each of some rows.
+    ///
+    /// # Safety
+    /// They are within the matrix.
+    #[inline(always)]
+    unsafe fn rows<const COUNT: usize>(&self, first: usize, start: usize, len: usize) -> [&'a [T]; COUNT] {
+        // SAFETY: the caller's promise, and the step only reads the matrix.
+        std::array::from_fn(|row| unsafe {
+            from_raw_parts(self.matrix.offset((first + row) as isize * self.row_stride).add(start), len)
+        })
+    }
+
+    /// # Safety
+    /// The matrix has `COUNT` rows from `first`, as long as `vector`.
+    #[inline(always)]
+    unsafe fn dot<const COUNT: usize>(&mut self, first: usize) {
+        let (x_chunks, x_tail) = self.vector.as_chunks::<LANES>();
+        // SAFETY: the caller's promise.
+        let rows = unsafe { self.rows::<COUNT>(first, 0, self.vector.len()) }.map(<[T]>::as_chunks::<LANES>);
+        let mut sums = [[T::default(); LANES]; COUNT];
+        for (at, x) in x_chunks.iter().enumerate() {
+            for (sums, (chunks, _)) in sums.iter_mut().zip(&rows) {
+                let a = chunks[at];
+                *sums = std::array::from_fn(|lane| sums[lane] + a[lane] * x[lane]);
+            }
+        }
+        for (out, (sums, (_, tail))) in self.out[first..].iter_mut().zip(sums.into_iter().zip(rows)) {
+            let tail_products = tail.iter().zip(x_tail).map(|(&a, &x)| a * x);
+            *out = sums.into_iter().chain(tail_products).fold(T::default(), |sum, term| sum + term);
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::rows`].
+    #[inline(always)]
+    unsafe fn axpy<const COUNT: usize>(&mut self, first: usize, start: usize, len: usize) {
+        // SAFETY: the caller's promise.
+        let rows = unsafe { self.rows::<COUNT>(first, start, len) };
+        let x: [T; COUNT] = std::array::from_fn(|row| self.vector[first + row]);
+        let out = &mut self.out[start..][..len];
+        for at in 0..len {
+            let terms = (1..COUNT).map(|row| rows[row][at] * x[row]);
+            out[at] = out[at] + terms.fold(rows[0][at] * x[0], |sum, term| sum + term);
+        }
+    }
+}
+
+impl<T: Float> WithSimd for Gemv<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, _: S) {
+        let row_count = if self.is_dot { self.out.len() } else { self.vector.len() };
+        let grouped = row_count / STREAMS * STREAMS;
+        if self.is_dot {
+            for first in (0..grouped).step_by(STREAMS) {
+                // SAFETY: there is a row for each element of `out`.
+                unsafe { self.dot::<STREAMS>(first) };
+            }
+            for row in grouped..row_count {
+                // SAFETY: as above.
+                unsafe { self.dot::<1>(row) };
+            }
+            return;
+        }
+        let width = self.out.len();
+        self.out.fill(T::default());
+        for start in (0..width).step_by(MAX_AXPY_LEN) {
+            let len = MAX_AXPY_LEN.min(width - start);
+            for first in (0..grouped).step_by(STREAMS) {
+                // SAFETY: there is a row as long as `out` for each element of `vector`.
+                unsafe { self.axpy::<STREAMS>(first, start, len) };
+            }
+            for row in grouped..row_count {
+                // SAFETY: as above.
+                unsafe { self.axpy::<1>(row, start, len) };
+            }
+        }
+    }
+}
