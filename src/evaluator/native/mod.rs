@@ -49,18 +49,20 @@ pub(super) fn device(pool: HostPool) -> Device {
         score: 0,
         registry: &REGISTRY,
         limits: None,
-        start: Box::new(move |_| Ok(Box::new(Native { pool: pool.clone() }))),
+        start: Box::new(move |_| Ok(Box::new(Native { pool: pool.clone(), registers: Arc::default() }))),
         evaluator: OnceCell::new(),
     }
 }
 
 struct Native {
     pool: HostPool,
+    /// One pool for all steps, so that a launch finds its registers still in the cache.
+    registers: Arc<RegisterPool>,
 }
 
 impl Evaluator for Native {
     fn compile(&self, host: Host, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
-        Ok(steps.iter().map(|step| prepare(host, step)).collect())
+        Ok(steps.iter().map(|step| prepare(host, step, self.registers.clone())).collect())
     }
 
     fn allocate(&self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {
@@ -80,8 +82,7 @@ impl Evaluator for Native {
     }
 }
 
-fn prepare(host: Host, step: &Step) -> Box<dyn Executable> {
-    let pool = Arc::new(RegisterPool::default());
+fn prepare(host: Host, step: &Step, pool: Arc<RegisterPool>) -> Box<dyn Executable> {
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
     let compute_type = dtypes[0].compute_type();
     match &step.task {
