@@ -31,6 +31,8 @@ pub struct Limits {
     pub is_hopper: bool,
 }
 
+type StartEvaluator = dyn Fn(&Device) -> Result<Box<dyn Evaluator>>;
+
 pub struct Device {
     pub id: DeviceId,
     pub name: String,
@@ -40,7 +42,7 @@ pub struct Device {
     pub score: u64,
     pub registry: &'static Registry,
     pub limits: Option<Limits>,
-    pub(super) start: Box<dyn Fn(&Device) -> Result<Box<dyn Evaluator>>>,
+    pub(super) start: Box<StartEvaluator>,
     pub(super) evaluator: OnceCell<Box<dyn Evaluator>>,
 }
 
