@@ -25,7 +25,7 @@ pub enum DType {
     Text,
 }
 
-/// Families of dtypes, in the order in which they lift one another.
+/// Families of dtypes, in the order of promotion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Bool,
@@ -127,10 +127,8 @@ impl DType {
             (Kind::Float, _) if self.width() == other.width() => F32,
             _ if self.is_unsigned() == other.is_unsigned() => wider,
             _ => {
-                let holds = |dtype: &DType| {
-                    [self, other].iter().all(|part| dtype.range().contains(part.range().end()))
-                };
-                match [I16, I32, I64].into_iter().find(holds) {
+                let max = i128::max(*self.range().end(), *other.range().end());
+                match [I16, I32, I64].into_iter().find(|signed| signed.range().contains(&max)) {
                     Some(dtype) => dtype,
                     None => bail!("no dtype holds both {self} and {other}; cast one of them"),
                 }

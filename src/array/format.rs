@@ -5,10 +5,11 @@ use std::fmt;
 use super::scalar::shortest;
 use super::{Array, Scalar};
 
-const ELIDE_ABOVE: usize = 1000;
+// NumPy's default print options.
+const THRESHOLD: usize = 1000;
 const EDGE_ITEMS: usize = 3;
 const LINE_WIDTH: usize = 75;
-const MOST_DECIMALS: usize = 8;
+const PRECISION: usize = 8;
 
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -28,37 +29,40 @@ impl Array {
         if self.len() == 0 {
             return "[]".into();
         }
-        let axes: Vec<_> = self.dims.iter().map(|&extent| shown(extent, whole_len > ELIDE_ABOVE)).collect();
-        let mut positions = vec![0];
-        for (axis, extent) in axes.iter().zip(&self.dims) {
-            positions =
-                positions.iter().flat_map(|at| axis.iter().flatten().map(move |i| at * extent + i)).collect();
+        let axes: Vec<_> =
+            self.dims.iter().map(|&extent| shown_indices(extent, whole_len > THRESHOLD)).collect();
+        let mut flat_indices = vec![0];
+        for (indices, extent) in axes.iter().zip(&self.dims) {
+            let within = |outer: usize| indices.iter().flatten().map(move |index| outer * extent + index);
+            flat_indices = flat_indices.into_iter().flat_map(within).collect();
         }
-        let scalars: Vec<_> = positions.into_iter().map(|position| self.get(position)).collect();
+        let scalars: Vec<_> = flat_indices.into_iter().map(|index| self.get(index)).collect();
         let mut text = String::new();
-        lay_out(&axes, 0, &mut self.cells(&scalars).into_iter(), &mut text);
+        write_axis(&axes, 0, &mut self.cells(&scalars).into_iter(), &mut text);
         text
     }
 
-    /// One line: nested lists, with the middle left out past `most` elements along an axis.
-    pub fn to_inline(&self, most: usize) -> String {
-        self.inline_from(&self.dims, 0, most)
+    /// One line: nested lists, with the middle left out past `max_items` elements along an axis.
+    pub fn to_inline(&self, max_items: usize) -> String {
+        self.inline_from(&self.dims, 0, max_items)
     }
 
-    fn inline_from(&self, dims: &[usize], at: usize, most: usize) -> String {
-        let Some((&extent, rest)) = dims.split_first() else { return self.get(at).show(self.dtype) };
-        let item =
-            |i: Option<usize>| i.map_or("...".into(), |i| self.inline_from(rest, at * extent + i, most));
-        let items: Vec<_> = shown(extent, extent > most).into_iter().map(item).collect();
+    fn inline_from(&self, dims: &[usize], outer: usize, max_items: usize) -> String {
+        let Some((&extent, rest)) = dims.split_first() else { return self.get(outer).show(self.dtype) };
+        let item = |i: Option<usize>| {
+            i.map_or("...".into(), |i| self.inline_from(rest, outer * extent + i, max_items))
+        };
+        let items: Vec<_> = shown_indices(extent, extent > max_items).into_iter().map(item).collect();
         format!("[{}]", items.join(", "))
     }
 
     fn cells(&self, scalars: &[Scalar]) -> Vec<String> {
         let cells: Vec<String> = match scalars[0] {
             Scalar::Text(_) => return scalars.iter().map(Scalar::to_string).collect(),
-            Scalar::Float(_) => float_cells(
-                &scalars.iter().map(|scalar| shortest(scalar.as_f64(), self.dtype)).collect::<Vec<_>>(),
-            ),
+            Scalar::Float(_) => {
+                let values: Vec<_> = scalars.iter().map(|x| shortest(x.as_f64(), self.dtype)).collect();
+                float_cells(&values)
+            }
             _ => scalars.iter().map(Scalar::to_string).collect(),
         };
         let width = cells.iter().map(String::len).max().unwrap_or(0);
@@ -66,8 +70,8 @@ impl Array {
     }
 }
 
-/// The positions shown along an axis; `None` stands for those left out.
-fn shown(extent: usize, elide: bool) -> Vec<Option<usize>> {
+/// The indices shown along an axis; `None` stands for those left out.
+fn shown_indices(extent: usize, elide: bool) -> Vec<Option<usize>> {
     if elide && extent > 2 * EDGE_ITEMS {
         (0..EDGE_ITEMS).map(Some).chain([None]).chain((extent - EDGE_ITEMS..extent).map(Some)).collect()
     } else {
@@ -75,31 +79,42 @@ fn shown(extent: usize, elide: bool) -> Vec<Option<usize>> {
     }
 }
 
-/// Floats with their points aligned, all positional or all scientific.
-fn float_cells(values: &[f64]) -> Vec<String> {
-    let sizes = || values.iter().filter(|value| value.is_finite() && **value != 0.0).map(|value| value.abs());
-    let (least, most) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
-    let scientific = most >= 1e8 || least < 1e-4 || most / least > 1e3;
-    let split = |value: f64| {
-        let text =
-            if scientific { format!("{value:.MOST_DECIMALS$e}") } else { format!("{value:.MOST_DECIMALS$}") };
-        let (number, exponent) = text.split_once('e').unwrap_or((&text, "0"));
-        let (whole, fraction) = number.split_once('.')?;
-        Some((whole.to_owned(), fraction.trim_end_matches('0').to_owned(), exponent.parse::<i32>().ok()?))
-    };
-    let parts: Vec<_> = values.iter().map(|&value| split(value)).collect();
-    let decimals = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
-    let cell = |(part, &value): (&Option<(String, String, i32)>, &f64)| match part {
-        None => Scalar::Float(value).to_string(),
-        Some((whole, fraction, exponent)) if scientific => {
-            format!("{whole}.{fraction:0<decimals$}e{exponent:+03}")
-        }
-        Some((whole, fraction, _)) => format!("{whole}.{fraction:<decimals$}"),
-    };
-    parts.iter().zip(values).map(cell).collect()
+/// A finite float in decimal, without trailing zeros.
+struct Digits {
+    whole: String,
+    fraction: String,
+    exponent: i32,
 }
 
-fn lay_out(
+impl Digits {
+    fn new(value: f64, scientific: bool) -> Option<Digits> {
+        let text = if scientific { format!("{value:.PRECISION$e}") } else { format!("{value:.PRECISION$}") };
+        let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        let (whole, fraction) = mantissa.split_once('.')?;
+        let fraction = fraction.trim_end_matches('0');
+        Some(Digits { whole: whole.into(), fraction: fraction.into(), exponent: exponent.parse().ok()? })
+    }
+}
+
+/// Floats with their points aligned, all positional or all scientific.
+fn float_cells(values: &[f64]) -> Vec<String> {
+    let magnitudes = values.iter().filter(|x| x.is_finite() && **x != 0.0).map(|x| x.abs());
+    let min = magnitudes.clone().fold(f64::INFINITY, f64::min);
+    let max = magnitudes.fold(0.0, f64::max);
+    let scientific = max >= 1e8 || min < 1e-4 || max / min > 1e3;
+    let digits: Vec<_> = values.iter().map(|&value| Digits::new(value, scientific)).collect();
+    let decimals = digits.iter().flatten().map(|digits| digits.fraction.len()).max().unwrap_or(0);
+    let cell = |(digits, &value)| match digits {
+        None => Scalar::Float(value).to_string(),
+        Some(Digits { whole, fraction, exponent }) if scientific => {
+            format!("{whole}.{fraction:0<decimals$}e{exponent:+03}")
+        }
+        Some(Digits { whole, fraction, .. }) => format!("{whole}.{fraction:<decimals$}"),
+    };
+    digits.into_iter().zip(values).map(cell).collect()
+}
+
+fn write_axis(
     axes: &[Vec<Option<usize>>],
     depth: usize,
     cells: &mut impl Iterator<Item = String>,
@@ -114,7 +129,7 @@ fn lay_out(
                 out.extend(["\n".repeat(axes_within), indent.clone()]);
             }
             match position {
-                Some(_) => lay_out(axes, depth + 1, cells, out),
+                Some(_) => write_axis(axes, depth + 1, cells, out),
                 None => out.push_str("..."),
             }
             continue;

@@ -1,4 +1,4 @@
-//! Dense row-major arrays in host memory.
+//! Dense row-major arrays in host memory. Files are read into these, and results are printed from them.
 
 use std::rc::Rc;
 
@@ -60,9 +60,10 @@ pub struct Array {
 impl Array {
     /// Copies elements that are already in the dtype's storage form.
     pub fn from_slice<T: Pod>(dtype: DType, dims: &[usize], elements: &[T]) -> Result<Array> {
-        let mut block = Block::new(element_count(dims)? * dtype.width())?;
-        block.bytes_mut().copy_from_slice(bytemuck::cast_slice(elements));
-        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+        Array::filled_by(dtype, dims, |bytes| {
+            bytes.copy_from_slice(bytemuck::cast_slice(elements));
+            Ok(())
+        })
     }
 
     /// An array whose bytes `fill` writes.
@@ -82,13 +83,15 @@ impl Array {
         dims: &[usize],
         scalars: impl IntoIterator<Item = Scalar>,
     ) -> Result<Array> {
-        let mut block = Block::new(element_count(dims)? * dtype.width())?;
-        with_element!(dtype, T => {
-            for (slot, scalar) in bytemuck::cast_slice_mut::<u8, T>(block.bytes_mut()).iter_mut().zip(scalars) {
-                *slot = T::from_scalar(&scalar.convert(dtype)?);
-            }
-        });
-        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+        Array::filled_by(dtype, dims, |bytes| {
+            with_element!(dtype, T => {
+                let elements: &mut [T] = bytemuck::cast_slice_mut(bytes);
+                for (element, scalar) in elements.iter_mut().zip(scalars) {
+                    *element = T::from_scalar(&scalar.convert(dtype)?);
+                }
+            });
+            Ok(())
+        })
     }
 
     pub fn scalar(dtype: DType, scalar: Scalar) -> Result<Array> {
@@ -116,7 +119,7 @@ impl Array {
         bytemuck::cast_slice(self.bytes())
     }
 
-    /// The element at a row-major position.
+    /// The element at a row-major index.
     pub fn get(&self, index: usize) -> Scalar {
         match self.dtype {
             DType::Bool => Scalar::Bool(self.bytes()[index] != 0),
@@ -147,9 +150,10 @@ impl Array {
     /// A copy with the axes in reverse order.
     pub fn transposed(&self) -> Result<Array> {
         with_element!(self.dtype, T => {
-            let view = ArrayViewD::from_shape(self.dims(), self.elements::<T>()).expect("dims match the data");
-            let reversed = view.reversed_axes();
-            Array::from_slice(self.dtype, reversed.shape(), &reversed.iter().copied().collect::<Vec<T>>())
+            let view = ArrayViewD::from_shape(self.dims(), self.elements::<T>());
+            let reversed = view.expect("dims match the data").reversed_axes();
+            let elements: Vec<T> = reversed.iter().copied().collect();
+            Array::from_slice(self.dtype, reversed.shape(), &elements)
         })
     }
 

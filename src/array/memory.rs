@@ -27,10 +27,10 @@ impl Block {
     /// A block outside any pool.
     pub fn new(len: usize) -> Result<Block> {
         let words = allocate(words_for(len)).ok_or_else(|| out_of_memory(len))?;
-        Ok(Block::within(words, len, None))
+        Ok(Block::from_words(words, len, None))
     }
 
-    fn within(mut words: Vec<u64>, len: usize, pool: Option<HostPool>) -> Block {
+    fn from_words(mut words: Vec<u64>, len: usize, pool: Option<HostPool>) -> Block {
         let start = words.as_mut_ptr().cast::<u8>();
         let padding = if len > CACHE_LINE { start.addr().wrapping_neg() % CACHE_LINE } else { 0 };
         Block { start: start.wrapping_add(padding), words, len, pool }
@@ -55,7 +55,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(pool) = &self.pool {
-            pool.give_back(std::mem::take(&mut self.words));
+            pool.recycle(std::mem::take(&mut self.words));
         }
     }
 }
@@ -72,15 +72,20 @@ impl HostPool {
             return Block::new(len);
         }
         let mut free = self.0.borrow_mut();
-        let recycled = free.iter().rposition(|words| words.len() == count).and_then(|at| free.remove(at));
-        let words = recycled.or_else(|| allocate(count)).or_else(|| {
+        let newest_fit = free.iter().rposition(|words| words.len() == count);
+        let mut words = match newest_fit {
+            Some(index) => free.remove(index),
+            None => allocate(count),
+        };
+        if words.is_none() {
             free.clear();
-            allocate(count)
-        });
-        Ok(Block::within(words.ok_or_else(|| out_of_memory(len))?, len, Some(self.clone())))
+            words = allocate(count);
+        }
+        let words = words.ok_or_else(|| out_of_memory(len))?;
+        Ok(Block::from_words(words, len, Some(self.clone())))
     }
 
-    fn give_back(&self, words: Vec<u64>) {
+    fn recycle(&self, words: Vec<u64>) {
         let mut free = self.0.borrow_mut();
         free.push_back(words);
         while free.len() > MAX_POOLED_BLOCKS || free.iter().map(Vec::len).sum::<usize>() > MAX_POOLED_WORDS {
@@ -100,8 +105,8 @@ fn allocate(count: usize) -> Option<Vec<u64>> {
         return Some(std::hint::black_box([0; CACHE_LINE / WORD])[..count].to_vec());
     }
     // A system may promise more than it has, and kill the process once that is touched.
-    if count > MAX_POOLED_WORDS && machine::memory().is_some_and(|memory| count as u64 > memory / WORD as u64)
-    {
+    let exceeds = |memory: u64| count as u64 > memory / WORD as u64;
+    if count > MAX_POOLED_WORDS && machine::memory().is_some_and(exceeds) {
         return None;
     }
     let mut words = bytemuck::allocation::try_zeroed_vec::<u64>(count).ok()?;

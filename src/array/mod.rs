@@ -1,4 +1,5 @@
-//! Data: dtypes, shapes, host arrays, values that may live on a device, and their printing.
+//! The data that tensors hold: dtypes, shapes, host arrays, values that may live on a device, and their
+//! printing. It is the lowest layer, and knows nothing of graphs.
 
 mod dtype;
 mod format;
@@ -14,5 +15,5 @@ pub use host::Array;
 pub(crate) use host::with_element;
 pub use memory::{Block, HostPool};
 pub use scalar::Scalar;
-pub use shape::{Dims, MOST_AXES, Shape, element_count, resolve_axes, resolve_axis};
+pub use shape::{Dims, MAX_RANK, Shape, element_count, resolve_axes, resolve_axis};
 pub use value::{Buffer, DeviceId, DeviceMemory, Value};

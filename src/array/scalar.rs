@@ -87,6 +87,7 @@ pub(super) fn shortest(value: f64, dtype: DType) -> f64 {
     if dtype == DType::F64 {
         return value;
     }
+    // Nine significant digits tell any two float32 values apart.
     (0..9)
         .filter_map(|digits| format!("{value:.digits$e}").parse().ok())
         .find(|&short| Scalar::Float(short).convert(dtype).is_ok_and(|back| back.as_f64() == value))

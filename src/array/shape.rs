@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result, bail};
 
-pub const MOST_AXES: usize = 32;
+pub const MAX_RANK: usize = 32;
+const MAX_ELEMENTS: usize = usize::MAX >> 5;
 
 /// The extents of data that exists.
 pub type Dims = SmallVec<[usize; 4]>;
@@ -41,7 +42,8 @@ impl Shape {
     }
 
     pub fn extent(&self, axis: isize) -> Result<Option<usize>> {
-        self.extents().map_or(Ok(None), |extents| Ok(extents[resolve_axis(axis, extents.len())?]))
+        let Some(extents) = self.extents() else { return Ok(None) };
+        Ok(extents[resolve_axis(axis, extents.len())?])
     }
 
     /// The shape, unless what is known of it is past the limits.
@@ -62,16 +64,18 @@ impl Shape {
     /// NumPy's broadcasting rule.
     pub fn broadcast(&self, other: &Shape) -> Result<Shape> {
         let (Some(left), Some(right)) = (self.extents(), other.extents()) else { return Ok(Shape::UNKNOWN) };
-        let from_end =
-            |extents: &[Option<usize>], back| extents.len().checked_sub(back).map_or(Some(1), |i| extents[i]);
-        (1..=left.len().max(right.len()))
-            .rev()
-            .map(|back| match (from_end(left, back), from_end(right, back)) {
-                (Some(1), extent) | (extent, Some(1)) | (None, extent) | (extent, None) => Ok(extent),
-                (a, b) if a == b => Ok(a),
-                _ => Err(Error::Broadcast(Box::new((self.clone(), other.clone())))),
-            })
-            .collect()
+        let rank = left.len().max(right.len());
+        // The shorter shape gets leading axes of extent 1.
+        let padded = |extents: &[Option<usize>], axis: usize| {
+            let missing = rank - extents.len();
+            if axis < missing { Some(1) } else { extents[axis - missing] }
+        };
+        let extent = |axis| match (padded(left, axis), padded(right, axis)) {
+            (Some(1), extent) | (extent, Some(1)) | (None, extent) | (extent, None) => Ok(extent),
+            (a, b) if a == b => Ok(a),
+            _ => Err(Error::Broadcast(Box::new((self.clone(), other.clone())))),
+        };
+        (0..rank).map(extent).collect()
     }
 }
 
@@ -91,19 +95,18 @@ impl fmt::Display for Shape {
 }
 
 fn check_rank(rank: usize) -> Result<()> {
-    if rank > MOST_AXES {
-        bail!("a tensor may have {MOST_AXES} axes, not {rank}");
+    if rank > MAX_RANK {
+        bail!("a tensor may have {MAX_RANK} axes, not {rank}");
     }
     Ok(())
 }
 
 /// The number of elements, if it is small enough that strides and byte counts cannot overflow.
 pub fn element_count(dims: &[usize]) -> Result<usize> {
-    const MOST: usize = usize::MAX >> 5;
     check_rank(dims.len())?;
     match dims.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1))) {
-        Some(count) if count <= MOST => Ok(dims.iter().product()),
-        _ => bail!("the shape {dims:?} has too many elements to count: more than {MOST}"),
+        Some(count) if count <= MAX_ELEMENTS => Ok(dims.iter().product()),
+        _ => bail!("the shape {dims:?} has too many elements to count: more than {MAX_ELEMENTS}"),
     }
 }
 
@@ -117,13 +120,15 @@ pub fn resolve_axis(axis: isize, rank: usize) -> Result<usize> {
     }
 }
 
-/// Marks the listed axes.
+/// A mask over all axes, which is true for the listed ones.
 pub fn resolve_axes(axes: &[isize], rank: usize) -> Result<Vec<bool>> {
     let mut marked = vec![false; rank];
     for &axis in axes {
-        if std::mem::replace(&mut marked[resolve_axis(axis, rank)?], true) {
+        let index = resolve_axis(axis, rank)?;
+        if marked[index] {
             bail!("axis {axis} is given twice");
         }
+        marked[index] = true;
     }
     Ok(marked)
 }

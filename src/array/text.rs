@@ -1,6 +1,7 @@
 //! Interned text. A string tensor holds handles, so every op that moves numbers moves strings too.
 //!
-//! The table belongs to the process, not to a runtime: its entries never change, and no script sees a handle.
+//! The table belongs to the process, not to a runtime: its entries never change, and no script sees a
+//! handle.
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 

@@ -1,7 +1,8 @@
-//! Builders for the ops that compute: elementwise work, reductions and matmul, with their dtype rules.
+//! Builds the nodes that compute: elementwise ops, reductions and matmul. Each builder picks the result's
+//! dtype and casts the operands to it, so a node's inputs always have the dtype that it computes in.
 
-use super::operand::common_dtype;
-use super::{Binary, Op, Operand, Reduction, Tensor, Unary, promote};
+use super::promotion::common_dtype;
+use super::{Binary, Op, Operand, Reduction, Tensor, Unary, promote_pair};
 use crate::array::{DType, Kind};
 use crate::error::{Error, Result, bail};
 
@@ -35,8 +36,8 @@ impl Tensor {
         other.beside(self)?.less_equal(self)
     }
 
-    /// `other - self`.
-    pub fn sub_from(&self, other: impl Operand) -> Result<Tensor> {
+    /// Computes `other - self`.
+    pub fn rsub(&self, other: impl Operand) -> Result<Tensor> {
         other.beside(self)?.sub(self)
     }
 
@@ -68,7 +69,7 @@ impl Tensor {
     }
 
     /// This tensor as float32 or float64, for work of several steps that 16 bits would spoil.
-    pub fn widened(&self) -> Result<Tensor> {
+    pub fn upcast(&self) -> Result<Tensor> {
         self.cast(if self.dtype == DType::F64 { DType::F64 } else { DType::F32 })
     }
 
@@ -76,9 +77,9 @@ impl Tensor {
         self.graph.build(Op::StopGradient, self.dtype, [self.clone()])
     }
 
-    /// This tensor's value, with the gradient of an equal one that is slower to compute.
-    pub fn with_gradient_of(&self, equal: &Tensor) -> Result<Tensor> {
-        self.graph.build(Op::Surrogate, self.dtype, [self.stop_gradient()?, equal.clone()])
+    /// This tensor's value, with the gradient of `surrogate`, which is equal but slower to compute.
+    pub fn with_gradient_of(&self, surrogate: &Tensor) -> Result<Tensor> {
+        self.graph.build(Op::Surrogate, self.dtype, [self.stop_gradient()?, surrogate.clone()])
     }
 
     pub fn unary(&self, op: Unary) -> Result<Tensor> {
@@ -120,29 +121,37 @@ impl Tensor {
         if let (Ok(left), Ok(right)) = (self.cast(dtype), other.cast(dtype)) {
             return compare(left, right);
         }
-        // Only a negative number misses uint64, and is below all of it: the part past int64 can be cut off.
-        let signed = |t: &Tensor| if t.dtype == DType::U64 { t.minimum(i64::MAX) } else { Ok(t.clone()) };
-        let is_negative = |t: &Tensor| signed(t)?.cast(DType::I64)?.less(0);
-        let cut = compare(signed(self)?.cast(DType::I64)?, signed(other)?.cast(DType::I64)?)?;
+        let as_signed = compare(self.saturate_to_i64()?, other.saturate_to_i64()?)?;
         if dtype != DType::U64 {
-            return Ok(cut);
+            return Ok(as_signed);
         }
-        let wrapped = |t: &Tensor| t.identity().cast(DType::U64);
-        is_negative(self)?.or(is_negative(other)?)?.select(&cut, compare(wrapped(self)?, wrapped(other)?)?)
+        // Only a negative number misses uint64. It is below all of that range, so saturating does no harm.
+        let is_negative = |x: &Tensor| x.saturate_to_i64()?.less(0);
+        let any_negative = is_negative(self)?.or(is_negative(other)?)?;
+        // Behind `identity`, a plain value wraps instead of failing to convert.
+        let wrap = |x: &Tensor| x.identity().cast(DType::U64);
+        let as_unsigned = compare(wrap(self)?, wrap(other)?)?;
+        any_negative.select(&as_signed, as_unsigned)
+    }
+
+    /// Casts integers to int64. Those above its range become its largest value.
+    pub(super) fn saturate_to_i64(&self) -> Result<Tensor> {
+        if self.dtype == DType::U64 {
+            self.minimum(i64::MAX)?.cast(DType::I64)
+        } else {
+            self.cast(DType::I64)
+        }
     }
 
     /// `if_true` where this tensor holds, and `if_false` elsewhere.
     pub fn select(&self, if_true: &Tensor, if_false: impl Operand) -> Result<Tensor> {
-        let branches = promote(&[if_true, &if_false.beside(if_true)?])?;
-        self.graph.build(
-            Op::Select,
-            branches[0].dtype,
-            std::iter::once(self.cast(DType::Bool)?).chain(branches),
-        )
+        let [if_true, if_false] = promote_pair(if_true, &if_false.beside(if_true)?)?;
+        let condition = self.cast(DType::Bool)?;
+        self.graph.build(Op::Select, if_true.dtype, [condition, if_true, if_false])
     }
 
     /// Integers and booleans are summed and multiplied as int64.
-    fn accumulated(&self, op: Reduction) -> Result<Tensor> {
+    fn cast_to_accumulator(&self, op: Reduction) -> Result<Tensor> {
         match (self.dtype.kind(), op) {
             (Kind::Text, _) => Err(Error::DType { op: op.name(), dtype: self.dtype }),
             (Kind::Bool | Kind::Int, Reduction::Sum | Reduction::Prod) => self.cast(DType::I64),
@@ -152,12 +161,12 @@ impl Tensor {
 
     /// Reduces along `axes`, or all of them, and keeps them with extent 1.
     pub fn reduce(&self, op: Reduction, axes: Option<&[isize]>) -> Result<Tensor> {
-        let input = self.accumulated(op)?;
+        let input = self.cast_to_accumulator(op)?;
         self.graph.build(Op::Reduce(op, axes.map(<[_]>::to_vec)), input.dtype, [input])
     }
 
     pub fn scan(&self, op: Reduction, axis: isize) -> Result<Tensor> {
-        let input = self.accumulated(op)?;
+        let input = self.cast_to_accumulator(op)?;
         self.graph.build(Op::Scan(op, axis), input.dtype, [input])
     }
 
@@ -168,9 +177,9 @@ impl Tensor {
         self.graph.build(Op::ArgSort(axis), DType::I64, [self.clone()])
     }
 
-    /// The product of two stacks of matrices.
+    /// The batched matrix product. Both operands have rank 2 or more.
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
-        let operands = promote(&[self, other])?;
+        let operands = promote_pair(self, other)?;
         match operands[0].dtype {
             dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "matmul", dtype }),
             dtype => self.graph.build(Op::Matmul, dtype, operands),
@@ -179,14 +188,12 @@ impl Tensor {
 
     /// One of two tensors, chosen by this boolean scalar. The other is not computed.
     pub fn cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
-        let branches = match if_true.has_value && if_false.has_value {
-            true => promote(&[if_true, if_false])?,
-            false => vec![if_true.clone(), if_false.clone()],
+        let [if_true, if_false] = if if_true.has_value && if_false.has_value {
+            promote_pair(if_true, if_false)?
+        } else {
+            [if_true.clone(), if_false.clone()]
         };
-        self.graph.build(
-            Op::Cond,
-            branches[0].dtype,
-            std::iter::once(self.cast(DType::Bool)?).chain(branches),
-        )
+        let predicate = self.cast(DType::Bool)?;
+        self.graph.build(Op::Cond, if_true.dtype, [predicate, if_true, if_false])
     }
 }

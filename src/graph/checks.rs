@@ -20,8 +20,8 @@ const MAX_SITES: usize = 4096;
 struct Sites {
     /// The site numbered 1 comes first, since 0 means no fault.
     all: Vec<(String, Option<Origin>)>,
-    /// A line's last site has no message here.
-    positions: FxHashMap<(Option<String>, Option<Origin>), usize>,
+    /// Indices into `all`, by message and script line. A line's site past `MAX_SITES` has no message here.
+    indices: FxHashMap<(Option<String>, Option<Origin>), usize>,
 }
 
 /// The message and script line of each check that a graph has built. Devices share it, since they learn of a
@@ -30,15 +30,19 @@ struct Sites {
 pub struct Checks(Rc<RefCell<Sites>>);
 
 impl Sites {
-    fn number(&mut self, message: String, origin: Option<Origin>) -> usize {
+    /// Gives the site's number, which is the same for the same message and line.
+    fn register(&mut self, message: String, origin: Option<Origin>) -> usize {
         let mut key = (Some(message.clone()), origin.clone());
-        if self.all.len() >= MAX_SITES && !self.positions.contains_key(&key) {
-            key.0 = None;
+        if self.all.len() >= MAX_SITES && !self.indices.contains_key(&key) {
+            key = (None, origin.clone());
         }
-        let position = *self.positions.entry(key).or_insert(self.all.len());
-        self.all.resize(self.all.len().max(position + 1), Default::default());
-        self.all[position] = (message, origin);
-        position + 1
+        let index = *self.indices.entry(key).or_insert(self.all.len());
+        if index == self.all.len() {
+            self.all.push((message, origin));
+        } else {
+            self.all[index] = (message, origin);
+        }
+        index + 1
     }
 }
 
@@ -47,7 +51,7 @@ impl Tensor {
     /// the integer at fault.
     pub fn guard(&self, holds: &Tensor, message: String) -> Result<Tensor> {
         let origin = self.graph.context().origin.clone();
-        let site = self.graph.checks.0.borrow_mut().number(message, origin);
+        let site = self.graph.checks.0.borrow_mut().register(message, origin);
         let site = self.graph.argument(DType::I32, Scalar::Int(site as i128))?;
         self.graph.build(Op::Guard, self.dtype, [self.clone(), holds.clone(), site])
     }

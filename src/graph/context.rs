@@ -1,4 +1,4 @@
-//! What surrounds a node as it is built: the script line, device, name scope and control dependencies.
+//! The context in which a node is built is its script line, device, name scope and control dependencies.
 //! Functions such as `with_device` change it for the length of a closure.
 
 use std::cell::Ref;
@@ -23,7 +23,7 @@ impl Graph {
         self.context.borrow()
     }
 
-    /// For after a panic, which may have skipped the end of a [`Graph::with_context`].
+    /// Call it after a panic, which may have skipped the end of a [`Graph::with_context`].
     pub fn clear_context(&self) {
         self.context.take();
     }

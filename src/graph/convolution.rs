@@ -24,7 +24,8 @@ pub struct Convolution {
     pub groups: usize,
 }
 
-/// What a node gives. Its inputs are the other two in this order, then for an adjoint a tensor of its shape.
+/// Which of the images, the filter and the output a node gives. Its inputs are the other two in this order.
+/// An adjoint has a third input, which gives the result's shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Sought {
     Images,
@@ -32,27 +33,29 @@ pub enum Sought {
     Output,
 }
 
-/// The pixels from a window's first to its last.
-fn reach(taps: usize, dilation: usize) -> usize {
+/// The extent of a window, with the gaps that dilation leaves in it.
+fn dilated_size(taps: usize, dilation: usize) -> usize {
     taps.saturating_sub(1).saturating_mul(dilation).saturating_add(1)
 }
 
 /// How many windows fit.
-pub fn window_count(pixels: usize, reach: usize, stride: usize) -> Result<usize> {
-    if pixels < reach {
-        bail!("a window of {reach} does not fit in an extent of {pixels}");
+pub fn window_count(pixels: usize, window: usize, stride: usize) -> Result<usize> {
+    if pixels < window {
+        bail!("a window of {window} does not fit in an extent of {pixels}");
     }
-    Ok((pixels - reach) / stride + 1)
+    Ok((pixels - window) / stride + 1)
 }
 
 impl Padding {
-    /// The pixels added before and after.
-    pub fn margins(&self, side: usize, pixels: usize, reach: usize, stride: usize) -> [usize; 2] {
+    /// The pixels added before and after, along the height (`dim` 0) or the width (1).
+    pub fn margins(&self, dim: usize, pixels: usize, window: usize, stride: usize) -> [usize; 2] {
         match self {
             Padding::Valid => [0, 0],
-            Padding::Explicit(margins) => margins[side],
+            Padding::Explicit(margins) => margins[dim],
             Padding::Same => {
-                let total = reach.saturating_sub((pixels.max(1) - 1) % stride + 1);
+                // The last window starts this many pixels before the end.
+                let remaining = (pixels.max(1) - 1) % stride + 1;
+                let total = window.saturating_sub(remaining);
                 [total / 2, total - total / 2]
             }
         }
@@ -60,8 +63,9 @@ impl Padding {
 }
 
 impl Convolution {
-    pub fn margins(&self, side: usize, pixels: usize, taps: usize) -> [usize; 2] {
-        self.padding.margins(side, pixels, reach(taps, self.dilations[side]), self.strides[side])
+    pub fn margins(&self, dim: usize, pixels: usize, taps: usize) -> [usize; 2] {
+        let window = dilated_size(taps, self.dilations[dim]);
+        self.padding.margins(dim, pixels, window, self.strides[dim])
     }
 
     pub(super) fn output_shape(&self, images: &Shape, filter: &Shape) -> Result<Shape> {
@@ -69,42 +73,52 @@ impl Convolution {
             bail!("a filter has the known shape [height, width, inputs, outputs], not {filter}");
         };
         let groups = self.groups;
-        if groups == 0
-            || outputs % groups != 0
-            || images.extent(3)?.is_some_and(|channels| channels != inputs.saturating_mul(groups))
-        {
+        let channels = inputs.saturating_mul(groups);
+        let splits_outputs = groups > 0 && outputs % groups == 0;
+        if !splits_outputs || images.extent(3)?.is_some_and(|given| given != channels) {
             let grouping = if groups == 1 { String::new() } else { format!(" in {groups} groups") };
             bail!(
-                "a filter of shape {filter} does not fit the channels of images of shape {images}{grouping}; channels come last"
+                "a filter of shape {filter} does not fit the channels of images of shape {images}{grouping}; \
+                 channels come last"
             );
         }
         if [[height, width], self.strides, self.dilations].as_flattened().contains(&0) {
             bail!("windows, strides and dilations must be at least 1");
         }
-        let windows = |side: usize, taps: usize| {
-            let Some(pixels) = images.extent(side as isize + 1)? else { return Ok(None) };
-            let padded = self.margins(side, pixels, taps).into_iter().fold(pixels, usize::saturating_add);
-            if padded > i32::MAX as usize {
-                bail!("images may be {} pixels high or wide with their padding, not {padded}", i32::MAX);
-            }
-            window_count(padded, reach(taps, self.dilations[side]), self.strides[side]).map(Some)
-        };
-        Ok([images.extent(0)?, windows(0, height)?, windows(1, width)?, Some(outputs)].into_iter().collect())
+        let batch = images.extent(0)?;
+        let output_height = self.output_extent(images, 0, height)?;
+        let output_width = self.output_extent(images, 1, width)?;
+        Ok(Shape::from_iter([batch, output_height, output_width, Some(outputs)]))
+    }
+
+    fn output_extent(&self, images: &Shape, dim: usize, taps: usize) -> Result<Option<usize>> {
+        let Some(pixels) = images.extent(dim as isize + 1)? else { return Ok(None) };
+        let [before, after] = self.margins(dim, pixels, taps);
+        let padded = pixels.saturating_add(before).saturating_add(after);
+        if padded > i32::MAX as usize {
+            bail!("images may be {} pixels high or wide with their padding, not {padded}", i32::MAX);
+        }
+        window_count(padded, dilated_size(taps, self.dilations[dim]), self.strides[dim]).map(Some)
     }
 }
 
-/// The gradient of a convolution's node `y` for one of its inputs, given `y`'s own.
-pub(super) fn gradient(
+/// The cotangent of input `index` of the convolution node `y`, whose own cotangent is `g`.
+pub(super) fn vjp(
     conv: &Rc<Convolution>,
-    own: Sought,
+    kind: Sought,
     y: &Tensor,
     g: &Tensor,
-    position: usize,
+    index: usize,
 ) -> Result<Tensor> {
-    let mut three = y.inputs[..2].to_vec();
-    three.insert(own as usize, g.clone());
-    let place = position + usize::from(position >= own as usize);
-    let (like, sought) = (three.remove(place), [Sought::Images, Sought::Filter, Sought::Output][place]);
-    three.extend((sought != Sought::Output).then_some(like));
-    g.graph.build(Op::Convolve(conv.clone(), sought), g.dtype, three)
+    // List the images, the filter and the output, with `g` in the place of the one that `y` is.
+    let mut operands = y.inputs[..2].to_vec();
+    operands.insert(kind as usize, g.clone());
+
+    let wanted = if index < kind as usize { index } else { index + 1 };
+    let adjoint = [Sought::Images, Sought::Filter, Sought::Output][wanted];
+    let primal = operands.remove(wanted);
+    if adjoint != Sought::Output {
+        operands.push(primal);
+    }
+    g.graph.build(Op::Convolve(conv.clone(), adjoint), g.dtype, operands)
 }

@@ -1,4 +1,5 @@
-//! Ops that users write in OpenCL C.
+//! Ops that users write in OpenCL C. A call is checked against the kernel's parameters here, and becomes one
+//! node for each output.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -86,23 +87,23 @@ impl CustomCall {
     }
 
     pub fn output_shape(&self, output: usize, inputs: &[&Shape]) -> Result<Shape> {
-        if let Some(position) =
-            self.scalar_inputs().find(|&position| inputs[position].size().is_some_and(|size| size != 1))
-        {
-            bail!(
-                "`{}` takes one value, not a tensor of shape {}",
-                self.op.parameters[position].text,
-                inputs[position]
-            );
+        for index in self.scalar_inputs() {
+            let shape = inputs[index];
+            if shape.size().is_some_and(|size| size != 1) {
+                bail!("`{}` takes one value, not a tensor of shape {shape}", self.op.parameters[index].text);
+            }
         }
         let outputs = self.op.rules.outputs(&self.arguments(inputs.iter().copied().cloned()))?;
         let Some((_, shape)) = outputs.into_iter().nth(output) else {
             bail!("the number of outputs changed")
         };
-        if inputs[..self.inputs.len()].iter().all(|input| input.dims().is_some()) && shape.dims().is_none() {
+        let (operands, fallback) = inputs.split_at(self.inputs.len());
+        if operands.iter().all(|operand| operand.dims().is_some()) && shape.dims().is_none() {
             bail!("the output's shape {shape} must be known once the inputs' are");
         }
-        if let Some(fallback) = inputs.get(self.inputs.len()).filter(|fallback| !fallback.may_equal(&shape)) {
+        if let Some(fallback) = fallback.first()
+            && !fallback.may_equal(&shape)
+        {
             bail!("the fallback gives the shape {fallback}, but the kernel gives {shape}");
         }
         Ok(shape)
@@ -124,11 +125,15 @@ impl Parameter {
 
     /// The tensor as this parameter takes it. A plain value, or any that is passed by value, is converted.
     fn adapt(&self, input: &Tensor) -> Result<Tensor> {
-        let keeps_fractions = |own: &DType| input.dtype.kind() <= own.kind();
-        let converted =
-            self.dtype.filter(|own| (input.plain().is_some() || !self.is_pointer) && keeps_fractions(own));
-        let adapted = input.cast(converted.unwrap_or(input.dtype))?;
-        self.check(adapted.dtype, "input").map(|()| adapted)
+        let may_convert = input.plain().is_some() || !self.is_pointer;
+        let dtype = match self.dtype {
+            // A lower kind would drop fractions.
+            Some(declared) if may_convert && input.dtype.kind() <= declared.kind() => declared,
+            _ => input.dtype,
+        };
+        let adapted = input.cast(dtype)?;
+        self.check(adapted.dtype, "input")?;
+        Ok(adapted)
     }
 }
 
@@ -140,107 +145,122 @@ impl CustomOp {
         given: &[Tensor],
         fallback: Option<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
-        let listed =
-            || self.parameters.iter().map(|parameter| parameter.text.as_str()).collect::<Vec<_>>().join(", ");
         if given.len() >= self.parameters.len() {
-            bail!("{} inputs leave no room for an output in the kernel's ({})", given.len(), listed());
+            bail!(
+                "{} inputs leave no room for an output in the kernel's ({})",
+                given.len(),
+                self.signature()
+            );
         }
-        let inputs: Vec<Tensor> = self
-            .parameters
-            .iter()
-            .zip(given)
-            .map(|(parameter, input)| parameter.adapt(input))
-            .collect::<Result<_>>()?;
-        let integer = |given: &Tensor| {
-            given
-                .plain()
-                .filter(|plain| plain.dims().is_empty() && plain.dtype() == DType::I64)
-                .map(|plain| plain.elements()[0])
-        };
-        let types = inputs.iter().zip(given).map(|(input, given)| (input.dtype, integer(given))).collect();
+        let mut inputs = Vec::new();
+        let mut types = Vec::new();
+        for (parameter, given) in self.parameters.iter().zip(given) {
+            let input = parameter.adapt(given)?;
+            types.push((input.dtype, plain_integer(given)));
+            inputs.push(input);
+        }
         let call = Rc::new(CustomCall { op: self.clone(), inputs: types, has_fallback: fallback.is_some() });
 
         let arguments = call.arguments(inputs.iter().map(|input| input.shape.clone()));
         let outputs = self.rules.outputs(&arguments)?;
-        let (for_outputs, for_scalars) =
-            self.parameters[inputs.len()..].split_at_checked(outputs.len()).unwrap_or_default();
-        let is_known = inputs.iter().all(|input| input.shape.dims().is_some());
-        let scalars = if is_known { self.rules.scalars(&arguments)?.len() } else { for_scalars.len() };
-        let is_writable = |parameter: &Parameter| parameter.is_pointer && !parameter.is_const;
-        if for_outputs.is_empty()
-            || !for_outputs.iter().all(is_writable)
-            || scalars != for_scalars.len()
-            || for_scalars.iter().any(|p| p.is_pointer)
+        let parameters = self.output_parameters(&arguments, outputs.len())?;
+        if let Some(fallback) = &fallback
+            && fallback.len() != outputs.len()
         {
-            bail!(
-                "the kernel takes ({}), but would get {} inputs, {} outputs and {scalars} from `args`",
-                listed(),
-                inputs.len(),
-                outputs.len()
-            );
-        }
-        if let Some(fallback) = fallback.as_ref().filter(|fallback| fallback.len() != outputs.len()) {
             bail!("the fallback gives {} tensors, but the kernel gives {}", fallback.len(), outputs.len());
         }
-        let build = |(position, ((dtype, _), parameter)): (usize, (&(DType, Shape), &Parameter))| {
-            parameter.check(*dtype, "output")?;
-            let fallback = fallback.as_ref().map(|fallback| fallback[position].cast(*dtype)).transpose()?;
-            graph.build(Op::Custom(call.clone(), position), *dtype, inputs.iter().cloned().chain(fallback))
-        };
-        outputs.iter().zip(for_outputs).enumerate().map(build).collect()
+        let mut nodes = Vec::new();
+        for (index, &(dtype, _)) in outputs.iter().enumerate() {
+            parameters[index].check(dtype, "output")?;
+            let mut inputs = inputs.clone();
+            if let Some(fallback) = &fallback {
+                inputs.push(fallback[index].cast(dtype)?);
+            }
+            nodes.push(graph.build(Op::Custom(call.clone(), index), dtype, inputs)?);
+        }
+        Ok(nodes)
+    }
+
+    /// The parameters that take the outputs, after a check that those which follow take the scalars.
+    fn output_parameters(&self, arguments: &[Argument], outputs: usize) -> Result<&[Parameter]> {
+        let inputs = arguments.len();
+        let (for_outputs, for_scalars) =
+            self.parameters[inputs..].split_at_checked(outputs).unwrap_or_default();
+        let is_known = arguments.iter().all(|argument| argument.shape.dims().is_some());
+        let scalars = if is_known { self.rules.scalars(arguments)?.len() } else { for_scalars.len() };
+
+        let is_writable = |parameter: &Parameter| parameter.is_pointer && !parameter.is_const;
+        let outputs_fit = !for_outputs.is_empty() && for_outputs.iter().all(is_writable);
+        let scalars_fit = scalars == for_scalars.len() && !for_scalars.iter().any(|scalar| scalar.is_pointer);
+        if !outputs_fit || !scalars_fit {
+            bail!(
+                "the kernel takes ({}), but would get {inputs} inputs, {outputs} outputs and {scalars} \
+                 from `args`",
+                self.signature()
+            );
+        }
+        Ok(for_outputs)
+    }
+
+    fn signature(&self) -> String {
+        let declarations: Vec<&str> = self.parameters.iter().map(|parameter| &*parameter.text).collect();
+        declarations.join(", ")
     }
 }
 
-/// By the op's own rule, or else through its fallback.
-pub(super) fn input_gradients(
-    call: &CustomCall,
-    output: usize,
-    y: &Tensor,
-    g: &Tensor,
-) -> Result<Vec<(usize, Tensor)>> {
+fn plain_integer(tensor: &Tensor) -> Option<i64> {
+    let plain = tensor.plain()?;
+    (plain.dims().is_empty() && plain.dtype() == DType::I64).then(|| plain.elements()[0])
+}
+
+/// The cotangents of the inputs of `y`, each with its index: by the op's own rule, or else through its
+/// fallback.
+pub(super) fn vjp(call: &CustomCall, output: usize, y: &Tensor, g: &Tensor) -> Result<Vec<(usize, Tensor)>> {
+    let name = call.op.name;
     let inputs = &y.inputs[..call.inputs.len()];
-    let outputs = call.op.rules.outputs(&call.arguments(inputs.iter().map(|input| input.shape.clone())))?;
-    let upstream = |(position, (dtype, _)): (usize, &(DType, Shape))| match &y.op {
-        Op::Custom(call, _) if position != output => {
-            // Only its shape is used, so it needs no fallback.
-            let unchecked =
-                CustomCall { op: call.op.clone(), inputs: call.inputs.clone(), has_fallback: false };
-            y.graph.build(Op::Custom(Rc::new(unchecked), position), *dtype, inputs.iter().cloned())?.filled(0)
-        }
-        _ => Ok(g.clone()),
-    };
-    let upstream: Vec<Tensor> = outputs.iter().enumerate().map(upstream).collect::<Result<_>>()?;
+    let upstream = output_cotangents(call, inputs, output, g)?;
     let gradients = match call.op.rules.gradients(call, &upstream, inputs) {
         Some(gradients) => gradients?,
         None if call.has_fallback => return Ok(vec![(inputs.len(), g.clone())]),
-        None => {
-            bail!("the op `{}` has no gradient; register it with a `gradient` or a `fallback`", call.op.name)
-        }
+        None => bail!("the op `{name}` has no gradient; register it with a `gradient` or a `fallback`"),
     };
     if gradients.len() != inputs.len() {
         bail!(
-            "the gradient of `{}` gives {} values for {} inputs; use () for none",
-            call.op.name,
+            "the gradient of `{name}` gives {} values for {} inputs; use () for none",
             gradients.len(),
             inputs.len()
         );
     }
-    let checked =
-        |(position, gradient): (usize, Tensor)| match gradient.shape.may_equal(&inputs[position].shape) {
-            true => Ok((position, gradient.cast(inputs[position].dtype)?)),
-            false => bail!(
-                "the gradient of `{}` has the shape {} for an input of shape {}",
-                call.op.name,
+    let mut cotangents = Vec::new();
+    for (index, (gradient, input)) in gradients.iter().zip(inputs).enumerate() {
+        let Some(gradient) = gradient else { continue };
+        if !gradient.shape.may_equal(&input.shape) {
+            bail!(
+                "the gradient of `{name}` has the shape {} for an input of shape {}",
                 gradient.shape,
-                inputs[position].shape
-            ),
-        };
-    gradients
-        .into_iter()
-        .enumerate()
-        .filter_map(|(position, gradient)| Some((position, gradient?)))
-        .map(checked)
-        .collect()
+                input.shape
+            );
+        }
+        cotangents.push((index, gradient.cast(input.dtype)?));
+    }
+    Ok(cotangents)
+}
+
+/// `g` for one output, and zeros for the others.
+fn output_cotangents(call: &CustomCall, inputs: &[Tensor], output: usize, g: &Tensor) -> Result<Vec<Tensor>> {
+    let outputs = call.op.rules.outputs(&call.arguments(inputs.iter().map(|input| input.shape.clone())))?;
+    let mut cotangents = Vec::new();
+    for (index, &(dtype, _)) in outputs.iter().enumerate() {
+        if index == output {
+            cotangents.push(g.clone());
+            continue;
+        }
+        // Only this node's shape is used, so it needs no fallback.
+        let call = CustomCall { op: call.op.clone(), inputs: call.inputs.clone(), has_fallback: false };
+        let sibling = g.graph.build(Op::Custom(Rc::new(call), index), dtype, inputs.iter().cloned())?;
+        cotangents.push(sibling.filled(0)?);
+    }
+    Ok(cotangents)
 }
 
 impl PartialEq for CustomCall {

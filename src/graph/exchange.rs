@@ -1,4 +1,5 @@
-//! What a sum over the ranks of an MPI job is for. Ranks that differ in this would mix up their data.
+//! Every collective of an MPI job is an all-reduce that sums. This says which one a sum stands for, since
+//! ranks that differ in that would mix up their data.
 
 use super::Reduction;
 

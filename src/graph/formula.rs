@@ -1,15 +1,19 @@
-//! A node as the formula that the user wrote.
+//! Prints a node as the formula that the user wrote, for `to_math`.
 
 use super::{Op, Tensor};
 use crate::array::{ComputeType, Scalar};
 use crate::error::Result;
 
 /// Past this many bytes names stand in, since shared nodes can make a formula exponentially long.
-const LONGEST: usize = 1 << 20;
+const MAX_FORMULA_BYTES: usize = 1 << 20;
 
-enum Piece<'a> {
+/// A constant's elements are elided past this many along an axis.
+const MAX_SHOWN_ELEMENTS: usize = 8;
+
+/// What is still to be printed.
+enum Token<'a> {
     Text(&'static str),
-    Node(&'a Tensor, usize),
+    Node { tensor: &'a Tensor, depth: usize },
 }
 
 fn infix(function: &str) -> Option<&'static str> {
@@ -37,20 +41,20 @@ impl Tensor {
     /// Constants show their values unless `name_only`, and names stand in below `max_depth`.
     pub fn to_math(&self, name_only: bool, max_depth: usize) -> Result<String> {
         let mut text = String::new();
-        let mut pending = vec![Piece::Node(self, 0)];
-        while let Some(piece) = pending.pop() {
-            let (tensor, depth) = match piece {
-                Piece::Node(tensor, depth) => (tensor, depth),
-                Piece::Text(piece) => {
-                    text += piece;
+        let mut pending = vec![Token::Node { tensor: self, depth: 0 }];
+        while let Some(token) = pending.pop() {
+            let (tensor, depth) = match token {
+                Token::Node { tensor, depth } => (tensor, depth),
+                Token::Text(token) => {
+                    text += token;
                     continue;
                 }
             };
             let operands = tensor.operands();
-            let is_named = tensor.label().is_some();
-            if let Some(value) = tensor.shown_value(is_named && (name_only || depth >= max_depth))? {
+            let by_name = tensor.label().is_some() && (name_only || depth >= max_depth);
+            if let Some(value) = tensor.shown_value(by_name)? {
                 text += &value;
-            } else if operands.is_empty() || depth >= max_depth || text.len() > LONGEST {
+            } else if operands.is_empty() || depth >= max_depth || text.len() > MAX_FORMULA_BYTES {
                 text += tensor.name();
             } else {
                 let (open, between, close) = match (tensor.function(), infix(tensor.function())) {
@@ -60,8 +64,8 @@ impl Tensor {
                 };
                 text += &open;
                 for (position, operand) in operands.iter().rev().enumerate() {
-                    pending.push(Piece::Text(if position == 0 { close } else { between }));
-                    pending.push(Piece::Node(operand, depth + 1));
+                    pending.push(Token::Text(if position == 0 { close } else { between }));
+                    pending.push(Token::Node { tensor: operand, depth: depth + 1 });
                 }
             }
         }
@@ -71,7 +75,7 @@ impl Tensor {
     fn shown_value(&self, by_name: bool) -> Result<Option<String>> {
         Ok(match (&self.op, self.stored()) {
             _ if by_name => None,
-            (Op::Constant, Some(value)) => Some(value.to_host()?.to_inline(8)),
+            (Op::Constant, Some(value)) => Some(value.to_host()?.to_inline(MAX_SHOWN_ELEMENTS)),
             (&Op::Literal(bits), _) => {
                 let scalar = match self.dtype.compute_type() {
                     ComputeType::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),

@@ -1,12 +1,12 @@
-//! Builders for the ops that pick elements by position.
+//! Builds the nodes that read or replace elements by index: slices, gathers and scatters.
 
 use super::views::attach;
-use super::{Extent, Graph, Op, Span, Tensor, promote, resolve_range};
+use super::{Extent, Graph, Op, Span, Tensor, promote_pair, resolve_range};
 use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 
 impl Span<Tensor> {
-    /// `len` neighbours from `begin`.
+    /// Takes `len` consecutive elements from `begin` on.
     pub fn at(graph: &Graph, begin: isize, len: usize) -> Result<Span<Tensor>> {
         let begin = graph.argument(DType::I64, Scalar::Int(begin as i128))?;
         Ok(Span::Counted { begin, len: Extent::Fixed(len), step: 1 })
@@ -56,6 +56,18 @@ impl Tensor {
         self.graph.build(Op::UpdateSlice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
     }
 
+    /// Moves elements `by` places up an axis, or down if it is negative, and fills the gap.
+    pub fn shift(&self, axis: isize, by: isize, fill: i64) -> Result<Tensor> {
+        let base = self.filled(fill)?;
+        if by > 0 {
+            let target = self.span(axis, Some(by), None, 1)?;
+            base.splice(&[(axis, target)], &self.narrow(axis, None, Some(-by))?)
+        } else {
+            let target = self.span(axis, None, Some(by), 1)?;
+            base.splice(&[(axis, target)], &self.narrow(axis, Some(-by), None)?)
+        }
+    }
+
     /// Casts to the dtype of `target`, unless that would drop fractions unasked.
     pub fn cast_to_store_in(&self, target: &Tensor) -> Result<Tensor> {
         if self.dtype.kind() > target.dtype.kind() && self.shape.size() != Some(0) {
@@ -71,16 +83,18 @@ impl Tensor {
         }
         let extent = self.shape.extent(axis)?;
         let place = extent.map_or(format!("axis {axis}"), |extent| format!("axis {axis} of extent {extent}"));
-        if let (Some(plain), Some(extent)) = (indices.plain(), extent.map(|extent| extent as i128))
-            && let Some(stray) = plain.scalars().find(|index| !(-extent..extent).contains(&index.as_int()))
-        {
-            bail!("index {stray} is out of range for {place}");
+        if let (Some(plain), Some(extent)) = (indices.plain(), extent) {
+            let valid = -(extent as i128)..extent as i128;
+            if let Some(index) = plain.scalars().find(|index| !valid.contains(&index.as_int())) {
+                bail!("index {index} is out of range for {place}");
+            }
         }
-        let indices = if indices.dtype == DType::U64 { indices.minimum(i64::MAX)? } else { indices.clone() };
-        let (indices, count) = (indices.cast(DType::I64)?, self.count(Some(&[axis]))?);
+        let indices = indices.saturate_to_i64()?;
+        let count = self.count(Some(&[axis]))?;
         let in_range = indices.less(&count)?.and(indices.greater_equal(count.neg()?)?)?;
         let indices = indices.guard(&in_range, format!("index {{}} is out of range for {place}"))?;
-        indices.less(0)?.select(&indices.add(&count)?, &indices)
+        let is_from_end = indices.less(0)?;
+        is_from_end.select(&indices.add(&count)?, &indices)
     }
 
     /// `indices` must be in range, as [`Tensor::checked_indices`] makes them.
@@ -96,14 +110,10 @@ impl Tensor {
         axis: isize,
         along: bool,
     ) -> Result<Tensor> {
-        let [base, updates] = &promote(&[self, updates])?[..] else { unreachable!("two operands give two") };
+        let [base, updates] = promote_pair(self, updates)?;
         if base.dtype == DType::Text {
             bail!("strings cannot be added");
         }
-        self.graph.build(
-            Op::ScatterAdd { axis, along },
-            base.dtype,
-            [base, indices, updates].map(Tensor::clone),
-        )
+        self.graph.build(Op::ScatterAdd { axis, along }, base.dtype, [base, indices.clone(), updates])
     }
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 impl Graph {
     /// The variables and larger constants that something still refers to, oldest first.
     pub fn live_values(&self) -> Vec<Tensor> {
-        self.holders.live()
+        self.values.live()
     }
 
     pub fn live_variables(&self) -> Vec<Tensor> {
@@ -22,7 +22,7 @@ impl Graph {
         let is_listed = op == Op::Variable || (op == Op::Constant && shape.rank() != Some(0));
         let tensor = self.add_node(op, dtype, shape, smallvec![], state);
         if is_listed {
-            self.holders.push(&tensor);
+            self.values.push(&tensor);
         }
         tensor
     }
@@ -32,15 +32,11 @@ impl Graph {
         self.leaf(Op::Constant, value.dtype(), value.shape(), State::Constant { value, plain: None })
     }
 
-    /// A script's number or array, which takes the dtype of a tensor that it meets.
+    /// A script's number or array. It is weakly typed: it takes the dtype of a tensor that it meets.
     pub fn plain(&self, plain: Array) -> Result<Tensor> {
         let value = Value::from(plain.convert(plain.detected_dtype())?);
-        Ok(self.leaf(
-            Op::Constant,
-            value.dtype(),
-            value.shape(),
-            State::Constant { value, plain: Some(plain) },
-        ))
+        let dtype = value.dtype();
+        Ok(self.leaf(Op::Constant, dtype, value.shape(), State::Constant { value, plain: Some(plain) }))
     }
 
     /// A scalar that kernels get as an argument, so that another value needs no new plan.

@@ -1,4 +1,7 @@
 //! The lazy graph: tensors, the primitive ops with their shape rules, names, and gradients.
+//!
+//! `ops/` builds its functions from these nodes, and the planner turns them into kernels. Nothing is
+//! computed here.
 
 mod arithmetic;
 mod checks;
@@ -8,18 +11,18 @@ mod custom;
 mod exchange;
 mod formula;
 mod gradient;
-mod gradient_table;
 mod indexing;
 mod leaves;
 mod names;
 mod op;
-mod operand;
+mod promotion;
 mod shape_rule;
+mod split_vjp;
 mod store;
 mod streams;
-mod strips;
 mod tensor;
 mod views;
+mod vjp;
 
 pub use checks::Checks;
 pub use context::Context;
@@ -28,7 +31,7 @@ pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Settin
 pub use exchange::Exchange;
 pub use gradient::gradients;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
-pub use operand::{Operand, promote};
+pub use promotion::{Operand, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};
 pub use store::Graph;
 pub use streams::{RandomState, Stream, StreamKind};

@@ -1,11 +1,11 @@
-//! Unique names for the nodes that users build, numbered as TensorStream numbers them.
+//! Gives each node that a user builds a unique name, numbered as TensorStream numbers them.
 
 use rustc_hash::FxHashMap;
 
 use super::Graph;
 
-/// For each stem, the next suffix to try. Counting stems rather than listing names keeps memory flat in a loop
-/// that builds nodes.
+/// For each stem, the next suffix to try. Counting stems rather than listing names keeps memory flat in a
+/// loop that builds nodes.
 #[derive(Default)]
 pub(super) struct Names(FxHashMap<String, u64>);
 

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 
 use super::{Convolution, CustomCall, Exchange, Sought};
+use crate::array::resolve_axis;
+use crate::error::{Result, bail};
 
 /// Declares a fieldless enum whose variants have names.
 macro_rules! named_enum {
@@ -21,9 +23,9 @@ macro_rules! named_enum {
 
 named_enum!(Unary {
     Negate "negate", Abs "abs", Sign "sign", Relu "relu", Floor "floor", Ceil "ceil", Round "round",
-    Sqrt "sqrt", Rsqrt "rsqrt", Exp "exp", Expm1 "expm1", Log "log", Log1p "log1p", Log2 "log2", Log10 "log10",
-    Sin "sin", Cos "cos", Tan "tan", Asin "asin", Acos "acos", Atan "atan", Sinh "sinh", Cosh "cosh",
-    Tanh "tanh", Erf "erf", Erfc "erfc", Sigmoid "sigmoid", Softplus "softplus",
+    Sqrt "sqrt", Rsqrt "rsqrt", Exp "exp", Expm1 "expm1", Log "log", Log1p "log1p", Log2 "log2",
+    Log10 "log10", Sin "sin", Cos "cos", Tan "tan", Asin "asin", Acos "acos", Atan "atan", Sinh "sinh",
+    Cosh "cosh", Tanh "tanh", Erf "erf", Erfc "erfc", Sigmoid "sigmoid", Softplus "softplus",
 });
 
 named_enum!(Binary {
@@ -39,9 +41,9 @@ named_enum!(Reduction { Sum "sum", Prod "prod", Max "reduce_max", Min "reduce_mi
 named_enum!(
     /// Ops whose output shape depends on the data, which therefore run on the host.
     HostOp {
-        /// The flat positions of the true elements.
+        /// The flat indices of the true elements, as from NumPy's `flatnonzero`.
         TruePositions "true_positions",
-        /// The positions in the first input of the values that the second lacks.
+        /// The indices in the first input of the values that the second lacks.
         MissingPositions "missing_positions",
     }
 );
@@ -78,9 +80,9 @@ impl Binary {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Extent<T> {
     Fixed(usize),
-    /// Whatever a reshape leaves over.
+    /// Whatever a reshape leaves over: NumPy's -1.
     Rest,
-    /// A tensor's extent along an axis, plus a margin.
+    /// A tensor's extent along an axis, plus this much padding.
     Along(T, isize, usize),
     /// All of a tensor's extents.
     All(T),
@@ -122,7 +124,7 @@ pub enum Op {
     RandomKey,
     /// A scalar that is part of a formula, and so of its kernel's source.
     Literal(u64),
-    /// Each element's row-major position, as int64.
+    /// Each element's row-major index, as int64.
     Iota(Vec<Extent<usize>>),
     /// The product of the input's extents along some axes (`None` for all), as int64.
     Count(Option<Vec<isize>>),
@@ -137,7 +139,7 @@ pub enum Op {
     Cast,
     Identity,
     StopGradient,
-    /// `[value, equal]`: the first is computed, and the second gets the gradient.
+    /// `[value, surrogate]`: the first is computed, and the second gets the gradient.
     Surrogate,
     /// A copy on the node's device.
     Transfer,
@@ -146,7 +148,7 @@ pub enum Op {
 
     Reshape(Vec<Extent<usize>>),
     Broadcast(Vec<Extent<usize>>),
-    /// The adjoint of `Broadcast`.
+    /// Unbroadcasts: the adjoint of `Broadcast`, which sums over the axes that it would add or stretch.
     SumTo(Vec<Extent<usize>>),
     ExpandDims(isize),
     /// `None` drops every axis of extent 1.
@@ -166,8 +168,8 @@ pub enum Op {
     Scan(Reduction, isize),
     /// Stable and ascending, with NaN last.
     ArgSort(isize),
-    /// `[keys, formula]`: the positions of this many largest keys along the last axis, in descending order. The
-    /// host finds them in one sweep, and a device computes the formula.
+    /// `[keys, fallback]`: the indices of this many largest keys along the last axis, in descending order.
+    /// The host finds them in one pass, and a device computes the fallback.
     TopK(usize),
     /// Both inputs have rank 2 or more.
     Matmul,
@@ -275,13 +277,14 @@ impl Op {
 
     /// The inputs whose values the host reads, to pass them to kernels as arguments.
     pub fn host_scalars(&self) -> Vec<usize> {
-        let begin = |(_, span): &(isize, Span<usize>)| {
-            if let Span::Counted { begin, .. } = span { Some(*begin) } else { None }
-        };
-        match self {
-            Op::Custom(call, _) => call.scalar_inputs().collect(),
-            _ => self.spans().iter().filter_map(begin).collect(),
+        if let Op::Custom(call, _) = self {
+            return call.scalar_inputs().collect();
         }
+        let begin = |(_, span): &(isize, Span<usize>)| match span {
+            Span::Counted { begin, .. } => Some(*begin),
+            Span::Range { .. } => None,
+        };
+        self.spans().iter().filter_map(begin).collect()
     }
 
     pub fn spans(&self) -> &[(isize, Span<usize>)] {
@@ -301,7 +304,7 @@ impl<T> Extent<T> {
         match self {
             Extent::Fixed(extent) => Extent::Fixed(*extent),
             Extent::Rest => Extent::Rest,
-            Extent::Along(tensor, axis, margin) => Extent::Along(rename(tensor), *axis, *margin),
+            Extent::Along(tensor, axis, padding) => Extent::Along(rename(tensor), *axis, *padding),
             Extent::All(tensor) => Extent::All(rename(tensor)),
             Extent::Value(tensor) => Extent::Value(rename(tensor)),
         }
@@ -321,15 +324,14 @@ impl<T> Span<T> {
 
 impl Permutation {
     /// For each axis of the result, the input axis that it is.
-    pub fn order(&self, rank: usize) -> crate::error::Result<Vec<usize>> {
-        use crate::array::resolve_axis;
+    pub fn order(&self, rank: usize) -> Result<Vec<usize>> {
         let mut order: Vec<_> = (0..rank).collect();
         match self {
             Permutation::Reverse => order.reverse(),
             Permutation::Swap(a, b) => order.swap(resolve_axis(*a, rank)?, resolve_axis(*b, rank)?),
             Permutation::Order(given) if given.len() == rank => order.clone_from(given),
             Permutation::Order(given) => {
-                crate::error::bail!("a tensor of rank {} is needed, not one of rank {rank}", given.len())
+                bail!("a tensor of rank {} is needed, not one of rank {rank}", given.len())
             }
         }
         Ok(order)

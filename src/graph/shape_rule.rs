@@ -17,10 +17,12 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Constant | Op::Variable | Op::Placeholder => unreachable!("a leaf is made with its shape"),
         Op::RandomKey | Op::Literal(_) | Op::Group => Ok(Shape::known(&[])),
         Op::Count(axes) => {
-            axes.iter().flatten().try_for_each(|&axis| inputs[0].extent(axis).map(drop))?;
+            for &axis in axes.iter().flatten() {
+                inputs[0].extent(axis)?;
+            }
             Ok(Shape::known(&[]))
         }
-        Op::ShapeOf => Ok([inputs[0].rank()].into_iter().collect()),
+        Op::ShapeOf => Ok(Shape::from_iter([inputs[0].rank()])),
         Op::Iota(extents) => resolve_extents(extents, inputs),
         Op::Unary(_)
         | Op::Cast
@@ -36,17 +38,18 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Reshape(extents) => reshape(inputs[0], extents, inputs),
         Op::Broadcast(extents) => {
             let target = resolve_extents(extents, inputs)?;
-            check_fits(inputs[0], &target).map(|()| target)
+            check_broadcasts_to(inputs[0], &target)?;
+            Ok(target)
         }
         Op::SumTo(extents) => resolve_extents(extents, inputs),
-        Op::ExpandDims(axis) => edit(inputs[0], |extents| {
+        Op::ExpandDims(axis) => map_extents(inputs[0], |extents| {
             extents.insert(resolve_axis(*axis, extents.len() + 1)?, Some(1));
             Ok(())
         }),
         Op::Squeeze(axes) => squeeze(inputs[0], axes.as_deref()),
         Op::Permute(permutation) => permute(inputs[0], permutation),
         Op::Slice(spans) => slice(spans, inputs),
-        Op::UpdateSlice(spans) => check_fits(inputs[1], &slice(spans, inputs)?).map(|()| inputs[0].clone()),
+        Op::UpdateSlice(spans) => update(inputs[0], &slice(spans, inputs)?, inputs[1]),
         Op::Concat(axis) => concat(*axis, inputs),
         Op::Unfold(window) => unfold(inputs[0], window),
         Op::Fold(_) => Ok(inputs[1].clone()),
@@ -58,10 +61,10 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::TopK(_) => Ok(inputs[1].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
         Op::ScatterAdd { axis, along } => {
-            check_fits(inputs[2], &gather(inputs[0], inputs[1], *axis, *along)?).map(|()| inputs[0].clone())
+            update(inputs[0], &gather(inputs[0], inputs[1], *axis, *along)?, inputs[2])
         }
-        Op::Host(_) => Ok([None].into_iter().collect()),
-        Op::Assign(Some(_)) => check_fits(inputs[1], inputs[0]).map(|()| inputs[0].clone()),
+        Op::Host(_) => Ok(Shape::from_iter([None])),
+        Op::Assign(Some(_)) => update(inputs[0], inputs[0], inputs[1]),
         Op::Assign(None) if inputs[0].may_equal(inputs[1]) || inputs[1].rank() == Some(0) => {
             Ok(inputs[0].clone())
         }
@@ -74,17 +77,23 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
 }
 
 /// Changes the extents, if the rank is known.
-fn edit(shape: &Shape, change: impl FnOnce(&mut Extents) -> Result<()>) -> Result<Shape> {
+fn map_extents(shape: &Shape, change: impl FnOnce(&mut Extents) -> Result<()>) -> Result<Shape> {
     let Some(mut extents) = shape.extents().map(<[_]>::to_vec) else { return Ok(Shape::UNKNOWN) };
     change(&mut extents)?;
     Ok(extents.into_iter().collect())
 }
 
-fn check_fits(shape: &Shape, target: &Shape) -> Result<()> {
+fn check_broadcasts_to(shape: &Shape, target: &Shape) -> Result<()> {
     match shape.broadcast(target) {
         Ok(joint) if joint.may_equal(target) => Ok(()),
         _ => bail!("the shape {shape} cannot be broadcast to {target}"),
     }
+}
+
+/// The shape of `base` after `values` are broadcast into a region of it.
+fn update(base: &Shape, region: &Shape, values: &Shape) -> Result<Shape> {
+    check_broadcasts_to(values, region)?;
+    Ok(base.clone())
 }
 
 fn resolve_extents(extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape> {
@@ -94,8 +103,8 @@ fn resolve_extents(extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape
             Extent::Fixed(extent) => resolved.push(Some(extent)),
             Extent::Rest => bail!("an extent of -1 has a meaning only in `reshape`"),
             Extent::Value(_) => resolved.push(None),
-            Extent::Along(input, axis, margin) => {
-                resolved.push(inputs[input].extent(axis)?.map(|extent| extent.saturating_add(margin)));
+            Extent::Along(input, axis, padding) => {
+                resolved.push(inputs[input].extent(axis)?.map(|extent| extent.saturating_add(padding)));
             }
             Extent::All(input) => match inputs[input].extents() {
                 Some(all) => resolved.extend(all),
@@ -107,23 +116,26 @@ fn resolve_extents(extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape
 }
 
 fn reshape(source: &Shape, extents: &[Extent<usize>], inputs: &[&Shape]) -> Result<Shape> {
-    let mut pieces =
-        extents.split(|extent| *extent == Extent::Rest).map(|piece| resolve_extents(piece, inputs));
-    let (before, after) = (pieces.next().expect("split gives a piece")?, pieces.next().transpose()?);
-    if pieces.next().is_some() {
+    // The extents before a -1, and those after it if there is one.
+    let mut sides = extents.split(|extent| *extent == Extent::Rest);
+    let before = resolve_extents(sides.next().expect("split gives a part"), inputs)?;
+    let after = sides.next().map(|side| resolve_extents(side, inputs)).transpose()?;
+    if sides.next().is_some() {
         bail!("only one extent may be -1");
     }
-    let joined = |rest: Option<usize>| match (before.extents(), after.as_ref().map(Shape::extents)) {
-        (Some(before), Some(Some(after))) => before.iter().chain([&rest]).chain(after).copied().collect(),
-        (_, None) => before.clone(),
-        _ => Shape::UNKNOWN,
+    let with_rest = |rest: Option<usize>| {
+        let Some(after) = &after else { return before.clone() };
+        let (Some(before), Some(after)) = (before.extents(), after.extents()) else { return Shape::UNKNOWN };
+        before.iter().chain([&rest]).chain(after).copied().collect()
     };
-    let (Some(size), Some(given)) = (source.size(), joined(Some(1)).dims()) else { return Ok(joined(None)) };
-    match (element_count(&given)?, &after) {
-        (given, None) if given == size => Ok(before),
-        (given, Some(_)) if given > 0 && size % given == 0 => Ok(joined(Some(size / given))),
+    let Some(size) = source.size() else { return Ok(with_rest(None)) };
+    let Some(given_dims) = with_rest(Some(1)).dims() else { return Ok(with_rest(None)) };
+    let given = element_count(&given_dims)?;
+    match after {
+        None if given == size => Ok(before),
+        Some(_) if given > 0 && size % given == 0 => Ok(with_rest(Some(size / given))),
         _ => {
-            let target = joined(None).to_string().replace('?', "-1");
+            let target = with_rest(None).to_string().replace('?', "-1");
             bail!("the shape {source} has {size} elements, and cannot become {target}")
         }
     }
@@ -131,17 +143,17 @@ fn reshape(source: &Shape, extents: &[Extent<usize>], inputs: &[&Shape]) -> Resu
 
 fn squeeze(shape: &Shape, axes: Option<&[isize]>) -> Result<Shape> {
     let Some(extents) = shape.extents() else { return Ok(Shape::UNKNOWN) };
-    let dropped = match axes {
+    let is_dropped = match axes {
         Some(axes) => resolve_axes(axes, extents.len())?,
         None if extents.contains(&None) => return Ok(Shape::UNKNOWN),
         None => extents.iter().map(|extent| *extent == Some(1)).collect(),
     };
-    if let Some(axis) =
-        (0..extents.len()).find(|&axis| dropped[axis] && extents[axis].is_some_and(|n| n != 1))
-    {
-        bail!("axis {axis} of the shape {shape} cannot be dropped, since its extent is not 1");
+    for (axis, extent) in extents.iter().enumerate() {
+        if is_dropped[axis] && extent.is_some_and(|extent| extent != 1) {
+            bail!("axis {axis} of the shape {shape} cannot be dropped, since its extent is not 1");
+        }
     }
-    Ok(extents.iter().zip(dropped).filter(|(_, dropped)| !dropped).map(|(extent, _)| *extent).collect())
+    Ok((0..extents.len()).filter(|&axis| !is_dropped[axis]).map(|axis| extents[axis]).collect())
 }
 
 fn permute(shape: &Shape, permutation: &Permutation) -> Result<Shape> {
@@ -163,15 +175,20 @@ pub fn resolve_range(
 ) -> (usize, usize) {
     let extent = extent as isize;
     let (lowest, highest) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
-    let clamp = |bound: isize| (if bound < 0 { bound + extent } else { bound }).clamp(lowest, highest);
+    let clamp = |bound: isize| {
+        let from_start = if bound < 0 { bound + extent } else { bound };
+        from_start.clamp(lowest, highest)
+    };
     let (first, last) = if step > 0 { (lowest, highest) } else { (highest, lowest) };
-    let (begin, end) = (start.map_or(first, clamp), stop.map_or(last, clamp));
-    let len = (((end - begin) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs());
+    let begin = start.map_or(first, clamp);
+    let end = stop.map_or(last, clamp);
+    let distance = ((end - begin) * step.signum()).max(0) as usize;
+    let len = distance.div_ceil(step.unsigned_abs());
     (if len == 0 { 0 } else { begin as usize }, len)
 }
 
 fn slice(spans: &[(isize, Span<usize>)], inputs: &[&Shape]) -> Result<Shape> {
-    edit(inputs[0], |extents| {
+    map_extents(inputs[0], |extents| {
         for (axis, span) in spans {
             let position = resolve_axis(*axis, extents.len())?;
             extents[position] = match span {
@@ -183,8 +200,8 @@ fn slice(spans: &[(isize, Span<usize>)], inputs: &[&Shape]) -> Result<Shape> {
                 }
                 Span::Counted { len, .. } => {
                     let len = resolve_extents(std::slice::from_ref(len), inputs)?.extent(0)?;
-                    if let Some((len, extent)) =
-                        len.zip(extents[position]).filter(|(len, extent)| len > extent)
+                    if let (Some(len), Some(extent)) = (len, extents[position])
+                        && len > extent
                     {
                         bail!("{len} elements are out of range for axis {axis} of extent {extent}");
                     }
@@ -198,7 +215,7 @@ fn slice(spans: &[(isize, Span<usize>)], inputs: &[&Shape]) -> Result<Shape> {
 
 fn concat(axis: isize, inputs: &[&Shape]) -> Result<Shape> {
     let Some(first) = inputs.iter().find(|shape| shape.rank().is_some()) else { return Ok(Shape::UNKNOWN) };
-    edit(first, |joined| {
+    map_extents(first, |joined| {
         let position = resolve_axis(axis, joined.len())?;
         joined[position] = Some(0);
         for shape in inputs {
@@ -221,7 +238,7 @@ fn concat(axis: isize, inputs: &[&Shape]) -> Result<Shape> {
 }
 
 fn unfold(shape: &Shape, window: &Window) -> Result<Shape> {
-    edit(shape, |extents| {
+    map_extents(shape, |extents| {
         let position = resolve_axis(window.axis as isize, extents.len())?;
         let count = |extent| window_count(extent, window.size, window.stride);
         extents[position] = extents[position].map(count).transpose()?;
@@ -231,9 +248,15 @@ fn unfold(shape: &Shape, window: &Window) -> Result<Shape> {
 }
 
 fn reduce(op: Reduction, shape: &Shape, axes: Option<&[isize]>) -> Result<Shape> {
-    edit(shape, |extents| {
-        let reduced = axes.map_or(Ok(vec![true; extents.len()]), |axes| resolve_axes(axes, extents.len()))?;
-        for (extent, _) in extents.iter_mut().zip(reduced).filter(|(_, reduced)| *reduced) {
+    map_extents(shape, |extents| {
+        let is_reduced = match axes {
+            Some(axes) => resolve_axes(axes, extents.len())?,
+            None => vec![true; extents.len()],
+        };
+        for (extent, is_reduced) in extents.iter_mut().zip(is_reduced) {
+            if !is_reduced {
+                continue;
+            }
             if *extent == Some(0) && matches!(op, Reduction::Max | Reduction::Min) {
                 bail!("an empty axis of the shape {shape} has no largest or smallest element");
             }
@@ -248,26 +271,32 @@ fn matmul(left: &Shape, right: &Shape) -> Result<Shape> {
     let ([a_batch @ .., rows, a_inner], [b_batch @ .., b_inner, columns]) = (a, b) else {
         bail!("shapes {left} and {right} are not both matrices; a vector's placeholder needs a shape");
     };
-    if let Some((a_inner, b_inner)) = a_inner.zip(*b_inner).filter(|(a, b)| a != b) {
+    if let (Some(a_inner), Some(b_inner)) = (a_inner, b_inner)
+        && a_inner != b_inner
+    {
         bail!("shapes {left} and {right} cannot be multiplied: {a_inner} columns against {b_inner} rows");
     }
-    let batch = Shape::from_iter(a_batch.iter().copied())
-        .broadcast(&b_batch.iter().copied().collect())
+    let a_batch: Shape = a_batch.iter().copied().collect();
+    let b_batch: Shape = b_batch.iter().copied().collect();
+    let batch = a_batch
+        .broadcast(&b_batch)
         .map_err(|_| invalid!("the batch axes of the shapes {left} and {right} do not broadcast together"))?;
-    edit(&batch, |extents| {
+    map_extents(&batch, |extents| {
         extents.extend([*rows, *columns]);
         Ok(())
     })
 }
 
 fn gather(source: &Shape, indices: &Shape, axis: isize, along: bool) -> Result<Shape> {
-    let Some(picked) = indices.extents() else { return Ok(Shape::UNKNOWN) };
-    let shape = edit(source, |extents| {
+    let Some(index_extents) = indices.extents() else { return Ok(Shape::UNKNOWN) };
+    let shape = map_extents(source, |extents| {
         let position = resolve_axis(axis, extents.len())?;
-        if along && picked.len() != extents.len() {
+        if along && index_extents.len() != extents.len() {
             bail!("indices of shape {indices} must have as many axes as the tensor, of shape {source}");
         }
-        extents.splice(position..=position, if along { &[Some(1)] } else { picked }.iter().copied());
+        // Along an axis, the 1 is broadcast to the indices' extent below.
+        let replacement = if along { &[Some(1)] } else { index_extents };
+        extents.splice(position..=position, replacement.iter().copied());
         Ok(())
     })?;
     if !along {
@@ -287,7 +316,7 @@ fn cond(inputs: &[&Shape]) -> Result<Shape> {
     }
     Ok(match (inputs[1].extents(), inputs[2].extents()) {
         (Some(a), Some(b)) if a.len() == b.len() => {
-            a.iter().zip(b).map(|(a, b)| a.filter(|_| a == b)).collect()
+            a.iter().zip(b).map(|(a, b)| if a == b { *a } else { None }).collect()
         }
         _ => Shape::UNKNOWN,
     })

@@ -1,4 +1,4 @@
-//! `Graph`: the state that the nodes of one runtime share, such as the names that are taken and the random seed.
+//! `Graph` holds what the nodes of one runtime share, such as the names that are taken and the random seed.
 //!
 //! Nodes belong to their handles, not to the graph, so a loop frees what it no longer refers to. Each node
 //! refers to its graph, which lets an op build further nodes with nothing but its operands.
@@ -28,7 +28,7 @@ pub struct Shared {
     pub(super) names: RefCell<Names>,
     pub(super) seeds: Cell<Seeds>,
     /// The variables, and the constants that are more than a scalar.
-    pub(super) holders: WeakList,
+    pub(super) values: WeakList,
     pub(super) random_keys: WeakList,
 }
 
@@ -43,7 +43,7 @@ impl Graph {
             context: RefCell::default(),
             names: RefCell::default(),
             seeds: Cell::new(Seeds::from_entropy()),
-            holders: WeakList::default(),
+            values: WeakList::default(),
             random_keys: WeakList::default(),
         }))
     }

@@ -1,4 +1,5 @@
-//! Random streams: the global seed, the keys of random nodes, and a record of both to resume from.
+//! PRNG keys. Each random node has a stream of them, one for each draw, derived from its own seed or from the
+//! global one. `RandomState` records where all streams stand, so that a checkpoint can resume them.
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
@@ -23,7 +24,8 @@ impl Seeds {
     }
 }
 
-fn derive(seed: u64, counter: u64) -> u64 {
+/// Mixes a counter into a seed, as JAX's function of this name does.
+fn fold_in(seed: u64, counter: u64) -> u64 {
     xxh3_64_with_seed(&counter.to_le_bytes(), seed)
 }
 
@@ -36,7 +38,7 @@ impl Graph {
     fn next_seed(&self) -> u64 {
         let Seeds { global, derived } = self.seeds.get();
         self.seeds.set(Seeds { global, derived: derived.wrapping_add(1) });
-        derive(global, derived)
+        fold_in(global, derived)
     }
 
     pub fn random_key(&self, seed: Option<u64>) -> Tensor {
@@ -55,7 +57,7 @@ impl Tensor {
     /// The key that a random node gives until its next draw.
     pub fn current_key(&self) -> Option<u64> {
         match &self.state {
-            State::Random { seed, draws, .. } => Some(derive(seed.get(), draws.get())),
+            State::Random { seed, draws, .. } => Some(fold_in(seed.get(), draws.get())),
             _ => None,
         }
     }
@@ -95,13 +97,16 @@ fn for_each_key(graph: &Graph, mut visit: impl FnMut(StreamKind, &Cell<u64>, &Ce
         _ => None,
     };
     let initials: Vec<Tensor> = graph.live_variables().iter().filter_map(initial_of).collect();
-    let initial: FxHashSet<u64> = post_order(&initials, |t| &t.inputs[..]).iter().map(|t| t.id).collect();
+    let ancestors = post_order(&initials, |node| &node.inputs[..]);
+    let in_initializers: FxHashSet<u64> = ancestors.iter().map(|node| node.id).collect();
     for key in graph.random_keys.live() {
         if let State::Random { is_seeded, seed, draws } = &key.state {
-            let kind = match is_seeded {
-                true => StreamKind::Seeded,
-                false if initial.contains(&key.id) => StreamKind::Initial,
-                false => StreamKind::Derived,
+            let kind = if *is_seeded {
+                StreamKind::Seeded
+            } else if in_initializers.contains(&key.id) {
+                StreamKind::Initial
+            } else {
+                StreamKind::Derived
             };
             visit(kind, seed, draws);
         }
@@ -123,12 +128,14 @@ impl RandomState {
         let global = if is_own { self.seed } else { graph.seeds.get().global };
         graph.seeds.set(Seeds { global, derived: self.derived });
         for_each_key(graph, |kind, seed, draws| {
-            let pairs = |saved: &Stream| {
-                saved.kind == kind && (kind != StreamKind::Seeded || !is_own || saved.seed == seed.get())
-            };
-            if let Some(position) = self.streams.iter().position(pairs) {
+            let needs_same_seed = is_own && kind == StreamKind::Seeded;
+            let is_match =
+                |saved: &Stream| saved.kind == kind && (!needs_same_seed || saved.seed == seed.get());
+            if let Some(position) = self.streams.iter().position(is_match) {
                 let saved = self.streams.remove(position);
-                seed.set(if is_own { saved.seed } else { seed.get() });
+                if is_own {
+                    seed.set(saved.seed);
+                }
                 draws.set(saved.draws);
             }
         });

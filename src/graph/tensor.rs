@@ -1,4 +1,5 @@
-//! `Tensor`: a shared handle to one node of the graph.
+//! A `Tensor` is a shared handle to one node of the graph. Every node is built here, and never changes its
+//! op or its inputs afterwards.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Deref;
@@ -43,7 +44,7 @@ pub struct Node {
 /// What a node holds besides its op.
 pub enum State {
     None,
-    /// `plain` is a script's number or array at full precision, whose dtype yields to a tensor's.
+    /// `plain` is a script's number or array at full precision, which is weakly typed.
     Constant {
         value: Value,
         plain: Option<Array>,
@@ -76,14 +77,15 @@ impl Graph {
     pub fn build(&self, op: Op, dtype: DType, inputs: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
         let mut inputs: SmallVec<[Tensor; 2]> = inputs.into_iter().collect();
         let takes_effects = matches!(op, Op::Group | Op::Cond | Op::After | Op::Identity);
-        if let Some(empty) = inputs.iter().find(|input| !input.has_value && !takes_effects) {
-            bail!("`{}` has no value to compute with; it can only be run", empty.name());
+        if !takes_effects && let Some(effect) = inputs.iter().find(|input| !input.has_value) {
+            bail!("`{}` has no value to compute with; it can only be run", effect.name());
         }
         if op != Op::After && !self.context().dependencies.is_empty() {
             let dependencies = self.context().dependencies.clone();
-            let target = usize::from(matches!(op, Op::Assign(_)));
-            let read = op.data_inputs(inputs.len());
-            for input in &mut inputs[target..read] {
+            // An assignment's first input is the variable that it writes.
+            let first_read = if matches!(op, Op::Assign(_)) { 1 } else { 0 };
+            let data_inputs = op.data_inputs(inputs.len());
+            for input in &mut inputs[first_read..data_inputs] {
                 *input = input.after(&dependencies)?;
             }
         }
@@ -143,8 +145,8 @@ impl Tensor {
             return self;
         }
         let must_wait = self.op == Op::Constant && !self.graph.context().dependencies.is_empty();
-        let is_own = !must_wait && self.id >= since && self.label().is_none() && self.plain().is_none();
-        let tensor = if is_own { self } else { self.identity() };
+        let is_fresh = self.id >= since && self.label().is_none() && self.plain().is_none();
+        let tensor = if is_fresh && !must_wait { self } else { self.identity() };
         let stem = given.unwrap_or(match function {
             "constant" => "Const",
             "variable" => "Variable",
@@ -217,13 +219,13 @@ impl Node {
 
     /// The extent along an axis, for an op that cannot wait until run time to learn it.
     pub fn extent(&self, axis: isize) -> Result<usize> {
-        let unknown = || {
-            invalid!(
-                "the extent of axis {axis} must be known, but the shape is {}; feed or evaluate it first",
-                self.shape
-            )
+        let shape = &self.shape;
+        let Some(extent) = shape.extent(axis)? else {
+            bail!(
+                "the extent of axis {axis} must be known, but the shape is {shape}; feed or evaluate it first"
+            );
         };
-        self.shape.extent(axis)?.ok_or_else(unknown)
+        Ok(extent)
     }
 
     /// A constant's or a variable's data.
@@ -242,17 +244,27 @@ impl Node {
         }
     }
 
-    fn detach(&mut self, into: &mut Vec<Tensor>) {
-        let is_effect = matches!(self.function(), "minimize" | "apply_gradients" | "assert_equal");
-        let is_wasted = !self.has_run.get() && (is_effect || matches!(self.op, Op::Assign(_)));
-        if let Some(label) = self.label.get().filter(|_| is_wasted) {
+    fn warn_if_never_run(&self) {
+        let is_effect = matches!(self.op, Op::Assign(_))
+            || matches!(self.function(), "minimize" | "apply_gradients" | "assert_equal");
+        if is_effect
+            && !self.has_run.get()
+            && let Some(Label { name, .. }) = self.label()
+        {
             let place = self.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));
             self.graph
                 .console
-                .warn(format_args!("{place}`{}` was built but never run; pass it to `run`", label.name));
+                .warn(format_args!("{place}`{name}` was built but never run; pass it to `run`"));
         }
+    }
+
+    /// Moves out every tensor that a dying node refers to.
+    fn detach(&mut self, into: &mut Vec<Tensor>) {
+        self.warn_if_never_run();
         into.extend(self.inputs.drain(..));
-        into.extend(self.label.take().into_iter().flat_map(|label| label.operands));
+        if let Some(label) = self.label.take() {
+            into.extend(label.operands);
+        }
     }
 }
 

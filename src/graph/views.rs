@@ -1,13 +1,17 @@
-//! Builders for the ops that only rearrange elements.
+//! Builds the nodes that only rearrange elements, and those that read nothing but a tensor's shape.
 
 use super::{Extent, Graph, Op, Operand, Permutation, Tensor, Window, promote};
-use crate::array::{DType, MOST_AXES, Scalar, resolve_axis};
+use crate::array::{DType, Dims, MAX_RANK, Scalar, resolve_axis};
 use crate::error::{Result, bail};
 
 /// Adds a tensor to a node's inputs, and gives its position.
 pub(super) fn attach(inputs: &mut Vec<Tensor>, tensor: &Tensor) -> usize {
     inputs.push(tensor.clone());
     inputs.len() - 1
+}
+
+fn attach_extents(inputs: &mut Vec<Tensor>, extents: &[Extent<Tensor>]) -> Vec<Extent<usize>> {
+    extents.iter().map(|extent| extent.map(|tensor| attach(inputs, tensor))).collect()
 }
 
 impl Extent<Tensor> {
@@ -17,10 +21,10 @@ impl Extent<Tensor> {
 }
 
 impl Graph {
-    /// Each element's row-major position.
+    /// Each element's row-major index.
     pub fn iota(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
         let mut inputs = Vec::new();
-        let extents = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
+        let extents = attach_extents(&mut inputs, extents);
         self.build(Op::Iota(extents), DType::I64, inputs)
     }
 }
@@ -34,18 +38,17 @@ impl Tensor {
         }
     }
 
-    pub fn extent_along(&self, axis: isize, margin: usize) -> Extent<Tensor> {
+    pub fn extent_along(&self, axis: isize, padding: usize) -> Extent<Tensor> {
         match self.shape.extent(axis) {
-            Ok(Some(extent)) => Extent::Fixed(extent.saturating_add(margin)),
-            _ => Extent::Along(self.clone(), axis, margin),
+            Ok(Some(extent)) => Extent::Fixed(extent.saturating_add(padding)),
+            _ => Extent::Along(self.clone(), axis, padding),
         }
     }
 
-    fn shaped(&self, op: fn(Vec<Extent<usize>>) -> Op, extents: &[Extent<Tensor>]) -> Result<Tensor> {
+    fn with_extents(&self, op: fn(Vec<Extent<usize>>) -> Op, extents: &[Extent<Tensor>]) -> Result<Tensor> {
         let mut inputs = vec![self.clone()];
-        let extents: Vec<_> = extents.iter().map(|extent| extent.map(|t| attach(&mut inputs, t))).collect();
-        let is_unchanged =
-            |dims: crate::array::Dims| dims.into_iter().map(Extent::Fixed).eq(extents.iter().cloned());
+        let extents = attach_extents(&mut inputs, extents);
+        let is_unchanged = |dims: Dims| dims.into_iter().map(Extent::Fixed).eq(extents.iter().cloned());
         if self.shape.dims().is_some_and(is_unchanged) {
             return Ok(self.clone());
         }
@@ -53,16 +56,16 @@ impl Tensor {
     }
 
     pub fn reshape(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
-        self.shaped(Op::Reshape, extents)
+        self.with_extents(Op::Reshape, extents)
     }
 
     pub fn broadcast_to(&self, extents: &[Extent<Tensor>]) -> Result<Tensor> {
-        self.shaped(Op::Broadcast, extents)
+        self.with_extents(Op::Broadcast, extents)
     }
 
-    /// Sums over the axes along which `like` was broadcast to make this shape.
+    /// Unbroadcasts: sums over the axes along which `like` was broadcast to make this shape.
     pub fn sum_to(&self, like: &Tensor) -> Result<Tensor> {
-        self.shaped(Op::SumTo, &like.extents())
+        self.with_extents(Op::SumTo, &like.extents())
     }
 
     /// A tensor of this shape and dtype, filled with a number.
@@ -72,15 +75,13 @@ impl Tensor {
 
     /// A scalar of this dtype: zero, false or the empty string.
     pub fn blank(&self) -> Result<Tensor> {
-        self.graph.literal(
-            self.dtype,
-            if self.dtype == DType::Text { Scalar::Text("".into()) } else { Scalar::Int(0) },
-        )
+        let zero = if self.dtype == DType::Text { Scalar::Text("".into()) } else { Scalar::Int(0) };
+        self.graph.literal(self.dtype, zero)
     }
 
-    /// The position along `axis`, shaped to broadcast against this tensor.
-    pub fn positions(&self, axis: isize) -> Result<Tensor> {
-        resolve_axis(axis, self.shape.rank().unwrap_or(MOST_AXES))?;
+    /// Each element's index along `axis`, with_extents to broadcast against this tensor.
+    pub fn iota_along(&self, axis: isize) -> Result<Tensor> {
+        resolve_axis(axis, self.shape.rank().unwrap_or(MAX_RANK))?;
         let mut extents = vec![self.extent_along(axis, 0)];
         let trailing = match self.shape.rank() {
             _ if axis < 0 => -axis - 1,

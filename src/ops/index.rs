@@ -1,8 +1,8 @@
-//! What `t[…]` means, for reading and for assigning.
+//! Reads and assigns `t[…]` as NumPy does. The index is a basic slice, an integer tensor, or a mask.
 
 use std::str::FromStr;
 
-use super::pieces::{gather, joined_like, position_span, replace_rows, select_by_mask, true_positions};
+use super::pieces::{boolean_mask, flatnonzero, flatten_leading, gather, index_span, scatter_rows};
 use super::shape::flatten;
 use crate::array::DType;
 use crate::error::{Error, Result, bail, invalid};
@@ -19,7 +19,7 @@ pub enum Item {
 
 pub enum Index {
     Basic(Vec<Item>),
-    /// Positions along the first axis, or a mask.
+    /// Indices along the first axis, or a mask.
     Tensor(Tensor),
 }
 
@@ -28,8 +28,10 @@ impl FromStr for Item {
 
     fn from_str(text: &str) -> Result<Item> {
         let malformed = || invalid!("\"{text}\" is no index: write a number, start:stop:step, None or ...");
-        let bound =
-            |text: &str| (!text.is_empty()).then(|| text.parse().map_err(|_| malformed())).transpose();
+        let bound = |text: &str| match text {
+            "" => Ok(None),
+            _ => text.parse().map(Some).map_err(|_| malformed()),
+        };
         Ok(match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
             ["None"] => Item::NewAxis,
             ["..."] => Item::Ellipsis,
@@ -49,35 +51,29 @@ impl FromStr for Index {
     fn from_str(text: &str) -> Result<Index> {
         let text = text.trim();
         if text.contains('[') {
-            bail!(
-                "a list cannot stand in a slice; `gather(t, indices, axis)` picks positions along any axis"
-            );
+            bail!("a list cannot stand in a slice; `gather(t, indices, axis)` picks positions along any axis");
         }
-        text.strip_suffix(',')
-            .unwrap_or(text)
-            .split(',')
-            .map(|item| item.trim().parse())
-            .collect::<Result<_>>()
-            .map(Index::Basic)
+        let text = text.strip_suffix(',').unwrap_or(text);
+        let items = text.split(',').map(|item| item.trim().parse()).collect::<Result<_>>()?;
+        Ok(Index::Basic(items))
     }
 }
 
-/// The items that `counts`, each with its axis. Those after an ellipsis count from the end, so that the
+/// The items that have an axis, each with that axis. Those after an ellipsis count from the end, so that the
 /// rank need not be known.
-fn with_axes(items: &[Item], counts: impl Fn(&Item) -> bool) -> Vec<(isize, Item)> {
+fn with_axes(items: &[Item], has_axis: impl Fn(&Item) -> bool) -> Vec<(isize, Item)> {
     let mut sides = items.split(|item| *item == Item::Ellipsis);
-    let (before, after) = (sides.next().unwrap_or(&[]), sides.next().unwrap_or(&[]));
-    let counted = |side: &[Item]| side.iter().copied().filter(&counts).collect::<Vec<_>>();
-    (0..)
-        .zip(counted(before))
-        .chain((1..).map(|back: isize| -back).zip(counted(after).into_iter().rev()))
-        .collect()
+    let before = sides.next().unwrap_or(&[]).iter().copied().filter(&has_axis);
+    let after = sides.next().unwrap_or(&[]).iter().copied().filter(&has_axis);
+    let from_start = (0..).zip(before);
+    let from_end = (1..).map(|back: isize| -back).zip(after.rev());
+    from_start.chain(from_end).collect()
 }
 
 struct View {
     spans: Vec<(isize, Span<Tensor>)>,
-    /// The slice, and the same with axes dropped and added.
     sliced: Tensor,
+    /// The slice with axes dropped and added.
     result: Tensor,
 }
 
@@ -89,11 +85,12 @@ fn view(x: &Tensor, items: &[Item]) -> Result<View> {
     if x.shape.rank().is_some_and(|rank| rank < consumed.len()) {
         bail!("too many indices for a tensor of shape {}", x.shape);
     }
-    let (mut spans, mut dropped) = (Vec::new(), Vec::new());
+    let mut spans = Vec::new();
+    let mut dropped = Vec::new();
     for (axis, item) in consumed {
         match item {
             Item::Position(position) => {
-                spans.push((axis, position_span(x, axis, position)?));
+                spans.push((axis, index_span(x, axis, position)?));
                 dropped.push(axis);
             }
             Item::Range { start: None, stop: None, step: 1 } | Item::NewAxis | Item::Ellipsis => {}
@@ -101,43 +98,49 @@ fn view(x: &Tensor, items: &[Item]) -> Result<View> {
         }
     }
     let sliced = x.slice(&spans)?;
-    let added = with_axes(items, |item| !matches!(item, Item::Position(_)))
-        .into_iter()
-        .filter(|(_, item)| *item == Item::NewAxis);
-    let squeezed = if dropped.is_empty() { sliced.clone() } else { sliced.squeeze(Some(&dropped))? };
-    let result = added.into_iter().try_fold(squeezed, |tensor, (axis, _)| tensor.expand_dims(axis))?;
+    let mut result = if dropped.is_empty() { sliced.clone() } else { sliced.squeeze(Some(&dropped))? };
+    for (axis, item) in with_axes(items, |item| !matches!(item, Item::Position(_))) {
+        if item == Item::NewAxis {
+            result = result.expand_dims(axis)?;
+        }
+    }
     Ok(View { spans, sliced, result })
 }
 
 pub fn get(x: &Tensor, index: &Index) -> Result<Tensor> {
     match index {
         Index::Basic(items) => view(x, items).map(|view| view.result),
-        Index::Tensor(mask) if mask.dtype == DType::Bool => select_by_mask(x, mask),
-        Index::Tensor(positions) => gather(x, positions, 0),
+        Index::Tensor(mask) if mask.dtype == DType::Bool => boolean_mask(x, mask),
+        Index::Tensor(indices) => gather(x, indices, 0),
     }
 }
 
 /// A new tensor, like `x` but for the indexed elements.
 pub fn set(x: &Tensor, index: &Index, value: &Tensor) -> Result<Tensor> {
     let value = value.cast_to_store_in(x)?;
-    let replace = |rows: &Tensor, positions: &Tensor| {
-        let values = value.broadcast_to(&rows.gather(positions, 0, false)?.extents())?;
-        replace_rows(rows, &flatten(positions, 0)?, &joined_like(&values, positions)?)
-    };
     match index {
         Index::Basic(items) => {
             let View { spans, sliced, result } = view(x, items)?;
-            x.splice(&spans, &value.broadcast_to(&result.extents())?.reshape(&sliced.extents())?)
+            let update = value.broadcast_to(&result.extents())?.reshape(&sliced.extents())?;
+            x.splice(&spans, &update)
         }
         Index::Tensor(mask) if mask.dtype == DType::Bool => {
-            let rows = joined_like(x, mask)?;
+            let rows = flatten_leading(x, mask)?;
             if value.shape.rank() != Some(0) {
-                return replace(&rows, &true_positions(mask)?)?.reshape(&x.extents());
+                return set_rows(&rows, &flatnonzero(mask)?, &value)?.reshape(&x.extents());
             }
-            (mask.rank()?..x.rank()?)
-                .try_fold(mask.clone(), |mask, _| mask.expand_dims(-1))?
-                .select(&value, x)
+            let mut mask = mask.clone();
+            for _ in mask.rank()?..x.rank()? {
+                mask = mask.expand_dims(-1)?;
+            }
+            mask.select(&value, x)
         }
-        Index::Tensor(positions) => replace(x, &x.checked_indices(positions, 0)?),
+        Index::Tensor(indices) => set_rows(x, &x.checked_indices(indices, 0)?, &value),
     }
+}
+
+fn set_rows(x: &Tensor, indices: &Tensor, value: &Tensor) -> Result<Tensor> {
+    let selected = x.gather(indices, 0, false)?;
+    let rows = value.broadcast_to(&selected.extents())?;
+    scatter_rows(x, &flatten(indices, 0)?, &flatten_leading(&rows, indices)?)
 }

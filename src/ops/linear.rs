@@ -1,23 +1,22 @@
-//! Matrix products and triangles.
+//! Linear algebra: NumPy's `matmul` for operands of any rank, and the triangles of a matrix.
 
 use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Tensor};
+use crate::graph::{Extent, Tensor, promote_pair};
 
 /// NumPy's `matmul`: a vector counts as a row on the left and as a column on the right.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let inner =
-        |t: &Tensor, axis| t.shape.extent(if t.shape.rank() == Some(1) { 0 } else { axis }).ok().flatten();
-    if let Some((columns, rows)) = inner(a, -1).zip(inner(b, -2)).filter(|(columns, rows)| columns != rows) {
+    if let (Some(columns), Some(rows)) = (inner_extent(a, -1), inner_extent(b, -2))
+        && columns != rows
+    {
         bail!(
             "shapes {} and {} cannot be multiplied: {columns} columns against {rows} rows",
             a.shape,
             b.shape
         );
     }
-    let shared = crate::graph::promote(&[a, b])?;
-    let (a, b) = (&shared[0], &shared[1]);
-    match (a.shape.rank(), b.shape.rank(), inner(b, -2)) {
+    let [a, b] = &promote_pair(a, b)?;
+    match (a.shape.rank(), b.shape.rank(), inner_extent(b, -2)) {
         (Some(0), ..) | (_, Some(0), _) => {
             bail!("shapes {} and {} cannot be multiplied; use `*` for a scalar", a.shape, b.shape)
         }
@@ -35,12 +34,19 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
 }
 
+/// The extent that a product contracts, which is a vector's only one.
+fn inner_extent(x: &Tensor, axis: isize) -> Option<usize> {
+    let axis = if x.shape.rank() == Some(1) { 0 } else { axis };
+    x.shape.extent(axis).ok().flatten()
+}
+
 /// Keeps the elements on and below the `k`th diagonal, or on and above it.
 pub fn triangle(x: &Tensor, k: i64, lower: bool) -> Result<Tensor> {
     if x.shape.rank().is_some_and(|rank| rank < 2) {
         bail!("it takes a matrix or a stack of them, not the shape {}", x.shape);
     }
-    let (diagonal, k) =
-        (x.positions(-1)?.sub(x.positions(-2)?)?, x.graph.argument(DType::I64, Scalar::Int(k.into()))?);
-    (if lower { diagonal.less_equal(k) } else { diagonal.greater_equal(k) })?.select(x, 0)
+    let diagonal = x.iota_along(-1)?.sub(x.iota_along(-2)?)?;
+    let k = x.graph.argument(DType::I64, Scalar::Int(k.into()))?;
+    let is_kept = if lower { diagonal.less_equal(k)? } else { diagonal.greater_equal(k)? };
+    is_kept.select(x, 0)
 }

@@ -2,16 +2,18 @@
 
 use crate::array::{DType, Kind, Scalar};
 use crate::error::Result;
-use crate::graph::{Binary, Operand, Tensor, promote};
+use crate::graph::{Binary, Operand, Tensor, promote_pair};
 
 /// `base ** exponent`. Common plain exponents become products and roots, which are exact and much faster.
 pub fn power(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
     let general = base.pow(exponent)?;
-    let plain = exponent.plain().filter(|plain| plain.dims().is_empty()).map(|plain| plain.get(0).as_f64());
-    let (Some(plain), true) = (plain, general.dtype.width() >= 4) else { return Ok(general) };
+    let Some(plain) = exponent.plain() else { return Ok(general) };
+    if !plain.dims().is_empty() || general.dtype.width() < 4 {
+        return Ok(general);
+    }
     let x = base.cast(general.dtype)?;
     let cube = |x: &Tensor| x.square()?.mul(x);
-    match plain {
+    match plain.get(0).as_f64() {
         2.0 => x.square(),
         3.0 => cube(&x),
         _ if !x.dtype.is_float() => Ok(general),
@@ -41,7 +43,7 @@ pub fn clip(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<T
     let mut clipped = x.clone();
     for (bound, is_low) in [(low, true), (high, false)] {
         let Some(bound) = bound else { continue };
-        let [x, bound] = &promote(&[&clipped, bound])?[..] else { unreachable!("two operands give two") };
+        let [x, bound] = &promote_pair(&clipped, bound)?;
         let is_past = if is_low { x.less(bound)? } else { x.greater(bound)? };
         clipped = is_past.or(bound.is_nan()?)?.select(bound, x)?;
     }
@@ -49,9 +51,11 @@ pub fn clip(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<T
 }
 
 /// A square root whose gradient at 0 is 0 rather than infinite, as for PyTorch's norms.
-pub fn sqrt_of_sum(sum: &Tensor) -> Result<Tensor> {
-    let is_zero = sum.equal(0)?;
-    is_zero.select(&0.beside(sum)?, is_zero.select(&1.beside(sum)?, sum)?.sqrt()?)
+pub fn safe_sqrt(x: &Tensor) -> Result<Tensor> {
+    let is_zero = x.equal(0)?;
+    let zero = 0.beside(x)?;
+    let nonzero = is_zero.select(&1.beside(x)?, x)?;
+    is_zero.select(&zero, nonzero.sqrt()?)
 }
 
 /// A scalar that is below every other value of the dtype of `x`.

@@ -1,4 +1,5 @@
-//! The functions that users call, composed from primitives. Their gradients follow from the primitives'.
+//! The functions that users call, composed from the graph's primitives. Each takes tensors and builds nodes,
+//! and its gradient follows from the primitives'. `script/` converts the arguments and names the results.
 
 pub mod einsum;
 pub mod images;
@@ -20,5 +21,5 @@ use crate::graph::Tensor;
 
 /// Applies a function of several steps in at least float32, and gives the result the input's float dtype.
 fn in_full_precision(x: &Tensor, steps: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    steps(&x.widened()?)?.cast(x.dtype.floating())
+    steps(&x.upcast()?)?.cast(x.dtype.floating())
 }

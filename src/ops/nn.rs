@@ -1,4 +1,5 @@
-//! Activations, normalisations and losses.
+//! The layers of neural networks: activations, normalisations and losses. Those of several steps compute in
+//! at least float32.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -7,7 +8,7 @@ use super::random::Draw;
 use super::reduce::Over;
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Operand, Tensor, Unary, promote};
+use crate::graph::{Extent, Operand, Tensor, Unary, promote_pair};
 
 pub fn relu6(x: &Tensor) -> Result<Tensor> {
     x.greater_equal(6)?.select(&6.beside(x)?, x.unary(Unary::Relu)?)
@@ -23,26 +24,33 @@ pub fn silu(x: &Tensor) -> Result<Tensor> {
 
 /// Through `erfc` or `sigmoid`, since `1 + erf` and `1 + tanh` cancel for negative inputs.
 pub fn gelu(x: &Tensor, approximate: bool) -> Result<Tensor> {
-    in_full_precision(x, |x| match approximate {
-        false => x.mul(0.5)?.mul(x.mul(-FRAC_1_SQRT_2)?.unary(Unary::Erfc)?),
-        true => {
-            let inner = x.square()?.mul(0.044_715)?.add(1)?.mul(x)?;
-            x.mul(inner.mul(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?.sigmoid()?)
+    in_full_precision(x, |x| {
+        if approximate {
+            // (1 + tanh(u)) / 2 = sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 * x^3).
+            let cubic = x.square()?.mul(0.044_715)?.add(1)?.mul(x)?;
+            let cdf = cubic.mul(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?.sigmoid()?;
+            x.mul(cdf)
+        } else {
+            let half_x = x.mul(0.5)?;
+            let twice_cdf = x.mul(-FRAC_1_SQRT_2)?.unary(Unary::Erfc)?;
+            half_x.mul(twice_cdf)
         }
     })
 }
 
 pub fn softmax(x: &Tensor, over: &Over) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let powers = x.sub(over.peak(x)?)?.exp()?;
-        powers.div(over.kept().sum(&powers)?)
+        let shifted = x.sub(over.detached_max(x)?)?;
+        let exps = shifted.exp()?;
+        exps.div(over.kept().sum(&exps)?)
     })
 }
 
 pub fn log_softmax(x: &Tensor, over: &Over) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let shifted = x.sub(over.peak(x)?)?;
-        shifted.sub(over.kept().sum(&shifted.exp()?)?.log()?)
+        let shifted = x.sub(over.detached_max(x)?)?;
+        let sum_exp = over.kept().sum(&shifted.exp()?)?;
+        shifted.sub(sum_exp.log()?)
     })
 }
 
@@ -55,24 +63,33 @@ pub fn bias_add(x: &Tensor, bias: &Tensor) -> Result<Tensor> {
 }
 
 pub fn dropout(x: &Tensor, rate: &Tensor, training: Option<&Tensor>, seed: Option<u64>) -> Result<Tensor> {
-    if let Some(rate) =
-        rate.plain().and_then(|plain| plain.scalars().find(|rate| !(0.0..=1.0).contains(&rate.as_f64())))
+    if let Some(rates) = rate.plain()
+        && let Some(rate) = rates.scalars().find(|rate| !(0.0..=1.0).contains(&rate.as_f64()))
     {
         bail!("the rate must be from 0 to 1, not {rate}");
     }
     in_full_precision(x, |x| {
-        let rate = rate.cast(x.dtype)?;
-        let rate = training.map_or(Ok(rate.clone()), |training| training.select(&rate, 0))?;
-        let is_kept = Draw { graph: x.graph.clone(), shape: x.extents(), dtype: x.dtype, seed }
-            .unit()?
-            .greater_equal(&rate)?;
-        is_kept.select(&x.mul(rate.less(1)?.select(&rate.sub_from(1)?, 1)?.reciprocal()?)?, 0)
+        let mut rate = rate.cast(x.dtype)?;
+        if let Some(training) = training {
+            rate = training.select(&rate, 0)?;
+        }
+        let sampler = Draw { graph: x.graph.clone(), shape: x.extents(), dtype: x.dtype, seed };
+        let is_kept = sampler.unit()?.greater_equal(&rate)?;
+        // A rate of 1 keeps nothing, and must not divide by zero.
+        let keep_probability = rate.less(1)?.select(&rate.rsub(1)?, 1)?;
+        let scaled = x.mul(keep_probability.reciprocal()?)?;
+        is_kept.select(&scaled, 0)
     })
 }
 
-fn scale_and_shift(x: Tensor, scale: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
-    let scaled = scale.map_or(Ok(x.clone()), |scale| x.mul(scale))?;
-    bias.map_or(Ok(scaled.clone()), |bias| scaled.add(bias))
+fn affine(mut x: Tensor, scale: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(scale) = scale {
+        x = x.mul(scale)?;
+    }
+    if let Some(bias) = bias {
+        x = x.add(bias)?;
+    }
+    Ok(x)
 }
 
 pub fn layer_norm(
@@ -83,9 +100,10 @@ pub fn layer_norm(
     epsilon: f64,
 ) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let centred = over.centred(x)?;
-        let spread = over.kept().mean(&centred.square()?)?.add(epsilon)?.rsqrt()?;
-        scale_and_shift(centred.mul(spread)?, scale, bias)
+        let centred = over.subtract_mean(x)?;
+        let variance = over.kept().mean(&centred.square()?)?;
+        let inv_std = variance.add(epsilon)?.rsqrt()?;
+        affine(centred.mul(inv_std)?, scale, bias)
     })
 }
 
@@ -97,25 +115,27 @@ pub fn batch_norm(
     epsilon: f64,
 ) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let spread = variance.cast(x.dtype)?.add(epsilon)?.rsqrt()?;
-        scale_and_shift(x.sub(mean)?.mul(spread)?, scale, bias)
+        let inv_std = variance.cast(x.dtype)?.add(epsilon)?.rsqrt()?;
+        affine(x.sub(mean)?.mul(inv_std)?, scale, bias)
     })
 }
 
-/// Whether each of the last axis's `depth` positions is the class. A class out of range is an error.
+/// The one-hot encoding as booleans, along a new last axis. A class out of range is an error.
 pub fn class_mask(classes: &Tensor, depth: Extent<Tensor>) -> Result<Tensor> {
     if classes.dtype.kind() != Kind::Int && classes.shape.size() != Some(0) {
         bail!("classes must be integers, not {}; cast them first", classes.dtype);
     }
     let known =
         if let Extent::Fixed(depth) = depth { format!(" for {depth} classes") } else { String::new() };
-    let (positions, classes) = (classes.graph.iota(&[depth])?, classes.cast(DType::I64)?);
-    let in_range = classes.greater_equal(0)?.and(classes.less(positions.count(None)?)?)?;
-    classes.guard(&in_range, format!("class {{}} is out of range{known}"))?.expand_dims(-1)?.equal(positions)
+    let all_classes = classes.graph.iota(&[depth])?;
+    let classes = classes.cast(DType::I64)?;
+    let in_range = classes.greater_equal(0)?.and(classes.less(all_classes.count(None)?)?)?;
+    let classes = classes.guard(&in_range, format!("class {{}} is out of range{known}"))?;
+    classes.expand_dims(-1)?.equal(all_classes)
 }
 
 /// `labels` in the shape of `like`. Broadcasting them in silence would give a wrong loss.
-fn matching(labels: &Tensor, like: &Tensor, logits: &Tensor) -> Result<Tensor> {
+fn check_labels(labels: &Tensor, like: &Tensor, logits: &Tensor) -> Result<Tensor> {
     if !labels.shape.may_equal(&like.shape) {
         bail!("logits of shape {} need labels of shape {}, not {}", logits.shape, like.shape, labels.shape);
     }
@@ -125,34 +145,39 @@ fn matching(labels: &Tensor, like: &Tensor, logits: &Tensor) -> Result<Tensor> {
 pub fn sparse_softmax_cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
     let over = Over::axes(&[-1]);
     in_full_precision(logits, |logits| {
-        let peak = over.peak(logits)?;
-        let shifted = logits.sub(&peak)?;
-        let classes = matching(classes, &over.finish(peak)?, logits)?;
-        let picked = over.sum(&class_mask(&classes, logits.extent_along(-1, 0))?.select(&shifted, 0)?)?;
-        over.sum(&shifted.exp()?)?.log()?.sub(picked)
+        let max = over.detached_max(logits)?;
+        let shifted = logits.sub(&max)?;
+        let classes = check_labels(classes, &over.squeeze(max)?, logits)?;
+        let is_target = class_mask(&classes, logits.extent_along(-1, 0))?;
+        let target_logit = over.sum(&is_target.select(&shifted, 0)?)?;
+        let log_sum_exp = over.sum(&shifted.exp()?)?.log()?;
+        log_sum_exp.sub(target_logit)
     })
 }
 
 pub fn softmax_cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    let (over, shared) = (Over::axes(&[-1]), promote(&[logits, labels])?);
-    in_full_precision(&shared[0], |logits| {
-        let (logs, labels) = (log_softmax(logits, &over)?, matching(&shared[1], logits, logits)?);
+    let over = Over::axes(&[-1]);
+    let [logits, labels] = promote_pair(logits, labels)?;
+    in_full_precision(&logits, |logits| {
+        let log_probs = log_softmax(logits, &over)?;
+        let labels = check_labels(&labels, logits, logits)?;
         // A class that is masked out and has no weight adds nothing, rather than 0 * inf.
-        let is_masked = logs.equal(f64::NEG_INFINITY)?.and(labels.equal(0)?)?;
-        over.sum(&is_masked.select(&0.beside(&logs)?, logs.neg()?)?.mul(labels)?)
+        let is_masked = log_probs.equal(f64::NEG_INFINITY)?.and(labels.equal(0)?)?;
+        let losses = is_masked.select(&0.beside(&log_probs)?, log_probs.neg()?)?;
+        over.sum(&losses.mul(labels)?)
     })
 }
 
 pub fn sigmoid_cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    let shared = promote(&[logits, labels])?;
-    in_full_precision(&shared[0], |logits| {
-        let labels = if labels.shape.rank() == Some(0) {
-            shared[1].clone()
-        } else {
-            matching(&shared[1], logits, logits)?
-        };
+    let [logits, mut labels] = promote_pair(logits, labels)?;
+    in_full_precision(&logits, |logits| {
+        if labels.shape.rank() != Some(0) {
+            labels = check_labels(&labels, logits, logits)?;
+        }
         let labels = labels.cast(logits.dtype)?;
-        let if_true = logits.neg()?.unary(Unary::Softplus)?.mul(&labels)?;
-        if_true.add(logits.unary(Unary::Softplus)?.mul(labels.sub_from(1)?)?)
+        // -log(sigmoid(x)) = softplus(-x), and -log(1 - sigmoid(x)) = softplus(x).
+        let positive_loss = logits.neg()?.unary(Unary::Softplus)?.mul(&labels)?;
+        let negative_loss = logits.unary(Unary::Softplus)?.mul(labels.rsub(1)?)?;
+        positive_loss.add(negative_loss)
     })
 }

@@ -1,13 +1,15 @@
-//! Optimizers. Each takes the same steps as its namesake in `torch.optim`.
+//! Optimizers. Each takes the same steps as its namesake in `torch.optim`, and builds them as one group of
+//! assignments. State such as a momentum lives in variables of its own, which TensorFlow calls slots.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::maths::sqrt_of_sum;
+use super::in_full_precision;
+use super::maths::safe_sqrt;
 use super::reduce::Over;
-use super::state::{assign, group};
+use super::state::{assign, group, on_device_of};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Op, Operand, State, Tensor, Unary, gradients, post_order};
@@ -22,6 +24,18 @@ pub enum Rule {
     RmsProp { decay: f64, momentum: f64, epsilon: f64, centered: bool },
 }
 
+impl Rule {
+    /// Whether an update depends on how many came before it.
+    fn counts_steps(self) -> bool {
+        matches!(
+            self,
+            Rule::Adam { .. }
+                | Rule::Adagrad { lr_decay: 1e-300.., .. }
+                | Rule::Sgd { dampening: 1e-300.., .. }
+        )
+    }
+}
+
 #[derive(Clone)]
 pub struct Optimizer {
     pub name: &'static str,
@@ -33,10 +47,10 @@ pub struct Optimizer {
     pub is_distributed: bool,
 }
 
-/// An optimizer's state, by role and by the ids of the variables that it is for.
+/// An optimizer's slots, by name and by the ids of the variables that they are for.
 type Slots = FxHashMap<(&'static str, Vec<u64>), Tensor>;
 
-/// Given a new slot and the ids of the variables that it is for, gives the value that a checkpoint has for it.
+/// Given a new slot and the ids of the variables that it is for, gives its value in a checkpoint.
 pub type SavedSlots = Box<dyn FnMut(&Tensor, &[u64]) -> Result<Option<Value>>>;
 
 /// The trainable variables that some tensors depend on, oldest first.
@@ -51,8 +65,12 @@ pub fn trained_by(tensors: &[Tensor]) -> Vec<Tensor> {
 /// Pairs of a gradient and its variable. A variable that has no gradient is left out, and so never moves.
 pub fn compute_gradients(loss: &Tensor, variables: Option<Vec<Tensor>>) -> Result<Vec<(Tensor, Tensor)>> {
     let variables = variables.unwrap_or_else(|| trained_by(std::slice::from_ref(loss)));
-    let pairs = gradients(loss, &variables)?.into_iter().zip(variables);
-    let pairs: Vec<_> = pairs.filter_map(|(gradient, variable)| Some((gradient?, variable))).collect();
+    let mut pairs = Vec::new();
+    for (gradient, variable) in gradients(loss, &variables)?.into_iter().zip(variables) {
+        if let Some(gradient) = gradient {
+            pairs.push((gradient, variable));
+        }
+    }
     if pairs.is_empty() {
         let hint = if loss.is_const { "; it is a constant, as a result of `eval` is" } else { "" };
         bail!("`{}` has a gradient for no trainable variable{hint}", loss.name());
@@ -99,54 +117,56 @@ impl Optimizer {
             bail!("a variable is listed twice");
         }
         let mut assignments = Vec::new();
-        let step = match self.rule {
-            Rule::Adam { .. }
-            | Rule::Adagrad { lr_decay: 1e-300.., .. }
-            | Rule::Sgd { dampening: 1e-300.., .. } => {
-                let counter =
-                    self.slot("step", ids, self.name, Array::scalar(DType::I64, Scalar::Int(0))?, saved)?;
-                assignments.push(assign(&counter, Some(Binary::Add), &1.beside(&counter)?)?);
-                assignments[0].clone()
-            }
-            _ => graph.literal(DType::I64, Scalar::Int(1))?,
+        let step = if self.rule.counts_steps() {
+            let zero = Array::scalar(DType::I64, Scalar::Int(0))?;
+            let step = increment(&self.slot("step", ids, self.name, zero, saved)?)?;
+            assignments.push(step.clone());
+            step
+        } else {
+            graph.literal(DType::I64, Scalar::Int(1))?
         };
         for (gradient, variable) in pairs {
             check_pair(gradient, variable)?;
             let mut update = Update { optimizer: self, variable, assignments: &mut assignments, saved };
-            graph.with_context(
-                |context| context.device = variable.device.or(context.device),
-                || update.apply(gradient, &step),
-            )?;
+            on_device_of(variable, || update.apply(gradient, &step))?;
         }
         if let Some(counter) = global_step {
-            assignments.push(assign(counter, Some(Binary::Add), &1.beside(counter)?)?);
+            assignments.push(increment(counter)?);
         }
         group(graph, assignments)
     }
 
+    /// Finds a slot, or makes it.
     fn slot(
         &self,
-        role: &'static str,
+        slot_name: &'static str,
         ids: Vec<u64>,
         owner: &str,
         initial: Array,
         saved: &mut Option<SavedSlots>,
     ) -> Result<Tensor> {
         let graph = &self.rate.graph;
-        if let Some(slot) = self.slots.borrow().get(&(role, ids.clone())) {
+        if let Some(slot) = self.slots.borrow().get(&(slot_name, ids.clone())) {
             return Ok(slot.clone());
         }
         let fill = if initial.len() == 0 { Scalar::Int(0) } else { initial.get(0) };
-        let (since, reset) = (graph.next_id(), graph.argument(initial.dtype(), fill)?);
+        let since = graph.next_id();
+        let reset = graph.argument(initial.dtype(), fill)?;
         let slot = graph.variable(initial.into(), false, reset);
-        let slot = slot.labelled("variable", Some(&format!("{owner}/{role}")), Vec::new(), since);
-        let saved = saved.as_mut().map_or(Ok(None), |find| find(&slot, &ids))?;
-        if let (Some(saved), State::Variable { value, .. }) = (saved, &slot.state) {
+        let slot = slot.labelled("variable", Some(&format!("{owner}/{slot_name}")), Vec::new(), since);
+        if let Some(find) = saved
+            && let Some(saved) = find(&slot, &ids)?
+            && let State::Variable { value, .. } = &slot.state
+        {
             value.replace(saved);
         }
-        self.slots.borrow_mut().insert((role, ids), slot.clone());
+        self.slots.borrow_mut().insert((slot_name, ids), slot.clone());
         Ok(slot)
     }
+}
+
+fn increment(counter: &Tensor) -> Result<Tensor> {
+    assign(counter, Some(Binary::Add), &1.beside(counter)?)
 }
 
 /// Builds the assignments for one variable.
@@ -158,42 +178,40 @@ struct Update<'a> {
 }
 
 impl Update<'_> {
-    fn state(&mut self, role: &'static str, initial: f64) -> Result<Tensor> {
+    fn slot(&mut self, name: &'static str, initial: f64) -> Result<Tensor> {
         let dims = self.variable.shape.dims().expect("a variable's shape is known");
-        let initial = Array::from_scalars(
-            self.variable.dtype.compute_type().dtype(),
-            &dims,
-            std::iter::repeat(Scalar::Float(initial)),
-        )?;
-        self.optimizer.slot(
-            role,
-            vec![self.variable.id],
-            &format!("{}/{}", self.variable.name(), self.optimizer.name),
-            initial,
-            self.saved,
-        )
+        let dtype = self.variable.dtype.compute_type().dtype();
+        let initial = Array::from_scalars(dtype, &dims, std::iter::repeat(Scalar::Float(initial)))?;
+        let owner = format!("{}/{}", self.variable.name(), self.optimizer.name);
+        self.optimizer.slot(name, vec![self.variable.id], &owner, initial, self.saved)
     }
 
-    /// Changes a piece of state, and gives its new value.
-    fn advance(
+    /// Assigns a slot its next value, and gives that value.
+    fn update_slot(
         &mut self,
-        role: &'static str,
+        name: &'static str,
         initial: f64,
         next: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let state = self.state(role, initial)?;
-        let value = next(&state)?;
-        self.assignments.push(assign(&state, None, &value)?);
+        let slot = self.slot(name, initial)?;
+        let value = next(&slot)?;
+        self.assignments.push(assign(&slot, None, &value)?);
         Ok(value)
     }
 
-    fn average(&mut self, role: &'static str, decay: f64, sample: &Tensor) -> Result<Tensor> {
-        self.advance(role, 0.0, |mean| mean.mul(decay)?.add(sample.mul(1.0 - decay)?))
+    fn moving_average(&mut self, name: &'static str, decay: f64, sample: &Tensor) -> Result<Tensor> {
+        self.update_slot(name, 0.0, |mean| mean.mul(decay)?.add(sample.mul(1.0 - decay)?))
+    }
+
+    fn velocity(&mut self, momentum: f64, g: &Tensor) -> Result<Tensor> {
+        self.update_slot("velocity", 0.0, |velocity| velocity.mul(momentum)?.add(g))
     }
 
     fn apply(&mut self, gradient: &Tensor, step: &Tensor) -> Result<()> {
-        let (optimizer, weights) = (self.optimizer, self.variable.widened()?);
-        let (mut rate, step) = (optimizer.rate.cast(weights.dtype)?, step.cast(weights.dtype)?);
+        let optimizer = self.optimizer;
+        let weights = self.variable.upcast()?;
+        let mut rate = optimizer.rate.cast(weights.dtype)?;
+        let step = step.cast(weights.dtype)?;
         let mut g = gradient.cast(weights.dtype)?;
         if optimizer.weight_decay != 0.0 {
             g = g.add(weights.mul(optimizer.weight_decay)?)?;
@@ -201,43 +219,44 @@ impl Update<'_> {
         let direction = match optimizer.rule {
             Rule::Sgd { momentum: 0.0, .. } => g,
             Rule::Sgd { momentum, dampening, nesterov } => {
-                let share = step.equal(1)?.select(&1.beside(&g)?, 1.0 - dampening)?;
-                let push = if dampening == 0.0 { g.clone() } else { g.mul(share)? };
-                let velocity = self.advance("velocity", 0.0, |velocity| velocity.mul(momentum)?.add(push))?;
+                // The first step is not dampened.
+                let scale = step.equal(1)?.select(&1.beside(&g)?, 1.0 - dampening)?;
+                let dampened = if dampening == 0.0 { g.clone() } else { g.mul(scale)? };
+                let velocity = self.velocity(momentum, &dampened)?;
                 if nesterov { g.add(velocity.mul(momentum)?)? } else { velocity }
             }
             Rule::Adam { beta1, beta2, epsilon, amsgrad } => {
-                // `1 - beta ** step`, without the cancellation that float32 would suffer in the first steps.
-                let correction = |beta: f64| step.mul(beta.ln())?.unary(Unary::Expm1)?.neg();
-                let (mean, mut square) =
-                    (self.average("m", beta1, &g)?, self.average("v", beta2, &g.square()?)?);
+                let m = self.moving_average("m", beta1, &g)?;
+                let mut v = self.moving_average("v", beta2, &g.square()?)?;
                 if amsgrad {
-                    square = self.advance("v_max", 0.0, |largest| largest.maximum(&square))?;
+                    v = self.update_slot("v_max", 0.0, |v_max| v_max.maximum(&v))?;
                 }
-                rate = rate.div(correction(beta1)?)?;
-                mean.div(square.sqrt()?.mul(correction(beta2)?.rsqrt()?)?.add(epsilon)?)?
+                rate = rate.div(bias_correction(beta1, &step)?)?;
+                let sqrt_v_hat = v.sqrt()?.mul(bias_correction(beta2, &step)?.rsqrt()?)?;
+                m.div(sqrt_v_hat.add(epsilon)?)?
             }
             Rule::Adagrad { initial, lr_decay, epsilon } => {
-                rate = rate.div(step.sub(1)?.mul(lr_decay)?.add(1)?)?;
-                g.div(self.advance("sum", initial, |sum| sum.add(g.square()?))?.sqrt()?.add(epsilon)?)?
+                let decay = step.sub(1)?.mul(lr_decay)?.add(1)?;
+                rate = rate.div(decay)?;
+                let sum_of_squares = self.update_slot("sum", initial, |sum| sum.add(g.square()?))?;
+                g.div(sum_of_squares.sqrt()?.add(epsilon)?)?
             }
             Rule::Adadelta { rho, epsilon } => {
-                let spread = self.average("square", rho, &g.square()?)?.add(epsilon)?.sqrt()?;
-                let delta = self.state("delta", 0.0)?.add(epsilon)?.sqrt()?.div(spread)?.mul(&g)?;
-                self.average("delta", rho, &delta.square()?)?;
+                let mean_square = self.moving_average("square", rho, &g.square()?)?;
+                let rms_gradient = mean_square.add(epsilon)?.sqrt()?;
+                let rms_delta = self.slot("delta", 0.0)?.add(epsilon)?.sqrt()?;
+                let delta = rms_delta.div(rms_gradient)?.mul(&g)?;
+                self.moving_average("delta", rho, &delta.square()?)?;
                 delta
             }
             Rule::RmsProp { decay, momentum, epsilon, centered } => {
-                let mut square = self.average("square", decay, &g.square()?)?;
+                let mut v = self.moving_average("square", decay, &g.square()?)?;
                 if centered {
-                    square = square.sub(self.average("mean", decay, &g)?.square()?)?;
+                    let mean = self.moving_average("mean", decay, &g)?;
+                    v = v.sub(mean.square()?)?;
                 }
-                let scaled = g.div(square.sqrt()?.add(epsilon)?)?;
-                if momentum == 0.0 {
-                    scaled
-                } else {
-                    self.advance("velocity", 0.0, |velocity| velocity.mul(momentum)?.add(scaled))?
-                }
+                let normalised = g.div(v.sqrt()?.add(epsilon)?)?;
+                if momentum == 0.0 { normalised } else { self.velocity(momentum, &normalised)? }
             }
         };
         let change = direction.mul(rate)?;
@@ -246,27 +265,34 @@ impl Update<'_> {
     }
 }
 
+/// Adam's `1 - beta ** step`, without the cancellation that float32 would suffer in the first steps.
+fn bias_correction(beta: f64, step: &Tensor) -> Result<Tensor> {
+    step.mul(beta.ln())?.unary(Unary::Expm1)?.neg()
+}
+
 pub fn exponential_decay(
     rate: &Tensor,
     step: &Tensor,
     period: &Tensor,
-    factor: &Tensor,
+    decay_rate: &Tensor,
     staircase: bool,
 ) -> Result<Tensor> {
     let dtype = if rate.plain().is_none() { rate.dtype.floating() } else { DType::F32 };
     let periods = if staircase { step.floor_div(period)? } else { step.div(period)? };
-    rate.cast(dtype)?.mul(factor.cast(dtype)?.pow(periods.cast(dtype)?)?)
+    let rate = rate.cast(dtype)?;
+    let decay = decay_rate.cast(dtype)?.pow(periods.cast(dtype)?)?;
+    rate.mul(decay)
 }
 
 /// The tensors, scaled together so that their joint norm is at most `limit`, and that norm before.
 pub fn clip_by_global_norm(tensors: &[Tensor], limit: &Tensor) -> Result<(Vec<Tensor>, Tensor)> {
-    let zero = limit.graph.literal(DType::F32, Scalar::Float(0.0))?;
-    let total =
-        tensors.iter().try_fold(zero, |total, x| total.add(Over::default().sum(&x.widened()?.square()?)?))?;
-    let norm = sqrt_of_sum(&total)?;
-    let factor = limit.div(norm.maximum(limit)?)?;
-    Ok((
-        tensors.iter().map(|x| x.widened()?.mul(&factor)?.cast(x.dtype.floating())).collect::<Result<_>>()?,
-        norm,
-    ))
+    let mut sum_of_squares = limit.graph.literal(DType::F32, Scalar::Float(0.0))?;
+    for x in tensors {
+        let squares = x.upcast()?.square()?;
+        sum_of_squares = sum_of_squares.add(Over::default().sum(&squares)?)?;
+    }
+    let norm = safe_sqrt(&sum_of_squares)?;
+    let scale = limit.div(norm.maximum(limit)?)?;
+    let clipped = tensors.iter().map(|x| in_full_precision(x, |x| x.mul(&scale))).collect::<Result<_>>()?;
+    Ok((clipped, norm))
 }

@@ -1,10 +1,13 @@
-//! Reductions and orderings.
+//! Reductions and orderings: sums, statistics, norms, `argmax`, sorting and `top_k`.
 
 use super::in_full_precision;
-use super::maths::{is_finite, lowest, sqrt_of_sum};
-use crate::array::DType;
+use super::maths::{is_finite, lowest, safe_sqrt};
+use crate::array::{DType, resolve_axes};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Op, Operand, Reduction, Span, Tensor};
+use crate::graph::{Extent, Op, Reduction, Span, Tensor};
+
+/// From this extent on, `argmax` along the last axis may run as a `TopK`.
+const MIN_TOP_K_EXTENT: usize = 256;
 
 /// The axes to reduce, `None` for all, and whether they stay with extent 1.
 #[derive(Clone, Default)]
@@ -23,7 +26,7 @@ impl Over {
     }
 
     /// Drops the reduced axes from a result that still has them, unless they are to stay.
-    pub fn finish(&self, reduced: Tensor) -> Result<Tensor> {
+    pub fn squeeze(&self, reduced: Tensor) -> Result<Tensor> {
         match &self.axes {
             _ if self.keepdims => Ok(reduced),
             Some(axes) => reduced.squeeze(Some(axes)),
@@ -32,7 +35,7 @@ impl Over {
     }
 
     pub fn reduce(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
-        self.finish(x.reduce(op, self.axes.as_deref())?)
+        self.squeeze(x.reduce(op, self.axes.as_deref())?)
     }
 
     pub fn sum(&self, x: &Tensor) -> Result<Tensor> {
@@ -47,20 +50,21 @@ impl Over {
     pub fn variance(&self, x: &Tensor, ddof: i64) -> Result<Tensor> {
         in_full_precision(x, |x| {
             let freedom = x.count(self.axes.as_deref())?.sub(ddof)?.maximum(0)?;
-            self.sum(&self.centred(x)?.square()?)?.div(freedom)
+            let deviations = self.subtract_mean(x)?;
+            self.sum(&deviations.square()?)?.div(freedom)
         })
     }
 
     pub fn std(&self, x: &Tensor, ddof: i64) -> Result<Tensor> {
-        in_full_precision(x, |x| sqrt_of_sum(&self.variance(x, ddof)?))
+        in_full_precision(x, |x| safe_sqrt(&self.variance(x, ddof)?))
     }
 
-    pub fn centred(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn subtract_mean(&self, x: &Tensor) -> Result<Tensor> {
         x.sub(self.kept().mean(x)?)
     }
 
     /// The largest element, to subtract before `exp`. No gradient flows through it, since it cancels.
-    pub fn peak(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn detached_max(&self, x: &Tensor) -> Result<Tensor> {
         let is_empty = |axis: &isize| x.shape.extent(*axis).is_ok_and(|extent| extent == Some(0));
         if x.shape.size() == Some(0) || self.axes.iter().flatten().any(is_empty) {
             return self.kept().sum(x)?.stop_gradient();
@@ -70,9 +74,10 @@ impl Over {
 
     pub fn logsumexp(&self, x: &Tensor) -> Result<Tensor> {
         in_full_precision(x, |x| {
-            let peak = self.peak(x)?;
-            let peak = is_finite(&peak)?.select(&peak, 0)?;
-            self.finish(self.kept().sum(&x.sub(&peak)?.exp()?)?.log()?.add(&peak)?)
+            let max = self.detached_max(x)?;
+            let shift = is_finite(&max)?.select(&max, 0)?;
+            let sum_exp = self.kept().sum(&x.sub(&shift)?.exp()?)?;
+            self.squeeze(sum_exp.log()?.add(&shift)?)
         })
     }
 
@@ -84,49 +89,54 @@ impl Over {
         self.sum(&x.not()?)?.equal(0)
     }
 
-    /// Each element's row-major position among those that it is reduced with, in 32 bits if they suffice.
-    pub fn positions(&self, x: &Tensor) -> Result<Tensor> {
-        let positions = self.wide_positions(x)?;
-        if positions.shape.size().is_some_and(|count| count < i32::MAX as usize) {
-            positions.cast(DType::I32)
+    /// Each element's row-major index among those that it is reduced with, in 32 bits if they suffice.
+    pub fn indices(&self, x: &Tensor) -> Result<Tensor> {
+        let indices = self.indices_i64(x)?;
+        if indices.shape.size().is_some_and(|count| count < i32::MAX as usize) {
+            indices.cast(DType::I32)
         } else {
-            Ok(positions)
+            Ok(indices)
         }
     }
 
-    fn wide_positions(&self, x: &Tensor) -> Result<Tensor> {
+    fn indices_i64(&self, x: &Tensor) -> Result<Tensor> {
         match self.axes.as_deref() {
             None => x.graph.iota(&x.extents()),
-            Some(&[axis]) => x.positions(axis),
+            Some(&[axis]) => x.iota_along(axis),
             Some(axes) => {
-                let marked = crate::array::resolve_axes(axes, x.rank()?)?;
-                let extent = |(extent, marked)| if marked { extent } else { Extent::Fixed(1) };
-                x.graph.iota(&x.extents().into_iter().zip(marked).map(extent).collect::<Vec<_>>())
+                let mut extents = x.extents();
+                for (extent, is_reduced) in extents.iter_mut().zip(resolve_axes(axes, x.rank()?)?) {
+                    if !is_reduced {
+                        *extent = Extent::Fixed(1);
+                    }
+                }
+                x.graph.iota(&extents)
             }
         }
     }
 
-    /// The position of the first largest or smallest element. NaN counts as both, as in NumPy.
+    /// The index of the first largest or smallest element. NaN counts as both, as in NumPy.
     pub fn arg(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
-        let wins = x.equal(self.kept().reduce(op, x)?)?.or(x.is_nan()?)?;
-        let kept = self.kept().first(&wins, &self.positions(x)?)?.cast(DType::I64)?;
+        let extreme = self.kept().reduce(op, x)?;
+        let is_extreme = x.equal(extreme)?.or(x.is_nan()?)?;
+        let mut index = self.kept().first_index(&is_extreme, &self.indices(x)?)?.cast(DType::I64)?;
+
         let is_last = |axis: isize| axis == -1 || x.shape.rank() == Some((axis as usize).wrapping_add(1));
         let is_long_row = matches!(self.axes.as_deref(), Some(&[axis]) if is_last(axis))
-            && x.shape.extent(-1)? >= Some(256);
-        // What is stored already gains nothing from fusion, so the host may take its one sweep.
-        if op == Reduction::Max
-            && is_long_row
-            && (x.op.is_input() || x.op == Op::Matmul)
-            && x.dtype == x.dtype.compute_type().dtype()
-        {
-            return self.finish(x.graph.build(Op::TopK(1), DType::I64, [x.clone(), kept])?);
+            && x.shape.extent(-1)? >= Some(MIN_TOP_K_EXTENT);
+        // What is stored already gains nothing from fusion, so the host may take its one pass.
+        let is_stored = x.op.is_input() || x.op == Op::Matmul;
+        let is_compute_type = x.dtype == x.dtype.compute_type().dtype();
+        if op == Reduction::Max && is_long_row && is_stored && is_compute_type {
+            index = x.graph.build(Op::TopK(1), DType::I64, [x.clone(), index])?;
         }
-        self.finish(kept)
+        self.squeeze(index)
     }
 
-    /// The least of the positions that win.
-    fn first(&self, wins: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        self.reduce(Reduction::Min, &wins.select(positions, *positions.dtype.range().end() as i64)?)
+    /// The least of the indices where `mask` holds.
+    fn first_index(&self, mask: &Tensor, indices: &Tensor) -> Result<Tensor> {
+        let past_all = *indices.dtype.range().end() as i64;
+        self.reduce(Reduction::Min, &mask.select(indices, past_all)?)
     }
 }
 
@@ -135,37 +145,41 @@ pub fn argsort(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
     if !descending {
         return x.argsort(axis);
     }
-    x.flip(axis)?.argsort(axis)?.flip(axis)?.sub_from(x.count(Some(&[axis]))?.sub(1)?)
+    // Sorting the flipped axis keeps equal elements in their order once the result is flipped back.
+    let from_end = x.flip(axis)?.argsort(axis)?.flip(axis)?;
+    let last = x.count(Some(&[axis]))?.sub(1)?;
+    last.sub(from_end)
 }
 
 pub fn sort(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
     x.gather(&argsort(x, axis, descending)?, axis, true)
 }
 
-/// The positions of the `k` largest along the last axis, each found among those that are left.
-fn largest_in_turn(x: &Tensor, k: usize) -> Result<Tensor> {
+/// The indices of the `k` largest along the last axis, each found among those that are left.
+fn top_k_by_selection(x: &Tensor, k: usize) -> Result<Tensor> {
     let over = Over::axes(&[-1]).kept();
-    let positions = over.positions(x)?;
-    let mut found = vec![over.arg(Reduction::Max, x)?.cast(positions.dtype)?];
-    let mut is_left = positions.not_equal(&found[0])?;
+    let indices = over.indices(x)?;
+    let mut found = vec![over.arg(Reduction::Max, x)?.cast(indices.dtype)?];
+    let mut is_left = indices.not_equal(&found[0])?;
     for _ in 1..k {
-        let peak = over.reduce(Reduction::Max, &is_left.select(x, lowest(x)?)?)?;
-        let wins = x.equal(peak)?.or(x.is_nan()?)?.and(&is_left)?;
-        let next = over.first(&wins, &positions)?;
-        is_left = is_left.and(positions.not_equal(&next)?)?;
+        let max = over.reduce(Reduction::Max, &is_left.select(x, lowest(x)?)?)?;
+        let is_max = x.equal(max)?.or(x.is_nan()?)?.and(&is_left)?;
+        let next = over.first_index(&is_max, &indices)?;
+        is_left = is_left.and(indices.not_equal(&next)?)?;
         found.push(next);
     }
-    x.graph.build(Op::TopK(k), DType::I64, [x.clone(), Tensor::concat(&found, -1)?.cast(DType::I64)?])
+    let fallback = Tensor::concat(&found, -1)?.cast(DType::I64)?;
+    x.graph.build(Op::TopK(k), DType::I64, [x.clone(), fallback])
 }
 
 pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
     if let Some(extent) = x.shape.extent(-1)?.filter(|&extent| extent < k) {
         bail!("k is {k}, but the last axis has only {extent} elements");
     }
-    // Each of them takes two sweeps, which for a few is less than a sort.
+    // Each of them takes two passes, which for a few is less than a sort.
     let is_few = k > 0 && x.shape.extent(-1)?.is_some_and(|extent| k <= extent.ilog2() as usize / 2);
     let indices = if is_few {
-        largest_in_turn(x, k)?
+        top_k_by_selection(x, k)?
     } else {
         argsort(x, -1, true)?.slice(&[(-1, Span::at(&x.graph, 0, k)?)])?
     };
@@ -176,7 +190,7 @@ pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
 pub fn norm(x: &Tensor, ord: f64, over: &Over) -> Result<Tensor> {
     in_full_precision(x, |x| match ord {
         1.0 => over.sum(&x.abs()?),
-        2.0 => sqrt_of_sum(&over.sum(&x.square()?)?),
+        2.0 => safe_sqrt(&over.sum(&x.square()?)?),
         f64::INFINITY => over.reduce(Reduction::Max, &x.abs()?),
         _ if ord > 0.0 => over.sum(&x.abs()?.pow(ord)?)?.pow(1.0 / ord),
         _ => bail!("`ord` must be positive, not {ord}"),
@@ -184,5 +198,8 @@ pub fn norm(x: &Tensor, ord: f64, over: &Over) -> Result<Tensor> {
 }
 
 pub fn l2_normalize(x: &Tensor, over: &Over, epsilon: f64) -> Result<Tensor> {
-    in_full_precision(x, |x| x.mul(over.kept().sum(&x.square()?)?.maximum(epsilon.beside(x)?)?.rsqrt()?))
+    in_full_precision(x, |x| {
+        let squared_norm = over.kept().sum(&x.square()?)?;
+        x.mul(squared_norm.maximum(epsilon)?.rsqrt()?)
+    })
 }

@@ -1,19 +1,15 @@
-//! Functions that change a tensor's shape.
+//! Reads and changes a tensor's shape: transposing, flattening, tiling and padding.
 
 use std::str::FromStr;
 
-use crate::array::{Array, DType, MOST_AXES, Scalar, resolve_axis};
+use crate::array::{Array, DType, MAX_RANK, Scalar, resolve_axes, resolve_axis};
 use crate::error::{Error, Result, bail};
 use crate::graph::{Binary, Extent, Op, Permutation, Span, Tensor};
 
 pub fn shape_of(x: &Tensor) -> Result<Tensor> {
-    match x.shape.dims() {
-        Some(dims) => {
-            Array::from_scalars(DType::I64, &[dims.len()], dims.iter().map(|&n| Scalar::Int(n as i128)))
-                .map(|array| x.graph.constant(array))
-        }
-        None => x.graph.build(Op::ShapeOf, DType::I64, [x.clone()]),
-    }
+    let Some(dims) = x.shape.dims() else { return x.graph.build(Op::ShapeOf, DType::I64, [x.clone()]) };
+    let extents = dims.iter().map(|&extent| Scalar::Int(extent as i128));
+    Ok(x.graph.constant(Array::from_scalars(DType::I64, &[dims.len()], extents)?))
 }
 
 pub fn transpose(x: &Tensor, order: Option<&[isize]>) -> Result<Tensor> {
@@ -21,17 +17,16 @@ pub fn transpose(x: &Tensor, order: Option<&[isize]>) -> Result<Tensor> {
     if x.shape.rank().is_some_and(|rank| rank != order.len()) {
         bail!("the order {order:?} does not fit the shape {}", x.shape);
     }
-    crate::array::resolve_axes(order, order.len())?;
-    x.permute(Permutation::Order(
-        order.iter().map(|&axis| resolve_axis(axis, order.len())).collect::<Result<_>>()?,
-    ))
+    resolve_axes(order, order.len())?;
+    let axes = order.iter().map(|&axis| resolve_axis(axis, order.len())).collect::<Result<_>>()?;
+    x.permute(Permutation::Order(axes))
 }
 
 /// Joins the axes from `first` on into one.
 pub fn flatten(x: &Tensor, first: isize) -> Result<Tensor> {
     let kept = match x.shape.rank() {
         _ if first == 0 => 0,
-        None if first > 0 => resolve_axis(first, MOST_AXES)?,
+        None if first > 0 => resolve_axis(first, MAX_RANK)?,
         _ => resolve_axis(first, x.rank()?)?,
     };
     let mut extents: Vec<_> = (0..kept as isize).map(|axis| x.extent_along(axis, 0)).collect();
@@ -41,16 +36,24 @@ pub fn flatten(x: &Tensor, first: isize) -> Result<Tensor> {
 }
 
 pub fn tile(x: &Tensor, repeats: &[usize]) -> Result<Tensor> {
-    let x = &x.assuming_rank(repeats.len())?;
-    let mut tiled = (x.rank()?..repeats.len()).try_fold(x.clone(), |x, _| x.expand_dims(0))?;
-    for (axis, &count) in (tiled.rank()? - repeats.len()..).zip(repeats).filter(|(_, count)| **count != 1) {
-        let (mut spread, mut joined) = (tiled.extents(), tiled.extents());
-        spread.insert(axis, Extent::Fixed(count));
-        joined[axis] = match tiled.shape.extent(axis as isize)? {
+    let mut tiled = x.assuming_rank(repeats.len())?;
+    for _ in tiled.rank()?..repeats.len() {
+        tiled = tiled.expand_dims(0)?;
+    }
+    let first_axis = tiled.rank()? - repeats.len();
+    for (axis, &count) in (first_axis..).zip(repeats) {
+        if count == 1 {
+            continue;
+        }
+        // Broadcast along a new axis, and merge that with the old one.
+        let mut repeated = tiled.extents();
+        repeated.insert(axis, Extent::Fixed(count));
+        let mut merged = tiled.extents();
+        merged[axis] = match tiled.shape.extent(axis as isize)? {
             Some(extent) => Extent::Fixed(extent.saturating_mul(count)),
             None => Extent::Rest,
         };
-        tiled = tiled.expand_dims(axis as isize)?.broadcast_to(&spread)?.reshape(&joined)?;
+        tiled = tiled.expand_dims(axis as isize)?.broadcast_to(&repeated)?.reshape(&merged)?;
     }
     Ok(tiled)
 }
@@ -80,50 +83,53 @@ impl FromStr for PadMode {
     }
 }
 
-fn check_margins(x: &Tensor, margins: &[[usize; 2]]) -> Result<()> {
-    if x.shape.rank().is_some_and(|rank| rank != margins.len()) {
+fn check_widths(x: &Tensor, widths: &[[usize; 2]]) -> Result<()> {
+    if x.shape.rank().is_some_and(|rank| rank != widths.len()) {
         bail!(
             "the shape {} needs a [before, after] pair for each axis, not {} of them",
             x.shape,
-            margins.len()
+            widths.len()
         );
     }
     Ok(())
 }
 
-pub fn pad_with(x: &Tensor, margins: &[[usize; 2]], value: &Tensor) -> Result<Tensor> {
-    check_margins(x, margins)?;
-    if margins.iter().all(|margin| *margin == [0, 0]) {
+pub fn pad_with(x: &Tensor, widths: &[[usize; 2]], value: &Tensor) -> Result<Tensor> {
+    check_widths(x, widths)?;
+    if widths.iter().all(|width| *width == [0, 0]) {
         return Ok(x.clone());
     }
-    let axes = || (0..).zip(margins);
-    let extents: Vec<_> =
-        axes().map(|(axis, [before, after])| x.extent_along(axis, before.saturating_add(*after))).collect();
-    let span = |&[before, after]: &[usize; 2]| Span::Range {
-        start: Some(before as isize),
-        stop: (after > 0).then_some(-(after as isize)),
-        step: 1,
-    };
-    let spans: Vec<_> = axes().map(|(axis, margin)| (axis, span(margin))).collect();
-    value.cast_to_store_in(x)?.broadcast_to(&extents)?.splice(&spans, x)
+    let mut extents = Vec::new();
+    let mut interior = Vec::new();
+    for (axis, &[before, after]) in (0..).zip(widths) {
+        extents.push(x.extent_along(axis, before.saturating_add(after)));
+        let stop = (after > 0).then_some(-(after as isize));
+        interior.push((axis, Span::Range { start: Some(before as isize), stop, step: 1 }));
+    }
+    value.cast_to_store_in(x)?.broadcast_to(&extents)?.splice(&interior, x)
 }
 
 /// Pads with the tensor's own elements.
-pub fn pad_from_inside(x: &Tensor, margins: &[[usize; 2]], mode: PadMode) -> Result<Tensor> {
-    check_margins(x, margins)?;
+pub fn pad_from_inside(x: &Tensor, widths: &[[usize; 2]], mode: PadMode) -> Result<Tensor> {
+    check_widths(x, widths)?;
     let mut padded = x.clone();
-    for (axis, &[before, after]) in (0..).zip(margins).filter(|(_, margin)| **margin != [0, 0]) {
-        let at = x.graph.iota(&[x.extent_along(axis, before.saturating_add(after))])?.sub(before as i64)?;
+    for (axis, &[before, after]) in (0..).zip(widths) {
+        if before == 0 && after == 0 {
+            continue;
+        }
+        let extent = x.extent_along(axis, before.saturating_add(after));
+        let index = x.graph.iota(&[extent])?.sub(before as i64)?;
         let count = x.count(Some(&[axis]))?;
-        let folded = |period: Tensor, turn: i64| {
-            let phase = at.binary(Binary::Mod, &period)?;
-            phase.minimum(period.sub(turn)?.sub(&phase)?)
+        // `edge_repeats` is 1 if the mirror image starts with the edge itself.
+        let mirror = |period: Tensor, edge_repeats: i64| {
+            let phase = index.binary(Binary::Mod, &period)?;
+            phase.minimum(period.sub(edge_repeats)?.sub(&phase)?)
         };
         let source = match mode {
-            PadMode::Edge | PadMode::Constant => at.maximum(0)?.minimum(count.sub(1)?)?,
-            PadMode::Wrap => at.binary(Binary::Mod, &count)?,
-            PadMode::Reflect => folded(count.sub(1)?.mul(2)?, 0)?,
-            PadMode::Symmetric => folded(count.mul(2)?, 1)?,
+            PadMode::Edge | PadMode::Constant => index.maximum(0)?.minimum(count.sub(1)?)?,
+            PadMode::Wrap => index.binary(Binary::Mod, &count)?,
+            PadMode::Reflect => mirror(count.sub(1)?.mul(2)?, 0)?,
+            PadMode::Symmetric => mirror(count.mul(2)?, 1)?,
         };
         padded = padded.gather(&source, axis, false)?;
     }

@@ -1,6 +1,7 @@
-//! Assignments, ordering and run-time checks.
+//! Builds the nodes that have effects: assignments, groups, transfers between devices and run-time checks.
 
 use super::maths::is_finite;
+use super::ranks::broadcast;
 use crate::array::{DType, DeviceId, Kind};
 use crate::error::{Error, Result, bail};
 use crate::graph::{Binary, Graph, Op, State, Tensor};
@@ -10,19 +11,20 @@ pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<T
     if variable.op != Op::Variable {
         bail!("only a variable can be assigned to, and `{}` is none", variable.name());
     }
-    if let Some(op) = op.filter(|_| matches!(variable.dtype.kind(), Kind::Bool | Kind::Text)) {
+    if let Some(op) = op
+        && matches!(variable.dtype.kind(), Kind::Bool | Kind::Text)
+    {
         return Err(Error::DType { op: op.name(), dtype: variable.dtype });
     }
-    variable.graph.with_context(
-        |context| context.device = variable.device.or(context.device),
-        || {
-            variable.graph.build(
-                Op::Assign(op),
-                variable.dtype,
-                [variable.clone(), value.cast_to_store_in(variable)?],
-            )
-        },
-    )
+    on_device_of(variable, || {
+        let value = value.cast_to_store_in(variable)?;
+        variable.graph.build(Op::Assign(op), variable.dtype, [variable.clone(), value])
+    })
+}
+
+/// Builds nodes on a variable's device, if it has one.
+pub(super) fn on_device_of<R>(variable: &Tensor, body: impl FnOnce() -> R) -> R {
+    variable.graph.with_context(|context| context.device = variable.device.or(context.device), body)
 }
 
 pub fn group(graph: &Graph, tensors: Vec<Tensor>) -> Result<Tensor> {
@@ -31,14 +33,13 @@ pub fn group(graph: &Graph, tensors: Vec<Tensor>) -> Result<Tensor> {
 
 /// Assigns each variable its initial value again.
 pub fn initializer(graph: &Graph) -> Result<Tensor> {
-    let reset = |variable: &Tensor| match &variable.state {
-        State::Variable { initial, is_shared, .. } if is_shared.get() => {
-            Some(super::ranks::broadcast(initial, 0).and_then(|first| assign(variable, None, &first)))
-        }
-        State::Variable { initial, .. } => Some(assign(variable, None, initial)),
-        _ => None,
-    };
-    group(graph, graph.live_variables().iter().filter_map(reset).collect::<Result<_>>()?)
+    let mut assignments = Vec::new();
+    for variable in graph.live_variables() {
+        let State::Variable { initial, is_shared, .. } = &variable.state else { continue };
+        let value = if is_shared.get() { broadcast(initial, 0)? } else { initial.clone() };
+        assignments.push(assign(&variable, None, &value)?);
+    }
+    group(graph, assignments)
 }
 
 pub fn to_device(x: &Tensor, device: DeviceId) -> Result<Tensor> {
@@ -49,19 +50,18 @@ pub fn to_device(x: &Tensor, device: DeviceId) -> Result<Tensor> {
 }
 
 pub fn check_numerics(x: &Tensor, message: Option<&str>) -> Result<Tensor> {
-    let prefix = message.map_or(String::new(), |message| format!("{}: ", without_slots(message)));
-    x.guard(
-        &is_finite(x)?,
-        format!("check_numerics: {prefix}`{}` holds NaN or infinity", without_slots(x.name())),
-    )
+    let prefix = message.map_or(String::new(), |message| format!("{}: ", escape_braces(message)));
+    let name = escape_braces(x.name());
+    x.guard(&is_finite(x)?, format!("check_numerics: {prefix}`{name}` holds NaN or infinity"))
 }
 
 pub fn assert_equal(a: &Tensor, b: &Tensor, message: Option<&str>) -> Result<Tensor> {
-    let (equal, message) = (a.equal(b)?, without_slots(message.unwrap_or("the tensors differ")));
+    let equal = a.equal(b)?;
+    let message = escape_braces(message.unwrap_or("the tensors differ"));
     group(&a.graph, vec![equal.guard(&equal, format!("assert_equal: {message}"))?])
 }
 
 /// A user's text, with nothing that a guard would replace.
-fn without_slots(text: &str) -> String {
+fn escape_braces(text: &str) -> String {
     text.replace("{}", "{ }")
 }
