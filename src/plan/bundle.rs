@@ -1,69 +1,115 @@
-//! Gathers small kernels that do not depend on each other, so that they share a launch.
+//! Horizontal fusion: gathers small drafts that do not depend on each other into bundles, each of which
+//! takes one launch. It runs after the drafts have their final kernels.
 
-use super::draft::{Draft, Role};
+use super::draft::{Draft, WriteMode};
+use super::target::BundleLimits;
 use super::{Targets, Task};
 
-/// Larger work gains more from a launch that is tuned for it.
-const MOST_POINTS: usize = 1 << 20;
-const MOST_MULTIPLY_ADDS: usize = 1 << 25;
-const MOST_MEMBERS: usize = 24;
-/// OpenCL promises room for 128 arguments of 8 bytes.
-const MOST_ARGUMENTS: usize = 120;
-/// How far a draft may move up, which keeps planning linear and buffers short-lived.
-const FURTHEST_MOVE: usize = 48;
+/// How many launches a draft may move up, which keeps planning linear and buffers short-lived.
+const MAX_HOIST: usize = 48;
 
-struct Bundle {
+struct Launch {
     members: Vec<Draft>,
     arguments: usize,
-    is_open: bool,
+    accepts_members: bool,
 }
 
-fn is_small(draft: &Draft) -> bool {
-    let is_light = match &draft.task {
-        Task::Fused(_) => true,
-        Task::Matmul(matmul, _) => matmul.multiply_adds() <= MOST_MULTIPLY_ADDS,
+/// Gives the drafts of each launch. A draft joins the first launch with room after its dependencies.
+pub fn bundle(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<Vec<Draft>> {
+    let mut launches: Vec<Launch> = Vec::new();
+    // For each buffer, the first launch after its writers so far. All of those come before any reader.
+    let mut ready_at = vec![0; buffer_count];
+    for draft in drafts {
+        let writes = draft.writes();
+        let arguments = argument_count(&draft);
+        let limits = targets(draft.device).bundle_limits.filter(|limits| can_share(&draft, limits));
+
+        let shared = limits.and_then(|limits| {
+            let mut dependencies = draft.reads();
+            if draft.write_mode != WriteMode::Disjoint {
+                dependencies.extend(&writes);
+            }
+            let ready = dependencies.iter().map(|&buffer| ready_at[buffer]).max().unwrap_or(0);
+            let earliest = ready.max(launches.len().saturating_sub(MAX_HOIST));
+            (earliest..launches.len())
+                .find(|&position| launches[position].has_room(&draft, arguments, &limits))
+        });
+        let position = shared.unwrap_or_else(|| {
+            launches.push(Launch { members: Vec::new(), arguments: 0, accepts_members: limits.is_some() });
+            launches.len() - 1
+        });
+
+        for buffer in writes {
+            ready_at[buffer] = ready_at[buffer].max(position + 1);
+        }
+        launches[position].arguments += arguments;
+        launches[position].members.push(draft);
+    }
+    launches.into_iter().map(|launch| launch.members).collect()
+}
+
+impl Launch {
+    fn has_room(&self, draft: &Draft, arguments: usize, limits: &BundleLimits) -> bool {
+        self.accepts_members
+            && self.members[0].device == draft.device
+            && self.members.len() < limits.max_members
+            && self.arguments + arguments <= limits.max_arguments
+    }
+}
+
+fn can_share(draft: &Draft, limits: &BundleLimits) -> bool {
+    let is_small = match &draft.task {
+        Task::Fused(kernel) => kernel.size() <= limits.max_points,
+        Task::Matmul(matmul, epilogue) => {
+            epilogue.size() <= limits.max_points && matmul.multiply_adds() <= limits.max_multiply_adds
+        }
         _ => false,
     };
-    // A copy that stays alone may yet be skipped.
-    is_light
-        && draft.role != Role::Base
-        && draft.task.kernel().is_some_and(|kernel| kernel.size() <= MOST_POINTS)
+    // A copy that stays alone may yet be replaced by a donation.
+    is_small && draft.write_mode != WriteMode::InitialCopy
 }
 
 /// An upper bound.
 fn argument_count(draft: &Draft) -> usize {
     let Some(kernel) = draft.task.kernel() else { return 0 };
-    let factors = if let Task::Matmul(matmul, _) = &draft.task { &matmul.operands[..] } else { &[] };
-    let layouts =
-        kernel.stores.iter().map(|store| &store.layout).chain(factors.iter().map(|factor| &factor.start));
-    kernel.code.argument_count() + layouts.map(|layout| 1 + layout.dynamic_offsets.len()).sum::<usize>()
+    let stores = kernel.stores.iter().map(|store| &store.layout);
+    let operands = draft.task.matmul_operands().iter().map(|operand| &operand.start);
+    let buffers_and_offsets: usize =
+        stores.chain(operands).map(|layout| 1 + layout.dynamic_offsets.len()).sum();
+    kernel.code.argument_count() + buffers_and_offsets
 }
 
-/// Each draft joins the first bundle with room that follows all that it waits for.
-pub fn bundle(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<Vec<Draft>> {
-    let mut bundles: Vec<Bundle> = Vec::new();
-    // For each buffer, the first place after its writers so far. All of those come before any reader.
-    let mut written = vec![0; buffer_count];
-    for draft in drafts {
-        let (reads, writes, arguments) = (draft.reads(), draft.writes(), argument_count(&draft));
-        let is_open = targets(draft.device).shares_launches && is_small(&draft);
-        let awaited = reads.iter().chain(writes.iter().filter(|_| draft.role != Role::Piece));
-        let earliest = awaited.map(|&buffer| written[buffer]);
-        let earliest = earliest.fold(bundles.len().saturating_sub(FURTHEST_MOVE), usize::max);
-        let has_room = |bundle: &Bundle| {
-            bundle.is_open
-                && bundle.members[0].device == draft.device
-                && bundle.members.len() < MOST_MEMBERS
-                && bundle.arguments + arguments <= MOST_ARGUMENTS
-        };
-        let place = (earliest..bundles.len()).find(|&place| is_open && has_room(&bundles[place]));
-        let place = place.unwrap_or_else(|| {
-            bundles.push(Bundle { members: Vec::new(), arguments: 0, is_open });
-            bundles.len() - 1
-        });
-        writes.into_iter().for_each(|buffer| written[buffer] = written[buffer].max(place + 1));
-        bundles[place].arguments += arguments;
-        bundles[place].members.push(draft);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::BufferId;
+    use crate::plan::testing::{gpu, host, plus_one};
+
+    /// The outputs of each launch.
+    fn outputs(drafts: Vec<Draft>, targets: Targets) -> Vec<Vec<BufferId>> {
+        let launches = bundle(drafts, 64, targets);
+        launches.iter().map(|members| members.iter().flat_map(Draft::writes).collect()).collect()
     }
-    bundles.into_iter().map(|bundle| bundle.members).collect()
+
+    #[test]
+    fn a_draft_moves_up_as_far_as_its_inputs_allow() {
+        let drafts = || vec![plus_one(&[8], 0, 1), plus_one(&[8], 1, 2), plus_one(&[8], 0, 3)];
+        assert_eq!(outputs(drafts(), &gpu), [vec![1, 3], vec![2]]);
+        assert_eq!(outputs(drafts(), &host), [[1], [2], [3]]);
+    }
+
+    #[test]
+    fn writers_of_one_buffer_share_a_launch_only_if_they_are_disjoint() {
+        let writers =
+            |write_mode| [0, 1].map(|input| Draft { write_mode, ..plus_one(&[8], input, 2) }).into();
+        assert_eq!(outputs(writers(WriteMode::Disjoint), &gpu), [[2, 2]]);
+        assert_eq!(outputs(writers(WriteMode::Ordered), &gpu), [[2], [2]]);
+    }
+
+    #[test]
+    fn a_bundle_takes_neither_large_work_nor_too_many_members() {
+        assert_eq!(outputs(vec![plus_one(&[1 << 21], 0, 1), plus_one(&[8], 2, 3)], &gpu), [[1], [3]]);
+        let many = (1..=30).map(|output| plus_one(&[8], 0, output)).collect();
+        assert_eq!(outputs(many, &gpu).iter().map(Vec::len).collect::<Vec<_>>(), [24, 6]);
+    }
 }

@@ -1,13 +1,14 @@
 //! The scalar program that a kernel runs at each point of its index space.
+//!
+//! It is straight-line code in SSA form: each instruction defines one register, and reads only earlier ones.
 
 use smallvec::SmallVec;
 
-use super::draft::distinct;
-use super::{BufferId, Layout, ParamId};
-use crate::array::{ComputeType, DType};
+use super::{BufferId, Layout, ParamId, distinct, position_or_push};
+use crate::array::{ComputeType, DType, Scalar};
 use crate::graph::{Binary, Reduction, Unary};
 
-/// A line's position, which also names its result.
+/// An instruction's position, which also names its result.
 pub type Reg = usize;
 
 /// Booleans are 0 and 1 in the `I32` compute type.
@@ -19,14 +20,17 @@ pub enum Opcode {
     /// Loads from the address in its operand.
     Gather(BufferId),
     Param(ParamId),
+    /// The bits of a value of the instruction's compute type.
     Literal(u64),
     /// In a matmul's epilogue, the product at this point.
     Accumulator,
     Unary(Unary),
     Binary(Binary),
+    /// `[condition, if_true, if_false]`.
     Select,
+    /// `[value, condition, site]`: the value, or zero and a fault where the condition fails.
     Guard,
-    /// To the line's compute type. Floats become integers by truncation, saturating, with 0 for NaN.
+    /// To the instruction's compute type. Floats become integers by truncation, saturating, with 0 for NaN.
     Convert,
     /// Rounds or wraps to the values of a dtype that is narrower than its compute type.
     Narrow(DType),
@@ -35,6 +39,11 @@ pub enum Opcode {
 }
 
 impl Opcode {
+    pub(super) fn number(number: i64, compute_type: ComputeType) -> Opcode {
+        Opcode::Literal(Scalar::Int(number.into()).bits(compute_type))
+    }
+
+    /// The ids in the tuner's stored tables hash these names.
     pub fn name(&self) -> &'static str {
         match self {
             Opcode::Load(..) => "load",
@@ -55,6 +64,7 @@ impl Opcode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inst {
     pub opcode: Opcode,
+    /// The type of its result.
     pub compute_type: ComputeType,
     pub args: SmallVec<[Reg; 3]>,
 }
@@ -64,87 +74,125 @@ impl Inst {
         Inst { opcode, compute_type, args: args.into() }
     }
 
-    pub fn layout(&self) -> Option<&Layout> {
-        if let Opcode::Load(_, layout) | Opcode::Index(layout) = &self.opcode { Some(layout) } else { None }
+    /// A copy that reads `new_regs[reg]` for each `reg`.
+    pub(super) fn renamed(&self, new_regs: &[Reg]) -> Inst {
+        let args = self.args.iter().map(|&arg| new_regs[arg]).collect();
+        Inst { opcode: self.opcode.clone(), compute_type: self.compute_type, args }
     }
 
-    pub fn layout_mut(&mut self) -> Option<&mut Layout> {
-        if let Opcode::Load(_, layout) | Opcode::Index(layout) = &mut self.opcode {
-            Some(layout)
-        } else {
-            None
+    pub fn layout(&self) -> Option<&Layout> {
+        match &self.opcode {
+            Opcode::Load(_, layout) | Opcode::Index(layout) => Some(layout),
+            _ => None,
         }
     }
 
+    pub fn layout_mut(&mut self) -> Option<&mut Layout> {
+        match &mut self.opcode {
+            Opcode::Load(_, layout) | Opcode::Index(layout) => Some(layout),
+            _ => None,
+        }
+    }
+
+    pub(super) fn load_layout(&self) -> Option<&Layout> {
+        match &self.opcode {
+            Opcode::Load(_, layout) => Some(layout),
+            _ => None,
+        }
+    }
+
+    /// The buffer that it reads.
     pub fn buffer(&self) -> Option<BufferId> {
-        if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) = self.opcode { Some(buffer) } else { None }
+        match self.opcode {
+            Opcode::Load(buffer, _) | Opcode::Gather(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_reduction(&self) -> bool {
+        matches!(self.opcode, Opcode::Reduce(_))
+    }
+
+    /// How many elements it reads from memory over an index space, at most.
+    pub(super) fn elements_read(&self, dims: &[usize]) -> usize {
+        match &self.opcode {
+            Opcode::Load(_, layout) => layout.footprint(dims),
+            Opcode::Gather(_) => dims.iter().product(),
+            _ => 0,
+        }
     }
 
     /// Rough work for one element, in additions.
     pub fn cost(&self) -> usize {
         match self.opcode {
             Opcode::Unary(op) if !op.keeps_integers() => 4,
-            Opcode::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod)
-            | Opcode::Gather(_) => 7,
+            Opcode::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod) => 7,
+            Opcode::Gather(_) => 7,
             Opcode::Binary(Binary::Threefry) => 30,
-            _ => usize::from(!self.args.is_empty()),
+            _ if self.args.is_empty() => 0,
+            _ => 1,
         }
     }
 }
 
-/// Lines in an order that can run, no two alike.
+/// Instructions in an order that can run, no two alike.
 #[derive(Clone, Debug, Default)]
 pub struct Code(pub Vec<Inst>);
 
 impl Code {
-    pub fn push(&mut self, line: Inst) -> Reg {
-        self.0.iter().position(|equal| *equal == line).unwrap_or_else(|| {
-            self.0.push(line);
-            self.0.len() - 1
-        })
+    /// Gives the register of an equal instruction if there is one, which eliminates common subexpressions.
+    pub fn push(&mut self, inst: Inst) -> Reg {
+        position_or_push(&mut self.0, inst)
     }
 
-    /// Marks the lines that `roots` depend on.
+    /// Marks the instructions that `roots` depend on.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = Reg>) -> Vec<bool> {
         let mut needed = vec![false; self.0.len()];
-        roots.into_iter().for_each(|root| needed[root] = true);
-        for (reg, line) in self.0.iter().enumerate().rev() {
+        for root in roots {
+            needed[root] = true;
+        }
+        for (reg, inst) in self.0.iter().enumerate().rev() {
             if needed[reg] {
-                line.args.iter().for_each(|&arg| needed[arg] = true);
+                for &arg in &inst.args {
+                    needed[arg] = true;
+                }
             }
         }
         needed
     }
 
-    /// Copies what `roots` depend on into `target`, and gives their new registers. `emit` gets each line
-    /// with its operands renamed, and places it or a substitute; it may give up.
+    /// Copies what `roots` depend on into `destination`, and gives their new registers. `emit` gets each
+    /// instruction with its operands renamed, and places it or a substitute; it may give up.
     pub fn copy_into(
         &self,
-        target: &mut Code,
+        destination: &mut Code,
         roots: &[Reg],
         mut emit: impl FnMut(&mut Code, Inst) -> Option<Reg>,
     ) -> Option<Vec<Reg>> {
         let needed = self.needed_by(roots.iter().copied());
-        let mut renamed = vec![0; self.0.len()];
-        for (reg, line) in self.0.iter().enumerate().filter(|(reg, _)| needed[*reg]) {
-            let args = line.args.iter().map(|&arg| renamed[arg]).collect();
-            renamed[reg] = emit(target, Inst { args, ..line.clone() })?;
+        let mut new_regs = vec![0; self.0.len()];
+        for (reg, inst) in self.0.iter().enumerate() {
+            if needed[reg] {
+                new_regs[reg] = emit(destination, inst.renamed(&new_regs))?;
+            }
         }
-        Some(roots.iter().map(|&root| renamed[root]).collect())
+        Some(roots.iter().map(|&root| new_regs[root]).collect())
     }
 
     /// [`Code::copy_into`] with no substitutes.
-    pub fn append_to(&self, target: &mut Code, roots: &[Reg]) -> Vec<Reg> {
-        self.copy_into(target, roots, |code, line| Some(code.push(line))).expect("nothing gives up")
+    pub fn append_to(&self, destination: &mut Code, roots: &[Reg]) -> Vec<Reg> {
+        self.copy_into(destination, roots, |code, inst| Some(code.push(inst))).expect("nothing gives up")
     }
 
     /// The kernel arguments that it needs.
     pub fn argument_count(&self) -> usize {
-        let dynamic_offsets =
-            self.0.iter().filter_map(Inst::layout).flat_map(|layout| &layout.dynamic_offsets);
-        let scalars = self.0.iter().filter(|line| matches!(line.opcode, Opcode::Param(_)));
-        distinct(self.0.iter().filter_map(Inst::buffer)).len()
-            + distinct(dynamic_offsets).len()
-            + scalars.count()
+        let buffers = self.0.iter().filter_map(Inst::buffer);
+        let offsets = self.0.iter().filter_map(Inst::layout).flat_map(|layout| &layout.dynamic_offsets);
+        let scalars = self.0.iter().filter(|inst| matches!(inst.opcode, Opcode::Param(_)));
+        distinct(buffers).len() + distinct(offsets).len() + scalars.count()
+    }
+
+    pub(super) fn has_guard(&self) -> bool {
+        self.0.iter().any(|inst| inst.opcode == Opcode::Guard)
     }
 }

@@ -1,31 +1,29 @@
-//! The least work that a step must do, to set its time against.
+//! The least memory traffic and arithmetic that a step needs. A profile sets the step's time against these.
 
 use super::{Kernel, Level, Opcode, Step, Task};
 
 impl Step {
     /// Bytes read and written, with each element counted once.
     pub fn bytes_moved(&self) -> usize {
-        if let Task::Bundle(members) = &self.task {
-            return members.iter().map(Step::bytes_moved).sum();
+        match &self.task {
+            Task::Fused(kernel) => self.bytes_moved_by(kernel),
+            Task::Bundle(members) => members.iter().map(Step::bytes_moved).sum(),
+            _ => self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum(),
         }
-        let Task::Fused(kernel) = &self.task else {
-            return self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum();
-        };
-        let mut touched = vec![0; self.buffers.len()];
-        for line in kernel.insts() {
-            if let Some(buffer) = line.buffer() {
-                touched[buffer] +=
-                    line.layout().map_or(kernel.size(), |layout| layout.footprint(&kernel.dims));
+    }
+
+    fn bytes_moved_by(&self, kernel: &Kernel) -> usize {
+        let mut elements = vec![0; self.buffers.len()];
+        for inst in kernel.insts() {
+            if let Some(buffer) = inst.buffer() {
+                elements[buffer] += inst.elements_read(&kernel.dims);
             }
         }
         for store in &kernel.stores {
-            touched[store.buffer] += store.layout.footprint(&kernel.dims) * kernel.segments();
+            elements[store.buffer] += store.layout.footprint(&kernel.dims) * kernel.segments();
         }
-        self.buffers
-            .iter()
-            .zip(touched)
-            .map(|((_, spec), touched)| touched.min(spec.len) * spec.dtype.width())
-            .sum()
+        let specs = self.buffers.iter().map(|(_, spec)| spec);
+        specs.zip(elements).map(|(spec, elements)| elements.min(spec.len) * spec.dtype.width()).sum()
     }
 
     /// Operations on floats, with each function counted as one. `None` if they cannot be counted.
@@ -40,11 +38,14 @@ impl Step {
 }
 
 fn flops(kernel: &Kernel) -> usize {
-    let lines = kernel.insts().iter().zip(kernel.levels()).filter(|(line, _)| line.compute_type.is_float());
-    let count = lines.map(|(line, level)| match (&line.opcode, level) {
-        (Opcode::Reduce(_), _) | (Opcode::Unary(_) | Opcode::Binary(_), Level::Element) => kernel.size(),
-        (Opcode::Unary(_) | Opcode::Binary(_), Level::Row) => kernel.rows(),
-        _ => 0,
-    });
-    count.sum()
+    let mut flops = 0;
+    for (inst, level) in kernel.insts().iter().zip(kernel.levels()) {
+        flops += match (&inst.opcode, level) {
+            _ if !inst.compute_type.is_float() => 0,
+            (Opcode::Reduce(_), _) | (Opcode::Unary(_) | Opcode::Binary(_), Level::Element) => kernel.size(),
+            (Opcode::Unary(_) | Opcode::Binary(_), Level::Row) => kernel.rows(),
+            _ => 0,
+        };
+    }
+    flops
 }

@@ -1,65 +1,53 @@
-//! A step in the making, whose task still names the plan's buffers and parameters.
+//! A draft is a step in the making, whose task still names the plan's buffers and parameters.
+//!
+//! Lowering makes drafts, each pass rewrites a list of them, and scheduling turns them into steps.
 
-use super::{BufferId, Inst, NodeId, Task};
+use super::{BufferId, Inst, NodeId, Task, distinct};
 use crate::array::DeviceId;
 
 pub struct Draft {
     pub device: DeviceId,
     pub task: Task,
-    pub role: Role,
+    pub write_mode: WriteMode,
     /// For a task without a kernel: its buffers, the outputs last.
     pub buffers: Vec<BufferId>,
     pub node: NodeId,
 }
 
+/// How a draft shares its outputs with other writers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// The only writer of its buffers, and so free to merge and move.
-    Whole,
-    /// One of several writers of a buffer, which keep their order.
-    Part,
-    /// A `Part` that no other overlaps, so that their order is free.
-    Piece,
-    /// A `Part` that copies all of another buffer, for later parts to change.
-    Base,
-}
-
-#[derive(Default)]
-pub struct Drafts {
-    pub list: Vec<Draft>,
-    /// Buffers that are computed for the checks in their kernels.
-    pub kept: Vec<BufferId>,
-}
-
-/// Each once, in the order of first use. The lists are short.
-pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut list = Vec::new();
-    for item in items {
-        if !list.contains(&item) {
-            list.push(item);
-        }
-    }
-    list
+pub enum WriteMode {
+    /// It is the only writer, and so is free to fuse and move.
+    Exclusive,
+    /// It is one of several writers, which keep their order.
+    Ordered,
+    /// It is one of several writers that do not overlap, so their order is free.
+    Disjoint,
+    /// It copies all of another buffer, for `Ordered` writers to change. Buffer donation may replace it.
+    InitialCopy,
 }
 
 impl Draft {
-    fn first_output(&self) -> usize {
-        self.buffers.len() - if let Task::Custom(custom) = &self.task { custom.outputs } else { 1 }
+    /// A draft of a fused kernel or a matmul that is the only writer of its outputs.
+    pub fn exclusive(device: DeviceId, task: Task, node: NodeId) -> Draft {
+        Draft { device, task, write_mode: WriteMode::Exclusive, buffers: Vec::new(), node }
     }
 
-    /// Each buffer once, in the order of first use.
+    /// A kernel's inputs come once each, in the order of first use.
     pub fn reads(&self) -> Vec<BufferId> {
         let Some(kernel) = self.task.kernel() else { return self.buffers[..self.first_output()].to_vec() };
-        let factors = if let Task::Matmul(matmul, _) = &self.task { &matmul.operands[..] } else { &[] };
-        distinct(
-            factors.iter().map(|factor| factor.buffer).chain(kernel.insts().iter().filter_map(Inst::buffer)),
-        )
+        let operands = self.task.matmul_operands().iter().map(|operand| operand.buffer);
+        let loads = kernel.insts().iter().filter_map(Inst::buffer);
+        distinct(operands.chain(loads))
     }
 
     pub fn writes(&self) -> Vec<BufferId> {
-        match self.task.kernel() {
-            Some(kernel) => distinct(kernel.stores.iter().map(|store| store.buffer)),
-            None => self.buffers[self.first_output()..].to_vec(),
-        }
+        let Some(kernel) = self.task.kernel() else { return self.buffers[self.first_output()..].to_vec() };
+        distinct(kernel.stores.iter().map(|store| store.buffer))
+    }
+
+    fn first_output(&self) -> usize {
+        let outputs = if let Task::Custom(custom) = &self.task { custom.outputs } else { 1 };
+        self.buffers.len() - outputs
     }
 }

@@ -1,9 +1,12 @@
-//! A value that is not stored yet: code that gives any of its elements.
+//! An expression is a value that is not materialised yet: code that gives any of its elements.
+//!
+//! Lowering builds one for each node. An elementwise op adds an instruction to it, and a view changes the
+//! layouts of its loads.
 
 use super::code::Code;
 use super::{BufferId, Inst, Layout, Opcode, Reg};
-use crate::array::{ComputeType, DType, Dims, Scalar};
-use crate::graph::Binary;
+use crate::array::{ComputeType, DType, Dims};
+use crate::graph::{Binary, Reduction};
 
 #[derive(Clone)]
 pub struct Expr {
@@ -13,42 +16,46 @@ pub struct Expr {
 }
 
 impl Expr {
+    /// One instruction with no operands.
     pub fn leaf(dims: &[usize], opcode: Opcode, compute_type: ComputeType) -> Expr {
         Expr { dims: dims.into(), code: Code(vec![Inst::new(opcode, compute_type, &[])]), result: 0 }
     }
 
+    /// A whole buffer, in row-major order.
     pub fn load(dims: &[usize], buffer: BufferId, dtype: DType) -> Expr {
         Expr::leaf(dims, Opcode::Load(buffer, Layout::contiguous(dims)), dtype.compute_type())
     }
 
+    /// The address that a layout gives each point.
+    pub fn index(dims: &[usize], mut layout: Layout) -> Expr {
+        layout.clear_unit_strides(dims);
+        Expr::leaf(dims, Opcode::Index(layout), ComputeType::I64)
+    }
+
     pub fn number(dims: &[usize], number: i64, compute_type: ComputeType) -> Expr {
-        Expr::leaf(dims, Opcode::Literal(Scalar::Int(number.into()).bits(compute_type)), compute_type)
+        Expr::leaf(dims, Opcode::number(number, compute_type), compute_type)
     }
 
     /// An instruction over operands of one shape.
     pub fn apply(opcode: Opcode, compute_type: ComputeType, operands: &[&Expr]) -> Expr {
         let mut code = operands[0].code.clone();
         let mut args = vec![operands[0].result];
-        args.extend(
-            operands[1..].iter().map(|operand| operand.code.append_to(&mut code, &[operand.result])[0]),
-        );
+        for operand in &operands[1..] {
+            args.extend(operand.code.append_to(&mut code, &[operand.result]));
+        }
         let result = code.push(Inst::new(opcode, compute_type, &args));
         Expr { dims: operands[0].dims.clone(), code, result }
     }
 
     pub fn binary(&self, op: Binary, other: &Expr) -> Expr {
         // Every backward pass starts by multiplying with ones.
-        let is_one =
-            |expr: &Expr| expr.root().opcode == Opcode::Literal(Scalar::Int(1).bits(expr.compute_type()));
         match op {
-            Binary::Mul if is_one(other) => self.clone(),
-            Binary::Mul if is_one(self) => other.clone(),
-            _ => Expr::apply(
-                Opcode::Binary(op),
-                if op.compares() { ComputeType::I32 } else { self.compute_type() },
-                &[self, other],
-            ),
+            Binary::Mul if other.is_one() => return self.clone(),
+            Binary::Mul if self.is_one() => return other.clone(),
+            _ => {}
         }
+        let compute_type = if op.compares() { ComputeType::I32 } else { self.compute_type() };
+        Expr::apply(Opcode::Binary(op), compute_type, &[self, other])
     }
 
     pub fn with_number(&self, op: Binary, number: i64) -> Expr {
@@ -57,6 +64,11 @@ impl Expr {
 
     pub fn select(&self, if_true: &Expr, if_false: &Expr) -> Expr {
         Expr::apply(Opcode::Select, if_true.compute_type(), &[self, if_true, if_false])
+    }
+
+    /// The kernel that stores it says along which axes. Until then it keeps its shape.
+    pub fn reduced(&self, op: Reduction) -> Expr {
+        Expr::apply(Opcode::Reduce(op), self.compute_type(), &[self])
     }
 
     pub fn converted(&self, compute_type: ComputeType) -> Expr {
@@ -78,23 +90,18 @@ impl Expr {
     }
 
     /// The expression under a change of index space, if every layout in it allows the change.
-    pub fn viewed(&self, dims: &[usize], change: impl Fn(&Layout) -> Option<Layout>) -> Option<Expr> {
+    fn try_restrided(&self, dims: &[usize], change: impl Fn(&Layout) -> Option<Layout>) -> Option<Expr> {
         let mut code = self.code.clone();
         for layout in code.0.iter_mut().filter_map(Inst::layout_mut) {
             *layout = change(layout)?;
-            layout
-                .strides
-                .iter_mut()
-                .zip(dims)
-                .filter(|(_, extent)| **extent == 1)
-                .for_each(|(stride, _)| *stride = 0);
+            layout.clear_unit_strides(dims);
         }
         Some(Expr { dims: dims.into(), code, result: self.result })
     }
 
-    /// [`Expr::viewed`] for a change that always works.
+    /// The expression under a change of index space that every layout allows.
     pub fn restrided(&self, dims: &[usize], change: impl Fn(&Layout) -> Layout) -> Expr {
-        self.viewed(dims, |layout| Some(change(layout))).expect("the change never declines")
+        self.try_restrided(dims, |layout| Some(change(layout))).expect("the change never declines")
     }
 
     pub fn broadcast(&self, dims: &[usize]) -> Expr {
@@ -102,9 +109,14 @@ impl Expr {
     }
 
     pub fn reshaped(&self, dims: &[usize]) -> Option<Expr> {
-        self.viewed(dims, |layout| layout.reshaped(&self.dims, dims))
+        self.try_restrided(dims, |layout| layout.reshaped(&self.dims, dims))
     }
 
+    pub fn insts(&self) -> &[Inst] {
+        &self.code.0
+    }
+
+    /// The instruction that gives the result.
     pub fn root(&self) -> &Inst {
         &self.code.0[self.result]
     }
@@ -122,14 +134,25 @@ impl Expr {
         self.root().args.is_empty()
     }
 
-    pub fn cost(&self) -> usize {
-        self.code.0.iter().map(Inst::cost).sum()
+    /// The buffer and the layout, if it is only a view of a buffer.
+    pub fn as_load(&self) -> Option<(BufferId, &Layout)> {
+        match &self.root().opcode {
+            Opcode::Load(buffer, layout) => Some((*buffer, layout)),
+            _ => None,
+        }
     }
 
-    /// Whether storing it would take far more memory than it reads.
+    fn is_one(&self) -> bool {
+        self.root().opcode == Opcode::number(1, self.compute_type())
+    }
+
+    pub fn cost(&self) -> usize {
+        self.insts().iter().map(Inst::cost).sum()
+    }
+
+    /// Whether materialising it would take far more memory than it reads.
     pub fn is_mostly_broadcast(&self) -> bool {
-        let loads = self.code.0.iter().filter(|line| line.buffer().is_some());
-        let read = loads.map(|line| line.layout().map_or(self.size(), |layout| layout.footprint(&self.dims)));
-        2 * read.sum::<usize>() <= self.size()
+        let elements_read: usize = self.insts().iter().map(|inst| inst.elements_read(&self.dims)).sum();
+        2 * elements_read <= self.size()
     }
 }

@@ -1,104 +1,176 @@
-//! Merges a kernel with the kernels that produce its inputs, so that those values stay in registers.
+//! Producer/consumer fusion: merges a draft with those that produce its inputs, so that the values between
+//! them stay in registers.
 //!
 //! One rule covers elementwise chains, softmax and matmul epilogues: two kernels merge if they can share
 //! an index space in which the consumer reads each value at the very point where the producer made it.
 
-use super::draft::{Draft, Role};
-use super::split::may_sweep_again;
-use super::{Kernel, Layout, Opcode, Store, Task};
+use super::draft::{Draft, WriteMode};
+use super::split::suits_several_passes;
+use super::{Inst, Kernel, Store, Target, Targets, Task};
 
-const MOST_LINES: usize = 192;
-/// OpenCL promises room for only 128 arguments of 8 bytes.
-const MOST_ARGUMENTS: usize = 64;
-
-pub fn fuse(drafts: Vec<Draft>, buffer_count: usize) -> Vec<Draft> {
-    // In an order that can run. A draft that merges into a later one leaves a gap.
-    let mut placed: Vec<Option<Draft>> = Vec::with_capacity(drafts.len());
-    let mut is_read: Vec<bool> = Vec::with_capacity(drafts.len());
-    let mut writer: Vec<Option<usize>> = vec![None; buffer_count];
-    for mut draft in drafts {
-        let mut position = placed.len();
-        'absorb: while position == placed.len() {
-            let mut producers: Vec<usize> =
-                draft.reads().into_iter().filter_map(|buffer| writer[buffer]).collect();
-            producers.sort_unstable_by(|a, b| b.cmp(a));
-            producers.dedup();
-            for (rank, &producer) in producers.iter().enumerate() {
-                // An unread producer can move down to the consumer, and the consumer can move up to its last
-                // producer. Any other merge might put a step before one that it needs.
-                let Some(earlier) = placed[producer].as_ref().filter(|_| !is_read[producer] || rank == 0)
-                else {
-                    continue;
-                };
-                if let Some(merged) = merge(earlier, &draft) {
-                    (draft, placed[producer]) = (merged, None);
-                    if is_read[producer] {
-                        position = producer;
-                    }
-                    continue 'absorb;
-                }
-            }
-            placed.push(None);
-            is_read.push(false);
-        }
-        draft
-            .reads()
-            .into_iter()
-            .filter_map(|buffer| writer[buffer])
-            .for_each(|producer| is_read[producer] = true);
-        draft.writes().into_iter().for_each(|buffer| writer[buffer] = Some(position));
-        placed[position] = Some(draft);
-    }
-    placed.into_iter().flatten().collect()
+/// The drafts so far, in an order that can run.
+struct Sequence {
+    /// A draft that merges into a later one leaves a gap.
+    slots: Vec<Option<Draft>>,
+    /// For each slot, whether a later draft reads what it writes.
+    has_readers: Vec<bool>,
+    /// For each buffer, the slot of its last writer.
+    writers: Vec<Option<usize>>,
 }
 
-fn merge(producer: &Draft, consumer: &Draft) -> Option<Draft> {
-    if producer.device != consumer.device || producer.role != Role::Whole || consumer.role != Role::Whole {
+pub fn fuse(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<Draft> {
+    let mut sequence = Sequence {
+        slots: Vec::with_capacity(drafts.len()),
+        has_readers: Vec::with_capacity(drafts.len()),
+        writers: vec![None; buffer_count],
+    };
+    for draft in drafts {
+        let target = targets(draft.device);
+        sequence.add(draft, &target);
+    }
+    sequence.slots.into_iter().flatten().collect()
+}
+
+impl Sequence {
+    /// Adds a draft, which absorbs as many of its producers as it can.
+    fn add(&mut self, mut draft: Draft, target: &Target) {
+        while let Some((producer, merged)) = self.merge_with_a_producer(&draft, target) {
+            if self.has_readers[producer] {
+                // Those readers follow the producer, so the merged draft must take its slot.
+                return self.place(merged, producer);
+            }
+            self.slots[producer] = None;
+            draft = merged;
+        }
+        self.slots.push(None);
+        self.has_readers.push(false);
+        self.place(draft, self.slots.len() - 1);
+    }
+
+    /// The slot of the latest producer that merges with a consumer, and what they merge into.
+    fn merge_with_a_producer(&self, consumer: &Draft, target: &Target) -> Option<(usize, Draft)> {
+        let mut producers: Vec<usize> =
+            consumer.reads().into_iter().filter_map(|buffer| self.writers[buffer]).collect();
+        producers.sort_unstable();
+        producers.dedup();
+        let last = *producers.last()?;
+        // An unread producer can move down to the consumer, and the consumer can move up to its last
+        // producer. Any other merge might put a step before one that it needs.
+        let mut candidates =
+            producers.into_iter().rev().filter(|&slot| !self.has_readers[slot] || slot == last);
+        candidates.find_map(|slot| Some((slot, merge(self.slots[slot].as_ref()?, consumer, target)?)))
+    }
+
+    fn place(&mut self, draft: Draft, slot: usize) {
+        for buffer in draft.reads() {
+            if let Some(producer) = self.writers[buffer] {
+                self.has_readers[producer] = true;
+            }
+        }
+        for buffer in draft.writes() {
+            self.writers[buffer] = Some(slot);
+        }
+        self.slots[slot] = Some(draft);
+    }
+}
+
+fn merge(producer: &Draft, consumer: &Draft, target: &Target) -> Option<Draft> {
+    let are_exclusive = [producer, consumer].iter().all(|draft| draft.write_mode == WriteMode::Exclusive);
+    if producer.device != consumer.device || !are_exclusive {
         return None;
     }
-    let (task, node) = match (&producer.task, &consumer.task) {
+    match (&producer.task, &consumer.task) {
         (Task::Fused(first), Task::Fused(second)) => {
-            (Task::Fused(merge_kernels(first, second)?), consumer.node)
+            let kernel = merge_kernels(first, second, target)?;
+            Some(Draft::exclusive(consumer.device, Task::Fused(kernel), consumer.node))
         }
         (Task::Matmul(matmul, first), Task::Fused(second)) if !second.reduces() => {
-            (Task::Matmul(matmul.clone(), merge_kernels(first, second)?), producer.node)
+            let epilogue = merge_kernels(first, second, target)?;
+            Some(Draft::exclusive(consumer.device, Task::Matmul(matmul.clone(), epilogue), producer.node))
         }
-        _ => return None,
-    };
-    Some(Draft { device: consumer.device, task, role: Role::Whole, buffers: Vec::new(), node })
+        _ => None,
+    }
 }
 
-fn merge_kernels(first: &Kernel, second: &Kernel) -> Option<Kernel> {
-    let (mut merged, second) = match in_space_of(second, first) {
-        Some(second) => (first.clone(), second),
-        None => (in_space_of(first, second)?, second.clone()),
+/// The result keeps the producer's stores. Dead code elimination removes those that nothing else reads.
+fn merge_kernels(producer: &Kernel, consumer: &Kernel, target: &Target) -> Option<Kernel> {
+    let (mut merged, consumer) = match in_space_of(consumer, producer) {
+        Some(consumer) => (producer.clone(), consumer),
+        None => (in_space_of(producer, consumer)?, consumer.clone()),
     };
-    let Kernel { code, stores, .. } = &mut merged;
-    let values = second.code.copy_into(code, &second.stored_values(), |code, line| {
-        match stores.iter().find(|store| Some(store.buffer) == line.buffer()) {
-            Some(store) => (line.layout() == Some(&store.layout)).then_some(store.value),
-            None => Some(code.push(line)),
+    // Store-to-load forwarding: a load of the producer's output becomes the register that was stored.
+    let values = consumer.code.copy_into(&mut merged.code, &consumer.stored_values(), |code, inst| {
+        match merged.stores.iter().find(|store| Some(store.buffer) == inst.buffer()) {
+            Some(store) => (inst.layout() == Some(&store.layout)).then_some(store.value),
+            None => Some(code.push(inst)),
         }
     })?;
-    stores.extend(second.stores.into_iter().zip(values).map(|(store, value)| Store { value, ..store }));
+    for (store, value) in consumer.stores.into_iter().zip(values) {
+        merged.stores.push(Store { value, ..store });
+    }
 
-    let is_bounded = code.0.len() <= MOST_LINES && code.argument_count() + stores.len() <= MOST_ARGUMENTS;
-    let sweeps = merged.passes().iter().filter(|pass| pass.sweeps()).count();
-    (is_bounded && (sweeps <= 1 || may_sweep_again(&merged))).then_some(merged)
+    let arguments = merged.code.argument_count() + merged.stores.len();
+    if merged.insts().len() > Kernel::MAX_INSTS || arguments > target.max_kernel_arguments {
+        return None;
+    }
+    let passes = merged.passes().iter().filter(|pass| pass.sweeps()).count();
+    (passes <= 1 || suits_several_passes(&merged)).then_some(merged)
 }
 
 /// The kernel restated over another's axes: over all of them, or over its rows.
 fn in_space_of(kernel: &Kernel, space: &Kernel) -> Option<Kernel> {
-    if kernel.insts().iter().any(|line| matches!(line.opcode, Opcode::Reduce(_))) {
-        return (kernel.dims == space.dims && kernel.reduced == space.reduced).then(|| kernel.clone());
+    if kernel.insts().iter().any(Inst::is_reduction) {
+        let is_same_space = kernel.dims == space.dims && kernel.reduced == space.reduced;
+        return is_same_space.then(|| kernel.clone());
     }
-    let mut dims = space.dims.clone();
-    if kernel.size() != space.size() {
-        space.axes(true).for_each(|axis| dims[axis] = 1);
-    }
+    let dims = if kernel.size() == space.size() { space.dims.clone() } else { space.row_dims() };
     if kernel.size() != dims.iter().product::<usize>() {
         return None;
     }
     let moved = Kernel { dims: space.dims.clone(), reduced: space.reduced.clone(), ..kernel.clone() };
-    moved.with_layouts(|layout: &Layout| layout.reshaped(&kernel.dims, &dims))
+    moved.with_layouts(|layout| layout.reshaped(&kernel.dims, &dims))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::array::DeviceId;
+    use crate::graph::Binary;
+    use crate::plan::BufferId;
+    use crate::plan::testing::{host, kernel, load, map, plus_one, sum};
+
+    /// The outputs of each draft after fusion.
+    fn outputs(drafts: Vec<Draft>) -> Vec<Vec<BufferId>> {
+        fuse(drafts, 8, &host).iter().map(Draft::writes).collect()
+    }
+
+    #[test]
+    fn a_row_total_fuses_with_the_elements_that_use_it() {
+        let x = load(&[4, 8], 0);
+        let share = x.binary(Binary::Div, &load(&[4, 1], 1).broadcast(&[4, 8]));
+        let fused = fuse(vec![sum(&x, 1, 1), map(&share, 2)], 3, &host);
+        assert_eq!(fused.len(), 1);
+        assert_eq!(fused[0].reads(), [0]);
+        assert_eq!(kernel(&fused[0]).passes().len(), 2);
+    }
+
+    #[test]
+    fn a_value_that_is_read_at_another_point_does_not_fuse() {
+        let transposed = load(&[4, 4], 1).restrided(&[4, 4], |layout| layout.permuted(&[1, 0]));
+        assert_eq!(outputs(vec![plus_one(&[4, 4], 0, 1), map(&transposed, 2)]), [[1], [2]]);
+    }
+
+    #[test]
+    fn a_merge_never_moves_a_draft_past_one_that_it_needs() {
+        let elsewhere = Draft { device: DeviceId(1), ..plus_one(&[8], 1, 2) };
+        let both = load(&[8], 1).binary(Binary::Add, &load(&[8], 2));
+        assert_eq!(outputs(vec![plus_one(&[8], 0, 1), elsewhere, map(&both, 3)]), [[1], [2], [3]]);
+    }
+
+    #[test]
+    fn a_consumer_moves_up_to_a_producer_that_others_read() {
+        let elsewhere = Draft { device: DeviceId(1), ..plus_one(&[8], 1, 2) };
+        let drafts = vec![plus_one(&[8], 0, 1), elsewhere, plus_one(&[8], 1, 3)];
+        assert_eq!(outputs(drafts), [vec![1, 3], vec![2]]);
+    }
 }

@@ -1,12 +1,14 @@
 //! A fused kernel: loads, elementwise work, reductions along one set of axes, and stores.
+//!
+//! The planner builds kernels, and both evaluators use the analyses here to choose their loops.
 
 use super::code::Code;
 use super::expr::Expr;
 use super::{BufferId, Inst, Layout, Opcode, Reg, StridedAxes};
 use crate::array::Dims;
 
-/// A load whose dense runs are shorter does well enough through the cache, in any order.
-const SHORTEST_CROSSING: usize = 16;
+/// A transposed load with a shorter side does well enough through the cache, in any order.
+const MIN_TRANSPOSED_SIDE: usize = 16;
 
 /// The axes that are not reduced pick a *row*; the reduced ones run along it.
 #[derive(Clone, Debug)]
@@ -16,7 +18,7 @@ pub struct Kernel {
     pub reduced: Vec<bool>,
     pub code: Code,
     pub stores: Vec<Store>,
-    /// Reduces each stretch of this many elements of a row apart, and stores the results `rows()` apart.
+    /// Reduces each segment of this many elements of a row apart, and stores the results `rows()` apart.
     pub segment: Option<usize>,
 }
 
@@ -27,7 +29,7 @@ pub struct Store {
     pub value: Reg,
 }
 
-/// What a value varies with.
+/// What a value varies with, and so the loop that it can be hoisted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Uniform,
@@ -35,10 +37,10 @@ pub enum Level {
     Element,
 }
 
-/// One sweep along a row. A value that needs a reduction's result waits for a later sweep.
+/// One loop along a row. A value that needs a reduction's result waits for a later pass.
 #[derive(Default)]
 pub struct Pass {
-    /// Computed once for the row, before the sweep.
+    /// Computed once for the row, before the loop.
     pub before: Vec<Reg>,
     /// Computed for each element.
     pub elements: Vec<Reg>,
@@ -48,32 +50,45 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// Whether it has work to do for each element.
     pub fn sweeps(&self) -> bool {
         !self.reductions.is_empty() || !self.stores.is_empty()
     }
 }
 
 impl Kernel {
-    /// A kernel that stores one expression.
+    /// Fusion and unrolling stop at this length.
+    pub(super) const MAX_INSTS: usize = 192;
+    /// A segment is a multiple of this: whole cache lines, so that vector loads stay aligned in each.
+    pub(super) const SEGMENT_ALIGNMENT: usize = 32;
+
+    /// A kernel that stores one expression. Axes past the end of `reduced` are not reduced.
     pub fn new(expr: &Expr, reduced: &[bool], buffer: BufferId, layout: Layout) -> Kernel {
-        let kept: Vec<usize> = (0..expr.dims.len()).filter(|&axis| expr.dims[axis] != 1).collect();
-        let whole = Kernel {
-            dims: kept.iter().map(|&axis| expr.dims[axis]).collect(),
-            reduced: kept.iter().map(|&axis| reduced.get(axis) == Some(&true)).collect(),
+        let axes: Vec<usize> = (0..expr.dims.len()).filter(|&axis| expr.dims[axis] != 1).collect();
+        let mut kernel = Kernel {
+            dims: axes.iter().map(|&axis| expr.dims[axis]).collect(),
+            reduced: axes.iter().map(|&axis| reduced.get(axis) == Some(&true)).collect(),
             code: expr.code.clone(),
             stores: vec![Store { buffer, layout, value: expr.result }],
             segment: None,
         };
-        let squeeze =
-            |layout: &Layout| Some(layout.with_strides(kept.iter().map(|&axis| layout.strides[axis])));
-        whole.with_layouts(squeeze).expect("squeezing never declines")
+        for layout in kernel.layouts_mut() {
+            *layout = layout.permuted(&axes);
+        }
+        kernel
     }
 
+    /// The kernel with every layout changed, unless `change` declines one.
     pub fn with_layouts(mut self, change: impl Fn(&Layout) -> Option<Layout>) -> Option<Kernel> {
         for layout in self.layouts_mut() {
             *layout = change(layout)?;
         }
         Some(self)
+    }
+
+    pub(super) fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        let stores = self.stores.iter().map(|store| &store.layout);
+        self.insts().iter().filter_map(Inst::layout).chain(stores)
     }
 
     pub fn layouts_mut(&mut self) -> impl Iterator<Item = &mut Layout> {
@@ -89,11 +104,13 @@ impl Kernel {
         self.stores.iter().map(|store| store.value).collect()
     }
 
-    /// Drops the lines that no store needs.
+    /// Drops the instructions that no store needs.
     pub fn remove_dead_code(&mut self) {
         let mut code = Code::default();
         let values = self.code.append_to(&mut code, &self.stored_values());
-        self.stores.iter_mut().zip(values).for_each(|(store, value)| store.value = value);
+        for (store, value) in self.stores.iter_mut().zip(values) {
+            store.value = value;
+        }
         self.code = code;
     }
 
@@ -112,6 +129,11 @@ impl Kernel {
 
     pub fn row_len(&self) -> usize {
         self.axes(true).map(|axis| self.dims[axis]).product()
+    }
+
+    /// The extents, with 1 for each reduced axis.
+    pub(super) fn row_dims(&self) -> Dims {
+        reduced_dims(&self.dims, &self.reduced)
     }
 
     pub fn size(&self) -> usize {
@@ -138,59 +160,77 @@ impl Kernel {
         }
     }
 
+    /// The level of each register.
     pub fn levels(&self) -> Vec<Level> {
         let mut levels: Vec<Level> = Vec::with_capacity(self.insts().len());
-        for line in self.insts() {
-            levels.push(match (&line.opcode, line.layout()) {
-                (Opcode::Reduce(_) | Opcode::Accumulator, _) => Level::Row,
-                (_, Some(layout)) => self.level_of(layout),
-                _ => line.args.iter().map(|&arg| levels[arg]).max().unwrap_or(Level::Uniform),
+        for inst in self.insts() {
+            levels.push(match &inst.opcode {
+                Opcode::Reduce(_) | Opcode::Accumulator => Level::Row,
+                Opcode::Load(_, layout) | Opcode::Index(layout) => self.level_of(layout),
+                _ => inst.args.iter().map(|&arg| levels[arg]).max().unwrap_or(Level::Uniform),
             });
         }
         levels
     }
 
-    /// The sweeps in order. Uniform lines are in none, and stores of whole-row values follow the last.
+    /// The passes in order. Uniform instructions are in none, and stores of whole-row values follow the last.
     pub fn passes(&self) -> Vec<Pass> {
         self.passes_given(&self.levels())
     }
 
     pub fn passes_given(&self, levels: &[Level]) -> Vec<Pass> {
-        let mut stages: Vec<usize> = Vec::with_capacity(levels.len());
-        for line in self.insts() {
-            let ready = line.args.iter().map(|&arg| stages[arg]).max().unwrap_or(0);
-            stages.push(ready + usize::from(matches!(line.opcode, Opcode::Reduce(_))));
-        }
-        let mut passes: Vec<Pass> =
-            (0..=stages.iter().copied().max().unwrap_or(0)).map(|_| Pass::default()).collect();
-        for (reg, line) in self.insts().iter().enumerate() {
-            match line.opcode {
-                Opcode::Reduce(_) => passes[stages[reg] - 1].reductions.push(reg),
-                _ if levels[reg] == Level::Row => passes[stages[reg]].before.push(reg),
-                _ => {}
+        // For each register, the first pass that can use it.
+        let mut ready_in: Vec<usize> = Vec::with_capacity(levels.len());
+        let mut passes = vec![Pass::default()];
+        for (reg, inst) in self.insts().iter().enumerate() {
+            let pass = inst.args.iter().map(|&arg| ready_in[arg]).max().unwrap_or(0);
+            if inst.is_reduction() {
+                passes[pass].reductions.push(reg);
+                if pass + 1 == passes.len() {
+                    passes.push(Pass::default());
+                }
+                ready_in.push(pass + 1);
+            } else {
+                if levels[reg] == Level::Row {
+                    passes[pass].before.push(reg);
+                }
+                ready_in.push(pass);
             }
         }
         for (position, store) in self.stores.iter().enumerate() {
             if self.level_of(&store.layout) == Level::Element {
-                passes[stages[store.value]].stores.push(position);
+                passes[ready_in[store.value]].stores.push(position);
             }
         }
         for pass in &mut passes {
-            let mut needed = vec![false; levels.len()];
-            pass.reductions
-                .iter()
-                .flat_map(|&reg| &self.insts()[reg].args)
-                .for_each(|&arg| needed[arg] = true);
-            pass.stores.iter().for_each(|&position| needed[self.stores[position].value] = true);
-            for reg in (0..levels.len()).rev().filter(|&reg| levels[reg] == Level::Element) {
-                if needed[reg] {
-                    self.insts()[reg].args.iter().for_each(|&arg| needed[arg] = true);
-                    pass.elements.push(reg);
-                }
-            }
-            pass.elements.reverse();
+            pass.elements = self.element_work(pass, levels);
         }
         passes
+    }
+
+    /// The registers that a pass must compute for each element, in order. An earlier pass may have too.
+    fn element_work(&self, pass: &Pass, levels: &[Level]) -> Vec<Reg> {
+        let mut needed = vec![false; levels.len()];
+        for &reduction in &pass.reductions {
+            // An evaluator may have given a sum of products both factors as its operands.
+            for &arg in &self.insts()[reduction].args {
+                needed[arg] = true;
+            }
+        }
+        for &position in &pass.stores {
+            needed[self.stores[position].value] = true;
+        }
+        let mut work = Vec::new();
+        for (reg, inst) in self.insts().iter().enumerate().rev() {
+            if needed[reg] && levels[reg] == Level::Element {
+                for &arg in &inst.args {
+                    needed[arg] = true;
+                }
+                work.push(reg);
+            }
+        }
+        work.reverse();
+        work
     }
 
     /// The stores that are made once for each row.
@@ -200,37 +240,44 @@ impl Kernel {
 
     /// Whether neighbours in memory mostly belong to different rows, as when columns are summed.
     pub fn is_column_reduction(&self) -> bool {
-        let layouts =
-            self.insts().iter().filter_map(Inst::layout).chain(self.stores.iter().map(|store| &store.layout));
-        let mut votes = [0, 0];
-        for layout in layouts.filter(|layout| self.level_of(layout) == Level::Element) {
-            let nearest = layout.densest_axis().expect("it moves along the row");
-            // One that all neighbouring rows share is as well read either way.
-            let is_common = self.axes(false).last().is_some_and(|axis| layout.strides[axis] == 0);
-            if !(is_common && self.reduced[nearest]) {
-                votes[usize::from(self.reduced[nearest])] += layout.footprint(&self.dims);
+        let last_kept_axis = self.axes(false).last();
+        let mut dense_along_rows = 0;
+        let mut dense_across_rows = 0;
+        for layout in self.layouts().filter(|layout| self.level_of(layout) == Level::Element) {
+            let densest = layout.densest_axis().expect("it moves along the row");
+            // What all neighbouring rows share is as well read either way.
+            let is_shared_by_rows = last_kept_axis.is_some_and(|axis| layout.strides[axis] == 0);
+            if !self.reduced[densest] {
+                dense_across_rows += layout.footprint(&self.dims);
+            } else if !is_shared_by_rows {
+                dense_along_rows += layout.footprint(&self.dims);
             }
         }
-        votes[0] > votes[1]
+        dense_across_rows > dense_along_rows
     }
 
-    /// The loads that are dense along an outer axis, and that axis.
+    /// An outer axis along which some loads are dense, and those loads.
     pub fn transposed_loads(&self) -> Option<(usize, Vec<Reg>)> {
-        let crossing = |reg: Reg| {
-            let layout = self.insts()[reg].buffer().and(self.insts()[reg].layout())?;
-            let axis = layout.densest_axis()?;
-            let across: usize = (axis + 1..self.dims.len())
-                .filter(|&inner| layout.strides[inner] != 0)
-                .map(|inner| self.dims[inner])
-                .product();
-            (layout.strides[axis].abs() <= 2 && self.dims[axis].min(across) >= SHORTEST_CROSSING)
-                .then_some(axis)
-        };
-        let axis = (0..self.insts().len()).find_map(crossing)?;
-        Some((axis, (0..self.insts().len()).filter(|&reg| crossing(reg) == Some(axis)).collect()))
+        let regs = 0..self.insts().len();
+        let axis = regs.clone().find_map(|reg| self.transposed_axis(reg))?;
+        Some((axis, regs.filter(|&reg| self.transposed_axis(reg) == Some(axis)).collect()))
+    }
+
+    fn transposed_axis(&self, reg: Reg) -> Option<usize> {
+        let layout = self.insts()[reg].load_layout()?;
+        let axis = layout.densest_axis()?;
+        let inner_axes = (axis + 1..self.dims.len()).filter(|&inner| layout.strides[inner] != 0);
+        let inner_size: usize = inner_axes.map(|inner| self.dims[inner]).product();
+        let is_dense = layout.strides[axis].abs() <= 2;
+        (is_dense && self.dims[axis].min(inner_size) >= MIN_TRANSPOSED_SIDE).then_some(axis)
     }
 
     pub fn has_guard(&self) -> bool {
-        self.insts().iter().any(|line| line.opcode == Opcode::Guard)
+        self.code.has_guard()
     }
+}
+
+/// The extents of a reduction's result, with 1 for each reduced axis.
+pub(super) fn reduced_dims(dims: &[usize], reduced: &[bool]) -> Dims {
+    dims.iter().zip(reduced).map(|(&extent, &is_reduced)| if is_reduced { 1 } else { extent }).collect()
 }

@@ -1,4 +1,6 @@
 //! Strided addressing: where in a buffer each point of an index space lies.
+//!
+//! Every load and store has a [`Layout`], and a view of a tensor is only a change to it.
 
 use std::ops::Range;
 
@@ -8,8 +10,8 @@ use super::ParamId;
 
 type Strides = SmallVec<[isize; 4]>;
 
-/// `offset + Σ coordinate × stride + Σ parameter × step`. An axis of extent 1 has stride 0, so that
-/// layouts that address alike are equal.
+/// `offset + Σ coordinate × stride + Σ parameter × step`, in elements. An axis of extent 1 has stride 0, so
+/// that layouts that address alike are equal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub offset: isize,
@@ -17,20 +19,23 @@ pub struct Layout {
     pub dynamic_offsets: Vec<(ParamId, isize)>,
 }
 
-/// Extents and strides, outermost first, with neighbours that step evenly joined into one.
+/// Extents and strides, outermost first, with neighbours that step evenly coalesced into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StridedAxes(pub SmallVec<[(usize, isize); 4]>);
 
 impl StridedAxes {
     pub fn new(axes: impl IntoIterator<Item = (usize, isize)>) -> StridedAxes {
-        let mut joined: SmallVec<[(usize, isize); 4]> = SmallVec::new();
+        let mut coalesced: SmallVec<[(usize, isize); 4]> = SmallVec::new();
         for (extent, stride) in axes.into_iter().filter(|(extent, _)| *extent != 1) {
-            match joined.last_mut() {
-                Some(outer) if outer.1 == stride * extent as isize => *outer = (outer.0 * extent, stride),
-                _ => joined.push((extent, stride)),
+            match coalesced.last_mut() {
+                Some((outer_extent, outer_stride)) if *outer_stride == stride * extent as isize => {
+                    *outer_extent *= extent;
+                    *outer_stride = stride;
+                }
+                _ => coalesced.push((extent, stride)),
             }
         }
-        StridedAxes(joined)
+        StridedAxes(coalesced)
     }
 
     /// How many positions it has.
@@ -41,30 +46,39 @@ impl StridedAxes {
     /// Visits each run along the innermost axis: its places among `positions`, first offset and stride.
     #[inline(always)]
     pub fn for_each_run(&self, positions: Range<usize>, mut visit: impl FnMut(Range<usize>, isize, isize)) {
-        let ((extent, stride), outer) =
-            self.0.split_last().map_or(((usize::MAX, 0), &[][..]), |(last, outer)| (*last, outer));
-        let (mut within, mut run) = if outer.is_empty() {
-            (positions.start, 0)
-        } else {
-            (positions.start % extent, positions.start / extent)
-        };
-        let (mut coordinates, mut offset): (SmallVec<[usize; 4]>, isize) =
-            (SmallVec::from_elem(0, outer.len()), 0);
-        for (coordinate, (extent, stride)) in coordinates.iter_mut().zip(outer).rev() {
-            (*coordinate, run) = (run % extent, run / extent);
+        // With no axes, all positions are one run at one address.
+        let (&(run_len, run_stride), outer) = self.0.split_last().unwrap_or((&(usize::MAX, 0), &[]));
+        let mut run = 0;
+        let mut within_run = positions.start;
+        if !outer.is_empty() {
+            run = positions.start / run_len;
+            within_run = positions.start % run_len;
+        }
+
+        let mut coordinates: SmallVec<[usize; 4]> = SmallVec::from_elem(0, outer.len());
+        let coordinates = &mut coordinates[..];
+        let mut offset = 0;
+        for (coordinate, &(extent, stride)) in coordinates.iter_mut().zip(outer).rev() {
+            *coordinate = run % extent;
+            run /= extent;
             offset += *coordinate as isize * stride;
         }
-        let (coordinates, mut done) = (&mut coordinates[..], 0);
+
+        let mut done = 0;
         while done < positions.len() {
-            let len = (extent - within).min(positions.len() - done);
-            visit(done..done + len, offset + within as isize * stride, stride);
-            (done, within) = (done + len, 0);
+            let len = (run_len - within_run).min(positions.len() - done);
+            visit(done..done + len, offset + within_run as isize * run_stride, run_stride);
+            done += len;
+            within_run = 0;
+            // The outer coordinates advance like an odometer.
             for (coordinate, &(extent, stride)) in coordinates.iter_mut().zip(outer).rev() {
-                (*coordinate, offset) = (*coordinate + 1, offset + stride);
+                *coordinate += 1;
+                offset += stride;
                 if *coordinate < extent {
                     break;
                 }
-                (*coordinate, offset) = (0, offset - extent as isize * stride);
+                *coordinate = 0;
+                offset -= extent as isize * stride;
             }
         }
     }
@@ -72,7 +86,7 @@ impl StridedAxes {
     pub fn offsets(&self, positions: Range<usize>) -> Vec<isize> {
         let mut offsets = Vec::with_capacity(positions.len());
         self.for_each_run(positions, |places, first, stride| {
-            offsets.extend((0..places.len() as isize).map(|at| first + at * stride))
+            offsets.extend((0..places.len() as isize).map(|place| first + place * stride))
         });
         offsets
     }
@@ -84,19 +98,20 @@ impl StridedAxes {
 
     /// The distance from the start to the point at a row-major position.
     pub fn offset_of(&self, mut position: usize) -> isize {
-        let Some((first, rest)) = self.0.split_first() else { return 0 };
+        let Some((&(_, outermost_stride), rest)) = self.0.split_first() else { return 0 };
         let mut offset = 0;
         for &(extent, stride) in rest.iter().rev() {
             offset += (position % extent) as isize * stride;
             position /= extent;
         }
-        offset + position as isize * first.1
+        offset + position as isize * outermost_stride
     }
 }
 
 impl Layout {
+    /// Row-major order, from the start of a buffer.
     pub fn contiguous(dims: &[usize]) -> Layout {
-        let mut strides: Strides = dims.iter().map(|_| 0).collect();
+        let mut strides = Strides::from_elem(0, dims.len());
         let mut step = 1;
         for (stride, &extent) in strides.iter_mut().zip(dims).rev() {
             *stride = if extent == 1 { 0 } else { step };
@@ -114,14 +129,38 @@ impl Layout {
         }
     }
 
+    /// With these of its axes, in this order.
+    pub(super) fn permuted(&self, axes: &[usize]) -> Layout {
+        self.with_strides(axes.iter().map(|&axis| self.strides[axis]))
+    }
+
+    /// With its start moved.
+    pub(super) fn shifted(&self, distance: isize) -> Layout {
+        Layout { offset: self.offset + distance, ..self.clone() }
+    }
+
+    /// The distance from the start to a point.
+    pub(super) fn distance_to(&self, coordinates: &[isize]) -> isize {
+        coordinates.iter().zip(&self.strides).map(|(coordinate, stride)| coordinate * stride).sum()
+    }
+
+    /// Gives each axis of extent 1 the stride 0.
+    pub(super) fn clear_unit_strides(&mut self, dims: &[usize]) {
+        for (stride, &extent) in self.strides.iter_mut().zip(dims) {
+            if extent == 1 {
+                *stride = 0;
+            }
+        }
+    }
+
     pub fn strided_axes(&self, dims: &[usize]) -> StridedAxes {
         StridedAxes::new(dims.iter().copied().zip(self.strides.iter().copied()))
     }
 
     /// The start, given the values of a step's parameters.
     pub fn start(&self, params: &[u64]) -> isize {
-        self.offset
-            + self.dynamic_offsets.iter().map(|&(param, step)| params[param] as isize * step).sum::<isize>()
+        let dynamic = self.dynamic_offsets.iter().map(|&(param, step)| params[param] as isize * step);
+        self.offset + dynamic.sum::<isize>()
     }
 
     /// Whether the start is a multiple of `count`, whatever the parameters are.
@@ -143,18 +182,22 @@ impl Layout {
 
     /// With leading axes added up to `rank`.
     pub fn broadcast(&self, rank: usize) -> Layout {
-        self.with_strides((self.strides.len()..rank).map(|_| 0).chain(self.strides.iter().copied()))
+        let added = (self.strides.len()..rank).map(|_| 0);
+        self.with_strides(added.chain(self.strides.iter().copied()))
     }
 
     /// The same elements in row-major order under another shape, if strides can express that.
     pub fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Layout> {
         let mut runs = self.strided_axes(from).0;
-        let mut strides: Strides = to.iter().map(|_| 0).collect();
+        let mut strides = Strides::from_elem(0, to.len());
         for (stride, &extent) in strides.iter_mut().zip(to).rev().filter(|(_, extent)| **extent != 1) {
-            let (left, step) = runs.pop().filter(|(left, _)| left % extent == 0)?;
-            *stride = step;
-            if left > extent {
-                runs.push((left / extent, step * extent as isize));
+            let (run_len, run_stride) = runs.pop()?;
+            if run_len % extent != 0 {
+                return None;
+            }
+            *stride = run_stride;
+            if run_len > extent {
+                runs.push((run_len / extent, run_stride * extent as isize));
             }
         }
         Some(self.with_strides(strides))

@@ -1,10 +1,11 @@
-//! A step as text, in the form that both evaluators are given.
+//! Prints a step as text, in the form that both evaluators are given. `:kernels` shows it for the host.
 
 use std::fmt;
 
-use super::{Opcode, Step, Task};
+use super::{Inst, Opcode, Step, Store, Task};
 
 impl Task {
+    /// The ids in the tuner's stored tables start with these names.
     pub fn kind(&self) -> &'static str {
         match self {
             Task::Fused(kernel) if kernel.reduces() => "reduce",
@@ -22,31 +23,33 @@ impl Task {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffers: Vec<String> = (0..)
-            .zip(&self.buffers)
-            .map(|(at, (_, spec))| format!("b{at}: {} x {}", spec.len, spec.dtype))
-            .collect();
-        writeln!(f, "{}({})", self.task.kind(), buffers.join(", "))?;
-        let Some(kernel) = self.task.kernel() else { return Ok(()) };
-        writeln!(
-            f,
-            "    over {:?}, reducing the axes {:?}",
-            kernel.dims,
-            kernel.axes(true).collect::<Vec<_>>()
-        )?;
-        for (reg, line) in kernel.insts().iter().enumerate() {
-            let operands = match &line.opcode {
-                Opcode::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
-                Opcode::Index(layout) => format!("strides {:?}", layout.strides),
-                Opcode::Gather(buffer) => format!("b{buffer}, v{}", line.args[0]),
-                Opcode::Param(param) => format!("p{param}"),
-                Opcode::Literal(bits) => format!("{bits:#x}"),
-                _ => line.args.iter().map(|arg| format!("v{arg}")).collect::<Vec<_>>().join(", "),
-            };
-            writeln!(f, "    v{reg}: {} = {}({operands})", line.compute_type.dtype(), line.opcode.name())?;
+        let mut buffers = Vec::new();
+        for (position, (_, spec)) in self.buffers.iter().enumerate() {
+            buffers.push(format!("b{position}: {} x {}", spec.len, spec.dtype));
         }
-        kernel.stores.iter().try_for_each(|store| {
-            writeln!(f, "    store(b{}, strides {:?}, v{})", store.buffer, store.layout.strides, store.value)
-        })
+        writeln!(f, "{}({})", self.task.kind(), buffers.join(", "))?;
+
+        let Some(kernel) = self.task.kernel() else { return Ok(()) };
+        let reduced: Vec<usize> = kernel.axes(true).collect();
+        writeln!(f, "    over {:?}, reducing the axes {reduced:?}", kernel.dims)?;
+        for (reg, inst) in kernel.insts().iter().enumerate() {
+            let dtype = inst.compute_type.dtype();
+            writeln!(f, "    v{reg}: {dtype} = {}({})", inst.opcode.name(), operands(inst))?;
+        }
+        for Store { buffer, layout, value } in &kernel.stores {
+            writeln!(f, "    store(b{buffer}, strides {:?}, v{value})", layout.strides)?;
+        }
+        Ok(())
+    }
+}
+
+fn operands(inst: &Inst) -> String {
+    match &inst.opcode {
+        Opcode::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
+        Opcode::Index(layout) => format!("strides {:?}", layout.strides),
+        Opcode::Gather(buffer) => format!("b{buffer}, v{}", inst.args[0]),
+        Opcode::Param(param) => format!("p{param}"),
+        Opcode::Literal(bits) => format!("{bits:#x}"),
+        _ => inst.args.iter().map(|arg| format!("v{arg}")).collect::<Vec<_>>().join(", "),
     }
 }

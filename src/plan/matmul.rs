@@ -1,6 +1,8 @@
-//! A batch of matrix products. Each operand is any strided view, so a convolution is one too.
+//! The description of a batch of matrix products, which both evaluators run.
+//!
+//! Each operand is any strided view with bounds, so a convolution is one too: an implicit GEMM.
 
-use super::draft::{Draft, Role};
+use super::draft::Draft;
 use super::expr::Expr;
 use super::schedule::step_of;
 use super::{BufferId, BufferSpec, Kernel, Layout, Opcode, Step, StridedAxes, Task};
@@ -13,17 +15,17 @@ pub struct Matmul {
     pub m: usize,
     pub n: usize,
     pub k: usize,
-    /// Each stretch of this much of the inner dimension gives a batch of products of its own.
+    /// Each slice of this much of the inner dimension gives a batch of products of its own.
     pub split_k: usize,
     pub dtype: DType,
     pub operands: [Operand; 2],
 }
 
-/// One operand. Its *side* is `m` for the first and `n` for the second.
+/// One operand. Its *outer* dimension is `m` for the first and `n` for the second.
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub buffer: BufferId,
-    /// It has no axes.
+    /// The address of its first element, as a layout with no axes.
     pub start: Layout,
     pub address: IndexMap,
     /// An element outside any of these reads as zero.
@@ -38,7 +40,7 @@ pub struct IndexMap {
     pub inner: StridedAxes,
 }
 
-/// Holds where `0 <= offset + walks < limit`.
+/// Holds where `0 <= offset + index < limit`.
 #[derive(Clone, Debug)]
 pub struct Bound {
     pub offset: isize,
@@ -47,10 +49,14 @@ pub struct Bound {
 }
 
 impl Matmul {
+    /// A split inner dimension has slices that are multiples of this, which every tile's depth divides.
+    pub(super) const SPLIT_K_ALIGNMENT: usize = 64;
+
     pub fn k_slices(&self) -> usize {
         self.k.div_ceil(self.split_k)
     }
 
+    /// How many matrices the result has.
     pub fn products(&self) -> usize {
         self.k_slices() * self.batch
     }
@@ -69,60 +75,63 @@ impl Step {
     /// The unrounded product of two row-major matrices, in the buffers 0 and 1, into the buffer 2.
     pub fn plain_matmul(device: DeviceId, dtype: DType, [m, k, n]: [usize; 3]) -> Step {
         let wide = dtype.compute_type().dtype();
-        let operands = [Operand::row_major(0, [m, k], true), Operand::row_major(1, [k, n], false)];
+        let operands = [Operand::matrix(0, (m, k), (k, 1)), Operand::matrix(1, (n, 1), (k, n))];
         let matmul = Matmul { batch: 1, m, n, k, split_k: k, dtype: wide, operands };
         let product = Expr::leaf(&[m, n], Opcode::Accumulator, wide.compute_type());
-        let task = Task::Matmul(Box::new(matmul), Kernel::new(&product, &[], 2, Layout::contiguous(&[m, n])));
-        let specs =
-            [(dtype, m * k), (dtype, k * n), (wide, m * n)].map(|(dtype, len)| BufferSpec { dtype, len });
-        step_of(Draft { device, task, role: Role::Whole, buffers: Vec::new(), node: 0 }, &specs)
+        let epilogue = Kernel::new(&product, &[], 2, Layout::contiguous(&[m, n]));
+        let specs = [
+            BufferSpec { dtype, len: m * k },
+            BufferSpec { dtype, len: k * n },
+            BufferSpec { dtype: wide, len: m * n },
+        ];
+        step_of(Draft::exclusive(device, Task::Matmul(Box::new(matmul), epilogue), 0), &specs)
     }
 }
 
 impl IndexMap {
-    /// The walk along the inner dimension or along the side, and then the other one.
+    /// The axes of the inner dimension or of the outer one, and then those of the other.
     pub fn along(&self, inner: bool) -> [&StridedAxes; 2] {
         if inner { [&self.inner, &self.outer] } else { [&self.outer, &self.inner] }
     }
 }
 
 impl Operand {
-    /// One row-major matrix, as the first operand or the second.
-    fn row_major(buffer: BufferId, [rows, columns]: [usize; 2], is_first: bool) -> Operand {
-        let [down, across] = [(rows, columns as isize), (columns, 1)].map(|axis| StridedAxes::new([axis]));
-        let (outer, inner) = if is_first { (down, across) } else { (across, down) };
-        let address = IndexMap { batch: StridedAxes::new([]), outer, inner };
+    /// One matrix, from the extent and the stride of each dimension.
+    fn matrix(buffer: BufferId, outer: (usize, usize), inner: (usize, usize)) -> Operand {
+        let axis = |(extent, stride): (usize, usize)| StridedAxes::new([(extent, stride as isize)]);
+        let address = IndexMap { batch: StridedAxes::new([]), outer: axis(outer), inner: axis(inner) };
         Operand { buffer, start: Layout::contiguous(&[]), address, bounds: Vec::new() }
     }
 
-    /// Whether neighbours along the inner dimension lie closer in memory than those along the side.
+    /// Whether neighbours along the inner dimension lie closer in memory than those along the outer one.
     pub fn is_k_major(&self) -> bool {
-        let step = |walk: &StridedAxes| Some(walk.last_stride().unsigned_abs()).filter(|step| *step != 0);
-        step(&self.address.inner).unwrap_or(usize::MAX) < step(&self.address.outer).unwrap_or(usize::MAX)
-    }
-
-    /// Whether, the way that it runs, each `count` elements from a multiple of `count` are dense, aligned,
-    /// and all within the bounds or all outside. The last of them may reach past the matrix's edge.
-    pub fn is_vectorizable(&self, count: usize) -> bool {
-        let inner = self.is_k_major();
-        let is_whole = |walk: &StridedAxes, step: isize| match walk.0.split_last() {
-            Some((&(extent, stride), outer)) => {
-                stride == step && (outer.is_empty() || extent.is_multiple_of(count))
-            }
-            None => false,
+        let distance = |axes: &StridedAxes| match axes.last_stride() {
+            0 => usize::MAX,
+            stride => stride.unsigned_abs(),
         };
-        let [own, other] = self.address.along(inner);
-        let mut leaps = own.0.iter().rev().skip(1).chain(&other.0).chain(&self.address.batch.0);
-        is_whole(own, 1)
-            && leaps.all(|(_, stride)| stride % count as isize == 0)
-            && self.start.starts_aligned(count as isize)
-            && self.bounds.iter().all(|bound| is_whole(bound.index.along(inner)[0], 0))
+        distance(&self.address.inner) < distance(&self.address.outer)
     }
 
-    /// The strides along the side and the inner dimension, if those two say all.
+    /// Whether, along its major dimension, each `count` elements from a multiple of `count` are contiguous,
+    /// aligned, and all within the bounds or all outside. The last of them may reach past the matrix's edge.
+    pub fn is_vectorizable(&self, count: usize) -> bool {
+        let has_whole_vectors = |axes: &StridedAxes, wanted_stride: isize| {
+            let Some((&(extent, stride), outer)) = axes.0.split_last() else { return false };
+            stride == wanted_stride && (outer.is_empty() || extent.is_multiple_of(count))
+        };
+        let is_k_major = self.is_k_major();
+        let [major, minor] = self.address.along(is_k_major);
+        let mut other_axes = major.0.iter().rev().skip(1).chain(&minor.0).chain(&self.address.batch.0);
+        has_whole_vectors(major, 1)
+            && other_axes.all(|(_, stride)| stride % count as isize == 0)
+            && self.start.starts_aligned(count as isize)
+            && self.bounds.iter().all(|bound| has_whole_vectors(bound.index.along(is_k_major)[0], 0))
+    }
+
+    /// The strides along the outer and the inner dimension, if it is a plain strided matrix.
     pub fn as_matrix(&self) -> Option<[isize; 2]> {
-        let walks = self.address.along(false);
-        (self.bounds.is_empty() && walks.iter().all(|walk| walk.0.len() <= 1))
-            .then(|| walks.map(StridedAxes::last_stride))
+        let IndexMap { outer, inner, .. } = &self.address;
+        let is_plain = self.bounds.is_empty() && outer.0.len() <= 1 && inner.0.len() <= 1;
+        is_plain.then(|| [outer.last_stride(), inner.last_stride()])
     }
 }

@@ -1,125 +1,136 @@
-//! From drafts to steps: drops unneeded work, numbers each task's arguments, and finds when buffers die.
+//! Turns drafts into steps, as the last pass. It numbers each task's arguments, and finds by liveness
+//! analysis when each buffer can be freed or donated.
 
-use super::draft::{Draft, Role, distinct};
-use super::{BufferId, BufferSpec, Layout, Opcode, Step, Task};
+use super::draft::{Draft, WriteMode};
+use super::{BufferId, BufferSpec, Layout, Opcode, ParamId, Step, Task, distinct, position_or_push};
 
-/// Removes the stores and drafts that `results` do not need.
-pub fn prune(drafts: Vec<Draft>, results: &[BufferId], buffer_count: usize) -> Vec<Draft> {
-    let mut needed = vec![false; buffer_count];
-    results.iter().for_each(|&buffer| needed[buffer] = true);
-    let mut kept = Vec::with_capacity(drafts.len());
-    for mut draft in drafts.into_iter().rev() {
-        if !draft.writes().into_iter().any(|buffer| needed[buffer]) {
-            continue;
-        }
-        if let Some(kernel) = draft.task.kernel_mut() {
-            kernel.stores.retain(|store| needed[store.buffer]);
-            kernel.remove_dead_code();
-        }
-        draft.reads().into_iter().for_each(|buffer| needed[buffer] = true);
-        kept.push(draft);
+/// Makes one step of each launch's drafts.
+pub fn schedule(launches: Vec<Vec<Draft>>, specs: &[BufferSpec], results: &[BufferId]) -> Vec<Step> {
+    let mut is_live = vec![false; specs.len()];
+    for &buffer in results {
+        is_live[buffer] = true;
     }
-    kept.reverse();
-    kept
-}
-
-pub fn into_steps(bundles: Vec<Vec<Draft>>, specs: &[BufferSpec], results: &[BufferId]) -> Vec<Step> {
-    let mut used_later = vec![false; specs.len()];
-    results.iter().for_each(|&buffer| used_later[buffer] = true);
-    let mut steps = Vec::with_capacity(bundles.len());
-    for drafts in bundles.into_iter().rev() {
-        let is_base = drafts[0].role == Role::Base;
-        let mut step = joined(drafts.into_iter().map(|draft| step_of(draft, specs)).collect());
-        let buffers = step.buffers.iter().map(|(buffer, _)| *buffer);
-        step.frees = buffers.filter(|&buffer| !std::mem::replace(&mut used_later[buffer], true)).collect();
-        step.can_donate = is_base && step.frees.contains(&step.buffers[0].0);
+    let mut steps = Vec::with_capacity(launches.len());
+    for drafts in launches.into_iter().rev() {
+        let is_copy = drafts[0].write_mode == WriteMode::InitialCopy;
+        let mut members: Vec<Step> = drafts.into_iter().map(|draft| step_of(draft, specs)).collect();
+        let mut step = if members.len() == 1 { members.remove(0) } else { bundle_of(members) };
+        for &(buffer, _) in &step.buffers {
+            if !is_live[buffer] {
+                is_live[buffer] = true;
+                step.frees.push(buffer);
+            }
+        }
+        step.can_donate = is_copy && step.frees.contains(&step.buffers[0].0);
         steps.push(step);
     }
     steps.reverse();
     steps
 }
 
+/// The step frees nothing yet.
 pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
     let mut buffers = draft.reads();
     let reads = buffers.len();
     buffers.extend(draft.writes());
+    renumber_buffers(&mut draft.task, &buffers);
+    let params = renumber_params(&mut draft.task);
     Step {
         device: draft.device,
-        params: number_arguments(&mut draft.task, &buffers),
         task: draft.task,
         buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
         reads,
+        params,
         frees: Vec::new(),
         can_donate: false,
         node: draft.node,
     }
 }
 
-fn joined(mut members: Vec<Step>) -> Step {
-    if members.len() == 1 {
-        return members.remove(0);
-    }
-    let mut buffers = distinct(members.iter().flat_map(|member| &member.buffers[..member.reads]).copied());
+fn bundle_of(members: Vec<Step>) -> Step {
+    let mut buffers = distinct(members.iter().flat_map(Step::inputs).copied());
     let reads = buffers.len();
-    buffers.extend(distinct(members.iter().flat_map(|member| &member.buffers[member.reads..]).copied()));
+    buffers.extend(distinct(members.iter().flat_map(Step::outputs).copied()));
     let params = distinct(members.iter().flat_map(|member| &member.params).copied());
-    let (device, node) = (members[0].device, members[0].node);
-    Step {
-        device,
-        task: Task::Bundle(members),
-        buffers,
-        reads,
-        params,
-        frees: Vec::new(),
-        can_donate: false,
-        node,
+    let Step { device, node, .. } = members[0];
+    let task = Task::Bundle(members);
+    Step { device, task, buffers, reads, params, frees: Vec::new(), can_donate: false, node }
+}
+
+/// Names buffers by their positions among the step's own, so that equal work has equal source.
+fn renumber_buffers(task: &mut Task, buffers: &[BufferId]) {
+    let local = |buffer: BufferId| buffers.iter().position(|&own| own == buffer).expect("it is listed");
+    if let Task::Matmul(matmul, _) = task {
+        for operand in &mut matmul.operands {
+            operand.buffer = local(operand.buffer);
+        }
+    }
+    let Some(kernel) = task.kernel_mut() else { return };
+    for inst in &mut kernel.code.0 {
+        if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) = &mut inst.opcode {
+            *buffer = local(*buffer);
+        }
+    }
+    for store in &mut kernel.stores {
+        store.buffer = local(store.buffer);
     }
 }
 
-/// Renames buffers and parameters by their places among the step's own, so that equal work has equal
-/// source. Gives the parameters.
-fn number_arguments(task: &mut Task, buffers: &[BufferId]) -> Vec<usize> {
-    let local =
-        |buffer: &mut BufferId| *buffer = buffers.iter().position(|own| own == buffer).expect("it is listed");
-    let mut params = Vec::new();
-    let mut local_param = |param: &mut usize| {
-        *param = params.iter().position(|own| own == param).unwrap_or_else(|| {
-            params.push(*param);
-            params.len() - 1
-        });
-    };
-    let mut layouts: Vec<&mut Layout> = Vec::new();
-    let kernel = match task {
-        Task::Fused(kernel) => kernel,
-        Task::Matmul(matmul, kernel) => {
-            for factor in &mut matmul.operands {
-                local(&mut factor.buffer);
-                layouts.push(&mut factor.start);
-            }
-            kernel
-        }
+/// Does the same for parameters, and gives the plan's number for each.
+fn renumber_params(task: &mut Task) -> Vec<ParamId> {
+    let (operands, kernel) = match task {
+        Task::Fused(kernel) => (&mut [][..], kernel),
+        Task::Matmul(matmul, epilogue) => (&mut matmul.operands[..], epilogue),
         Task::Custom(custom) => return custom.params.clone(),
         Task::Bundle(_)
         | Task::Scan { .. }
         | Task::ArgSort(_)
         | Task::TopK(..)
         | Task::Scatter(_)
-        | Task::SumOverRanks(_) => {
-            return Vec::new();
-        }
+        | Task::SumOverRanks(_) => return Vec::new(),
     };
-    for line in &mut kernel.code.0 {
-        match &mut line.opcode {
-            Opcode::Load(buffer, _) | Opcode::Gather(buffer) => local(buffer),
-            Opcode::Param(param) => local_param(param),
-            _ => {}
+    let mut params = Vec::new();
+    for inst in &mut kernel.code.0 {
+        if let Opcode::Param(param) = &mut inst.opcode {
+            *param = position_or_push(&mut params, *param);
         }
     }
-    kernel.stores.iter_mut().for_each(|store| local(&mut store.buffer));
-    layouts.extend(kernel.layouts_mut());
-    layouts
-        .into_iter()
-        .flat_map(|layout| &mut layout.dynamic_offsets)
-        .for_each(|(param, _)| local_param(param));
+    let starts = operands.iter_mut().map(|operand| &mut operand.start);
+    for Layout { dynamic_offsets, .. } in starts.chain(kernel.layouts_mut()) {
+        for (param, _) in dynamic_offsets {
+            *param = position_or_push(&mut params, *param);
+        }
+    }
     params
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{float_buffers, load, map, plus_one};
+
+    fn steps(drafts: Vec<Draft>, results: &[BufferId]) -> Vec<Step> {
+        schedule(drafts.into_iter().map(|draft| vec![draft]).collect(), &float_buffers(&[8; 4]), results)
+    }
+
+    #[test]
+    fn a_buffer_is_freed_by_its_last_reader_unless_it_is_a_result() {
+        let steps = steps(vec![plus_one(&[8], 0, 1), plus_one(&[8], 1, 2), plus_one(&[8], 1, 3)], &[2, 3]);
+        let frees: Vec<&[BufferId]> = steps.iter().map(|step| &step.frees[..]).collect();
+        assert_eq!(frees, [&[0][..], &[], &[1]]);
+    }
+
+    #[test]
+    fn equal_work_on_other_buffers_gives_equal_tasks() {
+        let steps = steps(vec![plus_one(&[8], 0, 1), plus_one(&[8], 1, 3)], &[3]);
+        assert_eq!(format!("{:?}", steps[0].task), format!("{:?}", steps[1].task));
+    }
+
+    #[test]
+    fn a_copy_can_be_donated_only_a_dead_input() {
+        let copy = || Draft { write_mode: WriteMode::InitialCopy, ..map(&load(&[8], 0), 1) };
+        assert!(steps(vec![copy()], &[1])[0].can_donate);
+        assert!(!steps(vec![copy()], &[0, 1])[0].can_donate);
+        assert!(!steps(vec![copy(), plus_one(&[8], 0, 2)], &[1, 2])[0].can_donate);
+    }
 }

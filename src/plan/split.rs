@@ -1,146 +1,228 @@
-//! Splits a reduction of few, long rows in two, so that it fills a device and its sums stay accurate.
+//! Split reduction: replaces a reduction of few, long rows by two kernels, so that it fills a device and its
+//! sums stay accurate. The first reduces each segment of a row, and the second combines their results.
 //!
-//! The split depends on the shape alone, so a result does not change with the number of threads.
+//! The split rests on the shape and the target, so a result does not change with the number of threads.
+
+use std::iter::once;
 
 use super::code::Code;
 use super::draft::Draft;
-use super::{BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Task, spread};
-use crate::array::DeviceId;
+use super::variance::{self, SquaredDeviations};
+use super::{
+    BufferId, BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Target, Targets, Task,
+};
 
 /// Rows enough to fill a GPU when each takes one work-group.
-const MANY_ROWS: usize = 128;
-/// The elements of a work-group's segment that the cache keeps until a second sweep.
-const CACHED: usize = 8192;
-const MOST_HOST_SEGMENTS: usize = 256;
+const ENOUGH_ROWS: usize = 128;
+/// The elements of a work-group's segment that the cache keeps until a second pass.
+const CACHED_ELEMENTS: usize = 8192;
+/// In a column reduction, a work-group takes up to this many rows that lie side by side.
+const MAX_ROWS_PER_GROUP: usize = 32;
 
-fn segment_count(kernel: &Kernel) -> usize {
-    let (rows, row_len) = (kernel.rows(), kernel.row_len());
-    let count = match kernel.is_column_reduction() {
-        true if row_len >= 512 && kernel.size() >= 1 << 16 => (row_len / 128).min((1 << 18) / rows).min(1024),
-        false if row_len >= 1 << 15 && rows < 512 => (row_len / 8192).min(2048 / rows),
-        _ => 1,
-    };
-    count.max(1)
-}
-
-/// Whether a GPU sums these columns whole in less time than a second launch takes.
-fn is_brief(kernel: &Kernel) -> bool {
-    kernel.is_column_reduction()
-        && kernel.rows() >= 512
-        && kernel.row_len() <= 4096
-        && kernel.size() <= 1 << 22
-}
-
-fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
-    !passes[0].reductions.is_empty() && passes[1..].iter().all(|pass| spread::only_spreads(kernel, pass))
-}
-
-/// Whether a kernel of several sweeps does well: split if it can be, and else whole.
-pub fn may_sweep_again(kernel: &Kernel) -> bool {
-    segment_count(kernel) == 1
-        || (!kernel.is_column_reduction() && kernel.rows() >= MANY_ROWS)
-        || can_split(kernel, &kernel.passes())
-}
-
-pub fn split_long_reductions(drafts: Vec<Draft>, buffers: &mut Vec<BufferSpec>) -> Vec<Draft> {
+pub fn split_long_reductions(
+    drafts: Vec<Draft>,
+    buffers: &mut Vec<BufferSpec>,
+    targets: Targets,
+) -> Vec<Draft> {
     let mut result = Vec::with_capacity(drafts.len());
     for mut draft in drafts {
-        if let Task::Fused(kernel) = &mut draft.task
-            && let Some(partial) = split_off_partial(kernel, draft.device, buffers)
+        if let Task::Fused(kernel) = &draft.task
+            && let Some(segment_len) = segment_len(kernel, &targets(draft.device))
         {
+            let Split { partial, combine, .. } = Split::new(kernel, segment_len, buffers);
             result.push(Draft { task: Task::Fused(partial), buffers: Vec::new(), ..draft });
+            draft.task = Task::Fused(combine);
         }
         result.push(draft);
     }
     result
 }
 
-/// Gives the kernel that reduces each segment, and leaves in `kernel` the one that joins the segments.
-fn split_off_partial(kernel: &mut Kernel, device: DeviceId, buffers: &mut Vec<BufferSpec>) -> Option<Kernel> {
-    let wanted = segment_count(kernel);
-    let passes = kernel.passes();
-    if wanted == 1 || kernel.segment.is_some() || !can_split(kernel, &passes) {
-        return None;
-    }
-    if device != DeviceId::HOST && passes[1..].iter().all(|pass| !pass.sweeps()) && is_brief(kernel) {
-        return None;
-    }
-    // The host has far fewer threads to fill, and each segment costs it a restart of its streams from memory.
-    let count = if device == DeviceId::HOST && !kernel.is_column_reduction() {
-        wanted.min(MOST_HOST_SEGMENTS)
-    } else {
-        wanted
-    };
-    let mut segment = kernel.row_len().div_ceil(count);
-    let spreads: Vec<Reg> = passes[1..].iter().flat_map(|pass| pass.reductions.clone()).collect();
-    if !spreads.is_empty() {
-        // A group takes up to 32 rows that lie side by side.
-        segment = segment.min(CACHED / if kernel.is_column_reduction() { kernel.rows().min(32) } else { 1 });
-    }
-    // Whole cache lines, so that vector loads stay aligned in every segment.
-    let segment = segment.next_multiple_of(32);
-    let mut partial = Kernel { segment: Some(segment), ..kernel.clone() };
-    partial.stores.retain(|store| kernel.level_of(&store.layout) == Level::Element);
-    let kept_axes: Vec<usize> = kernel.axes(false).collect();
-    let row_dims: Vec<usize> =
-        (0..kernel.dims.len()).map(|axis| if kernel.reduced[axis] { 1 } else { kernel.dims[axis] }).collect();
+/// Whether a kernel of several passes does well: split if it can be, and else whole.
+pub fn suits_several_passes(kernel: &Kernel) -> bool {
+    wanted_segments(kernel) == 1
+        || (!kernel.is_column_reduction() && kernel.rows() >= ENOUGH_ROWS)
+        || can_split(kernel, &kernel.passes())
+}
 
-    let mut joined = Kernel {
-        dims: std::iter::once(partial.segments())
-            .chain(kept_axes.iter().map(|&axis| kernel.dims[axis]))
-            .collect(),
-        reduced: std::iter::once(true).chain(kept_axes.iter().map(|_| false)).collect(),
-        code: Code::default(),
-        stores: kernel.row_stores().cloned().collect(),
-        segment: None,
-    };
-    let over_segments = |layout: &Layout| {
-        layout.with_strides(std::iter::once(0).chain(kept_axes.iter().map(|&axis| layout.strides[axis])))
-    };
-    let (mut renamed, first_new) = (Vec::with_capacity(kernel.insts().len()), buffers.len());
-    for (reg, line) in kernel.insts().iter().enumerate() {
-        let mut line = Inst { args: line.args.iter().map(|&arg| renamed[arg]).collect(), ..line.clone() };
-        if let Some(layout) = line.layout_mut() {
-            *layout = over_segments(layout);
-        }
-        if let Opcode::Reduce(_) = line.opcode {
-            let mut carry = |partial: &mut Kernel, value: Reg| {
-                let stored =
-                    partial.stores.iter().find(|store| store.value == value && store.buffer >= first_new);
-                let buffer = stored.map(|store| store.buffer).unwrap_or_else(|| {
-                    buffers.push(BufferSpec {
-                        dtype: line.compute_type.dtype(),
-                        len: joined.dims.iter().product(),
-                    });
-                    partial.stores.push(Store {
-                        buffer: buffers.len() - 1,
-                        layout: Layout::contiguous(&row_dims),
-                        value,
-                    });
-                    buffers.len() - 1
-                });
-                joined.code.push(Inst::new(
-                    Opcode::Load(buffer, Layout::contiguous(&joined.dims)),
-                    line.compute_type,
-                    &[],
-                ))
-            };
-            line.args[0] = match spread::deviation(kernel, reg).filter(|_| spreads.contains(&reg)) {
-                Some([x, centre]) => {
-                    let moments =
-                        spread::moments(&mut partial.code, x).map(|value| carry(&mut partial, value));
-                    spread::share(&mut joined.code, moments, renamed[centre])
-                }
-                None => carry(&mut partial, reg),
-            };
-        }
-        renamed.push(joined.code.push(line));
+/// Into how many segments the shape asks each row to be cut, on any device.
+fn wanted_segments(kernel: &Kernel) -> usize {
+    let segments = if kernel.is_column_reduction() { column_segments(kernel) } else { row_segments(kernel) };
+    segments.max(1)
+}
+
+/// For rows that are contiguous, where a work-group takes each segment.
+fn row_segments(kernel: &Kernel) -> usize {
+    const MIN_SEGMENT_LEN: usize = 8192;
+    const MIN_ROW_LEN: usize = 4 * MIN_SEGMENT_LEN;
+    const MAX_ROWS: usize = 511;
+    const MAX_PARTIAL_RESULTS: usize = 2048;
+
+    if kernel.row_len() < MIN_ROW_LEN || kernel.rows() > MAX_ROWS {
+        return 1;
     }
-    for store in &mut joined.stores {
-        (store.layout, store.value) = (over_segments(&store.layout), renamed[store.value]);
+    (kernel.row_len() / MIN_SEGMENT_LEN).min(MAX_PARTIAL_RESULTS / kernel.rows())
+}
+
+/// For rows that lie side by side, where neighbouring work-items take neighbouring rows.
+fn column_segments(kernel: &Kernel) -> usize {
+    const MIN_SEGMENT_LEN: usize = 128;
+    const MIN_ROW_LEN: usize = 4 * MIN_SEGMENT_LEN;
+    const MIN_POINTS: usize = 1 << 16;
+    const MAX_SEGMENTS: usize = 1024;
+    const MAX_PARTIAL_RESULTS: usize = 1 << 18;
+
+    if kernel.row_len() < MIN_ROW_LEN || kernel.size() < MIN_POINTS {
+        return 1;
     }
-    partial.remove_dead_code();
-    joined.remove_dead_code();
-    *kernel = joined;
-    Some(partial)
+    (kernel.row_len() / MIN_SEGMENT_LEN).min(MAX_PARTIAL_RESULTS / kernel.rows()).min(MAX_SEGMENTS)
+}
+
+/// A later pass needs the result of a whole row, unless it only sums squared deviations.
+fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
+    let is_variance = |&reduction: &Reg| SquaredDeviations::recognise(kernel, reduction).is_some();
+    let has_only_variances = |pass: &Pass| pass.stores.is_empty() && pass.reductions.iter().all(is_variance);
+    !passes[0].reductions.is_empty() && passes[1..].iter().all(has_only_variances)
+}
+
+/// `None` if the kernel stays whole.
+fn segment_len(kernel: &Kernel, target: &Target) -> Option<usize> {
+    let wanted = wanted_segments(kernel);
+    if wanted == 1 || kernel.segment.is_some() {
+        return None;
+    }
+    let passes = kernel.passes();
+    let has_second_pass = passes[1..].iter().any(Pass::sweeps);
+    if !can_split(kernel, &passes) || (!has_second_pass && target.keeps_whole(kernel)) {
+        return None;
+    }
+    let is_column_reduction = kernel.is_column_reduction();
+    let segments = if is_column_reduction { wanted } else { wanted.min(target.max_row_segments) };
+    let mut len = kernel.row_len().div_ceil(segments);
+    if has_second_pass {
+        let rows_per_group = if is_column_reduction { kernel.rows().min(MAX_ROWS_PER_GROUP) } else { 1 };
+        len = len.min(CACHED_ELEMENTS / rows_per_group);
+    }
+    Some(len.next_multiple_of(Kernel::SEGMENT_ALIGNMENT))
+}
+
+/// The two kernels that replace one.
+struct Split {
+    /// Reduces each segment, and makes the stores of single elements.
+    partial: Kernel,
+    /// Reduces along its first axis, which counts the segments, and makes the stores of whole rows.
+    combine: Kernel,
+    /// The buffers from this one on hold partial results.
+    first_scratch: BufferId,
+}
+
+impl Split {
+    fn new(kernel: &Kernel, segment_len: usize, buffers: &mut Vec<BufferSpec>) -> Split {
+        let mut partial = Kernel { segment: Some(segment_len), ..kernel.clone() };
+        partial.stores.retain(|store| kernel.level_of(&store.layout) == Level::Element);
+        let combine = Kernel {
+            dims: once(partial.segments()).chain(kernel.axes(false).map(|axis| kernel.dims[axis])).collect(),
+            reduced: once(true).chain(kernel.axes(false).map(|_| false)).collect(),
+            code: Code::default(),
+            stores: Vec::new(),
+            segment: None,
+        };
+        let mut split = Split { partial, combine, first_scratch: buffers.len() };
+        split.emit_combine(kernel, buffers);
+        split.partial.remove_dead_code();
+        split.combine.remove_dead_code();
+        split
+    }
+
+    /// Copies the kernel's code into `combine`, where each reduction takes partial results for its terms.
+    fn emit_combine(&mut self, kernel: &Kernel, buffers: &mut Vec<BufferSpec>) {
+        let over_segments = |layout: &Layout| {
+            layout.with_strides(once(0).chain(kernel.axes(false).map(|axis| layout.strides[axis])))
+        };
+        let first_reductions = kernel.passes().swap_remove(0).reductions;
+        let mut renamed: Vec<Reg> = Vec::with_capacity(kernel.insts().len());
+        for (reg, inst) in kernel.insts().iter().enumerate() {
+            let mut inst = inst.renamed(&renamed);
+            if let Some(layout) = inst.layout_mut() {
+                *layout = over_segments(layout);
+            }
+            if first_reductions.contains(&reg) {
+                inst.args[0] = self.pass_on(reg, buffers);
+            } else if inst.is_reduction() {
+                let sum = SquaredDeviations::recognise(kernel, reg).expect("`can_split` recognised it");
+                let moments = variance::segment_moments(&mut self.partial.code, sum.x);
+                let moments = moments.map(|moment| self.pass_on(moment, buffers));
+                inst.args[0] = variance::segment_term(&mut self.combine.code, moments, renamed[sum.centre]);
+            }
+            renamed.push(self.combine.code.push(inst));
+        }
+        for store in kernel.row_stores() {
+            let layout = over_segments(&store.layout);
+            self.combine.stores.push(Store { buffer: store.buffer, layout, value: renamed[store.value] });
+        }
+    }
+
+    /// Has `partial` store a value for each segment, and gives the register in which `combine` loads it.
+    fn pass_on(&mut self, value: Reg, buffers: &mut Vec<BufferSpec>) -> Reg {
+        let compute_type = self.partial.insts()[value].compute_type;
+        let holds_value = |store: &&Store| store.value == value && store.buffer >= self.first_scratch;
+        let buffer = match self.partial.stores.iter().find(holds_value) {
+            Some(store) => store.buffer,
+            None => {
+                let buffer = buffers.len();
+                buffers.push(BufferSpec { dtype: compute_type.dtype(), len: self.combine.size() });
+                let layout = Layout::contiguous(&self.partial.row_dims());
+                self.partial.stores.push(Store { buffer, layout, value });
+                buffer
+            }
+        };
+        let load = Opcode::Load(buffer, Layout::contiguous(&self.combine.dims));
+        self.combine.code.push(Inst::new(load, compute_type, &[]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Binary;
+    use crate::plan::fuse::fuse;
+    use crate::plan::testing::{float_buffers, gpu, host, kernel, load, reduction_count, sum};
+
+    /// The segments of each row in a sum along one axis of a matrix.
+    fn segments(dims: [usize; 2], axis: usize, targets: Targets) -> usize {
+        let mut buffers = float_buffers(&[dims[0] * dims[1], dims[1 - axis]]);
+        let drafts = split_long_reductions(vec![sum(&load(&dims, 0), axis, 1)], &mut buffers, targets);
+        kernel(&drafts[0]).segments()
+    }
+
+    #[test]
+    fn only_few_long_rows_are_split() {
+        assert_eq!(segments([4, 1 << 16], 1, &gpu), 8);
+        assert_eq!(segments([4, 1 << 14], 1, &gpu), 1);
+        assert_eq!(segments([512, 1 << 16], 1, &gpu), 1);
+    }
+
+    #[test]
+    fn the_target_limits_the_split() {
+        assert_eq!(segments([1, 1 << 24], 1, &gpu), 2048);
+        assert_eq!(segments([1, 1 << 24], 1, &host), 256);
+        assert_eq!(segments([1024, 1024], 0, &gpu), 1);
+        assert_eq!(segments([1024, 1024], 0, &host), 8);
+    }
+
+    #[test]
+    fn a_variance_reads_its_data_in_the_first_kernel_alone() {
+        let x = load(&[2, 1 << 16], 0);
+        let deviation = x.binary(Binary::Sub, &load(&[2, 1], 1).broadcast(&x.dims));
+        let drafts = vec![sum(&x, 1, 1), sum(&deviation.binary(Binary::Mul, &deviation), 1, 2)];
+        let mut buffers = float_buffers(&[x.size(), 2, 2]);
+        let drafts = split_long_reductions(fuse(drafts, 3, &gpu), &mut buffers, &gpu);
+
+        let [partial, combine] = &drafts[..] else { panic!("there are {} drafts", drafts.len()) };
+        assert_eq!(partial.reads(), [0]);
+        assert_eq!(combine.reads(), partial.writes());
+        // The total is stored once, though the pivot needs it too.
+        assert_eq!(reduction_count(partial), 4);
+        assert_eq!(combine.writes(), [1, 2]);
+    }
 }

@@ -1,37 +1,244 @@
-//! What the planner knows of a device.
+//! What the planner knows of a device: which tasks it can run, its limits, and what is quick on it.
+//!
+//! The passes never ask which kind of device they plan for. Where devices differ, they read a field of the
+//! [`Target`] or call one of its methods.
 
+use super::{AxisView, Kernel, Matmul, Scatter};
 use crate::array::DeviceId;
 
 /// Gives the target of each device that a plan uses.
 pub type Targets<'a> = &'a dyn Fn(DeviceId) -> Target;
 
+/// OpenCL promises room for only this many kernel arguments of 8 bytes.
+const OPENCL_ARGUMENTS: usize = 128;
+
 /// What differs from one OpenCL device to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct OpenClDevice {
     pub compute_units: usize,
-    /// Small kernels should be bundled into one launch.
+    /// Launches are costly, so small kernels should be bundled.
     pub shares_launches: bool,
     pub has_tensor_cores: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
-    pub(super) compute_units: usize,
-    pub(super) shares_launches: bool,
-    pub(super) has_tensor_cores: bool,
+    /// It runs a user's OpenCL kernel. Without that, it computes the op's fallback.
+    pub(super) has_custom_kernels: bool,
+    /// It runs `Task::TopK`. Without that, it computes the op's formula.
+    pub(super) has_top_k: bool,
+    /// The buffers and parameters that a fused kernel may take.
+    pub(super) max_kernel_arguments: usize,
+    /// `None` if each kernel has a launch of its own.
+    pub(super) bundle_limits: Option<BundleLimits>,
+    /// From this many elements, a pad writes its margins and its interior apart. That takes more kernels
+    /// than to fill the whole first, but writes each element once.
+    pub(super) min_size_to_split_pad: usize,
+
+    /// The most segments that a reduction along contiguous rows is split into.
+    pub(super) max_row_segments: usize,
+    /// It reduces many short columns in less time than the second launch of a split reduction takes.
+    keeps_short_columns_whole: bool,
+    /// It has so many threads that one for each line of a scan or a scatter would leave most of them idle.
+    splits_lines: bool,
+
+    /// Its matmuls widen narrow operands as they load them. Without that, those are converted first.
+    pub(super) has_narrow_matmul: bool,
+    /// Its matmuls are quicker with a padded copy of a convolution's input than with bounds checks.
+    pub(super) pads_convolutions: bool,
+    /// Its matmuls take a vector if the matrix has contiguous lines of this length. Shorter ones fill no
+    /// SIMD registers. `None` if a product with a vector is always a fused reduction.
+    pub(super) min_matvec_line: Option<usize>,
+    /// Up to this many rows or columns, a large product is quicker with a running sum for each than in tiles.
+    max_skinny_side: usize,
+    split_k: SplitK,
+    pub(super) tensor_cores: Option<TensorCores>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BundleLimits {
+    /// Of one member. Larger work gains more from a launch that is tuned for it.
+    pub max_points: usize,
+    /// Of one member that is a matmul, for the same reason.
+    pub max_multiply_adds: usize,
+    pub max_members: usize,
+    /// Of all members together.
+    pub max_arguments: usize,
+}
+
+/// How far a long inner dimension is split, so that a matmul with a small result still fills the device.
+#[derive(Clone, Copy, Debug)]
+struct SplitK {
+    /// The output tiles that fill the device.
+    tiles_to_fill: usize,
+    /// The same for a result whose shorter side is at most half a tile.
+    narrow_tiles_to_fill: usize,
+    min_slice_len: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TensorCores {
+    /// They load operands of 16 bits in aligned pieces of this many elements.
+    pub alignment: usize,
+    /// Uses of each element from which a copy into aligned rows repays itself.
+    pub min_reuse_to_align: usize,
 }
 
 impl Target {
+    /// It ignores the number of cores, so that a result does not change with the number of threads.
     pub fn host() -> Target {
-        Target { compute_units: 0, shares_launches: false, has_tensor_cores: false }
+        Target {
+            has_custom_kernels: false,
+            has_top_k: true,
+            // The host has no limit of its own. With OpenCL's, a graph fuses alike on every device.
+            max_kernel_arguments: OPENCL_ARGUMENTS / 2,
+            bundle_limits: None,
+            min_size_to_split_pad: 1 << 20,
+            // It has few threads to fill, and each segment costs it a restart of its streams from memory.
+            max_row_segments: 256,
+            keeps_short_columns_whole: false,
+            splits_lines: false,
+            has_narrow_matmul: false,
+            pads_convolutions: true,
+            min_matvec_line: Some(32),
+            max_skinny_side: 0,
+            split_k: SplitK { tiles_to_fill: 32, narrow_tiles_to_fill: 32, min_slice_len: 1024 },
+            tensor_cores: None,
+        }
     }
 
     pub fn opencl(device: OpenClDevice) -> Target {
-        let OpenClDevice { compute_units, shares_launches, has_tensor_cores } = device;
-        Target { compute_units: compute_units.max(1), shares_launches, has_tensor_cores }
+        let compute_units = device.compute_units.max(1);
+        let bundle_limits = BundleLimits {
+            max_points: 1 << 20,
+            max_multiply_adds: 1 << 25,
+            max_members: 24,
+            max_arguments: OPENCL_ARGUMENTS - 8,
+        };
+        let tensor_cores = TensorCores { alignment: 8, min_reuse_to_align: 256 };
+        Target {
+            has_custom_kernels: true,
+            has_top_k: false,
+            max_kernel_arguments: OPENCL_ARGUMENTS / 2,
+            bundle_limits: device.shares_launches.then_some(bundle_limits),
+            // In a bundle, the kernels of a pad cost no more launches than one.
+            min_size_to_split_pad: if device.shares_launches { 0 } else { 1 << 20 },
+            max_row_segments: usize::MAX,
+            keeps_short_columns_whole: true,
+            splits_lines: true,
+            has_narrow_matmul: true,
+            pads_convolutions: false,
+            min_matvec_line: None,
+            max_skinny_side: 4,
+            split_k: SplitK {
+                tiles_to_fill: compute_units,
+                narrow_tiles_to_fill: 4 * compute_units,
+                min_slice_len: 256,
+            },
+            tensor_cores: device.has_tensor_cores.then_some(tensor_cores),
+        }
     }
 
-    pub(super) fn is_host(&self) -> bool {
-        self.compute_units == 0
+    /// Whether a reduction is over too soon to be worth splitting.
+    pub(super) fn keeps_whole(&self, kernel: &Kernel) -> bool {
+        const MIN_COLUMNS: usize = 512;
+        const MAX_COLUMN_LEN: usize = 4096;
+        const MAX_POINTS: usize = 1 << 22;
+
+        self.keeps_short_columns_whole
+            && kernel.is_column_reduction()
+            && kernel.rows() >= MIN_COLUMNS
+            && kernel.row_len() <= MAX_COLUMN_LEN
+            && kernel.size() <= MAX_POINTS
     }
+
+    /// Whether a product has so few rows or columns that it is quicker as a fused reduction.
+    pub(super) fn is_skinny(&self, m: usize, n: usize, k: usize) -> bool {
+        /// With a smaller matrix the launch is the cost, and a matmul's epilogue saves one.
+        const MIN_MATRIX_SIZE: usize = 1 << 22;
+
+        m.min(n) <= self.max_skinny_side && m.max(n) * k >= MIN_MATRIX_SIZE
+    }
+
+    /// Into how many slices to split a matmul's inner dimension. Fewer than 2 mean no split.
+    pub(super) fn k_slices(&self, matmul: &Matmul) -> usize {
+        /// The usual side of an output tile.
+        const TILE: usize = 128;
+        /// A smaller split does not repay the kernel that sums the slices.
+        const MIN_SLICES: usize = 4;
+        const MIN_K: usize = 2048;
+
+        let Matmul { batch, m, n, k, .. } = *matmul;
+        let matrix = &matmul.operands[usize::from(m == 1)];
+        if matmul.is_matvec() && !matrix.is_k_major() {
+            return matvec_k_slices(matmul);
+        }
+        let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
+        let is_narrow = m.min(n) <= TILE / 2;
+        let wanted = if is_narrow { self.split_k.narrow_tiles_to_fill } else { self.split_k.tiles_to_fill };
+        let slices = (wanted / tiles).min(k / self.split_k.min_slice_len);
+        if slices >= MIN_SLICES && k >= MIN_K { slices } else { 1 }
+    }
+
+    /// The length of a scan's segments. Few, long lines are cut, to fill the device and keep sums accurate.
+    pub(super) fn scan_segment_len(&self, lines: &AxisView) -> usize {
+        // A work-group scans each segment of a contiguous line.
+        const MIN_GROUP_SEGMENT: usize = 16384;
+        const MAX_GROUPS: usize = 2048;
+        const ENOUGH_LINES: usize = 256;
+        // A work-item scans each segment of a strided line, after it has summed the totals before it.
+        const MIN_ITEM_SEGMENT: usize = 256;
+        const MAX_ITEMS: usize = 1 << 16;
+
+        let segments = if !self.splits_lines {
+            1
+        } else if lines.inner != 1 {
+            (lines.len / MIN_ITEM_SEGMENT).min(MAX_ITEMS / lines.count()).min(lines.len.isqrt())
+        } else if lines.outer < ENOUGH_LINES {
+            (lines.len / MIN_GROUP_SEGMENT).min(MAX_GROUPS / lines.outer)
+        } else {
+            1
+        };
+        if segments < 2 {
+            return lines.len;
+        }
+        lines.len.div_ceil(segments).next_multiple_of(Kernel::SEGMENT_ALIGNMENT)
+    }
+
+    /// How to add `count` updates to each line. Without atomics, only one work-item can add to an element. So
+    /// many updates need private copies of a small target, or else sorting.
+    pub(super) fn scatter(&self, target: AxisView, count: usize, per_element: bool) -> Scatter {
+        const MAX_UNSPLIT_COUNT: usize = 256;
+        const MIN_CHUNK_LEN: usize = 64;
+        const MAX_UNSORTED_CHUNK_LEN: usize = 1024;
+        // Of all the copies together.
+        const MAX_ELEMENTS: usize = 1 << 23;
+        const MAX_LINES: usize = 1 << 17;
+
+        let serial = Scatter { target, count, per_element, chunk_len: count, is_sorted: false };
+        if !self.splits_lines || count <= MAX_UNSPLIT_COUNT {
+            return serial;
+        }
+        let max_copies = (MAX_ELEMENTS / target.size()).min(MAX_LINES / target.count());
+        let chunks = (count / MIN_CHUNK_LEN).min(max_copies).max(1);
+        let lines_share_indices = !per_element || target.count() == 1;
+        if count / chunks > MAX_UNSORTED_CHUNK_LEN && lines_share_indices {
+            Scatter { is_sorted: true, ..serial }
+        } else {
+            Scatter { chunk_len: count.div_ceil(chunks), ..serial }
+        }
+    }
+}
+
+/// The slices of a product with a vector whose matrix is contiguous across the inner dimension. With a split,
+/// each thread reads whole lines of the matrix, and no sum grows long enough to lose digits.
+fn matvec_k_slices(matmul: &Matmul) -> usize {
+    const THREADS: usize = 8;
+    const MIN_MULTIPLY_ADDS_PER_THREAD: usize = 1 << 18;
+    const ACCURATE_SUM_LEN: usize = 4096;
+
+    let for_threads = (matmul.multiply_adds() / MIN_MULTIPLY_ADDS_PER_THREAD)
+        .min(THREADS / matmul.batch)
+        .min(matmul.k / Matmul::SPLIT_K_ALIGNMENT);
+    for_threads.max(matmul.k / ACCURATE_SUM_LEN)
 }

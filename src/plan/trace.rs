@@ -1,7 +1,10 @@
 //! Flattens a graph into a `Trace`: its structure alone, which is the key of the plan cache.
+//!
+//! This is the first thing that a run does. Where the structure depends on a value, tracing stops and asks
+//! the session to *stage* that value: to compute it ahead of the run.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Input, NodeError, NodeId};
 use crate::array::{DType, DeviceId, Dims, Scalar, Shape, Value};
@@ -61,18 +64,23 @@ pub fn trace(fetches: &[Tensor], staged: &Staged) -> Result<Tracing> {
         tracer.traced.members.push((tensor.clone(), node));
     }
     let Tracer { mut traced, tables, .. } = tracer;
-    traced.trace.outputs =
-        fetches.iter().map(|fetch| tables.node_of[&fetch.id].filter(|_| fetch.has_value)).collect();
-    traced.trace.updates =
-        tables.assignments.iter().map(|(&variable, all)| (variable, all[all.len() - 1].1)).collect();
+    let output = |fetch: &Tensor| tables.node_of[&fetch.id].filter(|_| fetch.has_value);
+    traced.trace.outputs = fetches.iter().map(output).collect();
+    for (&variable, assignments) in &tables.assignments {
+        let last = assignments.last().expect("the variable was assigned");
+        traced.trace.updates.push((variable, last.node));
+    }
     traced.trace.updates.sort_unstable();
     Ok(Tracing::Done(traced))
 }
 
 /// A scalar that is at hand: a constant's, or a staged one.
 fn known_scalar(tensor: &Tensor, staged: &Staged) -> Option<Result<Scalar>> {
-    let value =
-        staged.get(&tensor.id).cloned().or_else(|| tensor.stored().filter(|_| tensor.op == Op::Constant))?;
+    let value = match staged.get(&tensor.id) {
+        Some(value) => value.clone(),
+        None if tensor.op == Op::Constant => tensor.stored()?,
+        None => return None,
+    };
     Some(value.to_host().and_then(|array| match array.len() {
         1 => Ok(array.get(0)),
         _ => bail!("one value is needed here, not a tensor of shape {:?}", array.dims()),
@@ -81,28 +89,29 @@ fn known_scalar(tensor: &Tensor, staged: &Staged) -> Option<Result<Scalar>> {
 
 /// The position of the input that a `cond` takes, once its predicate is known.
 fn taken_branch(cond: &Tensor, staged: &Staged) -> Option<Result<usize>> {
-    known_scalar(&cond.inputs[0], staged).map(|predicate| Ok(if predicate?.as_int() != 0 { 1 } else { 2 }))
+    let predicate = known_scalar(&cond.inputs[0], staged)?;
+    Some(predicate.map(|predicate| if predicate.as_int() != 0 { 1 } else { 2 }))
 }
 
+/// The inputs that a run computes. Of a `cond`, that is the predicate and the branch taken, once it is known.
 fn active_inputs<'a>(
     tensor: &'a Tensor,
     staged: &Staged,
 ) -> impl DoubleEndedIterator<Item = &'a Tensor> + use<'a> {
-    let taken = match tensor.op {
-        Op::Cond => Some(taken_branch(tensor, staged).and_then(Result::ok)),
-        Op::Surrogate => Some(None),
-        _ => None,
+    let (leading, branch) = match tensor.op {
+        Op::Cond => (&tensor.inputs[..1], taken_branch(tensor, staged).and_then(Result::ok)),
+        Op::Surrogate => (&tensor.inputs[..1], None),
+        _ => (&tensor.inputs[..], None),
     };
-    let is_active = move |position: usize| position == 0 || taken.is_none_or(|taken| taken == Some(position));
-    tensor.inputs.iter().enumerate().filter(move |(position, _)| is_active(*position)).map(|(_, input)| input)
+    leading.iter().chain(branch.map(|position| &tensor.inputs[position]))
 }
 
 /// The tensors whose values must be known before this one can be traced.
 fn prerequisites(tensor: &Tensor) -> SmallVec<[&Tensor; 2]> {
     let input = |position: &usize| &tensor.inputs[*position];
     let mut needed: SmallVec<[&Tensor; 2]> = match &tensor.op {
-        Op::Cond => [input(&0)].into_iter().collect(),
-        Op::Host(_) => [tensor].into_iter().collect(),
+        Op::Cond => smallvec![&tensor.inputs[0]],
+        Op::Host(_) => smallvec![tensor],
         op => op.extents().iter().filter_map(Extent::value).map(input).collect(),
     };
     needed.retain(|needed| needed.op != Op::Constant);
@@ -112,13 +121,17 @@ fn prerequisites(tensor: &Tensor) -> SmallVec<[&Tensor; 2]> {
 
 /// The missing prerequisites that can be computed now.
 fn first_needs(order: &[&Tensor], staged: &Staged) -> Vec<Tensor> {
-    let (mut blocked, mut needs) = (FxHashSet::default(), Vec::new());
+    // The tensors that rest on a missing prerequisite.
+    let mut blocked = FxHashSet::default();
+    let mut needs = Vec::new();
     for &tensor in order {
         let mut is_blocked =
             !blocked.is_empty() && tensor.inputs.iter().any(|input| blocked.contains(&input.id));
         for needed in prerequisites(tensor).into_iter().filter(|needed| !staged.contains_key(&needed.id)) {
             let is_ready = if needed.id == tensor.id { !is_blocked } else { !blocked.contains(&needed.id) };
-            needs.extend(is_ready.then(|| needed.clone()));
+            if is_ready {
+                needs.push(needed.clone());
+            }
             is_blocked = true;
         }
         if is_blocked {
@@ -130,10 +143,17 @@ fn first_needs(order: &[&Tensor], staged: &Staged) -> Vec<Tensor> {
 
 #[derive(Default)]
 struct Tables {
+    /// By tensor id, the node that holds the tensor's value.
     node_of: FxHashMap<u64, Option<NodeId>>,
+    /// The nodes so far, for common subexpression elimination.
     shared: FxHashMap<TraceNode, NodeId>,
-    /// For each variable, the tensor id and node of each assignment so far.
-    assignments: FxHashMap<NodeId, Vec<(u64, NodeId)>>,
+    /// Each variable's assignments so far, in order.
+    assignments: FxHashMap<NodeId, Vec<Assignment>>,
+}
+
+struct Assignment {
+    tensor_id: u64,
+    node: NodeId,
 }
 
 struct Tracer<'a> {
@@ -153,7 +173,7 @@ impl Tracer<'_> {
                 None
             }
             Op::After => {
-                let value = node_of(0).map(|node| self.as_left_by(node, &tensor.inputs[1..]));
+                let value = node_of(0).map(|node| self.value_after(node, &tensor.inputs[1..]));
                 self.keep(&tensor.inputs[1..]);
                 value
             }
@@ -167,11 +187,12 @@ impl Tracer<'_> {
     }
 
     /// A variable's value after the last assignment to it that `dependencies` rest on.
-    fn as_left_by(&self, node: NodeId, dependencies: &[Tensor]) -> NodeId {
+    fn value_after(&self, node: NodeId, dependencies: &[Tensor]) -> NodeId {
         let Some(assignments) = self.tables.assignments.get(&node) else { return node };
         let reached = post_order(dependencies, |tensor| active_inputs(tensor, self.staged));
-        let is_reached = |id: u64| reached.iter().any(|tensor| tensor.id == id);
-        assignments.iter().rev().find(|(id, _)| is_reached(*id)).map_or(node, |(_, value)| *value)
+        let is_reached =
+            |assignment: &&Assignment| reached.iter().any(|tensor| tensor.id == assignment.tensor_id);
+        assignments.iter().rfind(is_reached).map_or(node, |assignment| assignment.node)
     }
 
     fn add_staged(&mut self, tensor: &Tensor) -> NodeId {
@@ -189,39 +210,46 @@ impl Tracer<'_> {
             inputs: inputs.collect(),
         };
         for extent in node.op.extents_mut() {
-            let Some(&input) = extent.value() else { continue };
-            *extent = match known_scalar(&tensor.inputs[input], self.staged).expect("it was staged")?.as_int()
-            {
-                -1 => Extent::Rest,
-                value if value < 0 => bail!("an extent cannot be {value}"),
-                value => Extent::Fixed(value as usize),
-            };
+            if let Extent::Value(position) = *extent {
+                *extent = self.staged_extent(&tensor.inputs[position])?;
+            }
         }
-        for scalar in
-            tensor.op.host_scalars().into_iter().filter(|&scalar| !tensor.inputs[scalar].op.is_input())
-        {
-            node.inputs[scalar] = self.add_staged(&tensor.inputs[scalar]);
+        for position in tensor.op.host_scalars() {
+            if !tensor.inputs[position].op.is_input() {
+                node.inputs[position] = self.add_staged(&tensor.inputs[position]);
+            }
         }
+
+        let next_id = self.traced.trace.nodes.len();
         if let Op::Assign(_) = node.op {
-            let (variable, id) = (node.inputs[0], self.traced.trace.nodes.len());
-            let earlier = self.tables.assignments.entry(variable).or_default();
-            node.inputs[0] = earlier.last().map_or(variable, |(_, latest)| *latest);
-            earlier.push((tensor.id, id));
-            return Ok(self.push(node, tensor));
+            // Each assignment starts from the value that the one before it left.
+            let variable = node.inputs[0];
+            let assignments = self.tables.assignments.entry(variable).or_default();
+            node.inputs[0] = assignments.last().map_or(variable, |latest| latest.node);
+            assignments.push(Assignment { tensor_id: tensor.id, node: next_id });
+        } else if !node.op.is_input() {
+            if let Some(&equal) = self.tables.shared.get(&node) {
+                return Ok(equal);
+            }
+            self.tables.shared.insert(node.clone(), next_id);
         }
-        if node.op.is_input() {
-            return Ok(self.push(node, tensor));
-        }
-        if let Some(&equal) = self.tables.shared.get(&node) {
-            return Ok(equal);
-        }
-        self.tables.shared.insert(node.clone(), self.traced.trace.nodes.len());
         Ok(self.push(node, tensor))
+    }
+
+    fn staged_extent(&self, scalar: &Tensor) -> Result<Extent<usize>> {
+        let scalar = known_scalar(scalar, self.staged).expect("it was staged")?;
+        match scalar.as_int() {
+            -1 => Ok(Extent::Rest),
+            value if value < 0 => bail!("an extent cannot be {value}"),
+            value => Ok(Extent::Fixed(value as usize)),
+        }
     }
 
     fn push(&mut self, node: TraceNode, source: &Tensor) -> NodeId {
         let id = self.traced.trace.nodes.len();
-        self.traced.trace.inputs.extend(node.op.is_input().then_some(id));
+        if node.op.is_input() {
+            self.traced.trace.inputs.push(id);
+        }
         self.traced.trace.nodes.push(node);
         self.traced.sources.push(source.clone());
         id
@@ -234,12 +262,13 @@ impl Trace {
         let mut inputs = inputs.iter();
         let mut shapes: Vec<Shape> = Vec::with_capacity(self.nodes.len());
         for (id, node) in self.nodes.iter().enumerate() {
-            let operands: SmallVec<[&Shape; 4]> = node.inputs.iter().map(|&input| &shapes[input]).collect();
-            let shape = match node.op.is_input() {
-                true => Shape::known(&inputs.next().expect("one for each input node").dims),
-                false => infer_shape(&node.op, &operands).map_err(|error| (id, error))?,
+            let shape = if node.op.is_input() {
+                Shape::known(&inputs.next().expect("one for each input node").dims)
+            } else {
+                let operands: SmallVec<[&Shape; 4]> =
+                    node.inputs.iter().map(|&input| &shapes[input]).collect();
+                infer_shape(&node.op, &operands).map_err(|error| (id, error))?
             };
-            drop(operands);
             shapes.push(shape);
         }
         Ok(shapes.iter().map(|shape| shape.dims().expect("known inputs give known shapes")).collect())

@@ -1,71 +1,88 @@
-//! Lowers a sum of products over named axes: to a matmul, or to a fused reduction where tiles would be
-//! mostly empty.
+//! Lowers a tensor contraction, which is a sum of products over some axes of an iteration space. It becomes a
+//! matmul, or a fused reduction where a matmul's tiles would be mostly empty.
+//!
+//! Matmuls and convolutions are both lowered through here.
+
+use std::iter::once;
 
 use super::Lowering;
-use crate::array::{ComputeType, Dims};
+use super::reduce::only_axis;
+use crate::array::{ComputeType, DType, Dims};
 use crate::graph::Binary;
-use crate::plan::draft::Role;
+use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
+use crate::plan::kernel::reduced_dims;
 use crate::plan::{Bound, BufferId, IndexMap, Kernel, Layout, Matmul, Opcode, Operand, StridedAxes, Task};
 
-/// The usual side of a device's tile.
-const TILE: usize = 128;
-/// Parts of a split inner dimension are multiples of this, which every tile's depth divides.
-const PART_UNIT: usize = 64;
-/// Up to this many rows or columns, a device is quicker with a running sum for each.
-const MOST_UNTILED: usize = 4;
+// A batch of many tiny matrices would leave most of each tile empty.
+const MAX_TINY_RESULT: usize = 36;
+const MAX_TINY_K: usize = 16;
+const MIN_TINY_BATCH: usize = 64;
 
-/// What an axis is to the matmul.
+/// The dimension of the matmul that an axis is part of.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Axis {
+pub(super) enum Dimension {
     Batch,
-    Row,
-    Column,
-    Inner,
+    M,
+    N,
+    K,
 }
 
-/// An operand, as a view of a buffer over all the axes. It is zero where an index is outside `0..limit`.
+/// The iteration space of a contraction.
+#[derive(Default)]
+pub(super) struct Space {
+    pub dims: Dims,
+    dimensions: Vec<Dimension>,
+}
+
+/// An operand, as a view of a buffer over all the axes of the space.
 pub(super) struct View {
     pub buffer: BufferId,
     pub layout: Layout,
+    /// Indices, each with a limit. The view is zero where one of them is outside `0..limit`.
     pub bounds: Vec<(Layout, usize)>,
 }
 
-pub(super) struct Space(pub Vec<(usize, Axis)>);
-
 impl Space {
-    fn dims(&self) -> Dims {
-        self.0.iter().map(|(extent, _)| *extent).collect()
+    /// Adds an innermost axis, and gives its position.
+    pub fn add_axis(&mut self, extent: usize, dimension: Dimension) -> usize {
+        self.dims.push(extent);
+        self.dimensions.push(dimension);
+        self.dims.len() - 1
     }
 
-    fn axes(&self, kind: Axis) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(move |&axis| self.0[axis].1 == kind)
+    fn axes(&self, dimension: Dimension) -> impl Iterator<Item = usize> {
+        (0..self.dims.len()).filter(move |&axis| self.dimensions[axis] == dimension)
     }
 
-    fn inner_marks(&self) -> Vec<bool> {
-        self.0.iter().map(|(_, kind)| *kind == Axis::Inner).collect()
+    /// Marks the axes that are summed over.
+    pub fn contracted(&self) -> Vec<bool> {
+        self.dimensions.iter().map(|&dimension| dimension == Dimension::K).collect()
     }
 
-    fn size(&self, kind: Axis) -> usize {
-        self.axes(kind).map(|axis| self.0[axis].0).product()
+    /// `[batch, m, n, k]`.
+    fn sizes(&self) -> [usize; 4] {
+        let size = |dimension| self.axes(dimension).map(|axis| self.dims[axis]).product();
+        [Dimension::Batch, Dimension::M, Dimension::N, Dimension::K].map(size)
     }
 
-    fn factor(&self, view: &View, side: Axis) -> Operand {
-        let walks = |layout: &Layout| {
-            let [batch, outer, inner] = [Axis::Batch, side, Axis::Inner].map(|kind| {
-                StridedAxes::new(self.axes(kind).map(|axis| (self.0[axis].0, layout.strides[axis])))
-            });
-            IndexMap { batch, outer, inner }
+    fn index_map(&self, layout: &Layout, outer: Dimension) -> IndexMap {
+        let along = |dimension| {
+            StridedAxes::new(self.axes(dimension).map(|axis| (self.dims[axis], layout.strides[axis])))
         };
+        IndexMap { batch: along(Dimension::Batch), outer: along(outer), inner: along(Dimension::K) }
+    }
+
+    fn operand(&self, view: &View, outer: Dimension) -> Operand {
         let bound = |(index, limit): &(Layout, usize)| Bound {
             offset: index.offset,
-            index: walks(index),
+            index: self.index_map(index, outer),
             limit: *limit,
         };
         Operand {
             buffer: view.buffer,
             start: view.layout.with_strides([]),
-            address: walks(&view.layout),
+            address: self.index_map(&view.layout, outer),
             bounds: view.bounds.iter().map(bound).collect(),
         }
     }
@@ -73,92 +90,75 @@ impl Space {
 
 impl View {
     fn as_expr(&self, dims: &[usize], compute_type: ComputeType) -> Expr {
-        let leaf =
-            |opcode, compute_type| Expr::leaf(dims, opcode, compute_type).restrided(dims, Layout::clone);
         let holds = |(index, limit): &(Layout, usize)| {
             // A negative index becomes a huge one.
-            let index = leaf(Opcode::Index(index.clone()), ComputeType::I64).converted(ComputeType::U64);
+            let index = Expr::index(dims, index.clone()).converted(ComputeType::U64);
             index.with_number(Binary::Less, *limit as i64)
         };
-        let Some(exists) = self.bounds.iter().map(holds).reduce(|a, b| a.binary(Binary::And, &b)) else {
-            return leaf(Opcode::Load(self.buffer, self.layout.clone()), compute_type);
+        let Some(in_bounds) = self.bounds.iter().map(holds).reduce(|a, b| a.binary(Binary::And, &b)) else {
+            let mut layout = self.layout.clone();
+            layout.clear_unit_strides(dims);
+            return Expr::leaf(dims, Opcode::Load(self.buffer, layout), compute_type);
         };
-        let address = leaf(Opcode::Index(self.layout.clone()), ComputeType::I64);
-        let address = exists.select(&address, &Expr::number(dims, 0, ComputeType::I64));
-        exists.select(
-            &Expr::apply(Opcode::Gather(self.buffer), compute_type, &[&address]),
-            &Expr::number(dims, 0, compute_type),
-        )
+        let address = Expr::index(dims, self.layout.clone());
+        let safe_address = in_bounds.select(&address, &Expr::number(dims, 0, ComputeType::I64));
+        let element = Expr::apply(Opcode::Gather(self.buffer), compute_type, &[&safe_address]);
+        in_bounds.select(&element, &Expr::number(dims, 0, compute_type))
     }
 }
 
 impl Lowering<'_> {
+    /// Whether a tiled matmul is quicker than a fused reduction.
     pub(super) fn suits_tiles(&self, space: &Space) -> bool {
-        let [m, n, k] = [Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
-        // What is small is bound by its launch, and a matmul's epilogue saves one.
-        let is_thin = !self.target().is_host() && m.min(n) <= MOST_UNTILED && m.max(n) * k >= 1 << 22;
-        let is_tiny = m * n <= 36 && k <= 16 && space.size(Axis::Batch) >= 64;
-        self.dtype().compute_type().is_float() && m > 1 && n > 1 && k > 1 && !is_thin && !is_tiny
+        let [batch, m, n, k] = space.sizes();
+        let has_matrices = m > 1 && n > 1 && k > 1;
+        let is_tiny = m * n <= MAX_TINY_RESULT && k <= MAX_TINY_K && batch >= MIN_TINY_BATCH;
+        self.dtype().is_float() && has_matrices && !is_tiny && !self.target().is_skinny(m, n, k)
     }
 
-    /// The result has the space's axes in order, with extent 1 for the inner ones.
+    /// The result has the space's axes in order, with extent 1 for the contracted ones.
     pub(super) fn contract(&mut self, space: &Space, views: [View; 2]) -> Expr {
         if self.suits_tiles(space) {
             return self.contract_as_matmul(space, views);
         }
-        let [left, right] = views.map(|view| view.as_expr(&space.dims(), self.dtype().compute_type()));
-        self.sum_along(&left.binary(Binary::Mul, &right), &space.inner_marks())
+        let [left, right] = views.map(|view| view.as_expr(&space.dims, self.dtype().compute_type()));
+        self.sum_along(&left.binary(Binary::Mul, &right), &space.contracted())
     }
 
-    pub(super) fn contract_as_matmul(&mut self, space: &Space, views: [View; 2]) -> Expr {
-        let (dims, compute_type, is_inner) = (space.dims(), self.dtype().compute_type(), space.inner_marks());
-        let [batch, m, n, k] =
-            [Axis::Batch, Axis::Row, Axis::Column, Axis::Inner].map(|kind| space.size(kind));
-        let operands = [space.factor(&views[0], Axis::Row), space.factor(&views[1], Axis::Column)];
-        let mut matmul = Matmul { batch, m, n, k, split_k: k, dtype: compute_type.dtype(), operands };
-        if let parts @ 2.. = self.parts_for(&matmul) {
-            matmul.split_k = k.div_ceil(parts).next_multiple_of(PART_UNIT);
+    pub(super) fn contract_as_matmul(&mut self, space: &Space, [left, right]: [View; 2]) -> Expr {
+        let wide = self.dtype().compute_type().dtype();
+        let [batch, m, n, k] = space.sizes();
+        let operands = [space.operand(&left, Dimension::M), space.operand(&right, Dimension::N)];
+        let mut matmul = Matmul { batch, m, n, k, split_k: k, dtype: wide, operands };
+        let wanted_slices = self.target().k_slices(&matmul);
+        if wanted_slices > 1 {
+            matmul.split_k = k.div_ceil(wanted_slices).next_multiple_of(Matmul::SPLIT_K_ALIGNMENT);
         }
 
-        let parts = matmul.k_slices();
-        let kept = dims.iter().zip(&is_inner).map(|(&extent, &gone)| if gone { 1 } else { extent });
-        let stored: Dims = std::iter::once(parts).chain(kept).collect();
-        let computed = [Axis::Batch, Axis::Row, Axis::Column].into_iter().flat_map(|kind| space.axes(kind));
-        let order: Vec<usize> = std::iter::once(0).chain(computed.map(|axis| axis + 1)).collect();
-        let dtype = if parts > 1 { compute_type.dtype() } else { self.dtype() };
-        let (buffer, layout) = (self.new_buffer(dtype, &stored), Layout::contiguous(&stored));
-        let product = Expr::leaf(
-            &order.iter().map(|&axis| stored[axis]).collect::<Dims>(),
-            Opcode::Accumulator,
-            compute_type,
-        );
-        let layout = layout.with_strides(order.iter().map(|&axis| layout.strides[axis]));
-        let epilogue = Kernel::new(&product.narrowed(dtype), &[], buffer, layout);
-        self.add_draft(Task::Matmul(Box::new(matmul), epilogue), Role::Whole, &[]);
-        let products = Expr::load(&stored, buffer, dtype);
-        let total = if parts > 1 {
-            self.sum_along(&products, &(0..stored.len()).map(|axis| axis == 0).collect::<Vec<_>>())
+        let result = if matmul.k_slices() == 1 {
+            self.add_matmul(matmul, space, self.dtype())
         } else {
-            products
+            let slices = self.add_matmul(matmul, space, wide);
+            self.sum_along(&slices, &only_axis(0, slices.dims.len()))
         };
-        self.reshape_expr(&total, &stored[1..])
+        self.reshape_expr(&result, &result.dims[1..])
     }
 
-    /// Into how many parts to cut a long inner dimension, so that a small result still fills the device. On
-    /// the host it rests on the shape alone, so that a result does not change with the number of threads.
-    fn parts_for(&self, matmul @ &Matmul { batch, m, n, k, .. }: &Matmul) -> usize {
-        let target = self.target();
-        // Threads then read whole lines of the matrix, and no sum grows long enough to lose digits.
-        if matmul.is_matvec() && !matmul.operands[usize::from(m == 1)].is_k_major() {
-            let shared = (matmul.multiply_adds() >> 18).min(8 / batch).min(k / PART_UNIT);
-            return shared.max(k / 4096);
+    /// Adds a matmul's draft, and gives its result. That has an axis for the slices of a split inner
+    /// dimension, and then the space's axes.
+    fn add_matmul(&mut self, matmul: Matmul, space: &Space, dtype: DType) -> Expr {
+        let dims: Dims =
+            once(matmul.k_slices()).chain(reduced_dims(&space.dims, &space.contracted())).collect();
+        // The epilogue runs over the same axes in the matmul's own order.
+        let mut order = vec![0];
+        for dimension in [Dimension::Batch, Dimension::M, Dimension::N] {
+            order.extend(space.axes(dimension).map(|axis| axis + 1));
         }
-        let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
-        let (tiles_wanted, shortest) = match target.is_host() {
-            true => (32, 1024),
-            false if m.min(n) <= TILE / 2 => (4 * target.compute_units, 256),
-            false => (target.compute_units, 256),
-        };
-        Some((tiles_wanted / tiles).min(k / shortest)).filter(|parts| *parts >= 4 && k >= 2048).unwrap_or(1)
+        let epilogue_dims: Dims = order.iter().map(|&axis| dims[axis]).collect();
+        let product = Expr::leaf(&epilogue_dims, Opcode::Accumulator, dtype.compute_type()).narrowed(dtype);
+        let buffer = self.new_buffer(dtype, &dims);
+        let epilogue = Kernel::new(&product, &[], buffer, Layout::contiguous(&dims).permuted(&order));
+        self.add_draft(Task::Matmul(Box::new(matmul), epilogue), WriteMode::Exclusive, &[]);
+        Expr::load(&dims, buffer, dtype)
     }
 }

@@ -1,59 +1,75 @@
-//! Lowers a convolution and its two adjoints to matmuls that read their windows in place.
+//! Lowers a convolution and its two gradients to implicit GEMMs: contractions whose operands are views of the
+//! images, so that no im2col copy is made. Images are NHWC, and filters are HWIO.
 
 use super::Lowering;
-use super::contract::Axis::{Batch, Column, Inner, Row};
+use super::contract::Dimension::{Batch, K, M, N};
 use super::contract::{Space, View};
-use crate::array::{DType, Dims};
+use crate::array::Dims;
 use crate::graph::{Convolution, Sought};
-use crate::plan::draft::Role;
+use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
 use crate::plan::{BufferId, Layout, Opcode};
 
-/// A coordinate of a tensor: an offset, and a multiple of each of some axes of the space.
-struct Coordinate(isize, Vec<(usize, isize)>);
+/// A coordinate of a tensor, as an affine function of the axes of a space.
+struct Coordinate {
+    offset: isize,
+    /// Axes, each with its coefficient.
+    terms: Vec<(usize, isize)>,
+}
 
 impl Coordinate {
     fn of(axis: usize) -> Coordinate {
-        Coordinate(0, vec![(axis, 1)])
+        Coordinate { offset: 0, terms: vec![(axis, 1)] }
     }
 
-    /// A channel, from its group and its place in that.
-    fn channel(group: usize, within: usize, space: &Space) -> Coordinate {
-        Coordinate(0, vec![(group, space.0[within].0 as isize), (within, 1)])
+    /// The row-major position in two axes, as of a channel from its group and its place in that.
+    fn flattened(outer: usize, inner: usize, space: &Space) -> Coordinate {
+        Coordinate { offset: 0, terms: vec![(outer, space.dims[inner] as isize), (inner, 1)] }
     }
 
     fn add_to(&self, layout: &mut Layout, scale: isize, space: &Space) {
-        layout.offset += self.0 * scale;
-        for &(axis, step) in self.1.iter().filter(|(axis, _)| space.0[*axis].0 > 1) {
-            layout.strides[axis] += step * scale;
+        layout.offset += self.offset * scale;
+        for &(axis, coefficient) in &self.terms {
+            if space.dims[axis] > 1 {
+                layout.strides[axis] += coefficient * scale;
+            }
         }
     }
 
     /// Its least and greatest values.
-    fn ends(&self, space: &Space) -> [isize; 2] {
-        let reaches = self.1.iter().map(|&(axis, step)| step * (space.0[axis].0 as isize - 1));
-        reaches.fold([self.0; 2], |[low, high], by| [low + by.min(0), high + by.max(0)])
+    fn range(&self, space: &Space) -> (isize, isize) {
+        let mut low = self.offset;
+        let mut high = self.offset;
+        for &(axis, coefficient) in &self.terms {
+            let span = coefficient * (space.dims[axis] as isize - 1);
+            low += span.min(0);
+            high += span.max(0);
+        }
+        (low, high)
     }
 
-    /// What keeps it within `0..extent`, unless it is there anyway.
+    /// The check that keeps it within `0..extent`, unless it is there anyway.
     fn bound(&self, extent: usize, space: &Space) -> Option<(Layout, usize)> {
-        let mut index = Layout::contiguous(&vec![1; space.0.len()]);
+        let (low, high) = self.range(space);
+        if low >= 0 && high < extent as isize {
+            return None;
+        }
+        let mut index = Layout::contiguous(&vec![1; space.dims.len()]);
         self.add_to(&mut index, 1, space);
-        let [low, high] = self.ends(space);
-        (low < 0 || high >= extent as isize).then_some((index, extent))
+        Some((index, extent))
     }
 }
 
-/// A stored tensor of four axes.
-struct Stored {
+/// A materialised tensor of four axes.
+struct Tensor4 {
     buffer: BufferId,
     layout: Layout,
     dims: Dims,
 }
 
-impl Stored {
+impl Tensor4 {
     fn at(&self, coordinates: &[Coordinate; 4], space: &Space) -> View {
-        let mut layout = self.layout.with_strides(space.0.iter().map(|_| 0));
+        let mut layout = self.layout.with_strides(space.dims.iter().map(|_| 0));
         let mut bounds = Vec::new();
         for (axis, coordinate) in coordinates.iter().enumerate() {
             coordinate.add_to(&mut layout, self.layout.strides[axis], space);
@@ -63,151 +79,210 @@ impl Stored {
     }
 }
 
-/// One direction of the windows, in real numbers.
+/// The windows along the height or the width.
 #[derive(Clone, Copy)]
-struct Side {
+struct SpatialAxis {
     pixels: usize,
     taps: usize,
     stride: usize,
     dilation: usize,
-    margin: usize,
+    /// Before the first pixel.
+    padding: usize,
 }
 
-impl Side {
+impl SpatialAxis {
+    fn new(conv: &Convolution, axis: usize, pixels: usize, taps: usize) -> SpatialAxis {
+        let [before, after] = conv.margins(axis, pixels, taps);
+        // A step that is never taken may be too large to multiply with.
+        let dilation = if taps == 1 { 1 } else { conv.dilations[axis] };
+        let stride = conv.strides[axis].min(before + pixels + after);
+        SpatialAxis { pixels, taps, stride, dilation, padding: before }
+    }
+
     /// The pixel under a tap of a window.
     fn pixel(&self, window: usize, tap: usize) -> Coordinate {
-        Coordinate(
-            -(self.margin as isize),
-            vec![(window, self.stride as isize), (tap, self.dilation as isize)],
-        )
+        let terms = vec![(window, self.stride as isize), (tap, self.dilation as isize)];
+        Coordinate { offset: -(self.padding as isize), terms }
     }
+
+    /// The phase of the first pixel. See [`Lowering::images_gradient`] for phases and cells.
+    fn first_phase(&self) -> usize {
+        self.padding % self.stride
+    }
+
+    /// How many cells hold a pixel.
+    fn cells(&self) -> usize {
+        (self.first_phase() + self.pixels).div_ceil(self.stride)
+    }
+
+    /// The window that has a cell of its taps over a cell of the pixels.
+    fn window(&self, cell: usize, tap_cell: usize) -> Coordinate {
+        let terms = vec![(cell, 1), (tap_cell, -(self.dilation as isize))];
+        Coordinate { offset: (self.padding / self.stride) as isize, terms }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Geometry {
+    height: SpatialAxis,
+    width: SpatialAxis,
+    groups: usize,
+    /// Of one group.
+    in_channels: usize,
+    /// Of one group.
+    out_channels: usize,
 }
 
 impl Lowering<'_> {
     pub(super) fn convolution(&mut self, conv: &Convolution, sought: Sought) -> Expr {
-        let dims = &self.dims[self.node];
-        if (0..2).any(|position| self.input_dims(position).contains(&0)) {
-            return Expr::number(dims, 0, self.dtype().compute_type());
+        if self.input_dims(0).contains(&0) || self.input_dims(1).contains(&0) {
+            return self.zeros();
         }
         let [first, second] = [0, 1].map(|position| {
-            let (buffer, layout) = self.factor(position);
-            Stored { buffer, layout, dims: self.input_dims(position).clone() }
+            let (buffer, layout) = self.strided_operand(position);
+            Tensor4 { buffer, layout, dims: self.input_dims(position).clone() }
         });
         let (images, filter) = match sought {
             Sought::Output => (&first.dims, &second.dims),
-            Sought::Images => (dims, &first.dims),
-            Sought::Filter => (&first.dims, dims),
+            Sought::Images => (self.result_dims(), &first.dims),
+            Sought::Filter => (&first.dims, self.result_dims()),
         };
-        let sides = [0, 1].map(|side| {
-            let (pixels, taps) = (images[side + 1], filter[side]);
-            // A step that is never taken may be too large to multiply with.
-            let dilation = if taps == 1 { 1 } else { conv.dilations[side] };
-            let [margin, after] = conv.margins(side, pixels, taps);
-            Side { pixels, taps, stride: conv.strides[side].min(margin + pixels + after), dilation, margin }
-        });
-        let channels = [conv.groups, filter[2], filter[3] / conv.groups];
-        let result = match sought {
-            Sought::Output => self.convolve(&first, &second, sides, channels),
-            Sought::Images => return self.images_gradient(&first, second, sides, channels),
-            Sought::Filter => self.filter_gradient(&first, &second, sides, channels),
+        let geometry = Geometry {
+            height: SpatialAxis::new(conv, 0, images[1], filter[0]),
+            width: SpatialAxis::new(conv, 1, images[2], filter[1]),
+            groups: conv.groups,
+            in_channels: filter[2],
+            out_channels: filter[3] / conv.groups,
         };
+        match sought {
+            Sought::Output => self.convolve(&first, &second, geometry),
+            Sought::Images => self.images_gradient(&first, second, geometry),
+            Sought::Filter => self.filter_gradient(&first, &second, geometry),
+        }
+    }
+
+    fn convolve(&mut self, images: &Tensor4, filter: &Tensor4, geometry: Geometry) -> Expr {
+        let Geometry { height, width, groups, in_channels, out_channels } = geometry;
+        let dims = self.result_dims();
+        let mut space = Space::default();
+        let image = space.add_axis(dims[0], M);
+        let y = space.add_axis(dims[1], M);
+        let x = space.add_axis(dims[2], M);
+        let tap_y = space.add_axis(height.taps, K);
+        let tap_x = space.add_axis(width.taps, K);
+        let group = space.add_axis(groups, Batch);
+        let input = space.add_axis(in_channels, K);
+        let output = space.add_axis(out_channels, N);
+
+        let of = Coordinate::of;
+        let channel = |within| Coordinate::flattened(group, within, &space);
+        let pixel = [of(image), height.pixel(y, tap_y), width.pixel(x, tap_x), channel(input)];
+        let weight = [of(tap_y), of(tap_x), of(input), channel(output)];
+        let views = [self.windows(images, pixel, &space), filter.at(&weight, &space)];
+        let result = self.contract(&space, views);
         self.reshape_expr(&result, dims)
     }
 
-    #[rustfmt::skip]
-    fn convolve(&mut self, images: &Stored, filter: &Stored, [down, across]: [Side; 2], channels: [usize; 3]) -> Expr {
-        let (dims, [groups, inputs, outputs]) = (&self.dims[self.node], channels);
-        let [image, y, x, tap_y, tap_x, group, input, output] = std::array::from_fn(|axis| axis);
-        let space = &Space(vec![(dims[0], Row), (dims[1], Row), (dims[2], Row), (down.taps, Inner),
-            (across.taps, Inner), (groups, Batch), (inputs, Inner), (outputs, Column)]);
-        let (of, channel) = (Coordinate::of, |within| Coordinate::channel(group, within, space));
-        let windows = self.windows(images, [of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space);
-        self.contract(space, [windows, filter.at(&[of(tap_y), of(tap_x), of(input), channel(output)], space)])
+    fn filter_gradient(&mut self, images: &Tensor4, upstream: &Tensor4, geometry: Geometry) -> Expr {
+        let Geometry { height, width, groups, in_channels, out_channels } = geometry;
+        let mut space = Space::default();
+        let image = space.add_axis(upstream.dims[0], K);
+        let y = space.add_axis(upstream.dims[1], K);
+        let x = space.add_axis(upstream.dims[2], K);
+        let tap_y = space.add_axis(height.taps, M);
+        let tap_x = space.add_axis(width.taps, M);
+        let input = space.add_axis(in_channels, M);
+        let group = space.add_axis(groups, Batch);
+        let output = space.add_axis(out_channels, N);
+
+        let of = Coordinate::of;
+        let channel = |within| Coordinate::flattened(group, within, &space);
+        let pixel = [of(image), height.pixel(y, tap_y), width.pixel(x, tap_x), channel(input)];
+        let window = [of(image), of(y), of(x), channel(output)];
+        let views = [self.windows(images, pixel, &space), upstream.at(&window, &space)];
+        let result = self.contract(&space, views);
+        self.reshape_expr(&result, self.result_dims())
     }
 
-    #[rustfmt::skip]
-    fn filter_gradient(&mut self, images: &Stored, result: &Stored, [down, across]: [Side; 2], channels: [usize; 3]) -> Expr {
-        let (dims, [groups, inputs, outputs]) = (&result.dims, channels);
-        let [image, y, x, tap_y, tap_x, input, group, output] = std::array::from_fn(|axis| axis);
-        let space = &Space(vec![(dims[0], Inner), (dims[1], Inner), (dims[2], Inner), (down.taps, Row),
-            (across.taps, Row), (inputs, Row), (groups, Batch), (outputs, Column)]);
-        let (of, channel) = (Coordinate::of, |within| Coordinate::channel(group, within, space));
-        let windows = self.windows(images, [of(image), down.pixel(y, tap_y), across.pixel(x, tap_x), channel(input)], space);
-        self.contract(space, [windows, result.at(&[of(image), of(y), of(x), channel(output)], space)])
-    }
-
-    /// A padded pixel is `cell * stride + phase`, and only the taps `turn * stride + phase` reach it. Each
-    /// phase is then a convolution of its own, and no product with a gap between windows is made.
-    #[rustfmt::skip]
-    fn images_gradient(&mut self, filter: &Stored, mut result: Stored, mut sides: [Side; 2], channels: [usize; 3]) -> Expr {
-        for (axis, side) in (1..).zip(&mut sides).filter(|(_, side)| side.stride > 1 && side.dilation > 1) {
-            result = self.spread_out(&result, axis, std::mem::replace(&mut side.stride, 1));
+    /// A transposed convolution, by polyphase decomposition. A padded pixel is `cell * stride + phase`, and
+    /// only the taps `tap_cell * stride + phase` reach it. Each phase is then a convolution of its own, and
+    /// no product with a gap between windows is made.
+    fn images_gradient(&mut self, filter: &Tensor4, mut upstream: Tensor4, geometry: Geometry) -> Expr {
+        let Geometry { mut height, mut width, groups, in_channels, out_channels } = geometry;
+        // Dilated taps do not fall into phases like that, so there the gaps are filled with zeros.
+        for (axis, spatial) in [(1, &mut height), (2, &mut width)] {
+            if spatial.stride > 1 && spatial.dilation > 1 {
+                upstream = self.dilated(&upstream, axis, spatial.stride);
+                spatial.stride = 1;
+            }
         }
-        let (dims, [groups, inputs, outputs], [down, across]) = (&self.dims[self.node], channels, sides);
-        let cells = sides.map(|side| (side.margin % side.stride + side.pixels).div_ceil(side.stride));
-        let turns = sides.map(|side| side.taps.div_ceil(side.stride));
-        let [image, y, phase_y, x, phase_x, turn_y, turn_x, group, output, input] = std::array::from_fn(|axis| axis);
-        let space = &Space(vec![(dims[0], Row), (cells[0], Row), (down.stride, Batch), (cells[1], Row),
-            (across.stride, Batch), (turns[0], Inner), (turns[1], Inner), (groups, Batch), (outputs, Inner),
-            (inputs, Column)]);
-        let (of, channel) = (Coordinate::of, || Coordinate::channel(group, output, space));
-        let tap = |side: Side, turn, phase| Coordinate(0, vec![(turn, side.stride as isize), (phase, 1)]);
-        let window = |side: Side, cell, turn| {
-            Coordinate((side.margin / side.stride) as isize, vec![(cell, 1), (turn, -(side.dilation as isize))])
-        };
-        let filter = filter.at(&[tap(down, turn_y, phase_y), tap(across, turn_x, phase_x), of(input), channel()], space);
-        let mut result = self.windows(&result, [of(image), window(down, y, turn_y), window(across, x, turn_x), channel()], space);
-        // A tap that does not exist must not meet an infinity.
-        result.bounds.extend(filter.bounds.iter().cloned());
+        let dims = self.result_dims();
+        let mut space = Space::default();
+        let image = space.add_axis(dims[0], M);
+        let cell_y = space.add_axis(height.cells(), M);
+        let phase_y = space.add_axis(height.stride, Batch);
+        let cell_x = space.add_axis(width.cells(), M);
+        let phase_x = space.add_axis(width.stride, Batch);
+        let tap_cell_y = space.add_axis(height.taps.div_ceil(height.stride), K);
+        let tap_cell_x = space.add_axis(width.taps.div_ceil(width.stride), K);
+        let group = space.add_axis(groups, Batch);
+        let output = space.add_axis(out_channels, K);
+        let input = space.add_axis(in_channels, N);
 
-        let whole = self.contract(space, [result, filter]);
-        let whole = self.reshape_expr(&whole, &[dims[0], cells[0] * down.stride, cells[1] * across.stride, dims[3]]);
-        whole.restrided(dims, |layout| {
-            let skipped = (1..).zip(sides).map(|(axis, side)| (side.margin % side.stride) as isize * layout.strides[axis]);
-            Layout { offset: layout.offset + skipped.sum::<isize>(), ..layout.clone() }
-        })
+        let of = Coordinate::of;
+        let flattened = |outer, inner| Coordinate::flattened(outer, inner, &space);
+        let channel = || flattened(group, output);
+        let weight = [flattened(tap_cell_y, phase_y), flattened(tap_cell_x, phase_x), of(input), channel()];
+        let window =
+            [of(image), height.window(cell_y, tap_cell_y), width.window(cell_x, tap_cell_x), channel()];
+        let weights = filter.at(&weight, &space);
+        let mut windows = self.windows(&upstream, window, &space);
+        // A tap that does not exist must not meet an infinity.
+        windows.bounds.extend(weights.bounds.iter().cloned());
+        let cells = self.contract(&space, [windows, weights]);
+
+        let padded_dims = [dims[0], height.cells() * height.stride, width.cells() * width.stride, dims[3]];
+        let first_pixel = [0, height.first_phase() as isize, width.first_phase() as isize, 0];
+        let padded = self.reshape_expr(&cells, &padded_dims);
+        padded.restrided(dims, |layout| layout.shifted(layout.distance_to(&first_pixel)))
     }
 
-    /// A device checks bounds as it loads. The host is quicker with a padded copy.
-    fn windows(&mut self, images: &Stored, mut coordinates: [Coordinate; 4], space: &Space) -> View {
+    /// A view that may reach past the edges of the images: with bounds, or of a padded copy.
+    fn windows(&mut self, images: &Tensor4, mut coordinates: [Coordinate; 4], space: &Space) -> View {
         let view = images.at(&coordinates, space);
-        if view.bounds.is_empty() || !self.target().is_host() {
+        if view.bounds.is_empty() || !self.target().pads_convolutions {
             return view;
         }
-        let (dtype, mut dims, mut corner) =
-            (self.plan.buffers[images.buffer].dtype, images.dims.clone(), [0; 4]);
+        let mut padded_dims = images.dims.clone();
+        let mut corner = [0; 4];
         for (axis, coordinate) in coordinates.iter_mut().enumerate() {
-            let [low, high] = coordinate.ends(space);
+            let (low, high) = coordinate.range(space);
+            let end = (high + 1).max(images.dims[axis] as isize);
             corner[axis] = -low.min(0);
-            coordinate.0 += corner[axis];
-            dims[axis] = (corner[axis] + (high + 1).max(dims[axis] as isize)) as usize;
+            coordinate.offset += corner[axis];
+            padded_dims[axis] = (corner[axis] + end) as usize;
         }
-        let place = |layout: &mut Layout| {
-            layout.offset = corner.iter().zip(&layout.strides).map(|(by, stride)| by * stride).sum()
-        };
-        self.among_zeros(images, dims, dtype, place).at(&coordinates, space)
+        let padded = Layout::contiguous(&padded_dims);
+        let interior = padded.shifted(padded.distance_to(&corner));
+        self.copy_among_zeros(images, padded_dims, interior).at(&coordinates, space)
     }
 
     /// A copy whose elements lie `step` apart along an axis, with zeros between them.
-    fn spread_out(&mut self, tensor: &Stored, axis: usize, step: usize) -> Stored {
-        let (dtype, mut dims) = (self.plan.buffers[tensor.buffer].dtype, tensor.dims.clone());
+    fn dilated(&mut self, tensor: &Tensor4, axis: usize, step: usize) -> Tensor4 {
+        let mut dims = tensor.dims.clone();
         dims[axis] = (dims[axis] - 1) * step + 1;
-        self.among_zeros(tensor, dims, dtype, |layout| layout.strides[axis] *= step as isize)
+        let mut placement = Layout::contiguous(&dims);
+        placement.strides[axis] *= step as isize;
+        self.copy_among_zeros(tensor, dims, placement)
     }
 
-    /// A larger tensor, in which `place` says where this one's elements go.
-    fn among_zeros(
-        &mut self,
-        tensor: &Stored,
-        dims: Dims,
-        dtype: DType,
-        place: impl Fn(&mut Layout),
-    ) -> Stored {
-        let buffer = self.copy_to_change(&Expr::number(&dims, 0, dtype.compute_type()), dtype);
-        let (layout, load) = (Layout::contiguous(&dims), Opcode::Load(tensor.buffer, tensor.layout.clone()));
-        let mut placed = layout.clone();
-        place(&mut placed);
-        self.write(&Expr::leaf(&tensor.dims, load, dtype.compute_type()), buffer, placed, Role::Part);
-        Stored { buffer, layout, dims }
+    /// A larger tensor, in which `placement` says where this one's elements go.
+    fn copy_among_zeros(&mut self, tensor: &Tensor4, dims: Dims, placement: Layout) -> Tensor4 {
+        let dtype = self.buffer_dtype(tensor.buffer);
+        let buffer = self.mutable_copy(&Expr::number(&dims, 0, dtype.compute_type()), dtype);
+        let load = Opcode::Load(tensor.buffer, tensor.layout.clone());
+        let elements = Expr::leaf(&tensor.dims, load, dtype.compute_type());
+        self.write(&elements, buffer, placement, WriteMode::Ordered);
+        Tensor4 { buffer, layout: Layout::contiguous(&dims), dims }
     }
 }

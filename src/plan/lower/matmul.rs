@@ -1,135 +1,146 @@
-//! Lowers a matmul.
+//! Lowers a matmul: chooses between tiles and a fused reduction, and prepares the operands for either.
 
 use super::Lowering;
-use super::contract::{Axis, Space, View};
-use crate::array::{DType, Dims};
+use super::contract::{Dimension, Space, View};
+use crate::array::DType;
 use crate::graph::Binary;
-use crate::plan::draft::{Draft, Role};
+use crate::plan::draft::{Draft, WriteMode};
 use crate::plan::expr::Expr;
-use crate::plan::{BufferId, Layout, NodeId, Opcode, Task};
-
-/// Elements of 16 bits in the aligned pieces that tensor cores are fed.
-const PIECE: usize = 8;
-/// Uses of each element from which a copy into aligned rows repays itself.
-const WORTH_ALIGNING: usize = 256;
+use crate::plan::target::TensorCores;
+use crate::plan::{BufferId, Layout, Opcode, Task};
 
 /// Uses of each element of a vector from which it is computed apart from its product.
-const WORTH_STORING: usize = 64;
-/// Shorter lines of a matrix fill no vectors.
-const SHORTEST_STREAMED: usize = 32;
+const MIN_REUSE_TO_MATERIALISE: usize = 64;
 
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self) -> Expr {
-        let dims = &self.dims[self.node];
-        let [batch @ .., m, n] = &dims[..] else { unreachable!("the shape rule gives a matrix") };
+        let dims = self.result_dims();
+        let &[ref batch @ .., m, n] = &dims[..] else { unreachable!("the shape rule gives a matrix") };
         let k = *self.input_dims(0).last().expect("an operand is a matrix");
         if k == 0 {
-            return Expr::number(dims, 0, self.dtype().compute_type());
+            return self.zeros();
         }
-        let matrices = [(*m, Axis::Row), (k, Axis::Inner), (*n, Axis::Column)];
-        let space = Space(batch.iter().map(|&extent| (extent, Axis::Batch)).chain(matrices).collect());
-        if !self.suits_tiles(&space) && !self.streams_matrix([*m, k, *n]) {
-            return self.matmul_as_reduction(&[batch, &[*m, k, *n]].concat());
+        let mut space = Space::default();
+        for &extent in batch {
+            space.add_axis(extent, Dimension::Batch);
         }
-        let views = [(0, *n), (1, *m)].map(|(position, uses)| {
-            let (buffer, layout) = self.factor(position);
-            let (buffer, layout) = self.aligned(buffer, layout, position, uses);
-            let mut layout = layout.broadcast(batch.len() + 2);
-            layout.strides.insert(batch.len() + 2 * (1 - position), 0);
-            View { buffer, layout, bounds: Vec::new() }
-        });
-        let product = self.contract_as_matmul(&space, views);
+        let m_axis = space.add_axis(m, Dimension::M);
+        space.add_axis(k, Dimension::K);
+        let n_axis = space.add_axis(n, Dimension::N);
+
+        if !self.suits_tiles(&space) && !self.suits_matvec(m, n, k) {
+            let left = self.reduction_operand(0, &space, n_axis);
+            let right = self.reduction_operand(1, &space, m_axis);
+            return self.sum_into_result(&left.binary(Binary::Mul, &right), &space.contracted());
+        }
+        let left = self.matrix_view(0, &space, n_axis);
+        let right = self.matrix_view(1, &space, m_axis);
+        let product = self.contract_as_matmul(&space, [left, right]);
         self.reshape_expr(&product, dims)
     }
 
-    /// Whether the host multiplies a vector with a matrix that lies ready in memory. One that is still to be
-    /// computed gains more from fusion.
-    fn streams_matrix(&self, [m, k, n]: [usize; 3]) -> bool {
-        let matrix = self.values[self.input(usize::from(m == 1))].as_ref().expect("it is an input");
-        let Opcode::Load(buffer, layout) = &matrix.root().opcode else { return false };
-        let lines = layout.strides.iter().zip(&matrix.dims).rev().take(2);
-        let dense = lines.filter(|(stride, _)| **stride == 1).map(|(_, extent)| *extent).min();
-        self.target().is_host()
+    /// Whether this is a product of a vector and a matrix that the target can stream from memory. A matrix
+    /// that is still to be computed gains more from fusion.
+    fn suits_matvec(&self, m: usize, n: usize, k: usize) -> bool {
+        let Some(min_line_len) = self.target().min_matvec_line else { return false };
+        let matrix = self.peek(usize::from(m == 1));
+        let Some((buffer, layout)) = matrix.as_load() else { return false };
+        let matrix_axes = layout.strides.iter().zip(&matrix.dims).rev().take(2);
+        let line_len = matrix_axes.filter(|(stride, _)| **stride == 1).map(|(_, &extent)| extent).min();
+        let has_one_vector = (m == 1) != (n == 1) && k > 1;
+        has_one_vector
             && matches!(self.dtype(), DType::F32 | DType::F64)
-            && self.plan.buffers[*buffer].dtype == self.dtype()
-            && (m == 1) != (n == 1)
-            && k > 1
-            && dense >= Some(SHORTEST_STREAMED)
+            && self.buffer_dtype(buffer) == self.dtype()
+            && line_len.is_some_and(|len| len >= min_line_len)
     }
 
-    /// Whether a node's value is still to be computed, from the whole of the last matmul's result.
-    pub(super) fn follows_matmul(&self, node: NodeId) -> bool {
-        let value = self.values[node].as_ref().expect("it is an input");
-        let Some(Draft { task: Task::Matmul(_, epilogue), .. }) = self.drafts.list.last() else {
-            return false;
-        };
+    /// Whether a value is still to be computed, from the whole of the last matmul's result.
+    pub(super) fn could_be_epilogue(&self, value: &Expr) -> bool {
+        let Some(Draft { task: Task::Matmul(_, epilogue), .. }) = self.drafts.last() else { return false };
         let product = Opcode::Load(epilogue.stores[0].buffer, Layout::contiguous(&value.dims));
         !value.is_leaf()
             && value.size() == epilogue.size()
-            && value.code.0.iter().any(|line| line.opcode == product)
+            && value.insts().iter().any(|inst| inst.opcode == product)
     }
 
-    /// An operand as strides over a buffer. The host multiplies only the dtypes that it computes in.
-    pub(super) fn factor(&mut self, position: usize) -> (BufferId, Layout) {
-        let dtype = if self.target().is_host() { self.dtype().compute_type().dtype() } else { self.dtype() };
-        let is_own = self.dtype() == dtype;
-        let operand =
-            self.operand_unless(position, |expr| is_own && !matches!(expr.root().opcode, Opcode::Load(..)));
-        match &operand.root().opcode {
-            Opcode::Load(buffer, layout) if self.plan.buffers[*buffer].dtype == dtype => {
-                (*buffer, layout.clone())
-            }
-            _ => (self.store(&operand, dtype), Layout::contiguous(&operand.dims)),
+    /// An input as strides over a buffer, in a dtype that the target's matmuls can load.
+    pub(super) fn strided_operand(&mut self, position: usize) -> (BufferId, Layout) {
+        let own = self.dtype();
+        let dtype = if self.target().has_narrow_matmul { own } else { own.compute_type().dtype() };
+        let operand = self.operand_materialised_if(position, |expr| dtype == own && expr.as_load().is_none());
+        match operand.as_load() {
+            Some((buffer, layout)) if self.buffer_dtype(buffer) == dtype => (buffer, layout.clone()),
+            _ => (self.materialise(&operand, dtype), Layout::contiguous(&operand.dims)),
         }
     }
 
-    /// The same matrices with their dense lines padded to whole pieces, where that is needed and pays.
-    fn aligned(
+    /// An operand of a tiled matmul. `missing_axis` is the one along which only the other operand moves.
+    fn matrix_view(&mut self, position: usize, space: &Space, missing_axis: usize) -> View {
+        let (mut buffer, mut layout) = self.strided_operand(position);
+        if let Some(TensorCores { alignment, min_reuse_to_align }) = self.target().tensor_cores
+            && self.buffer_dtype(buffer).width() == 2
+            && space.dims[missing_axis] >= min_reuse_to_align
+            && !is_aligned(&layout, alignment)
+        {
+            (buffer, layout) = self.aligned_copy(buffer, layout, self.input_dims(position), alignment);
+        }
+        let mut layout = layout.broadcast(space.dims.len() - 1);
+        layout.strides.insert(missing_axis, 0);
+        View { buffer, layout, bounds: Vec::new() }
+    }
+
+    /// A copy of some matrices whose leading dimension is padded to a multiple of `alignment`.
+    fn aligned_copy(
         &mut self,
-        buffer: BufferId,
+        source: BufferId,
         layout: Layout,
-        position: usize,
-        uses: usize,
+        dims: &[usize],
+        alignment: usize,
     ) -> (BufferId, Layout) {
-        let (dims, dtype) = (self.input_dims(position).clone(), self.plan.buffers[buffer].dtype);
+        let dtype = self.buffer_dtype(source);
+        let major = major_axis(&layout);
         let last = dims.len() - 1;
-        let dense = if layout.strides[last - 1] == 1 { last - 1 } else { last };
-        let fits = |(axis, stride): (usize, &isize)| {
-            if axis == dense { *stride == 1 } else { stride % PIECE as isize == 0 }
-        };
-        let is_aligned = layout.starts_aligned(PIECE as isize) && layout.strides.iter().enumerate().all(fits);
-        if is_aligned || dtype.width() != 2 || uses < WORTH_ALIGNING || !self.target().has_tensor_cores {
-            return (buffer, layout);
-        }
-        let mut padded: Dims = dims.clone();
-        padded[dense] = dims[dense].next_multiple_of(PIECE);
-        padded.swap(dense, last);
-        let (copy, mut roomy) = (self.new_buffer(dtype, &padded), Layout::contiguous(&padded));
-        roomy.strides.swap(dense, last);
-        self.write(
-            &Expr::leaf(&dims, Opcode::Load(buffer, layout), dtype.compute_type()),
-            copy,
-            roomy.clone(),
-            Role::Whole,
-        );
-        (copy, roomy)
+        let mut padded_dims = dims.to_vec();
+        padded_dims.swap(major, last);
+        padded_dims[last] = padded_dims[last].next_multiple_of(alignment);
+        let mut padded = Layout::contiguous(&padded_dims);
+        padded.strides.swap(major, last);
+
+        let copy = self.new_buffer(dtype, &padded_dims);
+        let elements = Expr::leaf(dims, Opcode::Load(source, layout), dtype.compute_type());
+        self.write(&elements, copy, padded.clone(), WriteMode::Exclusive);
+        (copy, padded)
     }
 
-    /// Its operands need not be stored for this.
-    fn matmul_as_reduction(&mut self, space: &[usize]) -> Expr {
-        let [left, right] = [(0, 0), (1, 2)].map(|(position, axes_after_new)| {
-            // A vector that follows from a kernel's result can be that kernel's result instead.
-            let (points, inputs) = (space.iter().product::<usize>(), self.trace.inputs.len());
-            self.operand_unless(position, |vector| {
-                let follows_kernel = vector.code.0.iter().any(|line| line.buffer() >= Some(inputs));
-                follows_kernel && !vector.is_leaf() && vector.size() * WORTH_STORING <= points
-            });
-            let operand = self.repeated(position, points);
-            let mut dims = operand.dims.clone();
-            dims.insert(dims.len() - axes_after_new, 1);
-            operand.reshaped(&dims).expect("an axis of extent 1 can always be added").broadcast(space)
-        });
-        let reduced: Vec<bool> = (0..space.len()).map(|axis| axis == space.len() - 2).collect();
-        self.sum_into_result(&left.binary(Binary::Mul, &right), &reduced)
+    /// An operand of a product that is a fused reduction, over the whole space. It need not be materialised.
+    fn reduction_operand(&mut self, position: usize, space: &Space, missing_axis: usize) -> Expr {
+        let points = space.dims.iter().product();
+        // A vector that follows from a kernel's result can be that kernel's result instead.
+        let value = self.peek(position);
+        let is_computed = |buffer: BufferId| buffer >= self.trace.inputs.len();
+        let follows_kernel = value.insts().iter().any(|inst| inst.buffer().is_some_and(is_computed));
+        if follows_kernel && !value.is_leaf() && value.size() * MIN_REUSE_TO_MATERIALISE <= points {
+            self.materialise_input(position);
+        }
+        let operand = self.reused_operand(position, points);
+        let mut dims = operand.dims.clone();
+        let axes_after = space.dims.len() - 1 - missing_axis;
+        dims.insert(dims.len() - axes_after, 1);
+        operand.reshaped(&dims).expect("an axis of extent 1 can always be added").broadcast(&space.dims)
     }
+}
+
+/// The one of a matrix's two axes that is contiguous, or else the last.
+fn major_axis(layout: &Layout) -> usize {
+    let last = layout.strides.len() - 1;
+    if layout.strides[last - 1] == 1 { last - 1 } else { last }
+}
+
+/// Whether every line along the major axis is contiguous, and starts at a multiple of `alignment`.
+fn is_aligned(layout: &Layout, alignment: usize) -> bool {
+    let alignment = alignment as isize;
+    let major = major_axis(layout);
+    let fits =
+        |(axis, &stride): (usize, &isize)| if axis == major { stride == 1 } else { stride % alignment == 0 };
+    layout.starts_aligned(alignment) && layout.strides.iter().enumerate().all(fits)
 }

@@ -1,12 +1,16 @@
-//! Turns a trace into drafts. A value stays an expression inside its consumers for as long as that pays,
-//! and is stored when it must be.
+//! Lowering, the first pass: turns a trace and its shapes into drafts.
+//!
+//! Each node becomes an expression, which is inlined into its consumers for as long as that pays. A value
+//! that is *materialised* gets a buffer and a draft that writes it, and its consumers load it.
 
 mod contract;
 mod convolution;
 mod custom;
 mod indexed;
+mod materialise;
 mod matmul;
 mod reduce;
+mod slices;
 mod views;
 
 use std::rc::Rc;
@@ -14,24 +18,22 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::draft::{Draft, Drafts, Role};
+use super::draft::{Draft, WriteMode};
 use super::expr::Expr;
-use super::unroll::LONGEST_UNROLLED;
 use super::{
-    BufferId, BufferSpec, Input, Kernel, Layout, NodeError, NodeId, Opcode, Param, ParamId, Plan, Target,
-    Targets, Task, Trace,
+    BufferId, Input, Layout, NodeError, NodeId, Opcode, Param, ParamId, Plan, Target, Targets, Task, Trace,
 };
 use crate::array::{DType, DeviceId, Dims, resolve_axes, resolve_axis};
 use crate::error::Result;
-use crate::graph::{Binary, CustomCall, Op};
+use crate::graph::{Binary, CustomCall, Exchange, Op};
 
-/// Bounds on an expression, which keep planning linear and kernels within a driver's limits.
-const MOST_LINES: usize = 64;
-const MOST_ARGUMENTS: usize = 16;
-/// Work that may be repeated for every point that a broadcast adds.
-const MOST_REPEATED_COST: usize = 6;
-/// Work that may be repeated in each consumer, if storing the value would take more memory traffic.
-const MOST_SHARED_COST: usize = 24;
+pub struct Lowered {
+    /// It lacks only its steps.
+    pub plan: Plan,
+    pub drafts: Vec<Draft>,
+    /// The buffers that must be computed: outputs, new values of variables, and those that hold checks.
+    pub results: Vec<BufferId>,
+}
 
 struct Lowering<'a> {
     trace: &'a Trace,
@@ -41,14 +43,14 @@ struct Lowering<'a> {
     /// Each node's value, until its last consumer has been lowered.
     values: Vec<Option<Expr>>,
     plan: Plan,
-    drafts: Drafts,
+    drafts: Vec<Draft>,
     /// The results of each call of a user's op so far, by its inputs.
     custom_outputs: FxHashMap<(Rc<CustomCall>, Vec<NodeId>), Vec<BufferId>>,
     /// The node being lowered.
     node: NodeId,
 }
 
-/// Gives a plan that lacks only its steps, and the drafts of those.
+/// With `fuse` off, only views and literals are inlined.
 pub fn lower(
     trace: &Trace,
     inputs: &[Input],
@@ -56,172 +58,161 @@ pub fn lower(
     devices: &[DeviceId],
     targets: Targets,
     fuse: bool,
-) -> Result<(Plan, Drafts), NodeError> {
-    let plan = Plan {
-        buffers: Vec::new(),
-        params: Vec::new(),
-        steps: Vec::new(),
-        outputs: Vec::new(),
-        updates: Vec::new(),
-    };
-    let values = vec![None; trace.nodes.len()];
+) -> Result<Lowered, NodeError> {
     let mut lowering = Lowering {
         trace,
         dims,
         devices,
         targets,
-        values,
-        plan,
-        drafts: Drafts::default(),
+        values: vec![None; trace.nodes.len()],
+        plan: Plan::default(),
+        drafts: Vec::new(),
         custom_outputs: FxHashMap::default(),
         node: 0,
     };
+    let mut buffers: Vec<Option<BufferId>> = vec![None; trace.nodes.len()];
     for (input, &node) in inputs.iter().zip(&trace.inputs) {
-        lowering.add_input(input, node);
+        buffers[node] = Some(lowering.add_input(input, node));
     }
 
-    let results: Vec<NodeId> = trace
-        .outputs
-        .iter()
-        .flatten()
-        .chain(&trace.kept)
-        .chain(trace.updates.iter().map(|(_, value)| value))
-        .copied()
-        .collect();
-    let mut uses = vec![0usize; trace.nodes.len()];
-    results.iter().for_each(|&node| uses[node] += 1);
-    let is_result: Vec<bool> = uses.iter().map(|&count| count > 0).collect();
-    for node in (0..trace.nodes.len()).rev() {
-        if uses[node] > 0 {
-            lowering.data_inputs(node).into_iter().for_each(|input| uses[input] += 1);
-        }
-    }
+    let mut results: Vec<NodeId> = trace.outputs.iter().flatten().copied().collect();
+    results.extend(&trace.kept);
+    results.extend(trace.updates.iter().map(|&(_, value)| value));
+    lowering.lower_all(&results, &mut buffers, fuse)?;
 
-    let mut stored: Vec<Option<BufferId>> = vec![None; trace.nodes.len()];
-    trace.inputs.iter().enumerate().for_each(|(position, &node)| stored[node] = Some(position));
-    for node in (0..trace.nodes.len()).filter(|&node| !trace.nodes[node].op.is_input()) {
-        if uses[node] == 0 {
-            continue;
-        }
-        lowering.node = node;
-        let expr = lowering.lower_node().map_err(|error| (node, error))?;
-        let must_store = is_result[node] || (!expr.is_leaf() && (!fuse || !stays_inline(&expr, uses[node])));
-        lowering.values[node] = Some(expr);
-        if must_store {
-            stored[node] = Some(lowering.store_node(node));
-        }
-        for input in lowering.data_inputs(node) {
-            uses[input] -= 1;
-            if uses[input] == 0 {
-                lowering.values[input] = None;
-            }
-        }
+    let Lowering { mut plan, drafts, .. } = lowering;
+    let buffer_of = |node: NodeId| buffers[node].expect("every result is materialised");
+    for output in &trace.outputs {
+        plan.outputs.push(output.map(|node| (buffer_of(node), dims[node].clone())));
     }
-
-    let Lowering { mut plan, mut drafts, .. } = lowering;
-    let buffer_of = |node: NodeId| stored[node].expect("every result is stored");
-    plan.outputs =
-        trace.outputs.iter().map(|node| node.map(|node| (buffer_of(node), dims[node].clone()))).collect();
-    plan.updates =
-        trace.updates.iter().map(|&(variable, value)| (buffer_of(variable), buffer_of(value))).collect();
-    drafts.kept = trace.kept.iter().map(|&node| buffer_of(node)).collect();
-    Ok((plan, drafts))
+    for &(variable, value) in &trace.updates {
+        plan.updates.push((buffer_of(variable), buffer_of(value)));
+    }
+    Ok(Lowered { plan, drafts, results: results.into_iter().map(buffer_of).collect() })
 }
 
-/// Storing a shared value costs nothing if its consumers then merge with it, so that is the default.
-fn stays_inline(expr: &Expr, consumers: usize) -> bool {
-    let is_bounded = expr.code.0.len() <= MOST_LINES && expr.code.argument_count() <= MOST_ARGUMENTS;
-    is_bounded && (consumers == 1 || (expr.is_mostly_broadcast() && expr.cost() <= MOST_SHARED_COST))
-}
-
-impl Lowering<'_> {
-    fn add_input(&mut self, input: &Input, node: NodeId) {
+impl<'a> Lowering<'a> {
+    fn add_input(&mut self, input: &Input, node: NodeId) -> BufferId {
         let dtype = self.trace.nodes[node].dtype;
         let buffer = self.new_buffer(dtype, &input.dims);
-        self.values[node] = Some(match input.by_value {
-            true => Expr::leaf(
-                &input.dims,
-                Opcode::Param(self.new_param(Param::Input(buffer))),
-                dtype.compute_type(),
-            ),
-            false => Expr::load(&input.dims, buffer, dtype),
-        });
+        let value = if input.by_value {
+            let param = self.new_param(Param::Input(buffer));
+            Expr::leaf(&input.dims, Opcode::Param(param), dtype.compute_type())
+        } else {
+            Expr::load(&input.dims, buffer, dtype)
+        };
+        self.values[node] = Some(value);
+        buffer
+    }
+
+    /// Lowers each node that `results` need, and notes in `buffers` where each result is.
+    fn lower_all(
+        &mut self,
+        results: &[NodeId],
+        buffers: &mut [Option<BufferId>],
+        fuse: bool,
+    ) -> Result<(), NodeError> {
+        let node_count = self.trace.nodes.len();
+        let mut is_result = vec![false; node_count];
+        let mut uses_left = vec![0; node_count];
+        for &node in results {
+            is_result[node] = true;
+            uses_left[node] += 1;
+        }
+        for node in (0..node_count).rev() {
+            if uses_left[node] > 0 {
+                for input in self.data_inputs(node) {
+                    uses_left[input] += 1;
+                }
+            }
+        }
+
+        for node in 0..node_count {
+            if uses_left[node] == 0 || self.trace.nodes[node].op.is_input() {
+                continue;
+            }
+            self.node = node;
+            let expr = self.lower_node().map_err(|error| (node, error))?;
+            let is_inlined =
+                expr.is_leaf() || (fuse && materialise::is_worth_inlining(&expr, uses_left[node]));
+            self.values[node] = Some(expr);
+            if is_result[node] || !is_inlined {
+                buffers[node] = Some(self.materialise_node(node));
+            }
+            for input in self.data_inputs(node) {
+                uses_left[input] -= 1;
+                if uses_left[input] == 0 {
+                    self.values[input] = None;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The nodes whose data this one reads, each once.
-    fn data_inputs(&self, node: NodeId) -> SmallVec<[NodeId; 4]> {
-        let (is_on_host, node) = (self.devices[node] == DeviceId::HOST, &self.trace.nodes[node]);
-        let read = match &node.op {
-            Op::TopK(_) if is_on_host => 0..1,
+    fn data_inputs(&self, id: NodeId) -> SmallVec<[NodeId; 4]> {
+        let node = &self.trace.nodes[id];
+        let target = || (self.targets)(self.devices[id]);
+        let positions = match &node.op {
+            Op::TopK(_) if target().has_top_k => 0..1,
             Op::Assign(None) | Op::TopK(_) => 1..2,
-            Op::Custom(call, _) if is_on_host => call.inputs.len()..node.inputs.len(),
-            Op::Custom(call, _) => 0..call.inputs.len(),
+            Op::Custom(call, _) if target().has_custom_kernels => 0..call.inputs.len(),
+            Op::Custom(call, _) => call.inputs.len()..node.inputs.len(),
             op => 0..op.data_inputs(node.inputs.len()),
         };
-        let mut inputs: SmallVec<[NodeId; 4]> = node.inputs[read].into();
+        let mut inputs: SmallVec<[NodeId; 4]> = node.inputs[positions].into();
         inputs.sort_unstable();
         inputs.dedup();
         inputs
     }
 
     fn lower_node(&mut self) -> Result<Expr> {
-        let (node, dims) = (&self.trace.nodes[self.node], &self.dims[self.node]);
-        let (dtype, compute_type) = (node.dtype, node.dtype.compute_type());
+        let dims = self.result_dims();
+        let dtype = self.dtype();
+        let compute_type = dtype.compute_type();
         if dims.contains(&0) {
-            return Ok(Expr::number(dims, 0, compute_type));
+            return Ok(self.zeros());
         }
-        Ok(match &node.op {
+        Ok(match &self.trace.nodes[self.node].op {
             Op::Literal(bits) => Expr::leaf(dims, Opcode::Literal(*bits), compute_type),
-            Op::Iota(_) => Expr::leaf(dims, Opcode::Index(Layout::contiguous(dims)), compute_type),
-            Op::Count(axes) => {
-                let counted = self.input_dims(0).iter().zip(self.marked_axes(axes.as_deref())?);
-                let count: usize = counted.filter(|(_, marked)| *marked).map(|(extent, _)| extent).product();
-                Expr::number(dims, count as i64, compute_type)
-            }
-            Op::ShapeOf => {
-                let axis = Expr::leaf(dims, Opcode::Index(Layout::contiguous(dims)), compute_type);
-                self.input_dims(0).iter().enumerate().fold(
-                    Expr::number(dims, 0, compute_type),
-                    |others, (at, &extent)| {
-                        axis.with_number(Binary::Equal, at as i64)
-                            .select(&Expr::number(dims, extent as i64, compute_type), &others)
-                    },
-                )
-            }
+            Op::Iota(_) => self.iota(),
+            Op::Count(axes) => self.count(axes.as_deref())?,
+            Op::ShapeOf => self.shape_of(),
             Op::Unary(op) => {
-                Expr::apply(Opcode::Unary(*op), compute_type, &[&self.operand(0)]).narrowed(dtype)
+                let operand = self.operand(0);
+                Expr::apply(Opcode::Unary(*op), compute_type, &[&operand]).narrowed(dtype)
             }
             Op::Binary(op) | Op::Assign(Some(op)) => {
-                self.spread(0, dims).binary(*op, &self.spread(1, dims)).narrowed(dtype)
+                let [left, right] = self.broadcast_operands();
+                left.binary(*op, &right).narrowed(dtype)
             }
-            Op::Select => self.spread(0, dims).select(&self.spread(1, dims), &self.spread(2, dims)),
+            Op::Select => {
+                let [condition, if_true, if_false] = self.broadcast_operands();
+                condition.select(&if_true, &if_false)
+            }
             Op::Guard => {
-                let [value, holds, site] = [0, 1, 2].map(|position| self.spread(position, dims));
-                Expr::apply(Opcode::Guard, compute_type, &[&value, &holds, &site])
+                let [value, condition, site] = self.broadcast_operands();
+                Expr::apply(Opcode::Guard, compute_type, &[&value, &condition, &site])
             }
             Op::Cast if dtype == DType::Bool => self.operand(0).with_number(Binary::NotEqual, 0),
             Op::Cast => self.operand(0).converted(compute_type).narrowed(dtype),
             Op::Transfer => {
                 let value = self.operand(0);
-                Expr::load(dims, self.compute(&value, dtype), dtype)
+                Expr::load(dims, self.materialise_copy(&value, dtype), dtype)
             }
-            Op::SumOverRanks(exchange) => {
-                let value = self.operand(0);
-                let buffers = [self.store(&value, dtype), self.new_buffer(dtype, dims)];
-                self.add_draft(Task::SumOverRanks(exchange.describe(dims)), Role::Whole, &buffers);
-                Expr::load(dims, buffers[1], dtype)
-            }
-            Op::Assign(None) => self.spread(1, dims),
-            Op::Broadcast(_) => self.spread(0, dims),
+            Op::SumOverRanks(exchange) => self.sum_over_ranks(exchange),
+            Op::Assign(None) => self.broadcast_operand(1, dims),
+            Op::Broadcast(_) => self.broadcast_operand(0, dims),
             Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => self.reshape(),
             Op::Permute(permutation) => self.permute(&permutation.order(dims.len())?),
             Op::Slice(spans) => self.slice(spans)?,
-            Op::UpdateSlice(spans) => self.splice(spans)?,
+            Op::UpdateSlice(spans) => self.update_slice(spans)?,
             Op::Concat(axis) => self.concat(resolve_axis(*axis, dims.len())?),
             Op::Unfold(window) => self.unfold(window),
             Op::Fold(window) => self.fold(window),
             Op::Reduce(op, axes) => {
-                let (operand, reduced) = (self.operand(0), self.marked_axes(axes.as_deref())?);
+                let operand = self.operand(0);
+                let reduced = self.axis_mask(axes.as_deref())?;
                 self.reduce(*op, &operand, &reduced, dtype)
             }
             Op::SumTo(_) => self.sum_to(),
@@ -230,7 +221,7 @@ impl Lowering<'_> {
             Op::Custom(call, output) => self.custom(call, *output)?,
             Op::Scan(op, axis) => self.scan(*op, resolve_axis(*axis, dims.len())?),
             Op::ArgSort(axis) => self.argsort(resolve_axis(*axis, dims.len())?),
-            Op::TopK(count) => self.largest(*count),
+            Op::TopK(count) => self.top_k(*count),
             Op::Gather { axis, along } => {
                 self.gather(resolve_axis(*axis, self.input_dims(0).len())?, *along)?
             }
@@ -244,10 +235,43 @@ impl Lowering<'_> {
             | Op::Host(_)
             | Op::After
             | Op::Group
-            | Op::Cond => {
-                unreachable!("tracing removes it")
-            }
+            | Op::Cond => unreachable!("tracing removes it"),
         })
+    }
+
+    fn zeros(&self) -> Expr {
+        Expr::number(self.result_dims(), 0, self.dtype().compute_type())
+    }
+
+    fn iota(&self) -> Expr {
+        let dims = self.result_dims();
+        Expr::leaf(dims, Opcode::Index(Layout::contiguous(dims)), self.dtype().compute_type())
+    }
+
+    fn count(&self, axes: Option<&[isize]>) -> Result<Expr> {
+        let extents = self.input_dims(0).iter().zip(self.axis_mask(axes)?);
+        let count: usize = extents.filter(|(_, is_counted)| *is_counted).map(|(extent, _)| extent).product();
+        Ok(Expr::number(self.result_dims(), count as i64, self.dtype().compute_type()))
+    }
+
+    fn shape_of(&self) -> Expr {
+        let positions = self.iota();
+        let mut shape = self.zeros();
+        for (axis, &extent) in self.input_dims(0).iter().enumerate() {
+            let extent = Expr::number(&shape.dims, extent as i64, shape.compute_type());
+            shape = positions.with_number(Binary::Equal, axis as i64).select(&extent, &shape);
+        }
+        shape
+    }
+
+    fn sum_over_ranks(&mut self, exchange: &Exchange) -> Expr {
+        let dims = self.result_dims();
+        let dtype = self.dtype();
+        let operand = self.operand(0);
+        let values = self.materialise(&operand, dtype);
+        let sums = self.new_buffer(dtype, dims);
+        self.add_draft(Task::SumOverRanks(exchange.describe(dims)), WriteMode::Exclusive, &[values, sums]);
+        Expr::load(dims, sums, dtype)
     }
 
     fn input(&self, position: usize) -> NodeId {
@@ -259,8 +283,12 @@ impl Lowering<'_> {
         self.trace.inputs.binary_search(&self.input(position)).expect("tracing makes it an input")
     }
 
-    fn input_dims(&self, position: usize) -> &Dims {
+    fn input_dims(&self, position: usize) -> &'a Dims {
         &self.dims[self.input(position)]
+    }
+
+    fn result_dims(&self) -> &'a Dims {
+        &self.dims[self.node]
     }
 
     fn dtype(&self) -> DType {
@@ -271,43 +299,13 @@ impl Lowering<'_> {
         (self.targets)(self.devices[self.node])
     }
 
-    fn marked_axes(&self, axes: Option<&[isize]>) -> Result<Vec<bool>> {
+    /// Marks these axes of the first input, or all of them.
+    fn axis_mask(&self, axes: Option<&[isize]>) -> Result<Vec<bool>> {
         let rank = self.input_dims(0).len();
-        axes.map_or(Ok(vec![true; rank]), |axes| resolve_axes(axes, rank))
-    }
-
-    /// An input's value. Work that belongs on another device is done there first.
-    fn operand(&mut self, position: usize) -> Expr {
-        self.operand_unless(position, |_| false)
-    }
-
-    /// An input's value, which is first stored if `unfit` says so.
-    fn operand_unless(&mut self, position: usize, unfit: impl Fn(&Expr) -> bool) -> Expr {
-        let input = self.input(position);
-        let is_foreign = self.devices[input] != self.devices[self.node];
-        let value = self.values[input].as_ref().expect("an input outlives its consumers");
-        if unfit(value) || (is_foreign && !value.is_leaf()) {
-            self.store_node(input);
+        match axes {
+            Some(axes) => resolve_axes(axes, rank),
+            None => Ok(vec![true; rank]),
         }
-        self.values[input].clone().expect("it was just read")
-    }
-
-    /// An input's value, about to be read at `points` points.
-    fn repeated(&mut self, position: usize, points: usize) -> Expr {
-        self.operand_unless(position, |expr| {
-            let is_better_repeated = expr.is_mostly_broadcast() && points <= LONGEST_UNROLLED * expr.size();
-            expr.size() < points && expr.cost() > MOST_REPEATED_COST && !is_better_repeated
-        })
-    }
-
-    /// An input's value, broadcast.
-    fn spread(&mut self, position: usize, dims: &[usize]) -> Expr {
-        self.repeated(position, dims.iter().product()).broadcast(dims)
-    }
-
-    fn new_buffer(&mut self, dtype: DType, dims: &[usize]) -> BufferId {
-        self.plan.buffers.push(BufferSpec { dtype, len: dims.iter().product() });
-        self.plan.buffers.len() - 1
     }
 
     fn new_param(&mut self, param: Param) -> ParamId {
@@ -315,45 +313,8 @@ impl Lowering<'_> {
         self.plan.params.len() - 1
     }
 
-    fn add_draft(&mut self, task: Task, role: Role, buffers: &[BufferId]) {
-        let (device, node) = (self.devices[self.node], self.node);
-        self.drafts.list.push(Draft { device, task, role, buffers: buffers.to_vec(), node });
-    }
-
-    /// Writes an expression into part of a buffer.
-    fn write(&mut self, expr: &Expr, buffer: BufferId, layout: Layout, role: Role) {
-        if expr.size() > 0 {
-            self.add_draft(Task::Fused(Kernel::new(expr, &[], buffer, layout)), role, &[]);
-        }
-    }
-
-    /// Writes an expression into a new buffer.
-    fn compute(&mut self, expr: &Expr, dtype: DType) -> BufferId {
-        let buffer = self.new_buffer(dtype, &expr.dims);
-        self.write(expr, buffer, Layout::contiguous(&expr.dims), Role::Whole);
-        buffer
-    }
-
-    /// The buffer that is exactly this expression, if there is one.
-    fn already_stored(&self, expr: &Expr, dtype: DType) -> Option<BufferId> {
-        let Opcode::Load(buffer, layout) = &expr.root().opcode else { return None };
-        let spec = self.plan.buffers[*buffer];
-        (spec.dtype == dtype && spec.len == expr.size() && *layout == Layout::contiguous(&expr.dims))
-            .then_some(*buffer)
-    }
-
-    fn store(&mut self, expr: &Expr, dtype: DType) -> BufferId {
-        self.already_stored(expr, dtype).unwrap_or_else(|| self.compute(expr, dtype))
-    }
-
-    /// Stores a node's value on the node's own device, and has its later consumers load it.
-    fn store_node(&mut self, node: NodeId) -> BufferId {
-        let (expr, dtype) = (self.values[node].take().expect("it is lowered"), self.trace.nodes[node].dtype);
-        let consumer = self.node;
-        self.node = if self.trace.nodes[node].op.is_input() { consumer } else { node };
-        let buffer = self.store(&expr, dtype);
-        self.node = consumer;
-        self.values[node] = Some(Expr::load(&expr.dims, buffer, dtype));
-        buffer
+    fn add_draft(&mut self, task: Task, write_mode: WriteMode, buffers: &[BufferId]) {
+        let device = self.devices[self.node];
+        self.drafts.push(Draft { device, task, write_mode, buffers: buffers.to_vec(), node: self.node });
     }
 }

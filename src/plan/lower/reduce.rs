@@ -1,60 +1,56 @@
-//! Lowers reductions.
+//! Lowers a reduction: to a kernel of its own, or if it is short, to an unrolled expression.
 
 use super::Lowering;
-use crate::array::{ComputeType, DType, Dims};
+use crate::array::{DType, Dims};
 use crate::graph::Reduction;
-use crate::plan::draft::Role;
+use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
-use crate::plan::{Kernel, Layout, Opcode, Task};
+use crate::plan::kernel::reduced_dims;
+use crate::plan::{Kernel, Layout, Task};
 
-/// Terms that may be written out one by one.
-const MOST_INLINE_TERMS: usize = 32;
-const MOST_LINES: usize = 144;
+const MAX_UNROLLED_TERMS: usize = 32;
+const MAX_UNROLLED_INSTS: usize = 144;
 
 /// A short reduction of a large broadcast as one expression, which then needs no large buffer.
-fn written_out(op: Reduction, operand: &Expr, reduced: &[bool], dims: &[usize]) -> Option<Expr> {
+fn unrolled(op: Reduction, operand: &Expr, reduced: &[bool], dims: &[usize]) -> Option<Expr> {
     let count = operand.size() / dims.iter().product::<usize>();
-    if count > MOST_INLINE_TERMS
-        || count * operand.code.0.len() > MOST_LINES
-        || !operand.is_mostly_broadcast()
-    {
+    let is_short = count <= MAX_UNROLLED_TERMS && count * operand.insts().len() <= MAX_UNROLLED_INSTS;
+    if !is_short || !operand.is_mostly_broadcast() {
         return None;
     }
-    let within: Dims =
-        operand.dims.iter().zip(reduced).map(|(&len, &gone)| if gone { len } else { 1 }).collect();
+    let kept: Vec<bool> = reduced.iter().map(|is_reduced| !is_reduced).collect();
+    let row: Dims = reduced_dims(&operand.dims, &kept);
     let term = |position| {
-        operand.restrided(dims, |layout| Layout {
-            offset: layout.offset + layout.strided_axes(&within).offset_of(position),
-            ..layout.clone()
-        })
+        operand.restrided(dims, |layout| layout.shifted(layout.strided_axes(&row).offset_of(position)))
     };
     // Every sum starts from zero, and so is never -0.
     let zero = (op == Reduction::Sum).then(|| Expr::number(dims, 0, operand.compute_type()));
-    zero.into_iter().chain((0..count).map(term)).reduce(|total, term| total.binary(op.binary(), &term))
+    let terms = zero.into_iter().chain((0..count).map(term));
+    terms.reduce(|total, term| total.binary(op.binary(), &term))
+}
+
+/// Marks one axis of `rank`.
+pub(super) fn only_axis(axis: usize, rank: usize) -> Vec<bool> {
+    (0..rank).map(|other| other == axis).collect()
 }
 
 impl Lowering<'_> {
     /// Reduces the marked axes to extent 1.
     pub(super) fn reduce(&mut self, op: Reduction, operand: &Expr, reduced: &[bool], dtype: DType) -> Expr {
-        let dims: Dims =
-            operand.dims.iter().zip(reduced).map(|(&extent, &gone)| if gone { 1 } else { extent }).collect();
-        let compute_type: ComputeType = operand.compute_type();
+        let dims = reduced_dims(&operand.dims, reduced);
         if operand.size() == 0 {
-            return Expr::number(&dims, i64::from(op == Reduction::Prod), compute_type);
+            return Expr::number(&dims, i64::from(op == Reduction::Prod), operand.compute_type());
         }
         if dims == operand.dims {
             return operand.clone().narrowed(dtype);
         }
-        if let Some(total) = written_out(op, operand, reduced, &dims) {
+        if let Some(total) = unrolled(op, operand, reduced, &dims) {
             return total.narrowed(dtype);
         }
         let buffer = self.new_buffer(dtype, &dims);
-        let total = Expr::apply(Opcode::Reduce(op), compute_type, &[operand]).narrowed(dtype);
-        self.add_draft(
-            Task::Fused(Kernel::new(&total, reduced, buffer, Layout::contiguous(&dims))),
-            Role::Whole,
-            &[],
-        );
+        let total = operand.reduced(op).narrowed(dtype);
+        let kernel = Kernel::new(&total, reduced, buffer, Layout::contiguous(&dims));
+        self.add_draft(Task::Fused(kernel), WriteMode::Exclusive, &[]);
         Expr::load(&dims, buffer, dtype)
     }
 
@@ -65,14 +61,14 @@ impl Lowering<'_> {
     /// A sum along the marked axes, in the shape of the node being lowered.
     pub(super) fn sum_into_result(&mut self, operand: &Expr, reduced: &[bool]) -> Expr {
         let total = self.sum_along(operand, reduced);
-        self.reshape_expr(&total, &self.dims[self.node])
+        self.reshape_expr(&total, self.result_dims())
     }
 
     pub(super) fn sum_to(&mut self) -> Expr {
-        let (operand, dims) = (self.operand(0), &self.dims[self.node]);
-        let added = operand.dims.len() - dims.len();
-        let reduced: Vec<bool> =
-            (0..operand.dims.len()).map(|axis| axis < added || dims[axis - added] == 1).collect();
+        let operand = self.operand(0);
+        let dims = self.result_dims();
+        let mut reduced = vec![true; operand.dims.len() - dims.len()];
+        reduced.extend(dims.iter().map(|&extent| extent == 1));
         self.sum_into_result(&operand, &reduced)
     }
 }

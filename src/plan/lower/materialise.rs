@@ -1,0 +1,135 @@
+//! Decides when a value is inlined and when it is materialised, and makes the drafts that write it.
+//!
+//! The lowering of each op takes its operands from here.
+
+use super::Lowering;
+use crate::array::DType;
+use crate::plan::draft::WriteMode;
+use crate::plan::expr::Expr;
+use crate::plan::unroll::MAX_UNROLLED_EXTENT;
+use crate::plan::{BufferId, BufferSpec, Kernel, Layout, NodeId, Task};
+
+// Bounds on an expression, which keep planning linear and kernels within a driver's limits.
+const MAX_INLINE_INSTS: usize = 64;
+pub const MAX_INLINE_ARGUMENTS: usize = 16;
+/// Work that may be recomputed for every point that a broadcast adds.
+const MAX_COST_PER_POINT: usize = 6;
+/// Work that may be recomputed in each consumer, if materialising the value would take more memory traffic.
+const MAX_COST_PER_CONSUMER: usize = 24;
+
+/// Materialising a shared value costs nothing if its consumers then fuse with it, so that is the default.
+pub fn is_worth_inlining(expr: &Expr, consumers: usize) -> bool {
+    if expr.insts().len() > MAX_INLINE_INSTS || expr.code.argument_count() > MAX_INLINE_ARGUMENTS {
+        return false;
+    }
+    consumers == 1 || (expr.is_mostly_broadcast() && expr.cost() <= MAX_COST_PER_CONSUMER)
+}
+
+impl Lowering<'_> {
+    /// An input's value as it stands.
+    pub(super) fn peek(&self, position: usize) -> &Expr {
+        self.values[self.input(position)].as_ref().expect("an input outlives its consumers")
+    }
+
+    /// An input's value. Work that belongs on another device is done there first.
+    pub(super) fn operand(&mut self, position: usize) -> Expr {
+        self.operand_materialised_if(position, |_| false)
+    }
+
+    /// The same, but it is first materialised if `must_materialise` says so.
+    pub(super) fn operand_materialised_if(
+        &mut self,
+        position: usize,
+        must_materialise: impl Fn(&Expr) -> bool,
+    ) -> Expr {
+        let value = self.peek(position);
+        let is_on_other_device = self.devices[self.input(position)] != self.devices[self.node];
+        if must_materialise(value) || (is_on_other_device && !value.is_leaf()) {
+            self.materialise_input(position);
+        }
+        self.peek(position).clone()
+    }
+
+    /// An input's value, about to be read at `points` points.
+    pub(super) fn reused_operand(&mut self, position: usize, points: usize) -> Expr {
+        self.operand_materialised_if(position, |expr| {
+            let is_costly_to_repeat = expr.size() < points && expr.cost() > MAX_COST_PER_POINT;
+            // Unrolling can share the work among so few points.
+            let repeats_little = || points <= MAX_UNROLLED_EXTENT * expr.size();
+            is_costly_to_repeat && !(expr.is_mostly_broadcast() && repeats_little())
+        })
+    }
+
+    pub(super) fn broadcast_operand(&mut self, position: usize, dims: &[usize]) -> Expr {
+        self.reused_operand(position, dims.iter().product()).broadcast(dims)
+    }
+
+    /// The operands of an elementwise op, in the shape of its result.
+    pub(super) fn broadcast_operands<const N: usize>(&mut self) -> [Expr; N] {
+        std::array::from_fn(|position| self.broadcast_operand(position, self.result_dims()))
+    }
+
+    pub(super) fn new_buffer(&mut self, dtype: DType, dims: &[usize]) -> BufferId {
+        self.plan.buffers.push(BufferSpec { dtype, len: dims.iter().product() });
+        self.plan.buffers.len() - 1
+    }
+
+    pub(super) fn buffer_dtype(&self, buffer: BufferId) -> DType {
+        self.plan.buffers[buffer].dtype
+    }
+
+    /// Writes an expression into part of a buffer.
+    pub(super) fn write(&mut self, expr: &Expr, buffer: BufferId, layout: Layout, write_mode: WriteMode) {
+        if expr.size() > 0 {
+            self.add_draft(Task::Fused(Kernel::new(expr, &[], buffer, layout)), write_mode, &[]);
+        }
+    }
+
+    /// A buffer that holds an expression in row-major order.
+    pub(super) fn materialise(&mut self, expr: &Expr, dtype: DType) -> BufferId {
+        self.buffer_holding(expr, dtype).unwrap_or_else(|| self.materialise_copy(expr, dtype))
+    }
+
+    /// The same, but always a new buffer.
+    pub(super) fn materialise_copy(&mut self, expr: &Expr, dtype: DType) -> BufferId {
+        self.write_new_buffer(expr, dtype, WriteMode::Exclusive)
+    }
+
+    /// A new buffer that starts with an expression's values, for later drafts to change.
+    pub(super) fn mutable_copy(&mut self, expr: &Expr, dtype: DType) -> BufferId {
+        let is_plain_copy = self.buffer_holding(expr, dtype).is_some();
+        let write_mode = if is_plain_copy { WriteMode::InitialCopy } else { WriteMode::Ordered };
+        self.write_new_buffer(expr, dtype, write_mode)
+    }
+
+    fn write_new_buffer(&mut self, expr: &Expr, dtype: DType, write_mode: WriteMode) -> BufferId {
+        let buffer = self.new_buffer(dtype, &expr.dims);
+        self.write(expr, buffer, Layout::contiguous(&expr.dims), write_mode);
+        buffer
+    }
+
+    /// The buffer that is exactly this expression, if there is one.
+    fn buffer_holding(&self, expr: &Expr, dtype: DType) -> Option<BufferId> {
+        let (buffer, layout) = expr.as_load()?;
+        let is_whole = self.plan.buffers[buffer] == BufferSpec { dtype, len: expr.size() };
+        (is_whole && *layout == Layout::contiguous(&expr.dims)).then_some(buffer)
+    }
+
+    pub(super) fn materialise_input(&mut self, position: usize) {
+        self.materialise_node(self.input(position));
+    }
+
+    /// Materialises a node's value on the node's own device, and has its later consumers load it.
+    pub(super) fn materialise_node(&mut self, node: NodeId) -> BufferId {
+        let expr = self.values[node].take().expect("it is lowered");
+        let dtype = self.trace.nodes[node].dtype;
+        let consumer = self.node;
+        if !self.trace.nodes[node].op.is_input() {
+            self.node = node;
+        }
+        let buffer = self.materialise(&expr, dtype);
+        self.node = consumer;
+        self.values[node] = Some(Expr::load(&expr.dims, buffer, dtype));
+        buffer
+    }
+}

@@ -1,0 +1,155 @@
+//! Lowers the ops that read or write part of a tensor. A slice is a view, while `update_slice` and `concat`
+//! have several drafts write one buffer.
+
+use super::Lowering;
+use super::materialise::MAX_INLINE_ARGUMENTS;
+use crate::array::resolve_axis;
+use crate::error::Result;
+use crate::graph::{Extent, Span, resolve_range};
+use crate::plan::draft::WriteMode;
+use crate::plan::expr::Expr;
+use crate::plan::{AxisView, Layout, Param, ParamId};
+
+/// The elements of the vectors that kernels load and store.
+const VECTOR_WIDTH: usize = 4;
+
+/// A slice along one axis, with its shape resolved.
+struct AxisSlice {
+    axis: usize,
+    begin: isize,
+    /// It is added to `begin` at run time.
+    dynamic_begin: Option<ParamId>,
+    len: usize,
+    step: isize,
+}
+
+fn sliced(layout: &Layout, slices: &[AxisSlice]) -> Layout {
+    let mut layout = layout.clone();
+    for slice in slices {
+        let stride = layout.strides[slice.axis];
+        layout.offset += slice.begin * stride;
+        if let Some(param) = slice.dynamic_begin
+            && stride != 0
+        {
+            layout.dynamic_offsets.push((param, stride));
+        }
+        layout.strides[slice.axis] = if slice.len > 1 { stride * slice.step } else { 0 };
+    }
+    layout
+}
+
+/// Some positions along one axis of an expression, and of the layout that it is written to.
+fn sub_block(expr: &Expr, layout: &Layout, axis: usize, begin: usize, end: usize) -> (Expr, Layout) {
+    let len = end - begin;
+    let slice = [AxisSlice { axis, begin: begin as isize, dynamic_begin: None, len, step: 1 }];
+    let mut dims = expr.dims.clone();
+    dims[axis] = len;
+    (expr.restrided(&dims, |own| sliced(own, &slice)), sliced(layout, &slice))
+}
+
+impl Lowering<'_> {
+    fn resolve_spans(&mut self, spans: &[(isize, Span<usize>)]) -> Result<Vec<AxisSlice>> {
+        spans.iter().map(|(axis, span)| self.resolve_span(*axis, span)).collect()
+    }
+
+    fn resolve_span(&mut self, axis: isize, span: &Span<usize>) -> Result<AxisSlice> {
+        let dims = self.input_dims(0);
+        let axis = resolve_axis(axis, dims.len())?;
+        Ok(match *span {
+            Span::Range { start, stop, step } => {
+                let (begin, len) = resolve_range(start, stop, step, dims[axis]);
+                AxisSlice { axis, begin: begin as isize, dynamic_begin: None, len, step }
+            }
+            Span::Counted { begin, ref len, step } => {
+                let len = self.span_len(len)?;
+                let input = self.host_scalar(begin);
+                let reach = (len as isize - 1) * step;
+                let param = Param::Begin { input, extent: dims[axis], reach, node: self.node };
+                let dynamic_begin = (len > 0).then(|| self.new_param(param));
+                AxisSlice { axis, begin: 0, dynamic_begin, len, step }
+            }
+        })
+    }
+
+    fn span_len(&self, len: &Extent<usize>) -> Result<usize> {
+        match *len {
+            Extent::Fixed(len) => Ok(len),
+            Extent::Along(input, axis, margin) => {
+                let dims = self.input_dims(input);
+                Ok(dims[resolve_axis(axis, dims.len())?] + margin)
+            }
+            _ => unreachable!("a span's length is fixed, or another tensor's"),
+        }
+    }
+
+    pub(super) fn slice(&mut self, spans: &[(isize, Span<usize>)]) -> Result<Expr> {
+        let slices = self.resolve_spans(spans)?;
+        // A guard must see all of its tensor, and a slice of a slice adds arguments.
+        let operand = self.operand_materialised_if(0, |expr| {
+            expr.code.has_guard() || expr.code.argument_count() > MAX_INLINE_ARGUMENTS
+        });
+        Ok(operand.restrided(self.result_dims(), |layout| sliced(layout, &slices)))
+    }
+
+    pub(super) fn update_slice(&mut self, spans: &[(isize, Span<usize>)]) -> Result<Expr> {
+        let slices = self.resolve_spans(spans)?;
+        let base = self.operand(0);
+        let base_buffer = base.root().buffer();
+        // An update that reads the base is computed first, so that the base can then change in place.
+        if base_buffer.is_some() && self.peek(1).insts().iter().any(|inst| inst.buffer() == base_buffer) {
+            self.materialise_input(1);
+        }
+        let mut region = base.dims.clone();
+        for slice in &slices {
+            region[slice.axis] = slice.len;
+        }
+        let update = self.broadcast_operand(1, &region);
+
+        let is_static_block = slices.iter().all(|slice| slice.dynamic_begin.is_none() && slice.step == 1);
+        let is_pad = base.is_leaf() && base_buffer.is_none() && is_static_block;
+        if is_pad && base.size() >= self.target().min_size_to_split_pad {
+            return Ok(self.pad(&update, base, &slices));
+        }
+        let buffer = self.mutable_copy(&base, self.dtype());
+        let layout = sliced(&Layout::contiguous(&base.dims), &slices);
+        self.write(&update, buffer, layout, WriteMode::Ordered);
+        Ok(Expr::load(&base.dims, buffer, self.dtype()))
+    }
+
+    /// Writes each element once: the interior, and the margins of `fill` around it.
+    fn pad(&mut self, interior: &Expr, mut fill: Expr, slices: &[AxisSlice]) -> Expr {
+        let dims = self.result_dims();
+        let buffer = self.new_buffer(self.dtype(), dims);
+        let mut layout = Layout::contiguous(dims);
+        for &AxisSlice { axis, begin, len, .. } in slices {
+            let begin = begin as usize;
+            let end = begin + len;
+            for margin in [0..begin, end..dims[axis]] {
+                let (values, place) = sub_block(&fill, &layout, axis, margin.start, margin.end);
+                self.write(&values, buffer, place, WriteMode::Disjoint);
+            }
+            (fill, layout) = sub_block(&fill, &layout, axis, begin, end);
+        }
+        self.write(interior, buffer, layout, WriteMode::Disjoint);
+        Expr::load(dims, buffer, self.dtype())
+    }
+
+    pub(super) fn concat(&mut self, axis: usize) -> Expr {
+        let dims = self.result_dims();
+        let part_count = self.trace.nodes[self.node].inputs.len();
+        let parts: Vec<Expr> = (0..part_count).map(|position| self.operand(position)).collect();
+        let buffer = self.new_buffer(self.dtype(), dims);
+        let stride = AxisView::of(dims, axis).inner;
+        let mut offset: usize = 0;
+        for part in parts {
+            // The step tells code generation how the part is aligned.
+            let step = if offset.is_multiple_of(VECTOR_WIDTH) { VECTOR_WIDTH } else { 1 };
+            let param = self.new_param(Param::Fixed((offset / step) as i64));
+            let mut layout = Layout::contiguous(dims);
+            layout.dynamic_offsets.push((param, step as isize));
+            self.write(&part, buffer, layout, WriteMode::Disjoint);
+            offset += part.dims[axis] * stride;
+        }
+        Expr::load(dims, buffer, self.dtype())
+    }
+}

@@ -1,0 +1,72 @@
+//! A plan, and the order of the passes that build it from a trace and its shapes.
+
+use super::dead_code::eliminate_dead_code;
+use super::lower::{Lowered, lower};
+use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
+use super::{bundle, fuse, schedule, split, unroll};
+use crate::array::{DeviceId, Dims};
+
+/// What a plan needs to know of an input.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Input {
+    pub dims: Dims,
+    /// A scalar that is passed to kernels as an argument, with no buffer.
+    pub by_value: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// The inputs' buffers come first, in order.
+    pub buffers: Vec<BufferSpec>,
+    pub params: Vec<Param>,
+    pub steps: Vec<Step>,
+    /// One for each of the trace's outputs that has a value.
+    pub outputs: Vec<Option<(BufferId, Dims)>>,
+    /// Each assigned variable's input position, with its new value.
+    pub updates: Vec<(usize, BufferId)>,
+}
+
+/// A scalar argument of kernels.
+#[derive(Clone, Debug)]
+pub enum Param {
+    /// An input's value.
+    Input(usize),
+    /// An input's value as the start of a slice, whose last element lies `reach` further along the axis.
+    /// A run fails before its first step unless both ends lie within `0..extent`.
+    Begin { input: usize, extent: usize, reach: isize, node: NodeId },
+    /// A number kept out of the source, so that kernels that differ only in it are one kernel.
+    Fixed(i64),
+}
+
+impl Plan {
+    /// `dims` and `devices` give each node's shape and place. With `fuse` off, every op is materialised.
+    pub fn build(
+        trace: &Trace,
+        inputs: &[Input],
+        dims: &[Dims],
+        devices: &[DeviceId],
+        targets: Targets,
+        fuse: bool,
+    ) -> Result<Plan, NodeError> {
+        let Lowered { mut plan, mut drafts, results } = lower(trace, inputs, dims, devices, targets, fuse)?;
+        drafts = eliminate_dead_code(drafts, &results, plan.buffers.len());
+        if fuse {
+            drafts = fuse::fuse(drafts, plan.buffers.len(), targets);
+            drafts = eliminate_dead_code(drafts, &results, plan.buffers.len());
+            unroll::unroll_small_axes(&mut drafts);
+        }
+        drafts = split::split_long_reductions(drafts, &mut plan.buffers, targets);
+        let launches = if fuse {
+            bundle::bundle(drafts, plan.buffers.len(), targets)
+        } else {
+            drafts.into_iter().map(|draft| vec![draft]).collect()
+        };
+        plan.steps = schedule::schedule(launches, &plan.buffers, &results);
+
+        #[cfg(any(test, debug_assertions))]
+        if let Err(fault) = plan.verify(inputs.len()) {
+            panic!("the planner made an invalid plan: {fault}");
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,161 @@
+//! A step of a plan: one task, with the buffers and parameters that it is launched with.
+//!
+//! Steps are what the planner hands to the evaluators, and both of those run the same descriptions.
+
+use std::rc::Rc;
+
+use super::{BufferId, Kernel, Matmul, NodeId, Operand, ParamId};
+use crate::array::{DType, DeviceId};
+use crate::graph::{CustomCall, Range, Reduction};
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub device: DeviceId,
+    pub task: Task,
+    /// The task's buffers: first its inputs, then its outputs.
+    pub buffers: Vec<(BufferId, BufferSpec)>,
+    /// How many of the buffers are inputs.
+    pub reads: usize,
+    pub params: Vec<ParamId>,
+    /// Buffers that no later step or result needs.
+    pub frees: Vec<BufferId>,
+    /// The step only copies its one input, and is that input's last reader. It may be skipped if the
+    /// input's memory can be donated to the output.
+    pub can_donate: bool,
+    /// A node that the step computes, to name it by.
+    pub node: NodeId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BufferSpec {
+    pub dtype: DType,
+    pub len: usize,
+}
+
+/// The work of one step.
+#[derive(Clone, Debug)]
+pub enum Task {
+    Fused(Kernel),
+    /// Buffers: the inputs that it takes by pointer, then its outputs.
+    Custom(Box<CustomTask>),
+    /// The kernel is an elementwise epilogue, in which `Opcode::Accumulator` is the matmul's result.
+    Matmul(Box<Matmul>, Kernel),
+    /// Independent steps in one launch. This step's buffers and parameters are all of theirs.
+    Bundle(Vec<Step>),
+    /// Buffers: source, the total of each `segment` elements of a line if it has more than those, result.
+    /// The totals of one line lie `lines.count()` apart.
+    Scan {
+        op: Reduction,
+        lines: AxisView,
+        segment: usize,
+    },
+    /// Buffers: keys, int64 positions.
+    ArgSort(AxisView),
+    /// Buffers: keys in contiguous lines, this many int64 positions for each. Only the host has it.
+    TopK(AxisView, usize),
+    /// Buffers: int64 indices, updates, the order of the indices if it `is_sorted`, target.
+    Scatter(Scatter),
+    /// Buffers: this rank's values, the sums. Only the host has it. The text says what it is for.
+    SumOverRanks(String),
+}
+
+/// Adds `count` updates to each of the target's lines.
+#[derive(Clone, Copy, Debug)]
+pub struct Scatter {
+    pub target: AxisView,
+    pub count: usize,
+    /// There is an index for each update, rather than `count` that all lines share.
+    pub per_element: bool,
+    /// Each chunk of this many updates goes to a private copy of the target.
+    pub chunk_len: usize,
+    pub is_sorted: bool,
+}
+
+/// A row-major buffer of shape `[outer, len, inner]`, seen as lines along its middle axis.
+#[derive(Clone, Copy, Debug)]
+pub struct AxisView {
+    pub outer: usize,
+    pub len: usize,
+    pub inner: usize,
+}
+
+/// A launch of a kernel that a user wrote.
+#[derive(Clone, Debug)]
+pub struct CustomTask {
+    pub call: Rc<CustomCall>,
+    /// One for each of the op's settings.
+    pub ranges: Vec<Range>,
+    pub outputs: usize,
+    pub params: Vec<ParamId>,
+}
+
+impl Step {
+    pub(super) fn inputs(&self) -> &[(BufferId, BufferSpec)] {
+        &self.buffers[..self.reads]
+    }
+
+    pub(super) fn outputs(&self) -> &[(BufferId, BufferSpec)] {
+        &self.buffers[self.reads..]
+    }
+}
+
+impl BufferSpec {
+    pub fn byte_len(&self) -> usize {
+        self.len * self.dtype.width()
+    }
+}
+
+impl Task {
+    pub fn kernel(&self) -> Option<&Kernel> {
+        match self {
+            Task::Fused(kernel) | Task::Matmul(_, kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+
+    pub(super) fn kernel_mut(&mut self) -> Option<&mut Kernel> {
+        match self {
+            Task::Fused(kernel) | Task::Matmul(_, kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+
+    /// Empty unless it is a matmul.
+    pub(super) fn matmul_operands(&self) -> &[Operand] {
+        match self {
+            Task::Matmul(matmul, _) => &matmul.operands,
+            _ => &[],
+        }
+    }
+}
+
+impl Scatter {
+    pub(super) fn chunks(&self) -> usize {
+        self.count.div_ceil(self.chunk_len)
+    }
+}
+
+impl AxisView {
+    pub(super) fn of(dims: &[usize], axis: usize) -> AxisView {
+        AxisView {
+            outer: dims[..axis].iter().product(),
+            len: dims[axis],
+            inner: dims[axis + 1..].iter().product(),
+        }
+    }
+
+    /// How many lines there are.
+    pub fn count(&self) -> usize {
+        self.outer * self.inner
+    }
+
+    /// How many elements there are.
+    pub(super) fn size(&self) -> usize {
+        self.count() * self.len
+    }
+
+    /// Where a line's first element lies.
+    pub fn start(&self, line: usize) -> usize {
+        line / self.inner * self.len * self.inner + line % self.inner
+    }
+}
