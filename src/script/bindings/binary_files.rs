@@ -1,9 +1,11 @@
-//! `load` and `save` for the binary formats, where an archive is a map.
+//! `load` and `save` for the binary formats. A script sees a file of one array as a tensor, and an archive as
+//! a map of tensors.
 
 use std::path::Path;
 
-use rhai::{Dynamic, Identifier, Map};
+use rhai::{Dynamic, Map};
 
+use super::creation::{constant_map, labelled_constant};
 use crate::array::Array;
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::Tensor;
@@ -13,13 +15,9 @@ use crate::script::engine::convert::{FromScript, describe};
 
 pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
     let dtype = c.optional("dtype")?;
-    let tensor = |array: Array| c.label(c.graph().constant(array)).map(Dynamic::from);
     match format {
-        Format::Single(format) => tensor(format.read(path, dtype)?),
-        Format::Archive(format) => {
-            let entry = |(name, array): (String, Array)| Ok((name.into(), tensor(array)?));
-            format.read(path, dtype)?.into_iter().map(entry).collect::<Result<Map>>().map(Dynamic::from)
-        }
+        Format::Single(format) => labelled_constant(c, format.read(path, dtype)?),
+        Format::Archive(format) => constant_map(c, format.read(path, dtype)?),
     }
 }
 
@@ -29,7 +27,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
             let tensor: Tensor = c.get("value")?;
             format.write(path, &c.runtime().evaluate(&tensor)?.convert(tensor.dtype)?)
         }
-        (Format::Archive(format), Some(map)) => format.write(path, &members(c, &map)?),
+        (Format::Archive(format), Some(map)) => format.write(path, &evaluate_members(c, &map)?),
         (Format::Single(_), Some(_)) => {
             Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
         }
@@ -39,7 +37,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
     }
 }
 
-fn members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
+fn evaluate_members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
     let mut tensors = Vec::new();
     for (name, value) in map {
         match c.read::<Tensor>(value).map_err(|error| invalid!("`{name}`: {error}"))? {
@@ -47,9 +45,11 @@ fn members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
             None => bail!("`{name}` must be {}, not {}", Tensor::expected(), describe(value)),
         }
     }
-    let member = |((name, tensor), value): ((&Identifier, &Tensor), Option<Array>)| match value {
-        Some(value) => Ok((name.to_string(), value.convert(tensor.dtype)?)),
-        None => bail!("`{name}` has no value to save; it can only be run"),
-    };
-    map.keys().zip(&tensors).zip(c.runtime().evaluate_together(&tensors)?).map(member).collect()
+    let values = c.runtime().evaluate_together(&tensors)?;
+    let mut members = Vec::new();
+    for ((name, tensor), value) in map.keys().zip(&tensors).zip(values) {
+        let Some(value) = value else { bail!("`{name}` has no value to save; it can only be run") };
+        members.push((name.to_string(), value.convert(tensor.dtype)?));
+    }
+    Ok(members)
 }

@@ -1,6 +1,6 @@
 //! Makes the leaves of a graph: constants, variables, placeholders, and filled or evenly spaced tensors.
 
-use rhai::Dynamic;
+use rhai::{Dynamic, Map};
 
 use crate::array::{Array, DType, Kind, Scalar, Shape};
 use crate::error::{Result, bail, invalid};
@@ -79,6 +79,20 @@ fn constant(c: &Call) -> Result<Tensor> {
         _ => array.reshape(&dims)?,
     };
     Ok(c.graph().constant(shaped))
+}
+
+/// An array as a user-level constant, for a function that is declared with `plain`.
+pub fn labelled_constant(c: &Call, array: Array) -> Result<Dynamic> {
+    c.label(c.graph().constant(array)).map(Dynamic::from)
+}
+
+/// Named arrays as a map of such constants.
+pub fn constant_map(c: &Call, arrays: Vec<(String, Array)>) -> Result<Dynamic> {
+    let mut map = Map::new();
+    for (name, array) in arrays {
+        map.insert(name.into(), labelled_constant(c, array)?);
+    }
+    Ok(map.into())
 }
 
 pub fn new_variable(c: &Call, init: &Tensor, dtype: Option<DType>, trainable: bool) -> Result<Tensor> {

@@ -96,9 +96,8 @@ fn feed(c: &Call) -> Result<Feed> {
         let Some(placeholder) = key.read_lock::<Tensor>().filter(|key| key.op == Op::Placeholder) else {
             bail!("only a placeholder can be fed, not {}", describe(key));
         };
-        has_duplicate |= feed
-            .iter()
-            .any(|(earlier, _)| matches!(earlier, FeedKey::Placeholder(t) if t.id == placeholder.id));
+        let is_same = |key: &FeedKey| matches!(key, FeedKey::Placeholder(t) if t.id == placeholder.id);
+        has_duplicate |= feed.iter().any(|(earlier, _)| is_same(earlier));
         feed.push((FeedKey::Placeholder(placeholder.clone()), value(fed)?));
     }
     if has_duplicate {
