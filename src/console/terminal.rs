@@ -1,19 +1,17 @@
 //! The sink of the command line: results go to stdout, and messages and progress bars to stderr.
 
 use std::cell::Cell;
-use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 use std::time::Instant;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use terminal_size::terminal_size_of;
+use unicode_width::UnicodeWidthStr;
 
 use super::{Progress, Screen, Sink, Stream};
 
-const RUNNING: &str = "{wide_bar} {pos}/{len}  {pace}  {eta} left  {msg}";
-const FINISHED: &str = "{wide_bar} {pos}/{len}  {pace}  in {elapsed}  {msg}";
-const UNCOUNTED: &str = "{wide_msg}";
+const MAX_BAR_COLUMNS: usize = 24;
 
 /// Whether the user allows colour, on a stream that is a terminal.
 pub fn allows_colour() -> bool {
@@ -65,6 +63,15 @@ impl Terminal {
             self.0.bars.set_draw_target(ProgressDrawTarget::stderr());
             // An empty suspension is what makes indicatif draw them at once.
             self.0.bars.suspend(|| ());
+            self.park_cursor();
+        }
+    }
+
+    /// indicatif leaves the cursor in the last column. The echo of a key, such as `^C`, would wrap from
+    /// there, and strand a bar on the line above.
+    fn park_cursor(&self) {
+        if !self.0.bars.is_hidden() {
+            let _ = io::stderr().write_all(b"\r");
         }
     }
 }
@@ -129,12 +136,19 @@ struct Task {
 impl Progress for Task {
     fn update(&mut self, done: u64, message: &str) {
         let bar = self.bar.get_or_insert_with(|| {
-            let template = if self.total.is_some() { RUNNING } else { UNCOUNTED };
             let bar = ProgressBar::with_draw_target(self.total, ProgressDrawTarget::hidden());
-            self.terminal.0.bars.add(bar.with_style(style(template)).with_elapsed(self.started.elapsed()))
+            self.terminal.0.bars.add(bar.with_style(style(0)).with_elapsed(self.started.elapsed()))
         });
-        bar.set_position(done);
-        bar.set_message(message.to_owned());
+        if let Some(total) = self.total {
+            bar.set_position(done);
+            let text = format!("{}  {message}", statistics(bar, total));
+            let columns = self.terminal.screen(Stream::Messages).size.map_or(80, |[columns, _]| columns);
+            bar.set_style(style(columns.saturating_sub(text.width() + 1)));
+            bar.set_message(text);
+        } else {
+            bar.set_message(message.to_owned());
+        }
+        self.terminal.park_cursor();
     }
 
     fn stays(&self) -> bool {
@@ -149,10 +163,10 @@ impl Drop for Task {
             let is_finished = self.total.is_some_and(|total| total > 0 && bar.position() == total);
             bar.finish_and_clear();
             self.terminal.0.bars.remove(&bar);
+            self.terminal.park_cursor();
             if self.stays() && is_finished {
                 self.terminal.finish_line();
-                let last = ProgressBar::new(bar.position()).with_style(style(FINISHED));
-                last.with_elapsed(self.started.elapsed()).finish_with_message(bar.message());
+                ProgressBar::new(bar.position()).with_style(bar.style()).finish_with_message(bar.message());
                 self.terminal.write_message("\n");
             }
         }
@@ -160,17 +174,28 @@ impl Drop for Task {
     }
 }
 
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are well formed").with_key("pace", pace)
+/// The bar gets only the columns that its text leaves free, and the text is cut at the screen's edge.
+fn style(free_columns: usize) -> ProgressStyle {
+    let template = match free_columns.min(MAX_BAR_COLUMNS) {
+        0 => "{wide_msg}".into(),
+        columns => format!("{{bar:{columns}}} {{wide_msg}}"),
+    };
+    ProgressStyle::with_template(&template).expect("the templates are well formed")
 }
 
-/// Steps in a second, or seconds for a step if they are slow.
-fn pace(state: &ProgressState, out: &mut dyn fmt::Write) {
-    let rate = state.pos() as f64 / state.elapsed().as_secs_f64();
-    let _ = match rate {
-        _ if state.pos() == 0 => Ok(()),
-        ..1.0 => write!(out, "{:.1} s each", 1.0 / rate),
-        ..100.0 => write!(out, "{rate:.1}/s"),
-        _ => write!(out, "{rate:.0}/s"),
+/// The count and, after the first step, the pace and the time.
+fn statistics(bar: &ProgressBar, total: u64) -> String {
+    let done = bar.position();
+    let count = format!("{done:>digits$}/{total}", digits = total.to_string().len());
+    let pace = match done as f64 / bar.elapsed().as_secs_f64() {
+        _ if done == 0 => return count,
+        rate @ ..1.0 => format!("{:.1} s each", 1.0 / rate),
+        rate @ ..100.0 => format!("{rate:.1}/s"),
+        rate => format!("{rate:.0}/s"),
     };
+    if done == total {
+        format!("{count}  {pace}  in {:#}", HumanDuration(bar.elapsed()))
+    } else {
+        format!("{count}  {pace}  {:#} left", HumanDuration(bar.eta()))
+    }
 }
