@@ -1,7 +1,8 @@
-//! What the operating system tells of this machine, and does for its memory, where it can be asked.
+//! Asks the operating system for the machine's memory and cores, and for huge pages. The allocator, the file
+//! readers and the thread pool use it, and must do without where a system gives no answer.
 
 #[cfg(unix)]
-fn setting(name: libc::c_int) -> Option<u64> {
+fn sysconf(name: libc::c_int) -> Option<u64> {
     // SAFETY: `sysconf` only reads settings.
     unsafe { libc::sysconf(name) }.try_into().ok()
 }
@@ -12,7 +13,7 @@ pub fn memory() -> Option<u64> {
     let mut cap = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: it only fills `cap`, and leaves it as it is if it fails.
     unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut cap) };
-    let physical = setting(libc::_SC_PHYS_PAGES)?.checked_mul(setting(libc::_SC_PAGESIZE)?)?;
+    let physical = sysconf(libc::_SC_PHYS_PAGES)?.checked_mul(sysconf(libc::_SC_PAGESIZE)?)?;
     Some(physical.min(cap.rlim_cur as _))
 }
 
@@ -24,23 +25,23 @@ pub fn memory() -> Option<u64> {
 /// All that are online, whether or not this process may use them.
 pub fn cores() -> Option<usize> {
     #[cfg(unix)]
-    return setting(libc::_SC_NPROCESSORS_ONLN)?.try_into().ok();
+    return sysconf(libc::_SC_NPROCESSORS_ONLN)?.try_into().ok();
     #[cfg(not(unix))]
     None
 }
 
-/// They spare a sweep most of its page faults and table walks. A refusal costs only that.
+/// They spare a pass over the memory most of its page faults and TLB misses. A refusal costs only that.
 pub fn ask_for_huge_pages<T>(memory: &mut [T]) {
     #[cfg(target_os = "linux")]
     {
-        const HUGE: usize = 2 << 20;
-        let (start, len) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
-        let skipped = start.addr().wrapping_neg() % HUGE;
-        if len >= 2 * HUGE {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = memory.as_mut_ptr().cast::<u8>();
+        let len = size_of_val(memory);
+        if len >= 2 * HUGE_PAGE {
+            let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+            let aligned_len = (len - skipped) / HUGE_PAGE * HUGE_PAGE;
             // SAFETY: the range lies within `memory`, and the advice changes no data.
-            unsafe {
-                libc::madvise(start.add(skipped).cast(), (len - skipped) / HUGE * HUGE, libc::MADV_HUGEPAGE)
-            };
+            unsafe { libc::madvise(start.add(skipped).cast(), aligned_len, libc::MADV_HUGEPAGE) };
         }
     }
     let _ = memory;

@@ -1,4 +1,5 @@
-//! Plots, histograms and images, for the terminal and for PNG and SVG files.
+//! Plots, histograms and images. A script's `plot`, `hist` or `imshow` hands over host arrays, and gets a
+//! [`Figure`], which `terminal` draws as text and `page` as a PNG or SVG file.
 
 mod axis;
 mod colours;
@@ -43,6 +44,7 @@ impl Figure {
         page::save(self, path, interrupt)
     }
 
+    /// The x axis and the y axis.
     fn axes(&self) -> [Axis; 2] {
         match &self.content {
             Content::Plot(plot) => plot.axes,
@@ -51,7 +53,7 @@ impl Figure {
         }
     }
 
-    /// The name and the colour's number of each series that has a name.
+    /// The name and the index of each series that has a name.
     fn legend(&self) -> Vec<(&str, usize)> {
         let Content::Plot(plot) = &self.content else { return Vec::new() };
         let entries = plot.series.iter().map(|series| series.name.0.as_str()).zip(0..);
@@ -65,12 +67,12 @@ pub struct Label(String);
 
 impl Label {
     /// No picture has room for more.
-    const MOST_CHARACTERS: usize = 300;
+    const MAX_CHARACTERS: usize = 300;
 
     pub fn new(text: &str) -> Label {
         let printable =
             |c: char| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c };
-        Label(text.chars().take(Label::MOST_CHARACTERS).map(printable).collect())
+        Label(text.chars().take(Label::MAX_CHARACTERS).map(printable).collect())
     }
 
     pub fn text(&self) -> &str {
@@ -109,8 +111,8 @@ fn finite_range(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     finite.map(|value| (value, value)).reduce(|(low, high), (value, _)| (low.min(value), high.max(value)))
 }
 
-fn warn_of_missing(console: &Console, missing: usize, total: usize) {
-    if missing > 0 {
-        console.warn(format_args!("NaN and infinities are not drawn: {missing} of {total} values"));
+fn warn_of_non_finite(console: &Console, count: usize, total: usize) {
+    if count > 0 {
+        console.warn(format_args!("NaN and infinities are not drawn: {count} of {total} values"));
     }
 }

@@ -1,13 +1,14 @@
-//! Series of points, from tensors, and thinned to what a picture can show.
+//! A line or scatter plot takes arrays, and sorts them into series of points. For a surface of a given size
+//! it gives the lines and dots to draw, downsampled to what that surface can show.
 
 use rustc_hash::FxHashSet;
 
-use super::{Axis, Label, colours, finite_range, numbers, warn_of_missing};
+use super::{Axis, Label, colours, finite_range, numbers, warn_of_non_finite};
 use crate::array::{Array, Scalar};
 use crate::console::Console;
 use crate::error::{Result, bail};
 
-const MOST_SERIES: usize = 1000;
+const MAX_SERIES: usize = 1000;
 
 pub type Point = [f64; 2];
 
@@ -39,32 +40,35 @@ impl Plot {
     /// Each array is a series, or a matrix with one in each column. If `x` is empty, points count from 0.
     pub fn new(x: &[Array], y: &[Array], options: PlotOptions, console: &Console) -> Result<Plot> {
         let lists = pair(columns(x)?, columns(y)?)?;
-        let (total, all) = (lists.iter().map(Vec::len).sum(), || lists.iter().flatten());
-        let drawn = || all().filter(|point| is_finite(point));
-        let missing = total - drawn().count();
+        let points = || lists.iter().flatten();
+        let drawn = || points().filter(|point| is_finite(point));
+        let total = points().count();
+        let non_finite = total - drawn().count();
         let axes = [0, 1].map(|axis| {
             let values = || drawn().map(|point| point[axis]);
             let range = finite_range(values());
-            let is_whole = range.is_some() && values().all(|value| value.fract() == 0.0);
-            Axis::new(range).whole(is_whole).padded()
+            let is_integer = range.is_some() && values().all(|value| value.fract() == 0.0);
+            Axis::new(range).integer(is_integer).padded()
         });
         let series = match &options.classes {
             Some(classes) => by_class(&lists, classes, options.legend)?,
             None => named(lists, options.legend)?,
         };
-        warn_of_missing(console, missing, total);
+        warn_of_non_finite(console, non_finite, total);
         Ok(Plot { series, is_points: options.is_points, axes })
     }
 
     pub(super) fn marks(&self, series: &Series, [width, height]: [f64; 2]) -> Marks {
         let [x_axis, y_axis] = self.axes;
         let place = |&[x, y]: &Point| [x_axis.fraction(x) * width, (1.0 - y_axis.fraction(y)) * height];
-        let (mut marks, mut dotted) = (Marks::default(), FxHashSet::default());
+        let mut marks = Marks::default();
+        let mut dotted_pixels = FxHashSet::default();
         for run in series.points.split(|point| !is_finite(point)) {
             if self.is_points || run.len() == 1 {
-                marks.dots.extend(run.iter().map(place).filter(|dot| dotted.insert(dot.map(|at| at as u32))));
+                let is_first_in_pixel = |dot: &Point| dotted_pixels.insert(dot.map(|at| at as u32));
+                marks.dots.extend(run.iter().map(place).filter(is_first_in_pixel));
             } else if !run.is_empty() {
-                marks.lines.push(thinned(&run.iter().map(place).collect::<Vec<_>>()));
+                marks.lines.push(downsample(&run.iter().map(place).collect::<Vec<_>>()));
             }
         }
         marks
@@ -75,8 +79,9 @@ fn is_finite([x, y]: &Point) -> bool {
     x.is_finite() && y.is_finite()
 }
 
-/// Of the points in a column of pixels, the first, the last and the extremes draw the same line as all.
-fn thinned(line: &[Point]) -> Vec<Point> {
+/// M4 downsampling: of the points in a column of pixels, the first, the last and the two extremes draw the
+/// same line as all.
+fn downsample(line: &[Point]) -> Vec<Point> {
     let mut kept = Vec::new();
     for column in line.chunk_by(|a, b| a[0] as u32 == b[0] as u32) {
         let by_height = |a: &usize, b: &usize| column[*a][1].total_cmp(&column[*b][1]);
@@ -95,15 +100,16 @@ fn columns(arrays: &[Array]) -> Result<Vec<Vec<f64>>> {
         let values = numbers(array)?;
         match *array.dims() {
             [] | [_] | [1, _] => columns.push(values),
-            [_, count] => columns.extend(
-                (0..count.min(MOST_SERIES + 1))
-                    .map(|first| values[first..].iter().step_by(count).copied().collect()),
-            ),
+            [_, count] => {
+                for column in 0..count.min(MAX_SERIES + 1) {
+                    columns.push(values[column..].iter().step_by(count).copied().collect());
+                }
+            }
             _ => bail!("it draws vectors, or the columns of a matrix, and not the shape {:?}", array.dims()),
         }
-        if columns.len() > MOST_SERIES {
+        if columns.len() > MAX_SERIES {
             bail!(
-                "it draws {MOST_SERIES} series at most; each column of a matrix, or item of an array, is one"
+                "it draws {MAX_SERIES} series at most; each column of a matrix, or item of an array, is one"
             );
         }
     }
@@ -132,11 +138,8 @@ fn named(lists: Vec<Vec<Point>>, legend: Option<Vec<String>>) -> Result<Vec<Seri
     if names.len() != lists.len() {
         bail!("`legend` has {} names for {} series", names.len(), lists.len());
     }
-    Ok(lists
-        .into_iter()
-        .zip(names)
-        .map(|(points, name)| Series { name: Label::new(&name), points })
-        .collect())
+    let series = |(points, name): (_, String)| Series { name: Label::new(&name), points };
+    Ok(lists.into_iter().zip(names).map(series).collect())
 }
 
 fn by_class(lists: &[Vec<Point>], classes: &Array, legend: Option<Vec<String>>) -> Result<Vec<Series>> {
@@ -151,8 +154,8 @@ fn by_class(lists: &[Vec<Point>], classes: &Array, legend: Option<Vec<String>>) 
         }
         match groups.iter().position(|(known, _)| *known == class) {
             Some(at) => groups[at].1.push(point),
-            None if groups.len() < colours::DISTINCT => groups.push((class, vec![point])),
-            None => bail!("there are colours for {} classes at most", colours::DISTINCT),
+            None if groups.len() < colours::PALETTE_LEN => groups.push((class, vec![point])),
+            None => bail!("there are colours for {} classes at most", colours::PALETTE_LEN),
         }
     }
     groups.sort_by_key(|(class, _)| match class {

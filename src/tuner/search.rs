@@ -1,6 +1,6 @@
-//! The search for one kernel. It takes the incumbent, which is the way that the kernel is launched at present,
-//! and gives a [`Tuning`] with the winner. It times each variant, then the local sizes of the fastest
-//! variants, and last times the few best again beside the incumbent.
+//! The search for one kernel. It takes the incumbent, which is the kernel's present way of launching, and
+//! gives a [`Tuning`] with the winner. It times each variant, then the local sizes of the fastest variants,
+//! and last times the few best again beside the incumbent.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,8 @@
-//! The processes that an MPI launcher started together. Without a launcher the world has one rank, and no
-//! library is loaded.
+//! The ranks of an MPI job, as in `MPI_COMM_WORLD`. It gives this process's rank, and the one collective that
+//! all others are composed from: an all-reduce that sums, which the native evaluator runs as a step.
+//!
+//! The command line joins before a script and leaves after it. Without a launcher the world has one rank, and
+//! no library is loaded.
 
 mod open_mpi;
 
@@ -15,16 +18,16 @@ use crate::error::{Result, bail};
 /// MPI starts once in a process, so all its runtimes have the same rank.
 static MPI: OnceLock<OpenMpi> = OnceLock::new();
 
-fn setting(name: &str) -> Option<usize> {
+fn env_number(name: &str) -> Option<usize> {
     std::env::var(name).ok()?.parse().ok()
 }
 
 /// Joins the other ranks, if a launcher started this process.
 pub fn join() -> Result<()> {
-    if setting("OMPI_COMM_WORLD_SIZE").or(setting("PMIX_RANK")).is_some() {
+    if env_number("OMPI_COMM_WORLD_SIZE").or(env_number("PMIX_RANK")).is_some() {
         let started = OpenMpi::start()?;
         MPI.get_or_init(|| started);
-    } else if setting("PMI_SIZE").is_some_and(|size| size > 1) {
+    } else if env_number("PMI_SIZE").is_some_and(|size| size > 1) {
         // Each process would take itself for the only rank, and train alone.
         bail!("this launcher is not Open MPI's; use Open MPI's `mpirun`, or `srun --mpi=pmix`");
     }
@@ -32,11 +35,11 @@ pub fn join() -> Result<()> {
 }
 
 pub fn rank() -> usize {
-    MPI.get().map_or(0, |mpi| mpi.all.rank)
+    MPI.get().map_or(0, |mpi| mpi.world.rank)
 }
 
 pub fn size() -> usize {
-    MPI.get().map_or(1, |mpi| mpi.all.size)
+    MPI.get().map_or(1, |mpi| mpi.world.size)
 }
 
 /// Among the ranks on this machine.
@@ -48,22 +51,17 @@ pub fn local_size() -> usize {
     MPI.get().map_or(1, |mpi| mpi.local.size)
 }
 
+/// The fingerprint of a rank that is leaving. That of a collective is odd and positive.
+const NO_COLLECTIVE: i64 = 0;
 const LEAVING: &str = "has reached the end of its script";
 
 /// Checks that every rank is about to do the same. MPI would otherwise hang, or mix up data.
-fn agree(
-    mpi: &OpenMpi,
-    intent: &str,
-    compute_type: Option<ComputeType>,
-    interrupt: &Interrupt,
-) -> Result<()> {
-    let own = compute_type.map_or(0, |compute_type| {
-        (xxh3_64_with_seed(intent.as_bytes(), compute_type as u64) >> 1 | 1) as i64
-    });
-    let other = match mpi.largest([own, -own], interrupt)? {
-        [highest, negated_lowest] if highest == -negated_lowest => return Ok(()),
-        _ if own == 0 => "is still exchanging values",
-        [_, 0] => LEAVING,
+fn check_in_step(mpi: &OpenMpi, intent: &str, fingerprint: i64, interrupt: &Interrupt) -> Result<()> {
+    let [max, negated_min] = mpi.all_reduce_max([fingerprint, -fingerprint], interrupt)?;
+    let other = match -negated_min {
+        min if min == max => return Ok(()),
+        _ if fingerprint == NO_COLLECTIVE => "is still exchanging values",
+        NO_COLLECTIVE => LEAVING,
         _ => "has another op, root, shape or dtype",
     };
     bail!(
@@ -72,19 +70,24 @@ fn agree(
     )
 }
 
-/// Replaces some values, at least one, by their sums over the ranks. `purpose` tells exchanges apart.
+/// Replaces some values, at least one, by their sums over the ranks. `purpose` tells collectives apart.
 pub fn sum(purpose: &str, compute_type: ComputeType, values: &mut [u8], interrupt: &Interrupt) -> Result<()> {
-    MPI.get().map_or(Ok(()), |mpi| {
-        agree(mpi, purpose, Some(compute_type), interrupt).and_then(|()| mpi.sum(compute_type, values))
-    })
+    let Some(mpi) = MPI.get() else { return Ok(()) };
+    let hash = xxh3_64_with_seed(purpose.as_bytes(), compute_type as u64);
+    check_in_step(mpi, purpose, (hash >> 1 | 1) as i64, interrupt)?;
+    mpi.all_reduce_sum(compute_type, values)
 }
 
 /// Waits for the other ranks to finish too.
 pub fn leave(interrupt: &Interrupt) -> Result<()> {
-    MPI.get().map_or(Ok(()), |mpi| agree(mpi, LEAVING, None, interrupt).and_then(|()| mpi.finish()))
+    let Some(mpi) = MPI.get() else { return Ok(()) };
+    check_in_step(mpi, LEAVING, NO_COLLECTIVE, interrupt)?;
+    mpi.finalize()
 }
 
 /// Ends every rank, so that none waits for this one. It returns only if there is no launcher.
 pub fn abort(status: i32) {
-    MPI.get().inspect(|mpi| mpi.abort(status));
+    if let Some(mpi) = MPI.get() {
+        mpi.abort(status);
+    }
 }

@@ -1,4 +1,5 @@
-//! The few calls that we make to Open MPI, which is loaded at run time. The `mpi` crate would need it to build.
+//! The few calls that we make to Open MPI. The library is loaded at run time, since the `mpi` crate would
+//! need it to build.
 //!
 //! Its handles are the addresses of symbols in the library. Only the interpreter's thread calls it.
 
@@ -14,14 +15,14 @@ use crate::error::{Result, bail, invalid};
 
 type Handle = *mut c_void;
 
-const NAMES: [&str; 3] = ["libmpi.so.40", "libmpi.40.dylib", "libmpi.so"];
+const LIBRARY_NAMES: [&str; 3] = ["libmpi.so.40", "libmpi.40.dylib", "libmpi.so"];
 const THREAD_FUNNELED: c_int = 1;
 const COMM_TYPE_SHARED: c_int = 0;
 const IN_PLACE: *const c_void = std::ptr::without_provenance(1);
 /// Counts are of type `int`.
-const MOST_BYTES_AT_ONCE: usize = 1 << 30;
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
 /// After this, a waiting rank sleeps, and so leaves its core to those that are still at work.
-const LONGEST_SPIN: Duration = Duration::from_millis(2);
+const MAX_SPIN: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Membership {
@@ -31,7 +32,8 @@ pub struct Membership {
 
 pub struct OpenMpi {
     library: Library,
-    pub all: Membership,
+    pub world: Membership,
+    /// Among the ranks on this machine.
     pub local: Membership,
 }
 
@@ -61,23 +63,30 @@ fn open(_: &str) -> Option<Library> {
 
 impl OpenMpi {
     pub fn start() -> Result<OpenMpi> {
-        let Some(library) = NAMES.into_iter().find_map(open) else {
+        let Some(library) = LIBRARY_NAMES.into_iter().find_map(open) else {
             bail!(
-                "an MPI launcher started tensorsh, but {} cannot be loaded; add its folder to LD_LIBRARY_PATH",
-                NAMES[0]
+                "an MPI launcher started tensorsh, but {} cannot be loaded; add its folder to \
+                 LD_LIBRARY_PATH",
+                LIBRARY_NAMES[0]
             );
         };
-        let mut mpi = OpenMpi { library, all: Membership::default(), local: Membership::default() };
-        let (world, no_hints) = (mpi.world()?, mpi.handle("ompi_mpi_info_null")?);
-        let (mut provided, mut machine): (c_int, Handle) = (0, null_mut());
+        let mut mpi = OpenMpi { library, world: Membership::default(), local: Membership::default() };
+        let world = mpi.comm_world()?;
+        let no_info = mpi.handle("ompi_mpi_info_null")?;
+        let mut provided: c_int = 0;
+        let mut machine: Handle = null_mut();
         // SAFETY: the types are those of mpi.h, and each pointer is null or to a local.
         unsafe {
-            call!(mpi, MPI_Init_thread(null_mut() => *mut c_int, null_mut() => Handle, THREAD_FUNNELED => c_int,
-                &mut provided => *mut c_int))?;
+            call!(mpi, MPI_Init_thread(null_mut() => *mut c_int, null_mut() => Handle,
+                THREAD_FUNNELED => c_int, &mut provided => *mut c_int))?;
             call!(mpi, MPI_Comm_split_type(world => Handle, COMM_TYPE_SHARED => c_int, 0 => c_int,
-                no_hints => Handle, &mut machine => *mut Handle))?;
+                no_info => Handle, &mut machine => *mut Handle))?;
         }
-        (mpi.all, mpi.local) = (mpi.membership(world)?, mpi.membership(machine)?);
+        // SAFETY: both are communicators that MPI gave.
+        unsafe {
+            mpi.world = mpi.membership(world)?;
+            mpi.local = mpi.membership(machine)?;
+        }
         Ok(mpi)
     }
 
@@ -94,72 +103,83 @@ impl OpenMpi {
         unsafe { self.symbol(name) }
     }
 
-    fn world(&self) -> Result<Handle> {
+    fn comm_world(&self) -> Result<Handle> {
         self.handle("ompi_mpi_comm_world")
     }
 
-    fn membership(&self, group: Handle) -> Result<Membership> {
-        let (mut rank, mut size): (c_int, c_int) = (0, 0);
-        // SAFETY: as in `start`.
+    /// # Safety
+    /// `comm` must be a live communicator.
+    unsafe fn membership(&self, comm: Handle) -> Result<Membership> {
+        let mut rank: c_int = 0;
+        let mut size: c_int = 0;
+        // SAFETY: as in `start`, with the caller's promise.
         unsafe {
-            call!(self, MPI_Comm_rank(group => Handle, &mut rank => *mut c_int))?;
-            call!(self, MPI_Comm_size(group => Handle, &mut size => *mut c_int))?;
+            call!(self, MPI_Comm_rank(comm => Handle, &mut rank => *mut c_int))?;
+            call!(self, MPI_Comm_size(comm => Handle, &mut size => *mut c_int))?;
         }
         Ok(Membership { rank: rank as usize, size: size as usize })
     }
 
     /// The largest of each value over the ranks. Ctrl-C ends the wait for them.
-    pub fn largest(&self, values: [i64; 2], interrupt: &Interrupt) -> Result<[i64; 2]> {
-        let (kind, op) = (self.handle("ompi_mpi_int64_t")?, self.handle("ompi_mpi_op_max")?);
+    pub fn all_reduce_max(&self, values: [i64; 2], interrupt: &Interrupt) -> Result<[i64; 2]> {
+        let datatype = self.handle("ompi_mpi_int64_t")?;
+        let op = self.handle("ompi_mpi_op_max")?;
+        let world = self.comm_world()?;
         // MPI may write to it until the request is done, so it is leaked if the wait is cut short.
         let values = Box::into_raw(Box::new(values));
-        let (mut request, mut is_done, start): (Handle, c_int, _) = (null_mut(), 0, Instant::now());
+        let mut request: Handle = null_mut();
+        let mut is_done: c_int = 0;
+        let start = Instant::now();
         // SAFETY: as in `start`, and `values` is freed only once the request is done.
         unsafe {
             call!(self, MPI_Iallreduce(IN_PLACE => *const c_void, values => *mut [i64; 2], 2 => c_int,
-                kind => Handle, op => Handle, self.world()? => Handle, &mut request => *mut Handle))?;
+                datatype => Handle, op => Handle, world => Handle, &mut request => *mut Handle))?;
             loop {
-                call!(self, MPI_Test(&mut request => *mut Handle, &mut is_done => *mut c_int, null_mut() => Handle))?;
+                call!(self, MPI_Test(&mut request => *mut Handle, &mut is_done => *mut c_int,
+                    null_mut() => Handle))?;
                 if is_done != 0 {
                     return Ok(*Box::from_raw(values));
                 }
                 interrupt.check()?;
-                if start.elapsed() > LONGEST_SPIN {
+                if start.elapsed() > MAX_SPIN {
                     std::thread::sleep(Duration::from_micros(50));
                 }
             }
         }
     }
 
-    pub fn sum(&self, compute_type: ComputeType, values: &mut [u8]) -> Result<()> {
-        let kind = self.handle(match compute_type {
+    pub fn all_reduce_sum(&self, compute_type: ComputeType, values: &mut [u8]) -> Result<()> {
+        let datatype = self.handle(match compute_type {
             ComputeType::F32 => "ompi_mpi_float",
             ComputeType::F64 => "ompi_mpi_double",
             // As unsigned, since those wrap.
             ComputeType::I32 => "ompi_mpi_uint32_t",
             ComputeType::I64 | ComputeType::U64 => "ompi_mpi_uint64_t",
         })?;
-        let (op, world) = (self.handle("ompi_mpi_op_sum")?, self.world()?);
-        for part in values.chunks_mut(MOST_BYTES_AT_ONCE) {
+        let op = self.handle("ompi_mpi_op_sum")?;
+        let world = self.comm_world()?;
+        for part in values.chunks_mut(MAX_MESSAGE_BYTES) {
             let count = (part.len() / compute_type.dtype().width()) as c_int;
-            // SAFETY: as in `start`, and `part` holds `count` values of this kind.
+            // SAFETY: as in `start`, and `part` holds `count` values of this datatype.
             unsafe {
-                call!(self, MPI_Allreduce(IN_PLACE => *const c_void, part.as_mut_ptr() => *mut u8, count => c_int,
-                    kind => Handle, op => Handle, world => Handle))?;
+                call!(self, MPI_Allreduce(IN_PLACE => *const c_void, part.as_mut_ptr() => *mut u8,
+                    count => c_int, datatype => Handle, op => Handle, world => Handle))?;
             }
         }
         Ok(())
     }
 
-    pub fn finish(&self) -> Result<()> {
+    pub fn finalize(&self) -> Result<()> {
         // SAFETY: it takes nothing, and no call follows it.
         unsafe { call!(self, MPI_Finalize()) }
     }
 
     pub fn abort(&self, status: c_int) {
-        // SAFETY: as in `start`.
-        let attempt =
-            || -> Result<()> { unsafe { call!(self, MPI_Abort(self.world()? => Handle, status => c_int)) } };
+        let attempt = || -> Result<()> {
+            let world = self.comm_world()?;
+            // SAFETY: as in `start`.
+            unsafe { call!(self, MPI_Abort(world => Handle, status => c_int)) }
+        };
         // If it fails, the launcher still ends the job when this process exits unfinished.
         drop(attempt());
     }

@@ -1,4 +1,5 @@
-//! DejaVu Sans, embedded so that pictures need no fonts on the machine.
+//! Measures text for the layout, and outlines it for a PNG. The font is DejaVu Sans, which is embedded so
+//! that pictures need no fonts on the machine.
 
 use std::sync::LazyLock;
 
@@ -10,9 +11,10 @@ static FACE: LazyLock<Face> =
 
 /// Each glyph and its advance, in a font of size 1. A character that the font lacks is a box.
 fn glyphs(text: &str) -> impl Iterator<Item = (GlyphId, f32)> {
-    let glyphs = text.chars().map(|character| FACE.glyph_index(character).unwrap_or_default());
-    glyphs.map(|glyph| {
-        (glyph, f32::from(FACE.glyph_hor_advance(glyph).unwrap_or(0)) / f32::from(FACE.units_per_em()))
+    text.chars().map(|character| {
+        let glyph = FACE.glyph_index(character).unwrap_or_default();
+        let advance = FACE.glyph_hor_advance(glyph).unwrap_or(0);
+        (glyph, f32::from(advance) / f32::from(FACE.units_per_em()))
     })
 }
 
@@ -55,12 +57,15 @@ impl OutlineBuilder for Pen {
     }
 
     fn quad_to(&mut self, x1: f32, y1: f32, x: f32, y: f32) {
-        let ((x1, y1), (x, y)) = (self.place(x1, y1), self.place(x, y));
+        let (x1, y1) = self.place(x1, y1);
+        let (x, y) = self.place(x, y);
         self.path.quad_to(x1, y1, x, y);
     }
 
     fn curve_to(&mut self, x1: f32, y1: f32, x2: f32, y2: f32, x: f32, y: f32) {
-        let ((x1, y1), (x2, y2), (x, y)) = (self.place(x1, y1), self.place(x2, y2), self.place(x, y));
+        let (x1, y1) = self.place(x1, y1);
+        let (x2, y2) = self.place(x2, y2);
+        let (x, y) = self.place(x, y);
         self.path.cubic_to(x1, y1, x2, y2, x, y);
     }
 

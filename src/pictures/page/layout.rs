@@ -1,10 +1,11 @@
-//! Where the frame, the ticks, the labels, the legend and the data go on a page.
+//! Takes a figure, and gives a page of shapes: the frame, the ticks, the labels, the legend and the data,
+//! each in its place. Lengths are in SVG's pixels, from the top left.
 
 use super::{Anchor, DENSITY, Page, Shape, Text, font};
 use crate::pictures::axis::{Axis, Tick};
 use crate::pictures::colours::{self, BLACK, LIGHT_GREY, Rgb};
 use crate::pictures::plot::Point;
-use crate::pictures::{Content, Figure, Histogram, Image, Plot, elide};
+use crate::pictures::{Content, Figure, Histogram, Image, Label, Plot, elide};
 
 const FRAME: [usize; 2] = [640, 400];
 const MARGIN: f64 = 16.0;
@@ -15,8 +16,13 @@ const SMALL_SIZE: f64 = 12.0;
 /// From the middle of a line of small text down to its baseline.
 const BASELINE: f64 = 0.36 * SMALL_SIZE;
 const LEGEND_ROW: f64 = 20.0;
-const WIDEST_NAME: f64 = 220.0;
+const MAX_NAME_WIDTH: f64 = 220.0;
 const LINE_WIDTH: f64 = 1.6;
+/// The room for the title or an axis's label, and for the numbers below the frame.
+const LABEL_ROW: f64 = 26.0;
+const TICK_ROW: f64 = 22.0;
+/// With more than this, dots are drawn smaller.
+const MAX_LARGE_DOTS: usize = 2000;
 
 /// The shapes so far, and the frame that holds the data.
 struct Layout {
@@ -28,27 +34,30 @@ struct Layout {
 pub fn lay_out(figure: &Figure) -> Page {
     let size = match &figure.content {
         Content::Image(image) => {
-            image.size_within(FRAME.map(|side| side * DENSITY)).map(|side| side.div_ceil(DENSITY))
+            let pixels = image.size_within(FRAME.map(|side| side * DENSITY));
+            pixels.map(|side| side.div_ceil(DENSITY))
         }
         _ => FRAME,
     };
     let [width, height] = size.map(|side| side as f64);
     let [x_axis, y_axis] = figure.axes();
     let x_ticks = x_axis.ticks_that_fit(10, width, |text| font::width(text, SMALL_SIZE) + MARGIN);
-    let y_ticks = upright_ticks(y_axis, height);
+    let y_ticks = vertical_ticks(y_axis, height);
 
-    let [title, x_label, y_label] = [&figure.title.0, &figure.x_label.0, &figure.y_label.0];
-    let room_for = |text: &str| if text.is_empty() { 0.0 } else { 26.0 };
-    // Text is centred on the frame, and may be wider than a narrow one.
-    let widest_line = FRAME[0] as f64;
-    let longest = font::width(title, TITLE_SIZE).max(font::width(x_label, LABEL_SIZE)).min(widest_line);
-    let overhang = ((longest - width) / 2.0).max(widest(&x_ticks) / 2.0);
-    let y_overhang = (font::width(y_label, LABEL_SIZE).min(FRAME[1] as f64) - height).max(0.0) / 2.0;
-    let beside = room_for(y_label) + widest(&y_ticks) + 2.0 * TICK;
-    let corner = [MARGIN + beside.max(overhang), MARGIN + room_for(title).max(y_overhang)].map(f64::ceil);
-    let (mut layout, [left, top]) = (Layout { shapes: Vec::new(), corner, size: [width, height] }, corner);
+    let Figure { title: Label(title), x_label: Label(x_label), y_label: Label(y_label), .. } = figure;
+    let room_for = |text: &str| if text.is_empty() { 0.0 } else { LABEL_ROW };
+    // Text is centred on the frame, and may be longer than the side of a small one.
+    let [max_width, max_height] = FRAME.map(|side| side as f64);
+    let text_width = font::width(title, TITLE_SIZE).max(font::width(x_label, LABEL_SIZE)).min(max_width);
+    let text_height = font::width(y_label, LABEL_SIZE).min(max_height);
+    let x_overhang = ((text_width - width) / 2.0).max(widest(&x_ticks) / 2.0);
+    let y_overhang = (text_height - height).max(0.0) / 2.0;
+    let y_axis_width = room_for(y_label) + widest(&y_ticks) + 2.0 * TICK;
+    let left = (MARGIN + y_axis_width.max(x_overhang)).ceil();
+    let top = (MARGIN + room_for(title).max(y_overhang)).ceil();
+    let mut layout = Layout { shapes: Vec::new(), corner: [left, top], size: [width, height] };
 
-    let right = match &figure.content {
+    let key_width = match &figure.content {
         Content::Plot(plot) => {
             layout.grid(&x_ticks, &y_ticks);
             layout.plot(plot);
@@ -60,30 +69,24 @@ pub fn lay_out(figure: &Figure) -> Page {
             0.0
         }
         Content::Image(image) => {
-            layout
-                .shapes
-                .push(Shape::Image { corner, image: image.resized(size.map(|side| side * DENSITY)) });
+            let resized = image.resized(size.map(|side| side * DENSITY));
+            layout.shapes.push(Shape::Image { corner: layout.corner, image: resized });
             image.scale.map_or(0.0, |scale| layout.colour_bar(scale))
         }
     };
     layout.frame(&x_ticks, &y_ticks);
-    let (centre, bottom) = (left + width / 2.0, top + height);
-    for (text, at, size, room, reads_upward) in [
-        (title, [centre, top - 12.0], TITLE_SIZE, widest_line, false),
-        (x_label, [centre, bottom + 44.0], LABEL_SIZE, widest_line, false),
-        (y_label, [left - beside + LABEL_SIZE, top + height / 2.0], LABEL_SIZE, FRAME[1] as f64, true),
-    ] {
-        let text = elide(text, |text| font::width(text, size) <= room);
-        if !text.is_empty() {
-            layout.shapes.push(Shape::Text(Text { text, at, anchor: Anchor::Middle, size, reads_upward }));
-        }
-    }
-    let below = (22.0 + room_for(x_label)).max(y_overhang);
-    let size = [left + width + right.max(overhang), bottom + below].map(|side| (side + MARGIN).ceil());
-    Page { size, shapes: layout.shapes }
+    let centre = left + width / 2.0;
+    let bottom = top + height;
+    layout.label(title, [centre, top - 12.0], TITLE_SIZE, false);
+    layout.label(x_label, [centre, bottom + 2.0 * TICK_ROW], LABEL_SIZE, false);
+    layout.label(y_label, [left - y_axis_width + LABEL_SIZE, top + height / 2.0], LABEL_SIZE, true);
+
+    let right_edge = left + width + key_width.max(x_overhang);
+    let bottom_edge = bottom + (TICK_ROW + room_for(x_label)).max(y_overhang);
+    Page { size: [right_edge, bottom_edge].map(|edge| (edge + MARGIN).ceil()), shapes: layout.shapes }
 }
 
-fn upright_ticks(axis: Axis, height: f64) -> Vec<Tick> {
+fn vertical_ticks(axis: Axis, height: f64) -> Vec<Tick> {
     axis.ticks_that_fit(8, height, |_| 1.5 * SMALL_SIZE)
 }
 
@@ -102,8 +105,18 @@ impl Layout {
     }
 
     fn small_text(&mut self, text: &str, [x, middle]: Point, anchor: Anchor) {
-        let (text, at) = (text.to_owned(), [x, middle + BASELINE]);
-        self.shapes.push(Shape::Text(Text { text, at, anchor, size: SMALL_SIZE, reads_upward: false }));
+        let at = [x, middle + BASELINE];
+        let text = Text { text: text.into(), at, anchor, size: SMALL_SIZE, is_rotated: false };
+        self.shapes.push(Shape::Text(text));
+    }
+
+    /// The title or an axis's label, cut to the side of a full frame.
+    fn label(&mut self, text: &str, at: Point, size: f64, is_rotated: bool) {
+        let room = if is_rotated { FRAME[1] } else { FRAME[0] };
+        let text = elide(text, |text| font::width(text, size) <= room as f64);
+        if !text.is_empty() {
+            self.shapes.push(Shape::Text(Text { text, at, anchor: Anchor::Middle, size, is_rotated }));
+        }
     }
 
     fn grid(&mut self, x_ticks: &[Tick], y_ticks: &[Tick]) {
@@ -134,9 +147,9 @@ impl Layout {
         let [left, top] = self.corner;
         let placed = |points: Vec<Point>| points.into_iter().map(|[x, y]| [left + x, top + y]).collect();
         let all_marks: Vec<_> = plot.series.iter().map(|series| plot.marks(series, self.size)).collect();
-        let is_crowded = all_marks.iter().map(|marks| marks.dots.len()).sum::<usize>() > 2000;
-        for (number, marks) in all_marks.into_iter().enumerate() {
-            let colour = colours::of_series(number);
+        let is_crowded = all_marks.iter().map(|marks| marks.dots.len()).sum::<usize>() > MAX_LARGE_DOTS;
+        for (index, marks) in all_marks.into_iter().enumerate() {
+            let colour = colours::of_series(index);
             let line = |points| Shape::Line { points: placed(points), colour, width: LINE_WIDTH };
             self.shapes.extend(marks.lines.into_iter().map(line));
             if !marks.dots.is_empty() {
@@ -154,23 +167,27 @@ impl Layout {
             // A lone outlier stays in sight.
             let height = (y_axis.fraction(count as f64) * self.size[1]).max(2.0);
             let [x, y] = self.at(bin as f64 / bins, 0.0);
-            let (corner, size) = ([x + gap / 2.0, y - height], [width - gap, height]);
+            let corner = [x + gap / 2.0, y - height];
+            let size = [width - gap, height];
             self.shapes.push(Shape::Rectangle { corner, size, colour: colours::of_series(0) });
         }
     }
 
     /// Beside the frame, where it hides no data. Gives the width that it takes.
     fn legend(&mut self, entries: Vec<(&str, usize)>, is_points: bool) -> f64 {
-        let ([right, top], mut taken) = (self.at(1.0, 1.0), 0.0);
+        let [right, top] = self.at(1.0, 1.0);
+        let mut taken = 0.0;
         for column in entries.chunks((self.size[1] / LEGEND_ROW) as usize) {
             let x = right + taken + MARGIN;
-            for (row, &(name, number)) in column.iter().enumerate() {
-                let (y, colour) = (top + (row as f64 + 0.5) * LEGEND_ROW, colours::of_series(number));
-                self.shapes.push(match is_points {
-                    true => Shape::Dots { centres: vec![[x + 9.0, y]], colour, radius: 4.0 },
-                    false => Shape::Line { points: vec![[x, y], [x + 18.0, y]], colour, width: 2.5 },
+            for (row, &(name, index)) in column.iter().enumerate() {
+                let y = top + (row as f64 + 0.5) * LEGEND_ROW;
+                let colour = colours::of_series(index);
+                self.shapes.push(if is_points {
+                    Shape::Dots { centres: vec![[x + 9.0, y]], colour, radius: 4.0 }
+                } else {
+                    Shape::Line { points: vec![[x, y], [x + 18.0, y]], colour, width: 2.5 }
                 });
-                let name = elide(name, |name| font::width(name, SMALL_SIZE) <= WIDEST_NAME);
+                let name = elide(name, |name| font::width(name, SMALL_SIZE) <= MAX_NAME_WIDTH);
                 self.small_text(&name, [x + 24.0, y], Anchor::Start);
                 taken = f64::max(taken, x + 24.0 + font::width(&name, SMALL_SIZE) - right);
             }
@@ -180,11 +197,12 @@ impl Layout {
 
     /// Gives the width that it takes.
     fn colour_bar(&mut self, scale: Axis) -> f64 {
-        let ([right, top], size) =
-            (self.at(1.0, 1.0), [MARGIN, self.size[1]].map(|side| side as usize * DENSITY));
-        let image = Image::of_scale(size[1]).resized(size);
+        let [right, top] = self.at(1.0, 1.0);
+        let size = [MARGIN, self.size[1]].map(|side| side as usize * DENSITY);
+        let image = Image::colour_bar(size[1]).resized(size);
         self.shapes.push(Shape::Image { corner: [right + MARGIN, top], image });
-        let (ticks, x) = (upright_ticks(scale, self.size[1]), right + 2.0 * MARGIN);
+        let ticks = vertical_ticks(scale, self.size[1]);
+        let x = right + 2.0 * MARGIN;
         for tick in &ticks {
             let [_, y] = self.at(1.0, tick.fraction);
             self.rule([[x, y], [x + TICK, y]], BLACK);

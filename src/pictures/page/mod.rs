@@ -1,4 +1,5 @@
-//! A figure as a file. It is laid out once, as shapes that either format can draw.
+//! Saves a figure as a file. `layout` turns it into a [`Page`] of simple shapes, which `png` rasterises and
+//! `svg` writes out, so that both formats show the same picture.
 
 mod font;
 mod layout;
@@ -52,7 +53,8 @@ struct Text {
     at: Point,
     anchor: Anchor,
     size: f64,
-    reads_upward: bool,
+    /// It reads from the bottom up.
+    is_rotated: bool,
 }
 
 #[derive(Clone, Copy)]

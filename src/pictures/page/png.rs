@@ -1,4 +1,4 @@
-//! A page as pixels.
+//! Rasterises a page with tiny-skia, and gives the bytes of a PNG file.
 
 use tiny_skia::{
     Color, ColorU8, FillRule, LineCap, LineJoin, Paint, PathBuilder, Pixmap, PixmapPaint, Rect, Stroke,
@@ -13,7 +13,7 @@ use crate::pictures::colours::{BLACK, Rgb};
 use crate::pictures::plot::Point;
 
 /// A path that crosses itself often is slow to fill, so a long line is drawn in pieces.
-const SEGMENTS_AT_ONCE: usize = 16;
+const MAX_SEGMENTS: usize = 16;
 
 pub fn encode(page: &Page, interrupt: &Interrupt) -> Result<Vec<u8>> {
     let mut pixmap = blank(page.size.map(|side| side as usize * DENSITY));
@@ -57,20 +57,19 @@ fn to_pixels() -> Transform {
 fn draw(pixmap: &mut Pixmap, shape: &Shape, interrupt: &Interrupt) -> Result<()> {
     match shape {
         Shape::Line { points, colour, width } => {
-            for start in (0..points.len()).step_by(SEGMENTS_AT_ONCE) {
+            for start in (0..points.len()).step_by(MAX_SEGMENTS) {
                 interrupt.check()?;
-                let piece = &points[start..points.len().min(start + SEGMENTS_AT_ONCE + 1)];
+                let piece = &points[start..points.len().min(start + MAX_SEGMENTS + 1)];
                 draw_line(pixmap, piece, *colour, *width as f32);
             }
         }
         Shape::Dots { centres, colour, radius } => {
             let paint = paint(*colour);
-            for dot in centres
-                .iter()
-                .filter_map(|&[x, y]| PathBuilder::from_circle(x as f32, y as f32, *radius as f32))
-            {
+            for &[x, y] in centres {
                 interrupt.check()?;
-                pixmap.fill_path(&dot, &paint, FillRule::Winding, to_pixels(), None);
+                if let Some(dot) = PathBuilder::from_circle(x as f32, y as f32, *radius as f32) {
+                    pixmap.fill_path(&dot, &paint, FillRule::Winding, to_pixels(), None);
+                }
             }
         }
         &Shape::Rectangle { corner: [x, y], size: [width, height], colour } => {
@@ -82,14 +81,8 @@ fn draw(pixmap: &mut Pixmap, shape: &Shape, interrupt: &Interrupt) -> Result<()>
         }
         Shape::Image { corner, image } => {
             let [x, y] = corner.map(|at| at as i32 * DENSITY as i32);
-            pixmap.draw_pixmap(
-                x,
-                y,
-                pixmap_of(image).as_ref(),
-                &PixmapPaint::default(),
-                Transform::identity(),
-                None,
-            );
+            let pixels = pixmap_of(image);
+            pixmap.draw_pixmap(x, y, pixels.as_ref(), &PixmapPaint::default(), Transform::identity(), None);
         }
         Shape::Text(text) => draw_text(pixmap, text),
     }
@@ -99,14 +92,16 @@ fn draw(pixmap: &mut Pixmap, shape: &Shape, interrupt: &Interrupt) -> Result<()>
 fn draw_line(pixmap: &mut Pixmap, points: &[Point], colour: Rgb, width: f32) {
     let mut path = PathBuilder::new();
     path.move_to(points[0][0] as f32, points[0][1] as f32);
-    points[1..].iter().for_each(|&[x, y]| path.line_to(x as f32, y as f32));
+    for &[x, y] in &points[1..] {
+        path.line_to(x as f32, y as f32);
+    }
     let stroke = Stroke { width, line_cap: LineCap::Round, line_join: LineJoin::Round, ..Stroke::default() };
     if let Some(path) = path.finish() {
         pixmap.stroke_path(&path, &paint(colour), &stroke, to_pixels(), None);
     }
 }
 
-fn draw_text(pixmap: &mut Pixmap, Text { text, at: [x, y], anchor, size, reads_upward }: &Text) {
+fn draw_text(pixmap: &mut Pixmap, Text { text, at: [x, y], anchor, size, is_rotated }: &Text) {
     let share_before = match anchor {
         Anchor::Start => 0.0,
         Anchor::Middle => 0.5,
@@ -114,7 +109,7 @@ fn draw_text(pixmap: &mut Pixmap, Text { text, at: [x, y], anchor, size, reads_u
     };
     let transform = to_pixels()
         .pre_translate(*x as f32, *y as f32)
-        .pre_rotate(if *reads_upward { -90.0 } else { 0.0 })
+        .pre_rotate(if *is_rotated { -90.0 } else { 0.0 })
         .pre_translate((-share_before * font::width(text, *size)) as f32, 0.0);
     if let Some(outline) = font::outline(text, *size as f32) {
         pixmap.fill_path(&outline, &paint(BLACK), FillRule::Winding, transform, None);

@@ -1,8 +1,10 @@
-//! A figure as lines of text: the data's cells, within axes, labels and a legend.
+//! Takes a figure and a screen, and gives the lines of text that the console prints. `cells` draws the data,
+//! and this module puts the axes, the labels and the legend around it.
 
 mod cells;
 mod screen;
 
+use cells::Grid;
 use screen::Cell;
 pub use screen::Screen;
 use unicode_width::UnicodeWidthStr;
@@ -12,49 +14,28 @@ use super::{Content, Figure, Image, Plot, brief, colours, elide};
 use crate::console::Interrupt;
 use crate::error::Result;
 
-const PLOT_ROWS: usize = 16;
-const IMAGE_ROWS: usize = 32;
+const MAX_PLOT_ROWS: usize = 16;
+const MAX_IMAGE_ROWS: usize = 32;
 /// For the labels, the axis, the legend and the next prompt.
 const OTHER_ROWS: usize = 8;
 /// A small matrix is not blown up to fill the screen.
-const MOST_ZOOM: usize = 4;
-const SCALE_COLUMNS: usize = 20;
+const MAX_ZOOM: usize = 4;
+const COLOUR_BAR_COLUMNS: usize = 20;
 
 pub fn draw(figure: &Figure, screen: Screen, interrupt: &Interrupt) -> Result<String> {
     let [x_axis, y_axis] = figure.axes();
-    let free_rows = screen.rows.saturating_sub(OTHER_ROWS).max(4);
-    let ticks_along = |rows: usize| y_axis.ticks_that_fit(7, rows as f64, |_| 1.9);
-    let margin_for = |rows| ticks_along(rows).iter().map(|tick| tick.text.len()).max().unwrap_or(0) + 2;
-    let free_columns = |rows| screen.columns.saturating_sub(margin_for(rows)).max(4);
-    let rows = free_rows.min(PLOT_ROWS);
-    let grid = match &figure.content {
-        Content::Plot(plot) => cells::of_plot(plot, [free_columns(rows), rows], screen, interrupt)?,
-        Content::Histogram(histogram) => {
-            let (room, bins) = (free_columns(rows), histogram.counts.len());
-            cells::of_histogram(
-                histogram,
-                y_axis,
-                [if bins < room { room - room % bins } else { room }, rows],
-            )
-        }
-        Content::Image(image) => {
-            let room = [screen.columns - image.height.to_string().len() - 2, 2 * free_rows.min(IMAGE_ROWS)];
-            let room = room.map(|side| side.min(MOST_ZOOM * image.width.max(image.height)));
-            let [width, height] = image.size_within(room);
-            cells::of_image(image, [width, height.div_ceil(2)], screen)
-        }
-    };
-
-    let (rows, columns, margin) = (grid.len(), grid[0].len(), margin_for(grid.len()));
+    let grid = data_cells(figure, y_axis, screen, interrupt)?;
+    let rows = grid.len();
+    let columns = grid[0].len();
+    let margin = left_margin(y_axis, rows);
     let fitted = |text: &str| elide(text, |text| text.width() <= screen.columns);
     let centred = |text: &str| {
         let text = fitted(text);
-        let indent =
-            (margin + columns / 2).saturating_sub(text.width() / 2).min(screen.columns - text.width());
-        " ".repeat(indent) + text.as_str()
+        let indent = (margin + columns / 2).saturating_sub(text.width() / 2);
+        " ".repeat(indent.min(screen.columns - text.width())) + text.as_str()
     };
     let mut lines = vec![centred(&figure.title.0), fitted(&figure.y_label.0)];
-    let y_ticks = ticks_along(rows);
+    let y_ticks = vertical_ticks(y_axis, rows);
     for (row, cells) in grid.iter().enumerate() {
         let tick = y_ticks.iter().find(|tick| cell_at(1.0 - tick.fraction, rows) == row);
         let edge = tick.map_or("│".into(), |tick| format!("{} ┤", tick.text));
@@ -72,13 +53,45 @@ pub fn draw(figure: &Figure, screen: Screen, interrupt: &Interrupt) -> Result<St
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
+/// The data, in the room that the axes and labels leave.
+fn data_cells(figure: &Figure, y_axis: Axis, screen: Screen, interrupt: &Interrupt) -> Result<Grid> {
+    let free_rows = screen.rows.saturating_sub(OTHER_ROWS).max(4);
+    let rows = free_rows.min(MAX_PLOT_ROWS);
+    let columns = screen.columns.saturating_sub(left_margin(y_axis, rows)).max(4);
+    match &figure.content {
+        Content::Plot(plot) => cells::of_plot(plot, [columns, rows], screen, interrupt),
+        Content::Histogram(histogram) => {
+            let bins = histogram.counts.len();
+            let columns = if bins < columns { columns - columns % bins } else { columns };
+            Ok(cells::of_histogram(histogram, y_axis, [columns, rows]))
+        }
+        Content::Image(image) => {
+            let margin = image.height.to_string().len() + 2;
+            let room = [screen.columns - margin, 2 * free_rows.min(MAX_IMAGE_ROWS)];
+            let max_side = MAX_ZOOM * image.width.max(image.height);
+            let [width, height] = image.size_within(room.map(|side| side.min(max_side)));
+            Ok(cells::of_image(image, [width, height.div_ceil(2)], screen))
+        }
+    }
+}
+
+fn vertical_ticks(axis: Axis, rows: usize) -> Vec<Tick> {
+    axis.ticks_that_fit(7, rows as f64, |_| 1.9)
+}
+
+/// The columns for the y axis and its numbers.
+fn left_margin(axis: Axis, rows: usize) -> usize {
+    vertical_ticks(axis, rows).iter().map(|tick| tick.text.len()).max().unwrap_or(0) + 2
+}
+
 fn cell_at(fraction: f64, cells: usize) -> usize {
     ((fraction * cells as f64) as usize).min(cells - 1)
 }
 
 /// The axis, and the numbers below it.
 fn bottom_edge(ticks: &[Tick], margin: usize, columns: usize, screen: Screen) -> [String; 2] {
-    let (mut edge, mut numbers) = (vec!['─'; columns], String::new());
+    let mut edge = vec!['─'; columns];
+    let mut numbers = String::new();
     for tick in ticks {
         let column = cell_at(tick.fraction, columns);
         let last_start = screen.columns.saturating_sub(tick.text.len());
@@ -92,16 +105,17 @@ fn bottom_edge(ticks: &[Tick], margin: usize, columns: usize, screen: Screen) ->
 }
 
 fn legend(entries: Vec<(&str, usize)>, plot: &Plot, margin: usize, screen: Screen) -> Vec<String> {
-    let (mut lines, mut free) = (Vec::<String>::new(), 0);
+    let mut lines: Vec<String> = Vec::new();
+    let mut free = 0;
     let room = screen.columns.saturating_sub(margin);
-    for (name, number) in entries {
-        let glyph = cells::marker(plot, number, screen).unwrap_or(if plot.is_points { '•' } else { '─' });
+    for (name, index) in entries {
+        let glyph = cells::marker(plot, index, screen).unwrap_or(if plot.is_points { '•' } else { '─' });
         let name = elide(name, |name| name.width() + 2 <= room);
-        let entry =
-            format!("{} {name}   ", screen.text_of(&[Cell::inked(glyph, colours::of_series(number))]));
-        match lines.last_mut().filter(|_| name.width() + 2 <= free) {
-            Some(line) => *line += &entry,
-            None => {
+        let sample = screen.text_of(&[Cell::coloured(glyph, colours::of_series(index))]);
+        let entry = format!("{sample} {name}   ");
+        match lines.last_mut() {
+            Some(line) if name.width() + 2 <= free => *line += &entry,
+            _ => {
                 lines.push(" ".repeat(margin) + entry.as_str());
                 free = room;
             }
@@ -113,8 +127,8 @@ fn legend(entries: Vec<(&str, usize)>, plot: &Plot, margin: usize, screen: Scree
 
 fn colour_bar(scale: Axis, screen: Screen) -> String {
     let [low, high] = [scale.low, scale.high].map(brief);
-    let columns = screen.columns.saturating_sub(low.len() + high.len() + 2).clamp(2, SCALE_COLUMNS);
-    let mut bar = Image::of_scale(columns);
+    let columns = screen.columns.saturating_sub(low.len() + high.len() + 2).clamp(2, COLOUR_BAR_COLUMNS);
+    let mut bar = Image::colour_bar(columns);
     bar.pixels.reverse();
     let bar = Image { width: columns, height: 1, scale: Some(scale), ..bar };
     format!("{low} {} {high}", screen.text_of(&cells::of_image(&bar, [columns, 1], screen)[0]))

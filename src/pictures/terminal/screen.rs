@@ -1,12 +1,16 @@
-//! What standard output can show, and cells of text as it wants them.
+//! Finds the size and the colours that a picture may use, from the console's screen and the environment, and
+//! turns cells into text with ANSI colour codes.
 
 use std::env;
 
 use crate::console;
 use crate::pictures::colours::Rgb;
 
-const NARROWEST: usize = 20;
-const WIDEST: usize = 120;
+const MIN_COLUMNS: usize = 20;
+const MAX_COLUMNS: usize = 120;
+/// The ANSI codes that set a colour.
+const SET_FOREGROUND: u8 = 38;
+const SET_BACKGROUND: u8 = 48;
 
 #[derive(Clone, Copy)]
 pub struct Screen {
@@ -25,15 +29,15 @@ enum Colours {
 #[derive(Clone, Copy)]
 pub struct Cell {
     pub glyph: char,
-    pub ink: Option<Rgb>,
-    pub paper: Option<Rgb>,
+    pub foreground: Option<Rgb>,
+    pub background: Option<Rgb>,
 }
 
 impl Cell {
-    pub const BLANK: Cell = Cell { glyph: ' ', ink: None, paper: None };
+    pub const BLANK: Cell = Cell { glyph: ' ', foreground: None, background: None };
 
-    pub fn inked(glyph: char, ink: Rgb) -> Cell {
-        Cell { glyph, ink: Some(ink), paper: None }
+    pub fn coloured(glyph: char, foreground: Rgb) -> Cell {
+        Cell { glyph, foreground: Some(foreground), background: None }
     }
 }
 
@@ -47,7 +51,7 @@ impl Screen {
             _ => Colours::Indexed,
         };
         let [columns, rows] = screen.size.unwrap_or_else(|| [variable("COLUMNS").parse().unwrap_or(80), 40]);
-        Screen { columns: usize::clamp(columns, NARROWEST, WIDEST), rows, colours }
+        Screen { columns: usize::clamp(columns, MIN_COLUMNS, MAX_COLUMNS), rows, colours }
     }
 
     pub fn has_colour(self) -> bool {
@@ -56,11 +60,12 @@ impl Screen {
 
     pub fn text_of(self, cells: &[Cell]) -> String {
         let mut text = String::new();
-        for run in cells.chunk_by(|a, b| (a.ink, a.paper) == (b.ink, b.paper)) {
-            let codes = self.code(38, run[0].ink) + self.code(48, run[0].paper).as_str();
-            text += &codes;
-            text.extend(run.iter().map(|cell| cell.glyph));
-            text += if codes.is_empty() { "" } else { "\x1b[0m" };
+        for run in cells.chunk_by(|a, b| (a.foreground, a.background) == (b.foreground, b.background)) {
+            let foreground = self.code(SET_FOREGROUND, run[0].foreground);
+            let background = self.code(SET_BACKGROUND, run[0].background);
+            let reset = if foreground.is_empty() && background.is_empty() { "" } else { "\x1b[0m" };
+            let glyphs: String = run.iter().map(|cell| cell.glyph).collect();
+            text += &format!("{foreground}{background}{glyphs}{reset}");
         }
         text
     }
