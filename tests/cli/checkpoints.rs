@@ -73,8 +73,8 @@ fn a_mismatch_names_the_variable_and_restores_nothing() {
         assert!(output.contains(words) && output.ends_with("\n5.0"), "{output}");
     }
     sandbox.eval(r#"restore_variables("c")"#).fails_with(&["no variables"]);
-    let twins = r#"let a = variable(1); reset_counters(); let b = variable(2); save_variables("d")"#;
-    sandbox.eval(twins).fails_with(&["two variables are named `Variable`"]);
+    let same_name = r#"let a = variable(1); reset_counters(); let b = variable(2); save_variables("d")"#;
+    sandbox.eval(same_name).fails_with(&["two variables are named `Variable`"]);
 }
 
 #[test]
@@ -94,7 +94,8 @@ fn weights_restore_without_their_optimizer_and_from_plain_files() {
 
 #[test]
 fn a_later_format_is_refused() {
-    let (sandbox, header) = (Sandbox::on(NATIVE), r#"{"__metadata__":{"tensorsh.checkpoint":"2"}}"#);
+    let sandbox = Sandbox::on(NATIVE);
+    let header = r#"{"__metadata__":{"tensorsh.checkpoint":"2"}}"#;
     sandbox.write("c", [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat());
     sandbox.eval(r#"let w = variable(1); restore_variables("c")"#).fails_with(&["format 2", "upgrade"]);
 }

@@ -57,7 +57,8 @@ fn a_piped_plot_is_plain_text_that_fits_the_width() {
 #[test]
 fn a_png_has_each_class_where_its_points_are() {
     let picture = png(r#"plot([0, 9], [0, 9], #{classes: [0, 1], legend: ["", ""], file: "p.png"})"#);
-    let (first, second) = (centre(&picture, BLUE), centre(&picture, ORANGE));
+    let first = centre(&picture, BLUE);
+    let second = centre(&picture, ORANGE);
     assert!(first[0] + 1000 < second[0] && second[1] + 600 < first[1], "{first:?} {second:?}");
 }
 

@@ -36,7 +36,8 @@ impl Random {
         let mut bytes = original.to_vec();
         for _ in 0..1 + self.below(3) {
             let reach = [24, 200, usize::MAX][self.below(3)].min(bytes.len());
-            let (at, piece) = (self.below(reach + 1), PIECES[self.below(PIECES.len())]);
+            let at = self.below(reach + 1);
+            let piece = PIECES[self.below(PIECES.len())];
             let end = |len: usize| bytes.len().min(at + len);
             let (range, new) = match self.below(8) {
                 0 => (at..bytes.len(), Vec::new()),
@@ -67,8 +68,10 @@ fn declared_functions(sandbox: &Sandbox) -> Vec<String> {
 
 #[test]
 fn no_function_panics_on_odd_arguments() {
-    let (sandbox, script) = (Sandbox::on(NATIVE), project_file("tests/scripts/misuse.rhai"));
-    let (functions, seed) = (declared_functions(&sandbox), Random::new().0.to_string());
+    let sandbox = Sandbox::on(NATIVE);
+    let script = project_file("tests/scripts/misuse.rhai");
+    let functions = declared_functions(&sandbox);
+    let seed = Random::new().0.to_string();
     assert!(
         functions.len() > 200 && functions.contains(&"optimizer.minimize:var_list,global_step,name".into())
     );
@@ -80,7 +83,8 @@ fn no_function_panics_on_odd_arguments() {
 #[test]
 fn no_reader_panics_on_a_damaged_file() {
     const COPIES: usize = 150;
-    let (sandbox, mut random) = (Sandbox::on(NATIVE), Random::new());
+    let sandbox = Sandbox::on(NATIVE);
+    let mut random = Random::new();
     let written = r#"save("a.idx", eye(3, 3, #{dtype: "int16"})); save("a.csv.gz", eye(3)); save("a.json", #{a: [[1, 2.5]], b: "c"});
         write_text("a.csv", "Title\n\nx;y;\"z\"\r\n1,5;NA;\"a \"\"b\"\"\"\r\n# note\n2;3e2;c\n");
         write_text("a.tsv", "1\t2\n3\t4\n")"#;
@@ -115,7 +119,8 @@ fn no_reader_panics_on_a_damaged_file() {
 
 #[test]
 fn no_parser_panics_on_damaged_text() {
-    let (sandbox, mut random) = (Sandbox::on(NATIVE), Random::new());
+    let sandbox = Sandbox::on(NATIVE);
+    let mut random = Random::new();
     let cases = [
         ("1:, ..., None, ::-2, -1", "ones([2, 3, 4])[text].eval()"),
         ("...ij, jj -> ...ji", "einsum(text, [ones([2, 3, 3]), eye(3)]).eval()"),

@@ -14,7 +14,8 @@ fn the_first_tuner_tables_open_whole() {
     }
     let output = sandbox.pipe(":tune set added 8 1 1\n:tune");
     assert_eq!(output.stderr, "");
-    let (table, saved) = (output.text(), sandbox.read("config/tensorsh/lws.csv"));
+    let table = output.text();
+    let saved = sandbox.read("config/tensorsh/lws.csv");
     for row in String::from_utf8(stored("lws.csv")).unwrap().lines() {
         assert!(table.contains(row.split(';').next().unwrap()) && saved.contains(row), "{row}");
     }
@@ -92,7 +93,8 @@ fn names_and_text_stay_out_of_kernels_and_stay_text_in_files() {
     let sandbox = Sandbox::on(NATIVE);
     let drawing = r#"plot([1, 2], #{title: text, legend: [text], file: "a.svg"});"#;
     sandbox.pipe(&format!("{text}\n{drawing}\n:graph {graph} a.dot")).text();
-    let (svg, dot) = (sandbox.read("a.svg"), sandbox.read("a.dot"));
+    let svg = sandbox.read("a.svg");
+    let dot = sandbox.read("a.dot");
     assert!(svg.contains("&lt;b&gt;&amp;") && !svg.contains("<b>"), "{svg}");
     assert!(dot.contains(r#"mark\"]; */ <b>&amp; ;#error"#) && !dot.contains("mark\"]"), "{dot}");
     sandbox.eval(&format!("{text} tuner().add_lws_to_table(text, [1, 1, 1])")).fails_with(&["no kernel id"]);

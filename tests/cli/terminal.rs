@@ -31,8 +31,9 @@ impl Terminal {
                 Ok(())
             });
         }
-        let (child, (sender, screen), mut output) =
-            (command.spawn().unwrap(), channel(), keys.try_clone().unwrap());
+        let child = command.spawn().unwrap();
+        let (sender, screen) = channel();
+        let mut output = keys.try_clone().unwrap();
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = output.read(&mut bytes) {
@@ -111,7 +112,8 @@ fn history_keeps_an_entry_of_several_lines_whole_for_the_next_shell() {
 
 #[test]
 fn the_first_history_opens_whole_even_after_a_write_that_was_cut_short() {
-    let (sandbox, old) = (plain(), std::fs::read(project_file("tests/data/stored/history")).unwrap());
+    let sandbox = plain();
+    let old = std::fs::read(project_file("tests/data/stored/history")).unwrap();
     let damaged = [&old[..], b"cut \xc3"].concat();
     sandbox.write("data/tensorsh/history", &damaged);
     let mut shell = Terminal::open(&sandbox, &[]);
