@@ -1,4 +1,5 @@
-//! Runs scripts and typed input, and keeps variables, functions and imports from one to the next.
+//! The `Interpreter` runs scripts and typed input, and gives an `Outcome` or a `Failure`. It sets up Rhai's
+//! engine, and keeps variables, functions and imports from one run to the next.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,13 +10,15 @@ use rhai::{AST, Dynamic, Engine, Expr, ModuleResolver, OptimizationLevel, Scope,
 use rustc_hash::FxHashSet;
 
 use super::bindings::{self, LIBRARY};
-use super::engine::convert::{FromScript, describe};
+use super::engine::convert::{FromScript, describe, tensors_in};
+use super::engine::display::{self, Described};
 use super::engine::env::Env;
 use super::engine::errors::{ScriptError, interrupted};
 use super::engine::imports::{Importer, compile};
-use super::engine::limits::{self, StackGauge};
+use super::engine::limits::{self, StackGuard};
+use super::engine::numbers;
 use super::engine::report::{Failure, report};
-use super::engine::{display, numbers};
+use super::engine::syntax::CLOSURE_PREFIX;
 use crate::error::{Result, invalid};
 use crate::evaluator::Registry;
 use crate::files;
@@ -23,7 +26,7 @@ use crate::graph::Tensor;
 use crate::runtime::Runtime;
 
 /// Rhai counts lines in 16 bits.
-const MOST_TYPED_LINES: usize = 60_000;
+const MAX_TYPED_LINES: usize = 60_000;
 
 /// The value of the last typed input that had one.
 type Answer = Rc<RefCell<Option<Dynamic>>>;
@@ -47,8 +50,7 @@ pub struct Outcome(Dynamic);
 impl Outcome {
     /// The tensor, or the array of tensors, that it is.
     pub fn tensors(&self) -> Vec<Tensor> {
-        let items = self.0.clone().into_array().unwrap_or_else(|_| vec![self.0.clone()]);
-        items.into_iter().filter_map(Dynamic::try_cast).collect()
+        tensors_in(&self.0)
     }
 
     pub fn as_tensor(&self) -> Option<Tensor> {
@@ -66,12 +68,12 @@ impl Outcome {
 
 fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer) -> Engine {
     let mut engine = Engine::new();
-    limits::impose(&mut engine);
+    limits::apply(&mut engine);
     // Interning costs a loop that makes many strings a third of its time.
     engine.set_max_strings_interned(0);
     // The optimiser turns `a = a + t` into `a += t`, which means something else for an array or a variable.
     engine.set_optimization_level(OptimizationLevel::None);
-    importer.lend_closures(&mut engine);
+    importer.resolve_closures(&mut engine);
     engine.set_module_resolver(importer);
     let console = env.runtime.console.clone();
     engine.on_print(move |text| console.print(text));
@@ -79,17 +81,17 @@ fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer
     engine.on_debug(move |text, _, _| console.print(text));
     stop_when_asked(&mut engine, env.clone());
     env.parser.extend(&mut engine);
-    numbers::repair(&mut engine, &env.runtime.console);
+    numbers::register(&mut engine, &env.runtime.console);
     bindings::register(&mut engine, env);
     define_globals(&mut engine, args, answer);
     engine
 }
 
-/// At Ctrl-C, at a deferred error, and before the stack overflows.
+/// Stops a script at Ctrl-C, at a deferred error, and before the stack overflows.
 fn stop_when_asked(engine: &mut Engine, env: Rc<Env>) {
-    let stack = StackGauge::here();
+    let stack = StackGuard::here();
     engine.on_progress(move |_| {
-        if stack.is_spent() {
+        if stack.is_exhausted() {
             return Some(limits::too_deep().into());
         }
         (env.errors.has_deferred() || env.runtime.console.interrupt.is_raised()).then_some(Dynamic::UNIT)
@@ -99,7 +101,7 @@ fn stop_when_asked(engine: &mut Engine, env: Rc<Env>) {
 fn define_globals(engine: &mut Engine, args: &[String], answer: Answer) {
     // Resolved here rather than kept in the scope, which functions cannot see. Rhai would make an unshared
     // array a constant, and refuse even `ARGS.get(0)`.
-    let args = Dynamic::from(args.iter().cloned().map(Dynamic::from).collect::<Vec<_>>()).into_shared();
+    let args = Dynamic::from_iter(args.iter().cloned()).into_shared();
     #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
     engine.on_var(move |name, _, context| {
         Ok(match name {
@@ -116,10 +118,10 @@ fn define_globals(engine: &mut Engine, args: &[String], answer: Answer) {
 impl Interpreter {
     /// `args` is what scripts find in `ARGS`.
     pub fn new(runtime: Rc<Runtime>, args: &[String]) -> Interpreter {
-        Interpreter::within(Rc::new(Env::new(runtime)), args)
+        Interpreter::with_env(Rc::new(Env::new(runtime)), args)
     }
 
-    fn within(env: Rc<Env>, args: &[String]) -> Interpreter {
+    fn with_env(env: Rc<Env>, args: &[String]) -> Interpreter {
         let importer = Importer::new(env.clone());
         let answer = Answer::default();
         let engine = Rc::new(RefCell::new(new_engine(&env, args, importer.clone(), answer.clone())));
@@ -152,7 +154,7 @@ impl Interpreter {
 
     /// Counts lines that were typed but are no code, so that later ones keep their numbers.
     pub fn skip_input(&mut self, input: &str) {
-        if self.typed_lines > MOST_TYPED_LINES {
+        if self.typed_lines > MAX_TYPED_LINES {
             self.env.sources.set(self.input_name, "");
             self.typed_lines = 0;
         }
@@ -163,12 +165,12 @@ impl Interpreter {
     /// All typed input counts as one file, so that a function's errors still find its line.
     pub fn run_input(&mut self, input: &str) -> Result<Outcome, Failure> {
         self.skip_input(input);
-        let above = "\n".repeat(self.typed_lines - input.split('\n').count());
-        let ast = self
-            .env
-            .parser
-            .compile(&self.engine.borrow(), &(above + input))
-            .inspect(|ast| self.env.sources.record_positions(self.input_name, ast));
+        let lines_above = self.typed_lines - input.split('\n').count();
+        let text = "\n".repeat(lines_above) + input;
+        let ast = self.env.parser.compile(&self.engine.borrow(), &text);
+        if let Ok(ast) = &ast {
+            self.env.sources.record_positions(self.input_name, ast);
+        }
         let outcome = self.run(self.input_name, ast.map_err(Into::into))?;
         if !outcome.0.is_unit() {
             self.answer.replace(Some(outcome.0.flatten_clone().into_shared()));
@@ -177,8 +179,9 @@ impl Interpreter {
     }
 
     /// Runs a file whose definitions give way to those that there are already.
-    pub fn run_beneath(&mut self, path: &Path) -> Result<(), Failure> {
-        let (scope, functions) = (std::mem::take(&mut self.scope), std::mem::take(&mut self.functions));
+    pub fn run_init_file(&mut self, path: &Path) -> Result<(), Failure> {
+        let scope = std::mem::take(&mut self.scope);
+        let functions = std::mem::take(&mut self.functions);
         let result = self.run_file(path).map(drop);
         self.scope.extend(scope.into_iter().map(|(name, value, _)| (name, value.is_read_only(), value)));
         self.functions.combine(functions);
@@ -186,22 +189,24 @@ impl Interpreter {
         result
     }
 
-    /// Rhai forgets which constants functions see as `global::NAME` when a run ends, so each run names them again.
-    fn restated_constants(&self) -> AST {
+    /// Rhai forgets the constants that functions see as `global::NAME`, so each run declares them again.
+    fn redeclared_constants(&self) -> AST {
         let constants = self.scope.iter_raw().filter(|(_, is_constant, _)| *is_constant);
         let text: String = constants.map(|(name, ..)| format!("const {name} = {name};")).collect();
         self.env.parser.compile(&self.engine.borrow(), &text).unwrap_or_default()
     }
 
     fn run(&mut self, name: &str, ast: Result<AST, ScriptError>) -> Result<Outcome, Failure> {
-        self.importer.forget();
+        self.importer.clear_cache();
         let result = ast.and_then(|ast| {
-            let mut ast = self.functions.merge(&self.restated_constants()).merge(&ast);
+            let mut ast = self.functions.merge(&self.redeclared_constants()).merge(&ast);
             ast.set_source(name);
             self.functions = ast.clone_functions_only();
             let engine = self.engine.clone();
             let result = self.guarded(|scope| engine.borrow().eval_ast_with_scope(scope, &ast));
-            self.keep_imports(&ast, name, result.is_ok());
+            if result.is_ok() {
+                self.keep_imports(&ast, name);
+            }
             result
         });
         self.drop_shadowed();
@@ -221,20 +226,22 @@ impl Interpreter {
             self.env.runtime.graph.clear_context();
             Err("this is a bug in tensorsh; please report it with the message above".into())
         });
-        match (self.env.errors.take_deferred(), self.env.runtime.console.interrupt.take()) {
-            (_, true) => Err(interrupted()),
-            (Some(error), _) => Err(error),
-            _ => result,
+        let deferred = self.env.errors.take_deferred();
+        if self.env.runtime.console.interrupt.take() {
+            return Err(interrupted());
         }
+        deferred.map_or(result, Err)
     }
 
     /// Rhai forgets imports when a run ends.
-    fn keep_imports(&mut self, ast: &AST, name: &str, succeeded: bool) {
-        for statement in ast.statements().iter().filter(|_| succeeded) {
+    fn keep_imports(&mut self, ast: &AST, name: &str) {
+        for statement in ast.statements() {
             let Stmt::Import(import, position) = statement else { continue };
             let (Expr::StringConstant(path, _), alias) = &**import else { continue };
             let module = self.importer.resolve(&self.engine.borrow(), Some(name), path, *position);
-            if let (Ok(module), false) = (module, alias.is_empty()) {
+            if let Ok(module) = module
+                && !alias.is_empty()
+            {
                 self.engine.borrow_mut().register_static_module(alias.as_str(), module);
             }
         }
@@ -255,21 +262,16 @@ impl Interpreter {
     }
 
     /// The names of the variables and functions that the user has defined.
-    pub fn own_names(&self) -> Vec<String> {
-        let functions =
-            self.functions.iter_functions().map(|function| function.name).filter(|name| !name.contains('$'));
-        self.scope
-            .iter_raw()
-            .map(|(name, ..)| name)
-            .chain(functions)
-            .chain(["ans"])
-            .map(String::from)
-            .collect()
+    pub fn defined_names(&self) -> Vec<String> {
+        let variables = self.scope.iter_raw().map(|(name, ..)| name);
+        let functions = self.functions.iter_functions().map(|function| function.name);
+        let named_functions = functions.filter(|name| !name.starts_with(CLOSURE_PREFIX));
+        variables.chain(named_functions).chain(["ans"]).map(String::from).collect()
     }
 
     /// Forgets all variables, functions, imports and names.
     pub fn reset(&mut self) {
-        let fresh = Interpreter::within(self.env.clone(), &self.args);
+        let fresh = Interpreter::with_env(self.env.clone(), &self.args);
         *self = Interpreter { input_name: self.input_name, typed_lines: self.typed_lines, ..fresh };
         self.env.runtime.graph.reset_names();
         self.env.clear_states();
@@ -281,7 +283,7 @@ impl Interpreter {
     }
 
     /// A tensor as `print` would show it, with its shape, dtype and device, if it has values to show.
-    pub fn describe_tensor(&mut self, outcome: &Outcome) -> Result<Option<[String; 2]>, Failure> {
+    pub fn describe_tensor(&mut self, outcome: &Outcome) -> Result<Option<Described>, Failure> {
         let Some(tensor) = outcome.as_tensor() else { return Ok(None) };
         let runtime = self.env.runtime.clone();
         let shown =

@@ -88,8 +88,11 @@ fn an_interrupt_stops_only_its_own() {
 #[test]
 fn a_runtime_goes_with_its_interpreter() {
     let mut instance = Instance::new();
-    let code = r#"register_op("same", #{kernel: "kernel void same(global const float *x, global float *y) {}",
-        fallback: |x| x}); print(call_op("same", [get_variable("w", [1], #{initializer: 2.0})]).breakpoint(|t, i, v| 0));"#;
+    let code = r#"
+        let kernel = "kernel void same(global const float *x, global float *y) {}";
+        register_op("same", #{kernel: kernel, fallback: |x| x});
+        let w = get_variable("w", [1], #{initializer: 2.0});
+        print(call_op("same", [w]).breakpoint(|t, i, v| 0));"#;
     assert_eq!(instance.run(code), "[2.]\n");
     let devices = Rc::downgrade(&instance.runtime.devices);
     drop(instance);

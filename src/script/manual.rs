@@ -1,9 +1,13 @@
-//! Help text and the reference page, from the functions' declarations.
+//! Reads the functions' declarations, and gives the text of `:help`, the reference page, and the names that
+//! the shell completes.
 
 use super::bindings::LIBRARY;
 use super::engine::declaration::Function;
-use super::engine::signature::Signature;
 use crate::error::{Result, bail, near_name};
+
+fn functions_named(name: &str) -> impl Iterator<Item = &'static Function> {
+    LIBRARY.functions().filter(move |function| function.names().contains(&name))
+}
 
 fn description(function: &Function) -> String {
     match &function.names()[1..] {
@@ -13,18 +17,16 @@ fn description(function: &Function) -> String {
 }
 
 fn example(function: &Function) -> String {
-    function
-        .example
-        .rsplit_once(" => ")
-        .map_or(function.example.into(), |(code, value)| format!("{code} // => {value}"))
+    match function.example.rsplit_once(" => ") {
+        Some((code, value)) => format!("{code} // => {value}"),
+        None => function.example.into(),
+    }
 }
 
 /// Each group, with its functions' names.
-pub fn overview() -> Vec<(&'static str, String)> {
-    let listed = |functions: &[Function]| {
-        functions.iter().map(|function| function.names()[0]).collect::<Vec<_>>().join(" ")
-    };
-    LIBRARY.0.iter().map(|(title, functions)| (*title, listed(functions))).collect()
+pub fn overview() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let main_name = |function: &Function| function.names()[0];
+    LIBRARY.0.iter().map(move |(title, functions)| (*title, functions.iter().map(main_name).collect()))
 }
 
 /// The names that can be completed.
@@ -35,28 +37,29 @@ pub struct Vocabulary {
 }
 
 pub fn vocabulary() -> Vocabulary {
-    let listed = |fits: fn(&Signature) -> bool| {
-        LIBRARY.functions().filter(|function| fits(&function.parse())).flat_map(Function::names).collect()
-    };
-    Vocabulary { functions: listed(|signature| signature.receiver.is_none()), methods: listed(|_| true) }
+    let free_functions = LIBRARY.functions().filter(|function| function.parse().receiver.is_none());
+    Vocabulary {
+        functions: free_functions.flat_map(Function::names).collect(),
+        methods: LIBRARY.functions().flat_map(Function::names).collect(),
+    }
 }
 
 impl Vocabulary {
     pub fn options_of(name: &str) -> Vec<&'static str> {
-        LIBRARY
-            .functions()
-            .filter(|function| function.names().contains(&name))
-            .flat_map(|function| function.parse().options)
-            .collect()
+        functions_named(name).flat_map(|function| function.parse().options).collect()
     }
 
     /// What follows the opening bracket in a function's signature.
     pub fn parameters_of(name: &str, follows_dot: bool) -> Option<&'static str> {
-        let named = LIBRARY.functions().filter(|function| function.names().contains(&name));
-        let function = named.min_by_key(|function| function.parse().receiver.is_some() != follows_dot)?;
-        let list = function.signature.split_once('(')?.1;
-        let has_first_already = follows_dot && function.parse().receiver.is_none();
-        Some(if has_first_already { list.split_once(", ").map_or(")", |(_, rest)| rest) } else { list })
+        let is_method = |function: &Function| function.parse().receiver.is_some();
+        // A method is preferred after a dot, and a free function elsewhere.
+        let function = functions_named(name).min_by_key(|function| is_method(function) != follows_dot)?;
+        let (_, list) = function.signature.split_once('(')?;
+        if follows_dot && !is_method(function) {
+            // The first argument stands before the dot.
+            return Some(list.split_once(", ").map_or(")", |(_, rest)| rest));
+        }
+        Some(list)
     }
 }
 
@@ -65,8 +68,7 @@ pub fn function_help(word: &str) -> Result<String> {
     let entry = |function: &Function| {
         format!("{}\n  {}\n  {}", function.usage(), description(function), example(function))
     };
-    let named: Vec<String> =
-        LIBRARY.functions().filter(|function| function.names().contains(&word)).map(entry).collect();
+    let named: Vec<String> = functions_named(word).map(entry).collect();
     if !named.is_empty() {
         return Ok(named.join("\n\n"));
     }
@@ -80,10 +82,8 @@ pub fn function_help(word: &str) -> Result<String> {
         .map(|function| format!("{}\n  {}", function.usage(), function.help))
         .collect();
     if found.is_empty() {
-        bail!(
-            "no function is called `{word}`, and no help mentions it{}",
-            near_name(word, LIBRARY.functions().flat_map(Function::names))
-        );
+        let hint = near_name(word, vocabulary().methods);
+        bail!("no function is called `{word}`, and no help mentions it{hint}");
     }
     Ok(found.join("\n"))
 }
@@ -92,8 +92,10 @@ pub fn reference_page() -> String {
     let mut page = String::from(
         "# Function reference\n\n\
          <!-- Generated from src/script/bindings/ by `tensorsh --reference > docs/reference.md`. -->\n\n\
-         `f(t, …)` can also be written `t.f(…)`. A parameter marked `?` may be left out, or given by name in the map of\n\
-         options that comes last. Every function that builds a node takes the option `name`. The tests run each example.\n",
+         `f(t, …)` can also be written `t.f(…)`. A parameter marked `?` may be left out, or given by name \
+         in the map of\n\
+         options that comes last. Every function that builds a node takes the option `name`. \
+         The tests run each example.\n",
     );
     for (title, functions) in LIBRARY.0 {
         page += &format!("\n## {title}\n");

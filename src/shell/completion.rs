@@ -1,13 +1,11 @@
-//! What Tab offers, and the signature that is hinted inside a call.
+//! Takes the text before the cursor, and gives what Tab offers, or the parameters to hint inside a call.
 
 use super::commands;
+use super::highlight::KEYWORDS;
 use crate::evaluator::{Device, Devices};
-use crate::script::{Vocabulary, is_in_word, vocabulary};
+use crate::script::{Vocabulary, last_word, vocabulary};
 
-pub const KEYWORDS: [&str; 19] = [
-    "as", "break", "catch", "const", "continue", "do", "else", "fn", "for", "if", "import", "in", "let",
-    "loop", "return", "switch", "throw", "try", "while",
-];
+/// The functions whose string argument names a device.
 const TAKE_DEVICES: [&str; 3] = ["with_device", "to_device", "query_device"];
 
 pub enum Offer {
@@ -16,38 +14,54 @@ pub enum Offer {
     Paths,
 }
 
-/// Where the end of some code stands.
+struct Bracket<'a> {
+    /// The opening character, or `#` for a map.
+    kind: char,
+    word_before: &'a str,
+}
+
+/// What is still open at the end of some code.
 #[derive(Default)]
-struct Place<'a> {
+struct Nesting<'a> {
     /// Where the text of an open string starts.
-    string: Option<usize>,
-    /// Each open bracket, with the word before it. A map's is `#`.
-    open: Vec<(char, &'a str)>,
+    string_start: Option<usize>,
+    /// Outermost first.
+    brackets: Vec<Bracket<'a>>,
 }
 
-fn last_word(code: &str) -> &str {
-    &code[code.trim_end_matches(is_in_word).len()..]
-}
-
-impl<'a> Place<'a> {
-    fn at_end_of(code: &'a str) -> Place<'a> {
-        let (mut place, mut quote, mut chars) = (Place::default(), '"', code.char_indices());
+impl<'a> Nesting<'a> {
+    fn at_end_of(code: &'a str) -> Nesting<'a> {
+        let mut nesting = Nesting::default();
+        let mut quote = '"';
+        let mut chars = code.char_indices();
         while let Some((at, c)) = chars.next() {
+            let is_in_string = nesting.string_start.is_some();
             match c {
-                '\\' if place.string.is_some() => drop(chars.next()),
-                _ if place.string.is_some() => place.string = place.string.filter(|_| c != quote),
-                '"' | '`' => (place.string, quote) = (Some(at + 1), c),
-                '{' if code[..at].ends_with('#') => place.open.push(('#', "")),
-                '(' | '[' | '{' => place.open.push((c, last_word(&code[..at]))),
-                ')' | ']' | '}' => drop(place.open.pop()),
+                '\\' if is_in_string => drop(chars.next()),
+                _ if is_in_string && c == quote => nesting.string_start = None,
+                _ if is_in_string => {}
+                '"' | '`' => {
+                    nesting.string_start = Some(at + 1);
+                    quote = c;
+                }
+                '(' | '[' | '{' => {
+                    let kind = if c == '{' && code[..at].ends_with('#') { '#' } else { c };
+                    nesting.brackets.push(Bracket { kind, word_before: last_word(&code[..at]) });
+                }
+                ')' | ']' | '}' => drop(nesting.brackets.pop()),
                 _ => {}
             }
         }
-        place
+        nesting
     }
 
+    /// The function of the innermost open call.
     fn call(&self) -> Option<&'a str> {
-        self.open.iter().rev().find(|(bracket, _)| *bracket == '(').map(|(_, name)| *name)
+        self.brackets.iter().rfind(|bracket| bracket.kind == '(').map(|bracket| bracket.word_before)
+    }
+
+    fn is_in_map(&self) -> bool {
+        self.brackets.last().is_some_and(|bracket| bracket.kind == '#')
     }
 }
 
@@ -64,61 +78,53 @@ fn device_queries(devices: &Devices) -> impl Iterator<Item = String> {
     devices.ranked().into_iter().flat_map(name).chain(["default".into()])
 }
 
-/// `line` is the text before the cursor, and `own` the names that the user has defined.
-pub fn offer(line: &str, own: &[String], devices: &Devices) -> Offer {
-    let Vocabulary { functions, methods } = vocabulary();
-    if let Some(command) = line.trim_start().strip_prefix(':') {
-        let Some((name, argument)) = command.split_once(' ') else {
-            return starting_with(line, line.len() - command.len(), commands::names());
-        };
-        let start = line.len() - argument.trim_start().len();
-        match (name, argument.split_once(' ')) {
-            ("device", _) => {
-                return starting_with(line, start, device_queries(devices).chain(["auto".into()]));
-            }
-            ("load", _) | ("tune", Some(("load" | "import" | "save", _))) => return Offer::Paths,
-            ("help", _) => return starting_with(line, start, methods.into_iter().chain(commands::names())),
-            _ => {}
-        }
+/// `line` is the text before the cursor, and `defined` the names that the user has defined.
+pub fn offer(line: &str, defined: &[String], devices: &Devices) -> Offer {
+    offer_in_command(line, devices).unwrap_or_else(|| offer_in_code(line, defined, devices))
+}
+
+/// `None` unless the line is a `:` command that takes something other than code here.
+fn offer_in_command(line: &str, devices: &Devices) -> Option<Offer> {
+    let command = line.trim_start().strip_prefix(':')?;
+    let Some((name, argument)) = command.split_once(' ') else {
+        return Some(starting_with(line, line.len() - command.len(), commands::names()));
+    };
+    let start = line.len() - argument.trim_start().len();
+    Some(match (name, argument.split_once(' ')) {
+        ("device", _) => starting_with(line, start, device_queries(devices).chain(["auto".into()])),
+        ("load", _) | ("tune", Some(("load" | "import" | "save", _))) => Offer::Paths,
+        ("help", _) => starting_with(line, start, commands::names().chain(vocabulary().methods)),
+        _ => return None,
+    })
+}
+
+fn offer_in_code(line: &str, defined: &[String], devices: &Devices) -> Offer {
+    let nesting = Nesting::at_end_of(line);
+    if let Some(start) = nesting.string_start {
+        let is_device = line[..start - 1].trim_end().ends_with("device:")
+            || nesting.call().is_some_and(|call| TAKE_DEVICES.contains(&call));
+        return if is_device { starting_with(line, start, device_queries(devices)) } else { Offer::Paths };
     }
-    let (place, start) = (Place::at_end_of(line), line.len() - last_word(line).len());
+    let start = line.len() - last_word(line).len();
     let before = line[..start].trim_end();
-    match (place.string, place.call()) {
-        (Some(start), call)
-            if line[..start - 1].trim_end().ends_with("device:")
-                || call.is_some_and(|call| TAKE_DEVICES.contains(&call)) =>
-        {
-            starting_with(line, start, device_queries(devices))
-        }
-        (Some(_), _) => Offer::Paths,
-        (None, Some(call))
-            if place.open.last().is_some_and(|(bracket, _)| *bracket == '#')
-                && before.ends_with(['{', ',']) =>
-        {
-            starting_with(
-                line,
-                start,
-                Vocabulary::options_of(call).into_iter().map(|option| format!("{option}: ")),
-            )
-        }
-        _ if before.ends_with('.') && !before.ends_with("..") => starting_with(line, start, methods),
-        _ => starting_with(
-            line,
-            start,
-            functions
-                .into_iter()
-                .chain(KEYWORDS)
-                .chain(["print", "true", "false"])
-                .chain(own.iter().map(String::as_str)),
-        ),
+    let is_at_key = nesting.is_in_map() && before.ends_with(['{', ',']);
+    if is_at_key && let Some(call) = nesting.call() {
+        let keys = Vocabulary::options_of(call).into_iter().map(|option| format!("{option}: "));
+        return starting_with(line, start, keys);
     }
+    if before.ends_with('.') && !before.ends_with("..") {
+        return starting_with(line, start, vocabulary().methods);
+    }
+    let built_in = vocabulary().functions.into_iter().chain(KEYWORDS).chain(["print", "true", "false"]);
+    starting_with(line, start, built_in.chain(defined.iter().map(String::as_str)))
 }
 
 /// The parameters of a call that has just been opened.
 pub fn parameters(line: &str) -> Option<&'static str> {
-    let head = line.strip_suffix('(').filter(|_| Place::at_end_of(line).string.is_none())?;
+    let head = line.strip_suffix('(').filter(|_| Nesting::at_end_of(line).string_start.is_none())?;
     let name = last_word(head);
-    Vocabulary::parameters_of(name, head[..head.len() - name.len()].ends_with('.'))
+    let follows_dot = head[..head.len() - name.len()].ends_with('.');
+    Vocabulary::parameters_of(name, follows_dot)
 }
 
 #[cfg(test)]

@@ -7,28 +7,33 @@ fn integers(shape, limit, dtype) { variable(random_uniform(shape, #{max: limit, 
 set_random_seed(0);
 let cases = [];
 
-// Elementwise ops, on ordinary and special values. Reading one shared value makes them merge into few kernels.
+// Elementwise ops, on ordinary and special values. Reading one shared value fuses them into few kernels.
 let specials = [0.0, -0.0, 1.0, -1.0, 0.5, 1.5, -2.5, 1e-20, 30.0, -30.0, 200.0, inf, -inf, nan];
 for dtype in ["float32", "float64"] {
     let a = variable(concat([randn([287]) * 2, specials]), dtype) * 1.0;
     let b = variable(concat([randn([287]) * 2, flip(specials)]), dtype);
-    cases += [negate(a), abs(a), sign(a), square(a), sqrt(a), rsqrt(a), reciprocal(a), exp(a), expm1(a), log(a),
-        log1p(a), log2(a), log10(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), sinh(a), cosh(a), tanh(a),
-        erf(a), erfc(a), floor(a), ceil(a), round(a), is_nan(a), is_inf(a), is_finite(a), relu(a), relu6(a),
-        leaky_relu(a), sigmoid(a), softplus(a), silu(a), gelu(a), add(a, b), sub(a, b), mul(a, b), div(a, b),
-        floor_div(a, b), mod(a, b), pow(a, b), atan2(a, b), maximum(a, b), minimum(a, b), squared_difference(a, b),
-        equal(a, b), not_equal(a, b), less(a, b), less_equal(a, b), greater(a, b), greater_equal(a, b),
-        add_n([a, b, a]), clip(a, -1, b), where(a > 0, a, b), cast(a, "int32"), cast(a, "float16"),
-        cast(a, "bfloat16"), cast(a, "bool")];
+    cases += [negate(a), abs(a), sign(a), square(a), sqrt(a), rsqrt(a), reciprocal(a), exp(a), expm1(a),
+        log(a), log1p(a), log2(a), log10(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), sinh(a),
+        cosh(a), tanh(a), erf(a), erfc(a), floor(a), ceil(a), round(a), is_nan(a), is_inf(a), is_finite(a),
+        relu(a), relu6(a), leaky_relu(a), sigmoid(a), softplus(a), silu(a), gelu(a), add(a, b), sub(a, b),
+        mul(a, b), div(a, b), floor_div(a, b), mod(a, b), pow(a, b), atan2(a, b), maximum(a, b),
+        minimum(a, b), squared_difference(a, b), equal(a, b), not_equal(a, b), less(a, b), less_equal(a, b),
+        greater(a, b), greater_equal(a, b), add_n([a, b, a]), clip(a, -1, b), where(a > 0, a, b),
+        cast(a, "int32"), cast(a, "float16"), cast(a, "bfloat16"), cast(a, "bool")];
 }
 
 // Every other dtype, over its whole range.
-for dtype in ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16"] {
-    let wide = if dtype.contains("float") { randn([260]) * 8 } else { random_uniform([260], #{max: 1 << 62, dtype: "int64"}) * 4 + 1 };
+let integer_dtypes = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"];
+for dtype in integer_dtypes + ["float16", "bfloat16"] {
+    let wide = if dtype.contains("float") {
+        randn([260]) * 8
+    } else {
+        random_uniform([260], #{max: 1 << 62, dtype: "int64"}) * 4 + 1
+    };
     let a = variable(wide.cast(dtype)) * 1;
     let b = variable((arange(260) % 9 - 4).cast(dtype));
-    cases += [add(a, b), sub(a, b), mul(a, a), floor_div(a, b), mod(a, b), pow(b, b + a * 0), negate(a), abs(a),
-        sign(a), maximum(a, b), less(a, b), cast(a, "float32"), reduce_max(a), sum(a)];
+    cases += [add(a, b), sub(a, b), mul(a, a), floor_div(a, b), mod(a, b), pow(b, b + a * 0), negate(a),
+        abs(a), sign(a), maximum(a, b), less(a, b), cast(a, "float32"), reduce_max(a), sum(a)];
 }
 let p = data([33]) > 0;
 let q = data([33]) > 0;
@@ -41,11 +46,11 @@ for shape in [[37, 5], [5, 301], [3, 1024], [700, 101], [70001, 1]] {
 }
 let x = data([6, 7, 20]);
 let classes = integers([6, 7], 20, "int32");
-let differentiated = [mean(x, [0, 2]), prod(x, 1), variance(x, -1), std(x, 0), logsumexp(x, 1), reduce_max(x, 2),
-    reduce_min(x, 0), norm(x, 1), l2_normalize(x, -1), cumsum(x, 1), cumprod(x, 2), sort(x, 1), log_softmax(x, 1),
-    layer_norm(x, x[0][0], x[1][1]), sparse_softmax_cross_entropy(x, classes), sigmoid_cross_entropy(x, sigmoid(x)),
-    softmax_cross_entropy(x, softmax(x * 2)), gather(x, classes, 2), take_along_axis(x, classes[":, :, None"], 2),
-    pad(x, [[1, 0], [0, 2], [3, 1]]), x["::-2, 1:5, None, -1"]];
+let differentiated = [mean(x, [0, 2]), prod(x, 1), variance(x, -1), std(x, 0), logsumexp(x, 1),
+    reduce_max(x, 2), reduce_min(x, 0), norm(x, 1), l2_normalize(x, -1), cumsum(x, 1), cumprod(x, 2),
+    sort(x, 1), log_softmax(x, 1), layer_norm(x, x[0][0], x[1][1]), sparse_softmax_cross_entropy(x, classes),
+    sigmoid_cross_entropy(x, sigmoid(x)), softmax_cross_entropy(x, softmax(x * 2)), gather(x, classes, 2),
+    take_along_axis(x, classes[":, :, None"], 2), pad(x, [[1, 0], [0, 2], [3, 1]]), x["::-2, 1:5, None, -1"]];
 cases += [max(x), min(x), argmin(x, 1), argsort(data([2, 777])), cumsum(data([3, 2500]) / 8, 1)];
 cases += top_k(x, 3);
 
@@ -67,17 +72,17 @@ let images = data([2, 7, 6, 4]);
 let filter = data([3, 2, 2, 6]);
 let convolved = conv2d(images, filter, #{strides: [2, 1], padding: "SAME", groups: 2});
 cases += [convolved] + gradients(convolved, [images, filter]);
-for y in [max_pool(images, 3, #{strides: 2}), avg_pool(images, 2, #{padding: "SAME"}), resize(images, [5, 9])] {
-    cases += [y] + gradients(y, [images]);
-}
+let resampled = [max_pool(images, 3, #{strides: 2}), avg_pool(images, 2, #{padding: "SAME"}),
+    resize(images, [5, 9])];
+for y in resampled { cases += [y] + gradients(y, [images]); }
 for y in differentiated { cases += [y] + gradients(y, [x]); }
 
-// Views, pieces, makers and state.
+// Views, slicing and joining, constructors and state.
 let order = variable(permutation(20));
 cases += [reshape(x.transpose(), [-1, 3]), transpose(x, [2, 0, 1]), expand_dims(x, 1), squeeze(x["2:3"]),
     flatten(x[":, 1:"]), broadcast_to(w, [2, 20, 12]), tile(w, [2, 3]), flip(x, 1), concat([w, w * 2], 1),
-    stack([w, w * 2], 2), slice(w, [3, 1], [4, 5]), update_slice(w, ones([2, 3]), [1, 4]), tril(w), triu(w, 2),
-    scatter_add(w, classes[0], w[":7"]), one_hot(classes, 20), embedding_lookup(w, classes),
+    stack([w, w * 2], 2), slice(w, [3, 1], [4, 5]), update_slice(w, ones([2, 3]), [1, 4]), tril(w),
+    triu(w, 2), scatter_add(w, classes[0], w[":7"]), one_hot(classes, 20), embedding_lookup(w, classes),
     invert_permutation(order), dynamic_stitch([order], [w]), batch_norm(w, w[0], w[1] ** 2 + 1, w[2], w[3]),
     shape_of(w), zeros([3]), ones([3]), zeros_like(w), ones_like(w), fill([3], 2.5), eye(3), arange(2, 30, 3),
     linspace(0, 1, 5), constant([1, 2]), identity(w), stop_gradient(w), check_numerics(w), assert_equal(w, w),

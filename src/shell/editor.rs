@@ -1,4 +1,5 @@
-//! The prompt, with line editing, history, completion and hints.
+//! The interactive prompt reads input through rustyline, with history, completion, hints and colours, and
+//! hands each complete piece to the shell.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -11,16 +12,16 @@ use rustyline::history::DefaultHistory;
 use rustyline::validate::Validator;
 use rustyline::{ColorMode, CompletionType, Config, Context, Editor, Helper};
 
-use super::Shell;
 use super::completion::{self, Offer};
-use super::highlight::{DIM, highlight, painted};
-use super::history::{History, MOST_ENTRIES};
+use super::highlight::{DIM, highlight, styled};
+use super::history::{History, MAX_ENTRIES};
+use super::{Shell, is_command};
 use crate::error::invalid;
 use crate::evaluator::Devices;
 use crate::script::Failure;
 use crate::{console, files};
 
-struct Assistant {
+struct EditorHelper {
     /// The user's variables and functions.
     names: Vec<String>,
     paths: FilenameCompleter,
@@ -30,7 +31,7 @@ struct Assistant {
 /// Grey text after the cursor. The right arrow takes it if it comes from the history.
 struct Suggestion {
     text: String,
-    can_be_taken: bool,
+    is_from_history: bool,
 }
 
 impl Hint for Suggestion {
@@ -39,27 +40,27 @@ impl Hint for Suggestion {
     }
 
     fn completion(&self) -> Option<&str> {
-        self.can_be_taken.then_some(&self.text)
+        self.is_from_history.then_some(&self.text)
     }
 }
 
-impl Completer for Assistant {
+impl Completer for EditorHelper {
     type Candidate = Pair;
 
     fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
         let pair = |word: String| Pair { display: word.clone(), replacement: word };
+        // At the start of a line, Tab indents.
+        if line[..cursor].rsplit('\n').next().is_some_and(|current| current.trim().is_empty()) {
+            return Ok((cursor, vec![pair("    ".into())]));
+        }
         match completion::offer(&line[..cursor], &self.names, &self.devices) {
-            // At the start of a line, Tab indents.
-            _ if line[..cursor].rsplit('\n').next().is_some_and(|own| own.trim().is_empty()) => {
-                Ok((cursor, vec![pair("    ".into())]))
-            }
             Offer::Words(start, words) => Ok((start, words.into_iter().map(pair).collect())),
             Offer::Paths => self.paths.complete_path(line, cursor),
         }
     }
 }
 
-impl Hinter for Assistant {
+impl Hinter for EditorHelper {
     type Hint = Suggestion;
 
     fn hint(&self, line: &str, cursor: usize, context: &Context) -> Option<Suggestion> {
@@ -67,20 +68,21 @@ impl Hinter for Assistant {
         if cursor < line.len() || !console::allows_colour() {
             return None;
         }
-        let earlier = || HistoryHinter::new().hint(line, cursor, context).filter(|rest| !rest.contains('\n'));
-        let parameters =
-            completion::parameters(line).map(|text| Suggestion { text: text.into(), can_be_taken: false });
-        parameters.or_else(|| earlier().map(|text| Suggestion { text, can_be_taken: true }))
+        if let Some(parameters) = completion::parameters(line) {
+            return Some(Suggestion { text: parameters.into(), is_from_history: false });
+        }
+        let text = HistoryHinter::new().hint(line, cursor, context).filter(|rest| !rest.contains('\n'))?;
+        Some(Suggestion { text, is_from_history: true })
     }
 }
 
-impl Highlighter for Assistant {
+impl Highlighter for EditorHelper {
     fn highlight<'l>(&self, line: &'l str, _: usize) -> Cow<'l, str> {
         highlight(line).into()
     }
 
     fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
-        painted(hint, DIM).into()
+        styled(hint, DIM).into()
     }
 
     fn highlight_char(&self, _: &str, _: usize, kind: CmdKind) -> bool {
@@ -88,13 +90,13 @@ impl Highlighter for Assistant {
     }
 }
 
-impl Validator for Assistant {}
-impl Helper for Assistant {}
+impl Validator for EditorHelper {}
+impl Helper for EditorHelper {}
 
-fn new_editor() -> rustyline::Result<Editor<Assistant, DefaultHistory>> {
+fn new_editor() -> rustyline::Result<Editor<EditorHelper, DefaultHistory>> {
     let colour = if console::allows_colour() { ColorMode::Enabled } else { ColorMode::Disabled };
     let config = Config::builder()
-        .max_history_size(MOST_ENTRIES)?
+        .max_history_size(MAX_ENTRIES)?
         .completion_type(CompletionType::List)
         .color_mode(colour);
     Editor::with_config(config.build())
@@ -109,20 +111,16 @@ impl Shell {
         for entry in history.entries() {
             editor.add_history_entry(entry).map_err(terminal_failure)?;
         }
-        self.runtime.console.print(format_args!(
+        self.print(format_args!(
             "tensorsh {}. Type :help for help, and :quit or Ctrl-D to leave.",
             env!("CARGO_PKG_VERSION")
         ));
-        if let Some(init) =
-            files::config_folder().map(|folder| folder.join("init.rhai")).filter(|path| path.exists())
-        {
-            self.interpreter.run_beneath(&init).unwrap_or_else(|failure| self.runtime.console.note(failure));
-        }
+        self.run_init_file();
         self.describes_tensors = true;
         let mut pending: Vec<String> = Vec::new();
         while !self.has_quit {
-            editor.set_helper(Some(Assistant {
-                names: self.interpreter.own_names(),
+            editor.set_helper(Some(EditorHelper {
+                names: self.interpreter.defined_names(),
                 paths: FilenameCompleter::new(),
                 devices: self.runtime.devices.clone(),
             }));
@@ -144,19 +142,27 @@ impl Shell {
             if editor.add_history_entry(&input).map_err(terminal_failure)? {
                 history.add(&input);
             }
-            pieces
-                .iter()
-                .try_for_each(|piece| self.execute_typed(piece))
-                .unwrap_or_else(|failure| self.runtime.console.note(failure));
+            if let Err(failure) = pieces.iter().try_for_each(|piece| self.execute_typed(piece)) {
+                self.runtime.console.note(failure);
+            }
             self.runtime.console.interrupt.take();
             self.runtime.console.finish_line();
         }
         Ok(())
     }
 
+    fn run_init_file(&mut self) {
+        let Some(folder) = files::config_folder() else { return };
+        let path = folder.join("init.rhai");
+        if path.exists()
+            && let Err(failure) = self.interpreter.run_init_file(&path)
+        {
+            self.runtime.console.note(failure);
+        }
+    }
+
     /// A pasted block may hold `:` commands among its code.
     fn split_at_commands(&self, block: &str) -> Vec<String> {
-        let is_command = |text: &str| text.trim_start().starts_with(':');
         let mut pieces: Vec<String> = Vec::new();
         for line in block.split('\n') {
             match pieces.last_mut() {

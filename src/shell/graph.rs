@@ -1,19 +1,20 @@
-//! The commands that show a graph, and where its nodes run.
+//! These commands show the graph behind an expression without running it: `:graph` lists or draws its nodes,
+//! and `:placement` shows where each would run.
 
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
 use super::Shell;
-use super::commands::{evaluate, split_file};
-use super::tables::{bytes, print_table};
+use super::arguments::split_file;
+use super::tables::{bytes, or_blank};
 use crate::files;
 use crate::graph::{Tensor, post_order};
 use crate::script::Failure;
 use crate::session::Feed;
 
 fn tensors_of(shell: &mut Shell, expression: &str) -> Result<Vec<Tensor>, Failure> {
-    let outcome = evaluate(shell, expression)?;
+    let outcome = shell.evaluate(expression)?;
     let tensors = outcome.tensors();
     Ok(if tensors.is_empty() { vec![outcome.tensor(&shell.runtime)?] } else { tensors })
 }
@@ -30,9 +31,9 @@ pub fn placement(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
             place.reason.into(),
         ]
     });
-    print_table(&shell.runtime.console, ["node", "op", "shape", "device", "why"], nodes);
+    shell.print_table(["node", "op", "shape", "device", "why"], nodes);
     if placement.transfers.is_empty() {
-        shell.runtime.console.print("no transfers");
+        shell.print("no transfers");
         return Ok(());
     }
     let transfers = placement.transfers.into_iter().map(|transfer| {
@@ -43,7 +44,7 @@ pub fn placement(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
             bytes(transfer.bytes),
         ]
     });
-    print_table(&shell.runtime.console, ["transfer", "from", "to", "size"], transfers);
+    shell.print_table(["transfer", "from", "to", "size"], transfers);
     Ok(())
 }
 
@@ -53,12 +54,12 @@ pub fn graph(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let nodes = post_order(&roots, |tensor| tensor.operands());
     if let Some(path) = &file {
         files::write_atomically(path, |file| write_dot(file, &nodes))?;
-        shell.runtime.console.print(format_args!("wrote {} nodes to {}", nodes.len(), path.display()));
+        shell.print(format_args!("wrote {} nodes to {}", nodes.len(), path.display()));
         return Ok(());
     }
     let rows = nodes.iter().filter(|tensor| tensor.label().is_some()).map(|tensor| {
         let inputs: Vec<String> = tensor.operands().iter().map(title).collect();
-        let source = tensor.origin.as_ref().map_or(String::new(), ToString::to_string);
+        let source = or_blank(tensor.origin.as_ref());
         [
             tensor.name().into(),
             tensor.function().into(),
@@ -68,7 +69,7 @@ pub fn graph(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
             source,
         ]
     });
-    print_table(&shell.runtime.console, ["node", "op", "inputs", "shape", "dtype", "source"], rows);
+    shell.print_table(["node", "op", "inputs", "shape", "dtype", "source"], rows);
     Ok(())
 }
 
@@ -87,10 +88,9 @@ fn write_dot(file: &mut dyn Write, nodes: &[&Tensor]) -> io::Result<()> {
             .replace('&', "&amp;")
             .replace(char::is_control, " ");
         writeln!(file, "    n{number} [label=\"{text}\\n{} {}\"];", tensor.dtype, tensor.shape)?;
-        tensor
-            .operands()
-            .iter()
-            .try_for_each(|operand| writeln!(file, "    n{} -> n{number};", numbers[&operand.id]))?;
+        for operand in tensor.operands() {
+            writeln!(file, "    n{} -> n{number};", numbers[&operand.id])?;
+        }
     }
     writeln!(file, "}}")
 }

@@ -1,57 +1,65 @@
-//! Colours for code as it is typed.
+//! Adds terminal colours to code as it is typed. It reads the code loosely, since that is seldom complete.
 
-use super::completion::KEYWORDS;
-use crate::script::is_in_word;
+use clap::builder::styling::{AnsiColor, Style};
 
-pub const DIM: &str = "2";
-const STRING: &str = "32";
-const NUMBER: &str = "36";
-const KEYWORD: &str = "35";
-const CALL: &str = "34";
+use crate::script::{first_word, is_in_word};
 
-pub fn painted(text: &str, style: &str) -> String {
-    format!("\x1b[{style}m{text}\x1b[0m")
+pub const KEYWORDS: [&str; 19] = [
+    "as", "break", "catch", "const", "continue", "do", "else", "fn", "for", "if", "import", "in", "let",
+    "loop", "return", "switch", "throw", "try", "while",
+];
+
+pub const DIM: Style = Style::new().dimmed();
+const STRING: Style = AnsiColor::Green.on_default();
+const NUMBER: Style = AnsiColor::Cyan.on_default();
+const KEYWORD: Style = AnsiColor::Magenta.on_default();
+const CALL: Style = AnsiColor::Blue.on_default();
+const PLAIN: Style = Style::new();
+
+pub fn styled(text: &str, style: Style) -> String {
+    format!("{style}{text}{style:#}")
 }
 
-/// The length and style of the piece that some code starts with.
-fn first_piece(code: &str, is_first: bool) -> (usize, Option<&'static str>) {
-    let word_len = |from: usize| code[from..].find(|c| !is_in_word(c)).map_or(code.len(), |len| from + len);
-    match code.chars().next().expect("it is not empty") {
-        '/' if code.starts_with("//") => (code.find('\n').unwrap_or(code.len()), Some(DIM)),
-        ':' if is_first => (word_len(1), Some(KEYWORD)),
-        quote @ ('"' | '`') => {
-            let mut is_escaped = false;
-            let mut closes = |c: char| {
-                !std::mem::replace(&mut is_escaped, false) && {
-                    is_escaped = c == '\\';
-                    c == quote
-                }
-            };
-            (
-                code.char_indices().skip(1).find(|(_, c)| closes(*c)).map_or(code.len(), |(at, _)| at + 1),
-                Some(STRING),
-            )
+/// The length of the string that some code starts with, quotes included.
+fn string_len(code: &str, quote: char) -> usize {
+    let mut chars = code.char_indices().skip(1);
+    while let Some((at, c)) = chars.next() {
+        if c == '\\' {
+            chars.next();
+        } else if c == quote {
+            return at + 1;
         }
+    }
+    code.len()
+}
+
+/// The length and style of the token that some code starts with.
+fn first_token(code: &str, starts_input: bool) -> (usize, Style) {
+    match code.chars().next().expect("it is not empty") {
+        '/' if code.starts_with("//") => (code.find('\n').unwrap_or(code.len()), DIM),
+        ':' if starts_input => (1 + first_word(&code[1..]).len(), KEYWORD),
+        quote @ ('"' | '`') => (string_len(code, quote), STRING),
         first if is_in_word(first) => {
-            let (word, rest) = code.split_at(word_len(0));
+            let word = first_word(code);
             let style = match word {
-                "true" | "false" | "inf" | "nan" => Some(NUMBER),
-                _ if first.is_ascii_digit() => Some(NUMBER),
-                _ if KEYWORDS.contains(&word) => Some(KEYWORD),
-                _ => rest.starts_with('(').then_some(CALL),
+                "true" | "false" | "inf" | "nan" => NUMBER,
+                _ if first.is_ascii_digit() => NUMBER,
+                _ if KEYWORDS.contains(&word) => KEYWORD,
+                _ if code[word.len()..].starts_with('(') => CALL,
+                _ => PLAIN,
             };
             (word.len(), style)
         }
-        other => (other.len_utf8(), None),
+        other => (other.len_utf8(), PLAIN),
     }
 }
 
 pub fn highlight(mut code: &str) -> String {
     let mut text = String::new();
     while !code.is_empty() {
-        let (len, style) = first_piece(code, text.trim_start().is_empty());
-        let (piece, rest) = code.split_at(len);
-        text += &style.map_or(piece.into(), |style| painted(piece, style));
+        let (len, style) = first_token(code, text.trim_start().is_empty());
+        let (token, rest) = code.split_at(len);
+        text += &styled(token, style);
         code = rest;
     }
     text

@@ -1,5 +1,5 @@
-//! The file of typed input, in rustyline's format. Rustyline itself rewrites it in place, which a full disk or a
-//! crash would cut short, so here it is only ever added to or replaced whole.
+//! Keeps typed input in a file, in rustyline's format. Rustyline itself rewrites the file in place, which a
+//! full disk or a crash would cut short, so here it is only ever added to or replaced whole.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use crate::files;
 
-pub const MOST_ENTRIES: usize = 10_000;
+pub const MAX_ENTRIES: usize = 10_000;
 const HEADER: &str = "#V2";
 
 /// History is a convenience, so a file that cannot be read or written is no error.
@@ -24,14 +24,13 @@ impl History {
 
     /// The latest entries, oldest first. A file that has grown well past them is cut down to them.
     pub fn entries(&self) -> Vec<String> {
-        let Some((path, Ok(bytes))) = self.0.as_ref().map(|path| (path, fs::read(path))) else {
-            return Vec::new();
-        };
+        let Some(path) = &self.0 else { return Vec::new() };
+        let bytes = fs::read(path).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         let lines: Vec<&str> =
             text.strip_prefix(HEADER).unwrap_or(&text).lines().filter(|line| !line.is_empty()).collect();
-        let latest = &lines[lines.len().saturating_sub(MOST_ENTRIES)..];
-        if lines.len() > 2 * MOST_ENTRIES {
+        let latest = &lines[lines.len().saturating_sub(MAX_ENTRIES)..];
+        if lines.len() > 2 * MAX_ENTRIES {
             let _ = files::write_atomically(path, |file| writeln!(file, "{HEADER}\n{}", latest.join("\n")));
         }
         latest.iter().map(|line| unescaped(line)).collect()
@@ -46,8 +45,10 @@ impl History {
         let mut options = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let (mut file, mut last) = (options.read(true).append(true).create(true).open(path)?, [0]);
+        let mut file = options.read(true).append(true).create(true).open(path)?;
+        let mut last = [0];
         let before = match file.seek(SeekFrom::End(-1)).and_then(|_| file.read_exact(&mut last)) {
+            // The file is empty.
             Err(_) => format!("{HEADER}\n"),
             Ok(()) if last == *b"\n" => String::new(),
             // The last write was cut short.

@@ -1,19 +1,22 @@
-//! The commands that list what there is: devices, buffers, variables and ops.
+//! These commands each print a table of what there is: `:devices`, `:buffers`, `:vars` and `:ops`.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
 use super::Shell;
-use super::tables::{bytes, print_table};
+use super::tables::{bytes, or_blank};
 use crate::array::DeviceId;
 use crate::evaluator::REGISTRIES;
 use crate::graph::Op;
 use crate::script::Failure;
 
+const MAX_DESCRIPTION_LEN: usize = 40;
+
 pub fn devices(shell: &mut Shell, _: &str) -> Result<(), Failure> {
-    let (devices, named) = (shell.runtime.devices.ranked(), shell.runtime.session.device.get());
-    let default = named.unwrap_or(devices[0].id);
+    let devices = shell.runtime.devices.ranked();
+    let default = shell.runtime.session.device.get().unwrap_or(devices[0].id);
     let rows = devices.iter().map(|device| {
         let limits = device.limits.as_ref();
         [
@@ -21,77 +24,66 @@ pub fn devices(shell: &mut Shell, _: &str) -> Result<(), Failure> {
             device.kind.name().into(),
             device.model.clone(),
             device.score.to_string(),
-            limits.map_or(String::new(), |limits| bytes(limits.global_mem_size)),
-            limits.map_or(String::new(), |limits| limits.max_work_group_size.to_string()),
+            or_blank(limits.map(|limits| bytes(limits.global_mem_size))),
+            or_blank(limits.map(|limits| limits.max_work_group_size)),
         ]
     });
-    print_table(
-        &shell.runtime.console,
-        ["device", "type", "model", "score", "memory", "largest group"],
-        rows,
-    );
+    shell.print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
     if let Some(why) = shell.runtime.devices.opencl_absence() {
-        shell.runtime.console.print(format_args!("OpenCL is absent: {why}"));
+        shell.print(format_args!("OpenCL is absent: {why}"));
     }
     Ok(())
 }
 
 pub fn buffers(shell: &mut Shell, _: &str) -> Result<(), Failure> {
-    let (mut seen, mut rows) = (FxHashSet::default(), Vec::new());
+    let mut seen = FxHashSet::default();
+    let mut rows = Vec::new();
     let mut holders = shell.runtime.graph.live_values();
     // A buffer that several tensors share goes by a variable's name, or else by one that the user saw.
     holders.sort_by_key(|tensor| (tensor.op != Op::Variable, tensor.label().is_none()));
     for tensor in holders {
-        let Some(value) = tensor.stored().filter(|value| seen.insert(Rc::as_ptr(&value.buffer))) else {
+        let Some(value) = tensor.stored() else { continue };
+        if !seen.insert(Rc::as_ptr(&value.buffer)) {
             continue;
-        };
-        let place = shell.runtime.device_name(value.buffer.device().unwrap_or(DeviceId::HOST));
+        }
+        let device = shell.runtime.device_name(value.buffer.device().unwrap_or(DeviceId::HOST));
         let host = if value.buffer.is_on(DeviceId::HOST) { "current" } else { "none" };
         rows.push([
             tensor.name().into(),
             tensor.shape.to_string(),
             tensor.dtype.to_string(),
             bytes(value.buffer.byte_len()),
-            place,
+            device,
             host.into(),
         ]);
     }
-    print_table(&shell.runtime.console, ["buffer", "shape", "dtype", "size", "device", "host copy"], rows);
-    shell
-        .runtime
-        .console
-        .print(format_args!("{} in use on OpenCL devices", bytes(shell.runtime.stats().device_bytes)));
+    shell.print_table(["buffer", "shape", "dtype", "size", "device", "host copy"], rows);
+    shell.print(format_args!("{} in use on OpenCL devices", bytes(shell.runtime.stats().device_bytes)));
     Ok(())
 }
 
 pub fn variables(shell: &mut Shell, _: &str) -> Result<(), Failure> {
-    let rows = shell.interpreter.variables().into_iter().map(|(name, value)| match value.as_tensor() {
-        Some(t) if !t.has_value => [name, t.function().into(), String::new(), String::new(), String::new()],
-        Some(t) => [
-            name,
-            t.function().into(),
-            t.shape.to_string(),
-            t.dtype.to_string(),
-            shell.runtime.device_name(shell.runtime.device_of(&t)),
-        ],
-        None => {
-            [name, value.describe().chars().take(40).collect(), String::new(), String::new(), String::new()]
-        }
+    let rows = shell.interpreter.variables().into_iter().map(|(name, value)| {
+        let tensor = value.as_tensor();
+        let holds = match &tensor {
+            Some(tensor) => tensor.function().into(),
+            None => value.describe().chars().take(MAX_DESCRIPTION_LEN).collect(),
+        };
+        let Some(tensor) = tensor.filter(|tensor| tensor.has_value) else {
+            return [name, holds, String::new(), String::new(), String::new()];
+        };
+        let device = shell.runtime.device_name(shell.runtime.device_of(&tensor));
+        [name, holds, tensor.shape.to_string(), tensor.dtype.to_string(), device]
     });
-    print_table(&shell.runtime.console, ["name", "holds", "shape", "dtype", "device"], rows);
+    shell.print_table(["name", "holds", "shape", "dtype", "device"], rows);
     Ok(())
 }
 
 pub fn ops(shell: &mut Shell, _: &str) -> Result<(), Failure> {
     let [native, opencl] = REGISTRIES.map(|registry| shell.interpreter.op_names(registry));
-    let mut names = [&native[..], &opencl].concat();
-    names.sort_unstable();
-    names.dedup();
+    let names: BTreeSet<_> = native.iter().chain(&opencl).collect();
     let mark = |runs: bool| if runs { "yes" } else { "no" }.into();
-    print_table(
-        &shell.runtime.console,
-        ["op", "native", "opencl"],
-        names.iter().map(|name| [name.to_string(), mark(native.contains(name)), mark(opencl.contains(name))]),
-    );
+    let row = |name: &&str| [name.to_string(), mark(native.contains(name)), mark(opencl.contains(name))];
+    shell.print_table(["op", "native", "opencl"], names.into_iter().map(row));
     Ok(())
 }

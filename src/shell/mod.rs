@@ -1,5 +1,7 @@
-//! The shell: typed or piped input, and its `:` commands.
+//! The shell takes typed or piped input. It hands code to the interpreter and prints the values, and runs the
+//! `:` commands itself. `commands` lists those, and `editor` is the interactive prompt.
 
+mod arguments;
 mod commands;
 mod completion;
 mod device_check;
@@ -12,15 +14,16 @@ mod profile;
 mod tables;
 mod tune;
 
+use std::fmt::Display;
 use std::io::BufRead;
 use std::rc::Rc;
 
 pub use device_check::check_device;
 
-use crate::console::Stream;
+use crate::console::{Screen, Stream};
 use crate::error::invalid;
 use crate::runtime::Runtime;
-use crate::script::{Failure, Interpreter};
+use crate::script::{Failure, Interpreter, Outcome};
 
 pub struct Shell {
     runtime: Rc<Runtime>,
@@ -28,6 +31,10 @@ pub struct Shell {
     has_quit: bool,
     /// At the prompt, a tensor's values are followed by its shape, dtype and device.
     describes_tensors: bool,
+}
+
+fn is_command(input: &str) -> bool {
+    input.trim_start().starts_with(':')
 }
 
 /// A final `;` hides the value of typed input.
@@ -57,17 +64,35 @@ impl Shell {
             return Ok(());
         }
         if self.describes_tensors
-            && let Some([values, line]) = self.interpreter.describe_tensor(&outcome)?
+            && let Some(described) = self.interpreter.describe_tensor(&outcome)?
         {
-            let is_dim = self.runtime.console.screen(Stream::Results).has_colour;
-            self.runtime.console.print(format_args!(
-                "{values}\n{}",
-                if is_dim { highlight::painted(&line, highlight::DIM) } else { line }
-            ));
+            let mut summary = described.summary;
+            if self.screen().has_colour {
+                summary = highlight::styled(&summary, highlight::DIM);
+            }
+            self.print(format_args!("{}\n{summary}", described.values));
         } else if let Some(text) = self.interpreter.show(outcome)? {
-            self.runtime.console.print(text);
+            self.print(text);
         }
         Ok(())
+    }
+
+    /// Runs the expression that a command was given.
+    fn evaluate(&mut self, expression: &str) -> Result<Outcome, Failure> {
+        self.interpreter.run_text("<command>", expression)
+    }
+
+    fn screen(&self) -> Screen {
+        self.runtime.console.screen(Stream::Results)
+    }
+
+    fn print(&self, text: impl Display) {
+        self.runtime.console.print(text);
+    }
+
+    fn print_table<const N: usize>(&self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let width = self.screen().size.map(|[columns, _]| columns as u16);
+        self.print(tables::table(header, rows, width));
     }
 
     fn execute_typed(&mut self, input: &str) -> Result<(), Failure> {
@@ -75,7 +100,7 @@ impl Shell {
     }
 
     fn needs_more(&self, input: &str) -> bool {
-        !input.trim_start().starts_with(':') && self.interpreter.is_unfinished(input)
+        !is_command(input) && self.interpreter.is_unfinished(input)
     }
 
     /// Runs lines as the prompt would, but stops at the first error.
@@ -86,9 +111,12 @@ impl Shell {
             let line =
                 line.map_err(|error| invalid!("line {number} of the input cannot be read: {error}"))?;
             let line = line.trim_start_matches('\u{feff}');
-            pending.push(if number == 1 && line.starts_with("#!") { String::new() } else { line.into() });
-            if !self.needs_more(&pending.join("\n")) {
-                self.execute_typed(&std::mem::take(&mut pending).join("\n"))?;
+            let is_shebang = number == 1 && line.starts_with("#!");
+            pending.push(if is_shebang { String::new() } else { line.into() });
+            let input = pending.join("\n");
+            if !self.needs_more(&input) {
+                pending.clear();
+                self.execute_typed(&input)?;
             }
             if self.has_quit {
                 break;

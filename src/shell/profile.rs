@@ -1,15 +1,18 @@
-//! The commands that run an expression to learn about its kernels: `:kernels`, `:profile` and `:time`.
+//! These commands run an expression to learn about its kernels: `:kernels`, `:profile` and `:time`.
 //!
-//! What the expression runs by itself has its usual effects. Tensors that it gives are only rehearsed.
+//! What the expression runs by itself has its usual effects. The tensors that it gives get a dry run, which
+//! changes no state.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::Shell;
-use super::commands::{evaluate, split_file};
-use super::tables::{duration, print_table};
+use super::arguments::split_file;
+use super::tables::{duration, or_blank};
 use crate::error::{Result, invalid};
 use crate::files;
 use crate::graph::Tensor;
@@ -18,54 +21,58 @@ use crate::session::{Feed, Probe, StepReport};
 
 /// `:time` repeats a tensor for about this long, and at most this often.
 const TIMING_SPAN: Duration = Duration::from_millis(200);
-const MOST_REPEATS: usize = 1000;
+const MAX_REPEATS: usize = 1000;
 
 /// The tensors that an expression gives and that are yet to be computed.
 fn fetches(shell: &mut Shell, expression: &str) -> Result<Vec<Tensor>, Failure> {
-    let mut fetches = evaluate(shell, expression)?.tensors();
+    let mut fetches = shell.evaluate(expression)?.tensors();
     fetches.retain(|tensor| tensor.stored().is_none());
-    match fetches.iter().flat_map(script::needs_feed).next() {
-        Some(name) => Err(invalid!(
-            "the placeholder `{name}` needs a value; write the expression as `run(…, #{{{name}: …}})`"
-        )
-        .into()),
-        None => Ok(fetches),
+    if let Some(name) = fetches.iter().flat_map(script::needs_feed).next() {
+        let advice = format!("write the expression as `run(…, #{{{name}: …}})`");
+        return Err(invalid!("the placeholder `{name}` needs a value; {advice}").into());
     }
+    Ok(fetches)
 }
 
-fn rehearse(shell: &Shell, fetches: &[Tensor]) -> Result<()> {
+fn dry_run(shell: &Shell, fetches: &[Tensor]) -> Result<()> {
     shell.runtime.session.rehearse(fetches, &Feed::new())?;
     shell.runtime.devices.synchronize()
 }
 
-/// Also gives the reports from before an error or Ctrl-C.
+/// Runs an expression, and gives a report on each step, even those from before an error or Ctrl-C.
 pub fn probe(shell: &mut Shell, expression: &str, probe: Probe) -> (Result<(), Failure>, Vec<StepReport>) {
     let runtime = shell.runtime.clone();
     let session = &runtime.session;
     let (fetches, mut reports) = session.probe_during(probe, || fetches(shell, expression));
     let result = fetches.and_then(|fetches| {
         if probe == Probe::Time {
-            rehearse(shell, &fetches)?;
+            // A warm-up keeps compiling and tuning out of the times.
+            dry_run(shell, &fetches)?;
         }
-        let (result, more) = session.probe_during(probe, || rehearse(shell, &fetches));
+        let (result, more) = session.probe_during(probe, || dry_run(shell, &fetches));
         reports.extend(more);
         Ok(result?)
     });
-    (if shell.runtime.console.interrupt.take() { Err(Failure::Interrupted) } else { result }, reports)
+    if runtime.console.interrupt.take() {
+        return (Err(Failure::Interrupted), reports);
+    }
+    (result, reports)
 }
 
-fn line(report: &StepReport) -> String {
-    report.origin.as_ref().map_or(String::new(), ToString::to_string)
+fn origin(report: &StepReport) -> String {
+    or_blank(report.origin.as_ref())
 }
 
 /// Reports of the same kernel together, in the order of their first runs.
-fn grouped(reports: &[StepReport]) -> Vec<Vec<&StepReport>> {
+fn group_by_kernel(reports: &[StepReport]) -> Vec<Vec<&StepReport>> {
     let key = |r: &StepReport| (r.origin.clone(), r.kind, r.device, r.bytes, r.flops, r.name.clone());
-    let mut positions = rustc_hash::FxHashMap::default();
+    let mut positions = FxHashMap::default();
     let mut groups: Vec<Vec<&StepReport>> = Vec::new();
     for report in reports {
         let position = *positions.entry(key(report)).or_insert(groups.len());
-        groups.resize(groups.len().max(position + 1), Vec::new());
+        if position == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[position].push(report);
     }
     groups
@@ -73,19 +80,15 @@ fn grouped(reports: &[StepReport]) -> Vec<Vec<&StepReport>> {
 
 pub fn kernels(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let (result, reports) = probe(shell, expression, Probe::Source);
-    for report in grouped(&reports).iter().map(|runs| runs[0]) {
-        let title = format!(
-            "{}, from {}, on {}",
-            report.name,
-            line(report),
-            shell.runtime.device_name(report.device)
-        );
+    for report in group_by_kernel(&reports).iter().map(|runs| runs[0]) {
+        let device = shell.runtime.device_name(report.device);
+        let title = format!("{}, from {}, on {device}", report.name, origin(report));
         let source = report.source.as_deref().unwrap_or("").trim_end();
         // A name must not end the comment.
-        shell.runtime.console.print(format_args!("// {}\n{source}\n", title.replace(char::is_control, " ")));
+        shell.print(format_args!("// {}\n{source}\n", title.replace(char::is_control, " ")));
     }
     if reports.is_empty() && result.is_ok() {
-        shell.runtime.console.print("it runs no kernel");
+        shell.print("it runs no kernel");
     }
     result
 }
@@ -95,42 +98,44 @@ pub fn profile(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
     let (result, reports) = probe(shell, expression, Probe::Time);
     result?;
     let total: Duration = reports.iter().map(|report| report.time).sum();
-    let rows = grouped(&reports).into_iter().map(|runs| {
-        let (report, time) = (runs[0], runs.iter().map(|run| run.time).sum::<Duration>());
+    let rows = group_by_kernel(&reports).into_iter().map(|runs| {
+        let report = runs[0];
+        let time: Duration = runs.iter().map(|run| run.time).sum();
+        // Units per nanosecond are billions per second.
         let rate =
             |amount: usize| format!("{:.1}", (amount * runs.len()) as f64 / time.as_nanos().max(1) as f64);
         [
             format!("{} ({})", report.name, report.kind),
-            line(report),
+            origin(report),
             shell.runtime.device_name(report.device),
             runs.len().to_string(),
             duration(time),
             rate(report.bytes),
-            report.flops.map_or(String::new(), rate),
+            or_blank(report.flops.map(rate)),
         ]
     });
-    print_table(
-        &shell.runtime.console,
-        ["kernel", "source", "device", "runs", "time", "GB/s", "GFLOP/s"],
-        rows,
-    );
-    shell.runtime.console.print(format_args!("{} in {} launches", duration(total), reports.len()));
-    Ok(file.map_or(Ok(()), |path| write_trace(shell, &path, &reports))?)
+    shell.print_table(["kernel", "source", "device", "runs", "time", "GB/s", "GFLOP/s"], rows);
+    shell.print(format_args!("{} in {} launches", duration(total), reports.len()));
+    if let Some(path) = file {
+        write_trace(shell, &path, &reports)?;
+    }
+    Ok(())
 }
 
 /// In the Trace Event format, with a track for each device.
 fn write_trace(shell: &Shell, path: &Path, reports: &[StepReport]) -> Result<()> {
     let began = |report: &StepReport| report.ended.checked_sub(report.time).unwrap_or(report.ended);
     let start = reports.iter().map(began).min().unwrap_or_else(Instant::now);
-    let mut devices: Vec<_> = reports.iter().map(|report| shell.runtime.devices.get(report.device)).collect();
-    devices.sort_by_key(|device| device.id.0);
-    devices.dedup_by_key(|device| device.id);
-    let tracks = devices.iter().map(|device| json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": device.id.0 + 1, "args": {"name": device.name}}));
+    let devices: BTreeMap<_, _> = reports.iter().map(|report| (report.device.0, report.device)).collect();
+    let tracks = devices.into_values().map(|device| {
+        let name = shell.runtime.device_name(device);
+        json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": device.0 + 1, "args": {"name": name}})
+    });
     let slices = reports.iter().map(|report| {
         json!({
             "ph": "X", "name": report.name, "cat": report.kind, "pid": 1, "tid": report.device.0 + 1,
             "ts": (began(report) - start).as_secs_f64() * 1e6, "dur": report.time.as_secs_f64() * 1e6,
-            "args": {"source": line(report), "bytes": report.bytes, "flops": report.flops},
+            "args": {"source": origin(report), "bytes": report.bytes, "flops": report.flops},
         })
     });
     let trace = json!({"traceEvents": tracks.chain(slices).collect::<Vec<_>>()});
@@ -139,32 +144,39 @@ fn write_trace(shell: &Shell, path: &Path, reports: &[StepReport]) -> Result<()>
 
 pub fn time(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     shell.runtime.devices.synchronize()?;
-    let (before, started) = (shell.runtime.stats(), Instant::now());
+    let before = shell.runtime.stats();
+    let started = Instant::now();
     let fetches = fetches(shell, expression)?;
-    rehearse(shell, &fetches)?;
-    let (wall, after) = (started.elapsed(), shell.runtime.stats());
-    let (compiling, tuning) =
-        (after.compile_time - before.compile_time, after.tuning_time - before.tuning_time);
+    dry_run(shell, &fetches)?;
+    let wall = started.elapsed();
+    let after = shell.runtime.stats();
+
+    let compiling = after.compile_time - before.compile_time;
+    let tuning = after.tuning_time - before.tuning_time;
+    let row = |what: &str, time| [what.to_owned(), duration(time)];
     let mut rows = vec![
-        ("wall time".to_owned(), wall),
-        ("  compiling".into(), compiling),
-        ("  tuning".into(), tuning),
-        ("  the rest".into(), wall.saturating_sub(compiling + tuning)),
+        row("wall time", wall),
+        row("  compiling", compiling),
+        row("  tuning", tuning),
+        row("  the rest", wall.saturating_sub(compiling + tuning)),
     ];
-    let (mut repeats, started) = (Vec::new(), Instant::now());
-    while !fetches.is_empty() && repeats.len() < MOST_REPEATS && started.elapsed() < TIMING_SPAN {
-        let started = Instant::now();
-        rehearse(shell, &fetches)?;
-        repeats.push(started.elapsed());
+    let repeats = time_repeats(shell, &fetches)?;
+    if let Some(&median) = repeats.get(repeats.len() / 2) {
+        rows.push(row(&format!("again, median of {}", repeats.len()), median));
     }
-    repeats.sort_unstable();
-    rows.extend(
-        repeats.get(repeats.len() / 2).map(|median| (format!("again, median of {}", repeats.len()), *median)),
-    );
-    print_table(
-        &shell.runtime.console,
-        ["", "time"],
-        rows.into_iter().map(|(what, time)| [what, duration(time)]),
-    );
+    shell.print_table(["", "time"], rows);
     Ok(())
+}
+
+/// The times of further runs, shortest first.
+fn time_repeats(shell: &Shell, fetches: &[Tensor]) -> Result<Vec<Duration>> {
+    let mut times = Vec::new();
+    let deadline = Instant::now() + TIMING_SPAN;
+    while !fetches.is_empty() && times.len() < MAX_REPEATS && Instant::now() < deadline {
+        let started = Instant::now();
+        dry_run(shell, fetches)?;
+        times.push(started.elapsed());
+    }
+    times.sort_unstable();
+    Ok(times)
 }

@@ -1,8 +1,9 @@
-//! The `:tune` command.
+//! The `:tune` command shows and edits the tuner's table, or tunes an expression's kernels at once.
 
 use super::Shell;
+use super::arguments::parse_path;
 use super::profile::probe;
-use super::tables::{duration, print_table};
+use super::tables::{duration, or_blank};
 use crate::error::{Result, bail, invalid};
 use crate::script::Failure;
 use crate::session::Probe;
@@ -12,8 +13,9 @@ pub const HELP: &str = "shows the tuner's table, or tunes an expression's kernel
     also: on, off, mode M, set ID X Y Z, load FILE, import FILE, save FILE, clear";
 
 pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
-    let (word, rest) = argument.split_once(' ').map_or((argument, ""), |(word, rest)| (word, rest.trim()));
-    let path = &crate::files::expand_home(rest.trim_matches('"'));
+    let (word, rest) = argument.split_once(' ').unwrap_or((argument, ""));
+    let rest = rest.trim();
+    let path = &parse_path(rest);
     match (word, rest) {
         ("", _) => show_table(shell),
         ("on" | "off", "") => shell.runtime.tuner().tunes_new_kernels = word == "on",
@@ -22,11 +24,14 @@ pub fn run(shell: &mut Shell, argument: &str) -> Result<(), Failure> {
             return Err(invalid!("`:tune {word}` needs more; see `:help tune`").into());
         }
         ("mode", mode) | (mode @ ("rapid" | "normal" | "exhaustive"), "") => {
-            mode.parse().map(|mode| shell.runtime.tuner().mode = mode)?
+            shell.runtime.tuner().mode = mode.parse()?;
         }
-        ("set", row) => parse_row(row).map(|(id, lws)| shell.runtime.tuner().set(id, lws))?,
-        ("load", _) => Tuner::read_file(path).map(|rows| shell.runtime.tuner().merge(&rows))?,
-        ("import", _) => Tuner::read_file(path).map(|rows| shell.runtime.tuner().replace(&rows))?,
+        ("set", row) => {
+            let (id, lws) = parse_row(row)?;
+            shell.runtime.tuner().set(id, lws);
+        }
+        ("load", _) => shell.runtime.tuner().merge(&Tuner::read_file(path)?),
+        ("import", _) => shell.runtime.tuner().replace(&Tuner::read_file(path)?),
         ("save", _) => shell.runtime.tuner().save_to(path)?,
         _ => tune_expression(shell, argument)?,
     }
@@ -37,64 +42,53 @@ fn parse_row(row: &str) -> Result<(&str, Lws)> {
     let words: Vec<&str> = row.split_whitespace().collect();
     let sizes: Option<Vec<usize>> = words[1..].iter().map(|word| word.parse().ok()).collect();
     let Some(Ok(lws)) = sizes.map(Lws::try_from) else { bail!("the command is `:tune set ID X Y Z`") };
-    check_row(words[0], lws).map(|()| (words[0], lws))
+    check_row(words[0], lws)?;
+    Ok((words[0], lws))
 }
 
-fn size(lws @ [x, y, z]: Lws) -> String {
+fn local_size(lws @ [x, y, z]: Lws) -> String {
     if lws == DRIVER_CHOICE { "driver's choice".into() } else { format!("{x} x {y} x {z}") }
 }
 
 fn show_table(shell: &Shell) {
     let mut tuner = shell.runtime.tuner();
     let state = if tuner.tunes_new_kernels { "on" } else { "off" };
-    let file = tuner
-        .path()
-        .map_or("none, since there is no config folder".into(), |path| path.display().to_string());
-    shell
-        .runtime
-        .console
-        .print(format_args!("tuning new kernels: {state}\nmode: {}\nfile: {file}", tuner.mode.name()));
+    let file = match tuner.path() {
+        Some(path) => path.display().to_string(),
+        None => "none, since there is no config folder".into(),
+    };
+    shell.print(format_args!("tuning new kernels: {state}\nmode: {}\nfile: {file}", tuner.mode.name()));
     let table = tuner.table().clone();
     if table.is_empty() {
-        return shell.runtime.console.print("the table is empty");
+        return shell.print("the table is empty");
     }
     let rows = table.iter().map(|(id, &lws)| {
-        let gain = tuner.gain(id, lws).map_or(String::new(), |gain| format!("{gain:.2}x"));
-        [id.clone(), size(lws), tuner.variant(id).unwrap_or("").into(), gain]
+        let gain = or_blank(tuner.gain(id, lws).map(|gain| format!("{gain:.2}x")));
+        [id.clone(), local_size(lws), tuner.variant(id).unwrap_or("").into(), gain]
     });
-    print_table(&shell.runtime.console, ["kernel", "local size", "variant", "gain"], rows);
+    shell.print_table(["kernel", "local size", "variant", "gain"], rows);
 }
 
 fn tune_expression(shell: &mut Shell, expression: &str) -> Result<(), Failure> {
     let (result, reports) = probe(shell, expression, Probe::Tune);
     let tunings: Vec<Tuning> = reports.into_iter().filter_map(|report| report.tuning).collect();
-    if tunings.is_empty() && result.is_ok() {
-        shell
-            .runtime
-            .console
-            .print("nothing to tune: it ran no OpenCL kernel that can be tuned (`:device` sets the device)");
-    } else if !tunings.is_empty() {
-        let timing = |timing: &Timing| {
-            format!("{}\n{}\n{}", duration(timing.time), size(timing.config.lws), timing.variant)
-                .trim_end()
-                .to_owned()
-        };
-        let rows = tunings.iter().map(|tuning| {
-            let wrong = if tuning.rejected == 0 {
-                String::new()
-            } else {
-                format!("\n{} gave wrong results", tuning.rejected)
-            };
-            let search = format!("{} tried in {}{wrong}", tuning.tried, duration(tuning.took));
-            [
-                tuning.id.clone(),
-                timing(&tuning.before),
-                timing(&tuning.after),
-                format!("{:.2}x", tuning.gain()),
-                search,
-            ]
-        });
-        print_table(&shell.runtime.console, ["kernel", "before", "after", "gain", "search"], rows);
+    if !tunings.is_empty() {
+        shell.print_table(["kernel", "before", "after", "gain", "search"], tunings.iter().map(tuning_row));
+    } else if result.is_ok() {
+        shell.print("nothing to tune: it ran no OpenCL kernel that can be tuned (`:device` sets the device)");
     }
     result
+}
+
+fn tuning_row(tuning: &Tuning) -> [String; 5] {
+    let cell = |timing: &Timing| {
+        let lines =
+            format!("{}\n{}\n{}", duration(timing.time), local_size(timing.config.lws), timing.variant);
+        lines.trim_end().to_owned()
+    };
+    let mut search = format!("{} tried in {}", tuning.tried, duration(tuning.took));
+    if tuning.rejected > 0 {
+        search += &format!("\n{} gave wrong results", tuning.rejected);
+    }
+    [tuning.id.clone(), cell(&tuning.before), cell(&tuning.after), format!("{:.2}x", tuning.gain()), search]
 }

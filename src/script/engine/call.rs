@@ -1,4 +1,5 @@
-//! One call of a declared function: its arguments by name, and the labelling of its result.
+//! A `Call` is what the body of a declared function is handed. It reads the script's arguments by name, as
+//! Rust types, and labels the resulting node with the function's name and operands.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use super::env::Env;
 use super::limits;
 use super::signature::Signature;
 use crate::array::{Array, DType, Kind};
-use crate::error::{Result, bail, invalid, near_name};
+use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::{Graph, Tensor};
 use crate::runtime::Runtime;
 
@@ -24,7 +25,33 @@ pub struct Call<'a> {
     operands: RefCell<Vec<Tensor>>,
     /// While plain numbers alone are computed with: the dtype that integers are read as.
     integers_as: Cell<Option<DType>>,
+    /// Nodes from this id on were built by this call.
     first_id: u64,
+}
+
+fn check_options(signature: &Signature, options: &Map, positional_count: usize) -> Result<()> {
+    for key in options.keys().map(|key| key.as_str()) {
+        if !signature.options.contains(&key) {
+            let hint = near_name(key, signature.options.iter().copied());
+            bail!("unknown option `{key}` (it takes {}){hint}", signature.options.join(", "));
+        }
+        if signature.params[..positional_count].contains(&key) {
+            bail!("`{key}` is given twice");
+        }
+    }
+    Ok(())
+}
+
+/// The error for an argument that stands where only the map of options may.
+fn too_many_arguments(signature: &Signature, args: &[&mut Dynamic]) -> Error {
+    // A common mistake is `t.reshape(2, 3)` for `t.reshape([2, 3])`.
+    if let [_, param @ ("shape" | "perm" | "reps")] = signature.params[..]
+        && args[1..].iter().all(|arg| arg.is_int())
+    {
+        let items: Vec<String> = args[1..].iter().map(|arg| arg.to_string()).collect();
+        return invalid!("`{param}` is one array: [{}]", items.join(", "));
+    }
+    invalid!("too many arguments; options come last, in a map such as #{{{}: …}}", signature.options[0])
 }
 
 impl<'a> Call<'a> {
@@ -39,29 +66,12 @@ impl<'a> Call<'a> {
             && rest.len() >= signature.required
             && !signature.options.is_empty()
         {
-            match last.read_lock::<Map>() {
-                Some(map) => (options, args) = (map.clone(), rest),
-                None if rest.len() < signature.params.len() => {}
-                None if rest.len() > 1
-                    && args[1..].iter().all(|arg| arg.is_int())
-                    && matches!(signature.params[..], [_, "shape" | "perm" | "reps"]) =>
-                {
-                    let items: Vec<String> = args[1..].iter().map(|arg| arg.to_string()).collect();
-                    bail!("`{}` is one array: [{}]", signature.params[1], items.join(", "))
-                }
-                None => bail!(
-                    "too many arguments; options come last, in a map such as #{{{}: …}}",
-                    signature.options[0]
-                ),
-            }
-        }
-        for key in options.keys().map(|key| key.as_str()) {
-            if !signature.options.contains(&key) {
-                let hint = near_name(key, signature.options.iter().copied());
-                bail!("unknown option `{key}` (it takes {}){hint}", signature.options.join(", "));
-            }
-            if signature.params[..args.len()].contains(&key) {
-                bail!("`{key}` is given twice");
+            if let Some(map) = last.read_lock::<Map>() {
+                options = map.clone();
+                args = rest;
+                check_options(signature, &options, args.len())?;
+            } else if args.len() > signature.params.len() {
+                return Err(too_many_arguments(signature, args));
             }
         }
         Ok(Call {
@@ -92,7 +102,7 @@ impl<'a> Call<'a> {
         limits::check_growth(result, &self.operands.borrow())
     }
 
-    /// At the full precision of Rhai's own numbers.
+    /// Computes on plain numbers, at the full precision of Rhai's own.
     pub(super) fn calculate(&self, build: fn(&Call) -> Result<Tensor>) -> Result<Dynamic> {
         let build_with = |integers| {
             self.integers_as.set(Some(integers));
@@ -107,31 +117,31 @@ impl<'a> Call<'a> {
 
     /// Makes a node the user-level result of this call.
     pub fn label(&self, tensor: Tensor) -> Result<Tensor> {
-        let given = self.options.get("name").map(|name| self.convert::<String>("name", name)).transpose()?;
-        Ok(tensor.labelled(
-            self.signature.names[0],
-            given.as_deref(),
-            self.operands.borrow().clone(),
-            self.first_id,
-        ))
+        let given_name: Option<String> = match self.options.get("name") {
+            Some(name) => Some(self.convert("name", name)?),
+            None => None,
+        };
+        let operands = self.operands.borrow().clone();
+        Ok(tensor.labelled(self.signature.names[0], given_name.as_deref(), operands, self.first_id))
     }
 
     pub fn label_all(&self, tensors: Vec<Tensor>) -> Result<Dynamic> {
-        tensors
-            .into_iter()
-            .map(|tensor| self.label(tensor).map(Dynamic::from))
-            .collect::<Result<Vec<_>>>()
-            .map(Dynamic::from)
+        tensors.into_iter().map(|tensor| self.label(tensor)).collect()
     }
 
     /// An argument or option as it was given.
     pub fn raw(&self, name: &str) -> Option<&Dynamic> {
         let position = self.signature.params.iter().position(|param| *param == name);
         debug_assert!(position.is_some() || self.signature.options.contains(&name), "{name} is not declared");
-        position
-            .and_then(|position| self.args.get(position))
-            .map(|arg| &**arg)
-            .or_else(|| self.options.get(name))
+        match position.and_then(|position| self.args.get(position)) {
+            Some(arg) => Some(arg),
+            None => self.options.get(name),
+        }
+    }
+
+    /// [`Call::raw`], where `()` counts as not given.
+    fn given(&self, name: &str) -> Option<&Dynamic> {
+        self.raw(name).filter(|value| !value.is_unit())
     }
 
     /// Any value of the script's as a `T`, or `None` if it is of another type.
@@ -155,7 +165,7 @@ impl<'a> Call<'a> {
 
     /// `()` counts as not given.
     pub fn optional<T: FromScript>(&self, name: &str) -> Result<Option<T>> {
-        self.raw(name).filter(|value| !value.is_unit()).map(|value| self.convert(name, value)).transpose()
+        self.given(name).map(|value| self.convert(name, value)).transpose()
     }
 
     pub fn get_or<T: FromScript>(&self, name: &str, default: T) -> Result<T> {
@@ -166,19 +176,23 @@ impl<'a> Call<'a> {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let mut tensor: Tensor = self.get(name)?;
         if let Some(integers) = self.integers_as.get() {
-            tensor = tensor.cast(if tensor.dtype.kind() == Kind::Float { DType::F64 } else { integers })?;
+            let dtype = if tensor.dtype.kind() == Kind::Float { DType::F64 } else { integers };
+            tensor = tensor.cast(dtype)?;
         }
         self.operands.borrow_mut().push(tensor.clone());
         Ok(tensor)
     }
 
     pub fn optional_tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        self.raw(name).filter(|value| !value.is_unit()).map(|_| self.tensor(name)).transpose()
+        self.given(name).map(|_| self.tensor(name)).transpose()
     }
 
     /// A tensor argument that defaults to a plain number.
     pub fn tensor_or(&self, name: &str, default: impl Into<Dynamic>) -> Result<Tensor> {
-        self.optional_tensor(name)?.map_or_else(|| self.convert(name, &default.into()), Ok)
+        match self.optional_tensor(name)? {
+            Some(tensor) => Ok(tensor),
+            None => self.convert(name, &default.into()),
+        }
     }
 
     pub fn tensors(&self, name: &str) -> Result<Vec<Tensor>> {

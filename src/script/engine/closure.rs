@@ -1,4 +1,5 @@
-//! A script's closure that is called after the call that it was passed to has returned, as a breakpoint's is.
+//! A `KeptClosure` lets a binding call a script's closure after the call that passed it has returned, as a
+//! breakpoint must.
 
 use std::rc::{Rc, Weak};
 

@@ -1,20 +1,28 @@
-//! Between Rhai's values and ours.
+//! Converts values in both directions. `FromScript` reads a script's value as a Rust type, such as a tensor
+//! or a shape, and `to_dynamic` and `result_of` give computed values back to the script.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use rhai::{Dynamic, FnPtr, ImmutableString, Map};
 
+use super::limits::check_plain_dims;
 use super::syntax::is_in_word;
 use crate::array::{Array, DType, Dims, Kind, Scalar, Value};
 use crate::error::{Result, bail, invalid};
+use crate::files;
 use crate::graph::{Extent, Op, Tensor};
 use crate::ops::optimizer::Optimizer;
 use crate::ops::{pieces, shape};
 use crate::runtime::Runtime;
 use crate::session::Session;
 
-const DEEPEST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
+/// Integers are clamped to well inside their range, so that sums of a few cannot overflow.
+const MAX_INTEGER: isize = isize::MAX / 8;
+const MIN_INTEGER: isize = isize::MIN / 8;
+/// An error message gives only the length of a longer array.
+const MAX_DESCRIBED_ITEMS: usize = 6;
 
 /// A type that an argument can be read as.
 pub trait FromScript: Sized {
@@ -25,6 +33,7 @@ pub trait FromScript: Sized {
     fn from_script(value: &Dynamic, runtime: &Runtime) -> Result<Option<Self>>;
 }
 
+/// Each row is a type, what to call it in errors, and how to read it.
 macro_rules! from_script {
     ($($type:ty, $expected:literal, |$value:ident $(, $runtime:ident)?| $read:expr;)*) => {$(
         impl FromScript for $type {
@@ -48,20 +57,22 @@ from_script! {
     Dynamic, "a value", |value| Some(value.clone());
     bool, "true or false", |value| value.as_bool().ok();
     i64, "an integer", |value| value.as_int().ok();
-    // Kept well inside the range, so that sums of a few cannot overflow.
-    isize, "an integer", |value| value.as_int().ok().map(|n| (n as isize).clamp(isize::MIN / 8, isize::MAX / 8));
-    usize, "an integer that is not negative", |value, runtime| isize::from_script(value, runtime)?.and_then(|n| n.try_into().ok());
+    isize, "an integer", |value| value.as_int().ok().map(|n| (n as isize).clamp(MIN_INTEGER, MAX_INTEGER));
+    usize, "an integer that is not negative",
+        |value, runtime| isize::from_script(value, runtime)?.and_then(|n| n.try_into().ok());
     f64, "a number", |value| value.as_float().ok().or(value.as_int().ok().map(|n| n as f64));
     Scalar, "a number", |value| scalar(value).filter(|scalar| scalar.kind() != Kind::Text);
     String, "a string", |value| cloned::<ImmutableString>(value).map(String::from);
-    PathBuf, "a path", |value, runtime| String::from_script(value, runtime)?.map(|path| crate::files::expand_home(&path));
-    DType, "a dtype's name, such as \"float32\"", |value, runtime| String::from_script(value, runtime)?.map(|name| name.parse()).transpose()?;
+    PathBuf, "a path", |value| cloned::<ImmutableString>(value).map(|path| files::expand_home(&path));
+    DType, "a dtype's name, such as \"float32\"",
+        |value| cloned::<ImmutableString>(value).map(|name| name.parse()).transpose()?;
     Map, "a map", |value| cloned(value);
     FnPtr, "a closure", |value| cloned(value);
     Rc<Session>, "a session", |value| cloned(value);
     Rc<Optimizer>, "an optimizer", |value| cloned(value);
     Tensor, "a tensor, a number or an array", |value, runtime| tensor(value, 0, runtime)?;
-    ShapeArgument, "a shape, such as [2, 3]", |value, runtime| shape_argument(value, runtime)?.map(ShapeArgument);
+    ShapeArgument, "a shape, such as [2, 3]",
+        |value, runtime| shape_argument(value, runtime)?.map(ShapeArgument);
 }
 
 impl<T: FromScript> FromScript for Vec<T> {
@@ -70,9 +81,8 @@ impl<T: FromScript> FromScript for Vec<T> {
     }
 
     fn from_script(value: &Dynamic, runtime: &Runtime) -> Result<Option<Self>> {
-        value
-            .read_lock::<rhai::Array>()
-            .map_or(Ok(None), |items| items.iter().map(|item| T::from_script(item, runtime)).collect())
+        let Some(items) = value.read_lock::<rhai::Array>() else { return Ok(None) };
+        items.iter().map(|item| T::from_script(item, runtime)).collect()
     }
 }
 
@@ -95,65 +105,75 @@ impl<T: FromScript> FromScript for OneOrMore<T> {
     }
 
     fn from_script(value: &Dynamic, runtime: &Runtime) -> Result<Option<Self>> {
-        Ok(if value.is_array() {
+        let items = if value.is_array() {
             Vec::from_script(value, runtime)?
         } else {
             T::from_script(value, runtime)?.map(|one| vec![one])
-        }
-        .map(OneOrMore))
+        };
+        Ok(items.map(OneOrMore))
     }
 }
 
+/// A shape whose extents may be -1, or known only at run time.
 pub struct ShapeArgument(pub Vec<Extent<Tensor>>);
 
 impl ShapeArgument {
     pub fn dims(&self) -> Result<Dims> {
-        let fixed =
-            |extent: &Extent<Tensor>| if let Extent::Fixed(extent) = extent { Some(*extent) } else { None };
-        self.0
-            .iter()
-            .map(fixed)
-            .collect::<Option<_>>()
-            .ok_or_else(|| invalid!("every extent of the shape must be known"))
+        let fixed = |extent: &Extent<Tensor>| match extent {
+            Extent::Fixed(extent) => Ok(*extent),
+            _ => Err(invalid!("every extent of the shape must be known")),
+        };
+        self.0.iter().map(fixed).collect()
     }
 }
 
 fn shape_argument(value: &Dynamic, runtime: &Runtime) -> Result<Option<Vec<Extent<Tensor>>>> {
-    match (value.read_lock::<rhai::Array>(), cloned::<Tensor>(value)) {
-        (Some(items), _) => items.iter().map(|item| extent(item, runtime)).collect(),
-        (_, Some(tensor)) if tensor.op == Op::ShapeOf => Ok(Some(tensor.inputs[0].extents())),
-        (_, Some(tensor)) if tensor.shape.rank() == Some(1) && tensor.is_const => {
-            shape_argument(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime)
-        }
-        (_, Some(tensor)) if tensor.shape.rank() == Some(1) => pieces::unstack(&tensor, 0)?
-            .into_iter()
-            .map(|item| extent(&Dynamic::from(item), runtime))
-            .collect(),
-        _ => Ok(extent(value, runtime)?.map(|extent| vec![extent])),
+    if let Some(items) = value.read_lock::<rhai::Array>() {
+        return items.iter().map(|item| extent(item, runtime)).collect();
     }
+    if let Some(tensor) = cloned::<Tensor>(value) {
+        if tensor.op == Op::ShapeOf {
+            return Ok(Some(tensor.inputs[0].extents()));
+        }
+        if tensor.shape.rank() == Some(1) {
+            if tensor.is_const {
+                return shape_argument(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime);
+            }
+            let items = pieces::unstack(&tensor, 0)?;
+            return items.into_iter().map(|item| extent(&Dynamic::from(item), runtime)).collect();
+        }
+    }
+    Ok(extent(value, runtime)?.map(|extent| vec![extent]))
 }
 
 fn extent(value: &Dynamic, runtime: &Runtime) -> Result<Option<Extent<Tensor>>> {
-    match (value.as_int(), cloned::<Tensor>(value).filter(|tensor| tensor.dtype.kind() == Kind::Int)) {
-        (Ok(-1), _) => Ok(Some(Extent::Rest)),
-        (Ok(negative @ ..0), _) => bail!("an extent cannot be {negative}"),
-        (Ok(extent), _) => Ok(Some(Extent::Fixed(extent as usize))),
-        (_, Some(tensor)) if tensor.is_const => extent(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime),
-        (_, Some(tensor)) => shape::as_extent(&tensor).map(Some),
-        _ if value.is_unit() => {
-            bail!(
-                "an extent of () is unknown; `shape_of(t)` is the shape at run time, and `reshape` takes -1"
-            )
-        }
-        _ => Ok(None),
+    if let Ok(extent) = value.as_int() {
+        return match extent {
+            -1 => Ok(Some(Extent::Rest)),
+            ..0 => bail!("an extent cannot be {extent}"),
+            _ => Ok(Some(Extent::Fixed(extent as usize))),
+        };
+    }
+    if value.is_unit() {
+        bail!("an extent of () is unknown; `shape_of(t)` is the shape at run time, and `reshape` takes -1");
+    }
+    match cloned::<Tensor>(value).filter(|tensor| tensor.dtype.kind() == Kind::Int) {
+        Some(tensor) if tensor.is_const => extent(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime),
+        Some(tensor) => shape::as_extent(&tensor).map(Some),
+        None => Ok(None),
     }
 }
 
 fn scalar(value: &Dynamic) -> Option<Scalar> {
-    (value.as_float().ok().map(Scalar::Float))
-        .or_else(|| value.as_int().ok().map(|n| Scalar::Int(n.into())))
-        .or_else(|| value.as_bool().ok().map(Scalar::Bool))
-        .or_else(|| value.read_lock::<ImmutableString>().map(|text| Scalar::Text(text.as_str().into())))
+    if let Ok(float) = value.as_float() {
+        Some(Scalar::Float(float))
+    } else if let Ok(integer) = value.as_int() {
+        Some(Scalar::Int(integer.into()))
+    } else if let Ok(boolean) = value.as_bool() {
+        Some(Scalar::Bool(boolean))
+    } else {
+        value.read_lock::<ImmutableString>().map(|text| Scalar::Text(text.as_str().into()))
+    }
 }
 
 fn tensor(value: &Dynamic, depth: usize, runtime: &Runtime) -> Result<Option<Tensor>> {
@@ -164,7 +184,7 @@ fn tensor(value: &Dynamic, depth: usize, runtime: &Runtime) -> Result<Option<Ten
         return runtime.graph.plain(array).map(Some);
     }
     // An array that holds tensors is a stack of them.
-    let Some(items) = value.read_lock::<rhai::Array>().filter(|_| depth < DEEPEST_NESTING) else {
+    let Some(items) = value.read_lock::<rhai::Array>().filter(|_| depth < MAX_NESTING) else {
         return Ok(None);
     };
     let parts: Option<Vec<Tensor>> =
@@ -172,10 +192,19 @@ fn tensor(value: &Dynamic, depth: usize, runtime: &Runtime) -> Result<Option<Ten
     parts.map(|parts| pieces::stack(&parts, 0)).transpose()
 }
 
+/// The tensor that a value is, or the tensors among an array's items.
+pub fn tensors_in(value: &Dynamic) -> Vec<Tensor> {
+    match value.read_lock::<rhai::Array>() {
+        Some(items) => items.iter().filter_map(cloned).collect(),
+        None => Vec::from_iter(cloned(value)),
+    }
+}
+
 /// A number, bool or string, or nested arrays of them, at full precision.
 pub fn plain_array(value: &Dynamic) -> Result<Option<Array>> {
-    let (mut dims, mut scalars) = (Dims::new(), Vec::new());
-    if !collect(value, 0, &mut dims, &mut scalars)? {
+    let mut dims = Dims::new();
+    let mut scalars = Vec::new();
+    if !flatten(value, 0, &mut dims, &mut scalars)? {
         return Ok(None);
     }
     let dtype = match scalars.iter().map(Scalar::kind).max().unwrap_or(Kind::Float) {
@@ -188,8 +217,9 @@ pub fn plain_array(value: &Dynamic) -> Result<Option<Array>> {
     Array::from_scalars(dtype, &dims, scalars).map(Some)
 }
 
-/// The first path down sets `dims`, and all others must match it. False if it meets another type.
-fn collect(value: &Dynamic, depth: usize, dims: &mut Dims, scalars: &mut Vec<Scalar>) -> Result<bool> {
+/// Appends the values of nested arrays to `scalars`. The first path down sets `dims`, and all others must
+/// match it. It gives false if it meets a value of another type.
+fn flatten(value: &Dynamic, depth: usize, dims: &mut Dims, scalars: &mut Vec<Scalar>) -> Result<bool> {
     let Some(items) = value.read_lock::<rhai::Array>() else {
         let Some(scalar) = scalar(value) else { return Ok(false) };
         if depth != dims.len() {
@@ -198,8 +228,10 @@ fn collect(value: &Dynamic, depth: usize, dims: &mut Dims, scalars: &mut Vec<Sca
         scalars.push(scalar);
         return Ok(true);
     };
+    if depth == MAX_NESTING {
+        bail!("arrays may be nested {MAX_NESTING} deep at most");
+    }
     match dims.get(depth) {
-        _ if depth == DEEPEST_NESTING => bail!("arrays may be nested {DEEPEST_NESTING} deep at most"),
         None if scalars.is_empty() => dims.push(items.len()),
         None => bail!("the data is ragged: an array stands where a single value does elsewhere"),
         Some(&len) if len != items.len() => {
@@ -208,7 +240,7 @@ fn collect(value: &Dynamic, depth: usize, dims: &mut Dims, scalars: &mut Vec<Sca
         Some(_) => {}
     }
     for item in items.iter() {
-        if !collect(item, depth + 1, dims, scalars)? {
+        if !flatten(item, depth + 1, dims, scalars)? {
             return Ok(false);
         }
     }
@@ -230,12 +262,11 @@ pub fn scalar_to_dynamic(scalar: Scalar) -> Result<Dynamic> {
 pub fn to_dynamic(array: &Array) -> Result<Dynamic> {
     fn nest(array: &Array, dims: &[usize], at: usize) -> Result<Dynamic> {
         let Some((&extent, rest)) = dims.split_first() else { return scalar_to_dynamic(array.get(at)) };
-        (0..extent)
-            .map(|item| nest(array, rest, at * extent + item))
-            .collect::<Result<Vec<_>>>()
-            .map(Dynamic::from)
+        let items: Result<rhai::Array> =
+            (0..extent).map(|item| nest(array, rest, at * extent + item)).collect();
+        items.map(Dynamic::from_array)
     }
-    super::limits::check_plain_dims(array.dims())?;
+    check_plain_dims(array.dims())?;
     nest(array, array.dims(), 0)
 }
 
@@ -265,7 +296,7 @@ pub fn describe(value: &Dynamic) -> String {
         return format!("the tensor `{}`", tensor.name());
     }
     match value.read_lock::<rhai::Array>() {
-        Some(items) if items.len() <= 6 && !items.iter().any(Dynamic::is_array) => {
+        Some(items) if items.len() <= MAX_DESCRIBED_ITEMS && !items.iter().any(Dynamic::is_array) => {
             format!("[{}]", items.iter().map(describe).collect::<Vec<_>>().join(", "))
         }
         Some(items) => format!("an array of {} items", items.len()),

@@ -1,4 +1,5 @@
-//! One declaration gives a function its binding, its options, its help and a tested example.
+//! A script function is declared once, as a `Function`, which gives it its options, its help and a tested
+//! example. `register_library` turns the declarations into functions that Rhai can call.
 
 use std::any::TypeId;
 use std::rc::Rc;
@@ -6,12 +7,16 @@ use std::rc::Rc;
 use rhai::{Dynamic, EvalAltResult, FnNamespace, FuncRegistration, Module, NativeCallContext, RhaiFunc};
 
 use super::call::Call;
+use super::convert::tensors_in;
 use super::env::Env;
 use super::errors::{NOTE, ScriptError};
 use super::signature::Signature;
 use super::syntax::EVAL_METHOD;
 use crate::error::Result;
 use crate::graph::Tensor;
+
+/// How many operands an error about shapes gives the origin of.
+const MAX_ORIGIN_NOTES: usize = 4;
 
 pub struct Function {
     /// In the form that [`Signature::parse`] reads.
@@ -28,7 +33,9 @@ pub enum Body {
     Op(fn(&Call) -> Result<Tensor>),
     /// The same, but plain numbers alone give a plain number.
     Maths(fn(&Call) -> Result<Tensor>),
+    /// Builds several nodes, which become an array.
     Ops(fn(&Call) -> Result<Vec<Tensor>>),
+    /// Gives any value, which gets no name.
     Plain(fn(&Call) -> Result<Dynamic>),
 }
 
@@ -98,21 +105,18 @@ impl Library {
     }
 }
 
+/// A function as Rhai calls it.
 pub type Native = dyn Fn(&NativeCallContext, &mut [&mut Dynamic]) -> Result<Dynamic, ScriptError>;
 
 /// Adds to an error about shapes where each operand was built.
 fn with_origins(mut error: ScriptError, args: &[&mut Dynamic]) -> ScriptError {
-    const MOST_NOTES: usize = 4;
     let EvalAltResult::ErrorRuntime(message, _) = &mut *error else { return error };
-    let Some(mut text) =
-        message.clone().into_string().ok().filter(|text| text.contains("shape") && !text.contains(NOTE))
-    else {
+    let Ok(mut text) = message.clone().into_string() else { return error };
+    if !text.contains("shape") || text.contains(NOTE) {
         return error;
-    };
-    let members =
-        |arg: &&mut Dynamic| arg.flatten_clone().into_array().unwrap_or_else(|_| vec![arg.flatten_clone()]);
-    let operands = args.iter().flat_map(members).filter_map(Dynamic::try_cast::<Tensor>);
-    for tensor in operands.take(MOST_NOTES) {
+    }
+    let operands = args.iter().flat_map(|arg| tensors_in(arg));
+    for tensor in operands.take(MAX_ORIGIN_NOTES) {
         if let Some(origin) = &tensor.origin {
             text += &format!("{NOTE}`{}`, of shape {}, was built at {origin}", tensor.name(), tensor.shape);
         }
@@ -125,8 +129,8 @@ fn with_origins(mut error: ScriptError, args: &[&mut Dynamic]) -> ScriptError {
 /// receiver of `t[0].f()` back into `t`.
 pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Native>) {
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
-        body(&context.expect("it is registered with a context"), args)
-            .map_err(|error| with_origins(error, args))
+        let context = context.expect("it is registered with a context");
+        body(&context, args).map_err(|error| with_origins(error, args))
     };
     let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };
     FuncRegistration::new(name).with_namespace(FnNamespace::Global).set_into_module_raw(module, types, func);
@@ -151,19 +155,19 @@ pub fn register_library(
     for function in library.functions() {
         let signature = Rc::new(function.parse());
         let native = bind(env.clone(), signature.clone(), function.body);
-        let mut types = vec![
-            TypeId::of::<Dynamic>();
-            signature.params.len() + usize::from(!signature.options.is_empty())
-        ];
+        let max_args = signature.params.len() + usize::from(!signature.options.is_empty());
+        let mut types = vec![TypeId::of::<Dynamic>(); max_args];
         if let Some(receiver) = signature.receiver {
             types[0] = receiver_type(receiver);
         }
         for name in &signature.names {
-            (signature.required..=types.len())
-                .for_each(|count| register(module, name, &types[..count], native.clone()));
+            for count in signature.required..=max_args {
+                register(module, name, &types[..count], native.clone());
+            }
             if signature.is_property {
                 register(module, &format!("get${name}"), &types, native.clone());
             }
+            // These methods of a tensor take a plain array too.
             if ["shape", "rank", "size", "dtype"].contains(name) {
                 register(module, name, &[TypeId::of::<rhai::Array>()], native.clone());
             }

@@ -1,5 +1,7 @@
-//! Tensors as text: their values, or a description where showing those would need a feed or change state.
+//! Turns tensors into text for `print` and the prompt. It shows a tensor's values, or its formula where
+//! computing them would need a feed or change state.
 
+use super::limits::check_plain_len;
 use crate::array::{Array, DType, DeviceId, Scalar, Value};
 use crate::error::Result;
 use crate::graph::{Op, Tensor, post_order};
@@ -7,61 +9,67 @@ use crate::runtime::Runtime;
 
 const FORMULA_DEPTH: usize = 4;
 /// Elements along an axis that one line shows in full.
-const MOST_INLINE: usize = 16;
+const MAX_INLINE: usize = 16;
 /// Fetching more than this takes longer than building the kernel that picks the ends.
-const MOST_FETCHED: usize = 1 << 20;
-const MOST_RAW_VALUES: usize = 32;
+const MAX_FETCHED: usize = 1 << 20;
+const MAX_RAW_VALUES: usize = 32;
 
-fn upstream(tensor: &Tensor) -> Vec<&Tensor> {
+/// The tensor and all that it is computed from.
+fn ancestors(tensor: &Tensor) -> Vec<&Tensor> {
     post_order(std::slice::from_ref(tensor), |tensor| &tensor.inputs[..])
 }
 
 /// The names of the placeholders that a tensor needs.
 pub fn needs_feed(tensor: &Tensor) -> Vec<&str> {
-    let placeholders = upstream(tensor).into_iter().filter(|node| node.op == Op::Placeholder);
+    let placeholders = ancestors(tensor).into_iter().filter(|node| node.op == Op::Placeholder);
     placeholders.map(|node| node.given_name().unwrap_or(node.name())).collect()
 }
 
 pub fn can_be_shown(tensor: &Tensor) -> bool {
     tensor.has_value
-        && upstream(tensor).iter().all(|node| !matches!(node.op, Op::Placeholder | Op::Assign(_)))
+        && ancestors(tensor).iter().all(|node| !matches!(node.op, Op::Placeholder | Op::Assign(_)))
 }
 
 fn text_of(array: &Array, whole_len: usize, inline: bool) -> String {
-    if inline { array.to_inline(MOST_INLINE) } else { array.to_text(whole_len) }
+    if inline { array.to_inline(MAX_INLINE) } else { array.to_text(whole_len) }
 }
 
 /// Of a huge value on a device, only the ends of each axis are fetched.
 fn value_text(runtime: &Runtime, value: &Value, inline: bool) -> Result<String> {
-    if value.len() <= MOST_FETCHED || value.buffer.is_on(DeviceId::HOST) {
+    if value.len() <= MAX_FETCHED || value.buffer.is_on(DeviceId::HOST) {
         return Ok(text_of(&value.to_host()?, value.len(), inline));
     }
     let mut ends = runtime.graph.constant(value.clone());
-    for (axis, &extent) in (0..).zip(&value.dims).filter(|(_, extent)| **extent > 2 * MOST_INLINE) {
-        let kept: Vec<i64> =
-            (0..MOST_INLINE).chain(extent - MOST_INLINE..extent).map(|at| at as i64).collect();
-        ends = ends.gather(
-            &runtime.graph.constant(Array::from_slice(DType::I64, &[kept.len()], &kept)?),
-            axis,
-            false,
-        )?;
+    for (axis, &extent) in (0..).zip(&value.dims) {
+        if extent > 2 * MAX_INLINE {
+            let kept: Vec<i64> =
+                (0..MAX_INLINE).chain(extent - MAX_INLINE..extent).map(|at| at as i64).collect();
+            let indices = runtime.graph.constant(Array::from_slice(DType::I64, &[kept.len()], &kept)?);
+            ends = ends.gather(&indices, axis, false)?;
+        }
     }
     let session = runtime.new_session();
     session.device.set(value.buffer.device());
     Ok(text_of(&session.value_of(&ends)?.to_host()?, value.len(), inline))
 }
 
-/// The values, and a line on their shape, dtype and device.
-pub fn described(runtime: &Runtime, tensor: &Tensor) -> Result<Option<[String; 2]>> {
+/// A tensor as the prompt shows it.
+pub struct Described {
+    pub values: String,
+    /// One line with the shape, dtype and device.
+    pub summary: String,
+}
+
+pub fn described(runtime: &Runtime, tensor: &Tensor) -> Result<Option<Described>> {
     if !can_be_shown(tensor) || tensor.plain().is_some() {
         return Ok(None);
     }
     let value = runtime.value_of(tensor)?;
-    let place = runtime.device_name(value.buffer.device().unwrap_or(DeviceId::HOST));
-    Ok(Some([
-        value_text(runtime, &value, false)?,
-        format!("shape {}, {}, on {place}", value.shape(), value.dtype()),
-    ]))
+    let device = runtime.device_name(value.buffer.device().unwrap_or(DeviceId::HOST));
+    Ok(Some(Described {
+        values: value_text(runtime, &value, false)?,
+        summary: format!("shape {}, {}, on {device}", value.shape(), value.dtype()),
+    }))
 }
 
 /// `inline` keeps to one line, as a member of an array or map should.
@@ -72,17 +80,19 @@ pub fn show(runtime: &Runtime, tensor: &Tensor, inline: bool) -> Result<String> 
             None => value_text(runtime, &runtime.value_of(tensor)?, inline),
         };
     }
-    let head = match tensor.has_value {
-        true => format!("Tensor(name: {}, shape: {}, dtype: {})", tensor.name(), tensor.shape, tensor.dtype),
-        false => format!("Tensor(name: {}, no value)", tensor.name()),
+    let head = if tensor.has_value {
+        format!("Tensor(name: {}, shape: {}, dtype: {})", tensor.name(), tensor.shape, tensor.dtype)
+    } else {
+        format!("Tensor(name: {}, no value)", tensor.name())
     };
     if inline {
         return Ok(head);
     }
     let feed: Vec<String> = needs_feed(tensor).iter().map(|name| format!("{name}: …")).collect();
-    let how = match feed.is_empty() {
-        true => "it has effects, so it runs only when asked: run(t)".to_owned(),
-        false => format!("it needs a feed: t.eval(#{{{}}})", feed.join(", ")),
+    let how = if feed.is_empty() {
+        "it has effects, so it runs only when asked: run(t)".to_owned()
+    } else {
+        format!("it needs a feed: t.eval(#{{{}}})", feed.join(", "))
     };
     Ok(format!("{head} = {}\n{how}", tensor.to_math(true, FORMULA_DEPTH)?))
 }
@@ -95,30 +105,26 @@ pub fn inspect(runtime: &Runtime, tensor: &Tensor, full: bool) -> Result<String>
     };
     let on_device = value.as_ref().filter(|value| value.buffer.device().is_some());
     let allocated = on_device.map_or("unallocated".into(), |value| value.buffer.byte_len().to_string());
-    if full {
-        super::limits::check_plain_len(value.as_ref().map_or(0, Value::len))?;
-    }
-    let raw = value
-        .as_ref()
-        .map(|value| value.to_host())
-        .transpose()?
-        .map_or(String::new(), |array| raw_values(&array, full));
-    let (name, shape) = (tensor.name(), value.map_or(tensor.shape.clone(), |value| value.shape()));
+    let raw = value.as_ref().map_or(Ok(String::new()), |value| raw_values(value, full))?;
+    let shape = value.map_or(tensor.shape.clone(), |value| value.shape());
+    let name = tensor.name();
     Ok(format!(
         "CLBuffer(name: {name} shape: {shape} data_type: {}, cl_allocated: {allocated}) -> raw: [{raw}]",
         tensor.dtype
     ))
 }
 
-fn raw_values(array: &Array, full: bool) -> String {
-    let shown = if full { array.len() } else { array.len().min(MOST_RAW_VALUES) };
-    let cell = |scalar| {
-        if let Scalar::Bool(value) = scalar {
-            u8::from(value).to_string()
-        } else {
-            scalar.show(array.dtype())
-        }
+fn raw_values(value: &Value, full: bool) -> Result<String> {
+    let shown = if full { value.len() } else { value.len().min(MAX_RAW_VALUES) };
+    check_plain_len(shown)?;
+    let array = value.to_host()?;
+    let cell = |scalar| match scalar {
+        Scalar::Bool(value) => u8::from(value).to_string(),
+        _ => scalar.show(array.dtype()),
     };
-    let cells = array.scalars().take(shown).map(cell).chain((shown < array.len()).then(|| "...".into()));
-    cells.collect::<Vec<_>>().join(", ")
+    let mut cells: Vec<String> = array.scalars().take(shown).map(cell).collect();
+    if shown < array.len() {
+        cells.push("...".into());
+    }
+    Ok(cells.join(", "))
 }

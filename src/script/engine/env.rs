@@ -1,4 +1,5 @@
-//! `Env`: what an interpreter shares with every function and hook that it gives to Rhai.
+//! The `Env` is the state that an interpreter shares with every function and hook that it gives to Rhai. It
+//! holds the runtime, the sources, the errors in flight and the bindings' own state.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -54,6 +55,7 @@ impl Env {
     pub fn note_origin(&self, context: &NativeCallContext) {
         let position = context.call_position();
         let file = self.sources.file_at(position, context.call_source().unwrap_or("<script>"));
-        self.runtime.graph.set_origin(position.line().map(|line| Origin { file, line: line as u32 }));
+        let origin = position.line().map(|line| Origin { file, line: line as u32 });
+        self.runtime.graph.set_origin(origin);
     }
 }

@@ -1,5 +1,5 @@
-//! Carries errors across the border with Rhai. Ours become the strings that a script's `catch` gets, and a
-//! closure's own error passes through the layers below and comes back unchanged.
+//! Converts errors to and from Rhai's. Ours become the strings that a script's `catch` gets, and a closure's
+//! own error passes through the layers below and comes back unchanged.
 
 use std::cell::RefCell;
 
@@ -24,8 +24,8 @@ pub fn to_script_error(error: Error) -> ScriptError {
 /// Rhai's errors that are on their way to the script.
 #[derive(Default)]
 pub struct Errors {
-    /// What the latest [`Error::Callback`] stands for. It holds script values, so it cannot cross threads itself.
-    of_callback: RefCell<Option<ScriptError>>,
+    /// What the latest [`Error::Callback`] stands for. It holds script values, which are not `Send`.
+    callback_error: RefCell<Option<ScriptError>>,
     deferred: RefCell<Option<ScriptError>>,
 }
 
@@ -33,21 +33,21 @@ impl Errors {
     /// Stands in for an error of Rhai's, until [`Errors::raise`] turns it back.
     pub fn wrap(&self, error: ScriptError) -> Error {
         let message = error.to_string();
-        self.of_callback.replace(Some(error));
+        self.callback_error.replace(Some(error));
         Error::Callback(message)
     }
 
     pub fn raise(&self, error: Error) -> ScriptError {
-        let original = self.of_callback.take().filter(|_| matches!(error, Error::Callback(_)));
+        let original = self.callback_error.take().filter(|_| matches!(error, Error::Callback(_)));
         original.unwrap_or_else(|| to_script_error(error))
     }
 
     /// [`Errors::raise`], with the function's name in front of a message about its own arguments.
     pub fn raise_in(&self, function: &str, error: Error) -> ScriptError {
-        let speaks_for_itself = matches!(function, "eval" | "run" | "assert" | "synchronize");
+        let needs_no_prefix = matches!(function, "eval" | "run" | "assert" | "synchronize");
         self.raise(match error {
             Error::Interrupted | Error::Callback(_) | Error::Node { .. } | Error::File { .. } => error,
-            _ if speaks_for_itself => error,
+            _ if needs_no_prefix => error,
             Error::DType { dtype, .. } => invalid!("{function} does not take {dtype} values"),
             _ => invalid!("{function}: {error}"),
         })

@@ -1,6 +1,7 @@
-//! The right spelling of habits from Python and NumPy.
+//! Recognises habits from Python and NumPy in code that has failed. Each function takes a piece of that code,
+//! and gives a hint for the error report on how to write it here.
 
-use super::syntax::is_in_word;
+use super::syntax::{is_in_word, last_word};
 use crate::error::near_name;
 
 /// For a syntax error at a byte offset in a line.
@@ -13,56 +14,79 @@ pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {
     if line.trim_start().starts_with("def ") {
         return Some("a function is written fn name(a, b) { … }".into());
     }
-    keyword_argument(line, offset)
-        .or_else(|| slice(line, offset))
-        .or_else(|| tuple(line, offset))
-        .or_else(|| dictionary(line, offset))
-}
-
-/// The innermost bracket that is open at the offset, and the text from it to its partner.
-fn enclosing(line: &str, offset: usize) -> Option<(usize, &str)> {
-    let depth_change = |c: char| i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
-    let reaches = |goal: i32| {
-        let mut depth = 0;
-        move |&(_, c): &(usize, char)| {
-            depth += depth_change(c);
-            depth == goal
+    let bracket = Bracket::around(line, offset)?;
+    match (bracket.kind, line[offset..].chars().next()) {
+        ('(', Some('=')) => keyword_argument_hint(&line[..offset], &line[offset + 1..bracket.end]),
+        ('(', Some(',')) if !bracket.before.ends_with(is_in_word) => {
+            let items = bracket.inside.trim_end_matches(',');
+            Some(format!("there are no tuples; a shape is an array: [{items}]"))
         }
-    };
-    let (open, _) = line[..offset].char_indices().rev().find(reaches(1))?;
-    let (len, _) = line[open + 1..].char_indices().find(reaches(-1))?;
-    Some((open, &line[open + 1..open + 1 + len]))
+        ('{', Some(':')) if !bracket.before.ends_with('#') => {
+            Some(format!("a map starts with #: #{{{}}}", bracket.inside))
+        }
+        ('[', _) => index_hint(&bracket),
+        _ => None,
+    }
 }
 
-fn keyword_argument(line: &str, offset: usize) -> Option<String> {
-    let (open, inside) = enclosing(line, offset).filter(|_| line[offset..].starts_with('='))?;
-    let name = line[..offset].trim_end().rsplit(|c| !is_in_word(c)).next().filter(|name| !name.is_empty())?;
-    let rest = inside[offset - open..].replace('=', ": ").replace("True", "true").replace("False", "false");
-    line[open..].starts_with('(').then(|| format!("options go last, in a map: #{{{name}: {}}}", rest.trim()))
+/// A pair of brackets within a line.
+struct Bracket<'a> {
+    /// The opening one.
+    kind: char,
+    before: &'a str,
+    inside: &'a str,
+    /// The offset of the closing one.
+    end: usize,
 }
 
-fn slice(line: &str, offset: usize) -> Option<String> {
-    let (open, inside) = enclosing(line, offset).filter(|(open, _)| line[*open..].starts_with('['))?;
-    let target = line[..open].rsplit(|c: char| !is_in_word(c) && !".)]".contains(c)).next()?;
-    if !target.is_empty() && inside.contains('[') {
+impl Bracket<'_> {
+    /// The innermost pair that is open at the offset.
+    fn around(line: &str, offset: usize) -> Option<Bracket<'_>> {
+        let (open, kind) = first_unmatched(line[..offset].char_indices().rev(), "([{", ")]}")?;
+        let (len, _) = first_unmatched(line[open + 1..].char_indices(), ")]}", "([{")?;
+        let end = open + 1 + len;
+        Some(Bracket { kind, before: &line[..open], inside: &line[open + 1..end], end })
+    }
+}
+
+/// The first of the `wanted` brackets that does not pair with one of the `partners` before it.
+fn first_unmatched(
+    chars: impl Iterator<Item = (usize, char)>,
+    wanted: &str,
+    partners: &str,
+) -> Option<(usize, char)> {
+    let mut depth = 0;
+    for (at, c) in chars {
+        if partners.contains(c) {
+            depth += 1;
+        } else if wanted.contains(c) {
+            if depth == 0 {
+                return Some((at, c));
+            }
+            depth -= 1;
+        }
+    }
+    None
+}
+
+/// Takes the text on each side of the `=` in a call such as `sum(t, axis=0)`.
+fn keyword_argument_hint(before: &str, after: &str) -> Option<String> {
+    let name = last_word(before.trim_end());
+    let rest = after.replace('=', ": ").replace("True", "true").replace("False", "false");
+    (!name.is_empty()).then(|| format!("options go last, in a map: #{{{name}: {}}}", rest.trim()))
+}
+
+fn index_hint(&Bracket { before, inside, .. }: &Bracket) -> Option<String> {
+    let target = before.rsplit(|c: char| !is_in_word(c) && !".)]".contains(c)).next()?;
+    if target.is_empty() {
+        return None;
+    }
+    if inside.contains('[') {
         return Some("index one axis at a time, or see `gather` and `take_along_axis`".into());
     }
-    let is_slice = !target.is_empty()
-        && !inside.contains('"')
-        && (inside.contains([':', ',']) || inside.contains("..."));
-    is_slice.then(|| format!("a NumPy slice goes in a string: {target}[\"{inside}\"]"))
-}
-
-fn tuple(line: &str, offset: usize) -> Option<String> {
-    let (open, inside) = enclosing(line, offset).filter(|_| line[offset..].starts_with(','))?;
-    (line[open..].starts_with('(') && !line[..open].ends_with(is_in_word))
-        .then(|| format!("there are no tuples; a shape is an array: [{}]", inside.trim_end_matches(',')))
-}
-
-fn dictionary(line: &str, offset: usize) -> Option<String> {
-    let (open, inside) = enclosing(line, offset).filter(|_| line[offset..].starts_with(':'))?;
-    (line[open..].starts_with('{') && !line[..open].ends_with('#'))
-        .then(|| format!("a map starts with #: #{{{inside}}}"))
+    let is_slice = inside.contains([':', ',']) || inside.contains("...");
+    (is_slice && !inside.contains('"'))
+        .then(|| format!("a NumPy slice goes in a string: {target}[\"{inside}\"]"))
 }
 
 /// For an unknown variable at the start of this text.
@@ -97,10 +121,12 @@ pub fn call_hint(name: &str) -> Option<&'static str> {
 
 /// For an operator that does not take these types.
 pub fn operand_hint(types: &str) -> &'static str {
-    match types {
-        _ if types.contains("()") => "; `()` may be an unknown extent, which `shape_of(t)` gives at run time",
-        _ if types.contains("array") => "; for maths on an array, write `constant([…])`",
-        _ => "",
+    if types.contains("()") {
+        "; `()` may be an unknown extent, which `shape_of(t)` gives at run time"
+    } else if types.contains("array") {
+        "; for maths on an array, write `constant([…])`"
+    } else {
+        ""
     }
 }
 

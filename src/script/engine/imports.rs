@@ -1,4 +1,5 @@
-//! Reads script files, and resolves `import` relative to the file that holds it.
+//! Compiles script files, and resolves `import` relative to the file that holds it. A module is loaded once
+//! in each run.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -9,16 +10,17 @@ use rustc_hash::FxHashMap;
 
 use super::env::Env;
 use super::errors::{ScriptError, to_script_error};
+use super::syntax::CLOSURE_PREFIX;
 use crate::error::{Error, invalid};
 use crate::files;
 
 #[derive(Clone)]
 pub struct Importer {
+    env: Rc<Env>,
+    /// This run's modules, by canonical path. `None` marks one that is still loading.
+    modules: Rc<RefCell<FxHashMap<PathBuf, Option<Rc<Module>>>>>,
     /// The last module that each file gave, kept for its closures.
     latest: Rc<RefCell<FxHashMap<PathBuf, Rc<Module>>>>,
-    env: Rc<Env>,
-    /// `None` while a module is still loading.
-    modules: Rc<RefCell<FxHashMap<PathBuf, Option<Rc<Module>>>>>,
 }
 
 /// Compiles a whole file's text, and keeps it for error reports.
@@ -37,40 +39,37 @@ impl Importer {
         Importer { env, modules: Rc::default(), latest: Rc::default() }
     }
 
-    /// Rhai looks for a closure's code in the calling file only, so one that a module returned is not found.
-    pub fn lend_closures(&self, engine: &mut Engine) {
+    /// Finds the closures that modules have returned. Rhai looks for their code in the calling file only.
+    pub fn resolve_closures(&self, engine: &mut Engine) {
         let latest = self.latest.clone();
         #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
         engine.on_missing_function(move |name, args, is_method, mut context| {
-            if !name.starts_with("anon$") {
+            if !name.starts_with(CLOSURE_PREFIX) {
                 return Ok(None);
             }
-            let has_it = |module: &&Rc<Module>| {
-                module.get_script_fn(name, args.len() - usize::from(is_method)).is_some()
-            };
-            let Some(home) = latest.borrow().values().find(has_it).cloned() else {
-                return Ok(None);
-            };
-            let mut frame = context.new_frame().with_new_caching_layer().with_namespace(home);
+            let arity = args.len() - usize::from(is_method);
+            let defines_it = |module: &&Rc<Module>| module.get_script_fn(name, arity).is_some();
+            let Some(module) = latest.borrow().values().find(defines_it).cloned() else { return Ok(None) };
+            let mut frame = context.new_frame().with_new_caching_layer().with_namespace(module);
             frame.call_fn_raw(name, is_method, is_method, args).map(Some)
         });
     }
 
     /// Has later imports read their files again.
-    pub fn forget(&self) {
+    pub fn clear_cache(&self) {
         self.modules.take();
     }
 
     fn load(&self, engine: &Engine, path: &Path, position: Position) -> Result<Rc<Module>, ScriptError> {
-        let (name, text) =
-            (path.display().to_string(), files::read_text(path).map_err(|error| at(error, position))?);
+        let name = path.display().to_string();
+        let text = files::read_text(path).map_err(|error| error_at(error, position))?;
         let module = compile(engine, &self.env, &name, &text)
             .and_then(|ast| Module::eval_ast_as_new(Scope::new(), &ast, engine));
         module.map(Rc::new).map_err(|error| EvalAltResult::ErrorInModule(name, error, position).into())
     }
 }
 
-fn at(error: Error, position: Position) -> ScriptError {
+fn error_at(error: Error, position: Position) -> ScriptError {
     let mut error = to_script_error(error);
     error.set_position(position);
     error
@@ -86,23 +85,25 @@ impl ModuleResolver for Importer {
     ) -> Result<Rc<Module>, ScriptError> {
         let folder = importer.and_then(|importer| Path::new(importer).parent()).unwrap_or(Path::new(""));
         let path = folder.join(if name.ends_with(".rhai") { name.into() } else { format!("{name}.rhai") });
-        let key = path
-            .canonicalize()
-            .map_err(|error| at(Error::file(&path, format!("cannot be imported: {error}")), position))?;
-        if let Some(known) = self.modules.borrow().get(&key) {
-            return known.clone().ok_or_else(|| {
-                at(invalid!("{} imports itself, perhaps through others", path.display()), position)
-            });
+        let key = path.canonicalize().map_err(|error| {
+            error_at(Error::file(&path, format!("cannot be imported: {error}")), position)
+        })?;
+        match self.modules.borrow().get(&key) {
+            Some(Some(module)) => return Ok(module.clone()),
+            Some(None) => {
+                let error = invalid!("{} imports itself, perhaps through others", path.display());
+                return Err(error_at(error, position));
+            }
+            None => {}
         }
         self.modules.borrow_mut().insert(key.clone(), None);
         let module = self.load(engine, &path, position);
-        match &module {
-            Ok(module) => {
-                self.latest.borrow_mut().insert(key.clone(), module.clone());
-                self.modules.borrow_mut().insert(key, Some(module.clone()))
-            }
-            Err(_) => self.modules.borrow_mut().remove(&key),
-        };
+        if let Ok(module) = &module {
+            self.latest.borrow_mut().insert(key.clone(), module.clone());
+            self.modules.borrow_mut().insert(key, Some(module.clone()));
+        } else {
+            self.modules.borrow_mut().remove(&key);
+        }
         module
     }
 }

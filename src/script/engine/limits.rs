@@ -1,4 +1,5 @@
-//! Bounds that turn a runaway script into an error, where it would otherwise end the process.
+//! Limits on the depth of calls and the size of values turn a runaway script into an error, where it would
+//! otherwise end the process.
 
 use rhai::{Array, Blob, Dynamic, Engine, ImmutableString};
 
@@ -10,37 +11,38 @@ use crate::graph::Tensor;
 pub const STACK_BYTES: usize = 256 << 20;
 /// What is left for the work of the innermost call, a driver's compiler included.
 const SPARE_STACK_BYTES: usize = 32 << 20;
-const DEEPEST_CALLS: usize = 1000;
-pub const DEEPEST_EXPRESSION: usize = 1000;
-const MOST_PLAIN_ITEMS: usize = 1 << 28;
-const MOST_ELEMENTS: usize = 1 << 39;
+const MAX_CALL_DEPTH: usize = 1000;
+pub const MAX_EXPRESSION_DEPTH: usize = 1000;
+const MAX_PLAIN_ITEMS: usize = 1 << 28;
+const MAX_ELEMENTS: usize = 1 << 39;
 
 pub fn too_deep() -> String {
-    format!("calls are nested too deeply (the limit is {DEEPEST_CALLS}); is there an endless recursion?")
+    format!("calls are nested too deeply (the limit is {MAX_CALL_DEPTH}); is there an endless recursion?")
 }
 
-/// Tells when a script has used up its thread's stack. Each of Rhai's two limits fits that, but not both at once.
-pub struct StackGauge {
+/// Tells when a script has used up its thread's stack. The limits on calls and on expressions each fit in
+/// the stack, but not both at once.
+pub struct StackGuard {
     start: usize,
 }
 
-impl StackGauge {
+impl StackGuard {
     /// It must be made on the thread that runs the scripts, before they start.
-    pub fn here() -> StackGauge {
+    pub fn here() -> StackGuard {
         let marker = 0u8;
-        StackGauge { start: (&raw const marker).addr() }
+        StackGuard { start: (&raw const marker).addr() }
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.start.abs_diff(StackGauge::here().start) > STACK_BYTES - SPARE_STACK_BYTES
+    pub fn is_exhausted(&self) -> bool {
+        self.start.abs_diff(StackGuard::here().start) > STACK_BYTES - SPARE_STACK_BYTES
     }
 }
 
 /// For a plain array, string or blob.
 pub fn check_plain_len(len: usize) -> Result<()> {
-    if len > MOST_PLAIN_ITEMS {
+    if len > MAX_PLAIN_ITEMS {
         bail!(
-            "{len} items are too many for a plain value, which holds {MOST_PLAIN_ITEMS} at most; use a tensor"
+            "{len} items are too many for a plain value, which holds {MAX_PLAIN_ITEMS} at most; use a tensor"
         );
     }
     Ok(())
@@ -53,10 +55,12 @@ pub fn check_plain_dims(dims: &[usize]) -> Result<()> {
 
 /// Broadcasting may pass the limit, since a result that is then reduced is never stored. No function may.
 pub fn check_growth(result: &Tensor, operands: &[Tensor]) -> Result<()> {
-    let is_grown = |size: &usize| operands.iter().all(|operand| operand.shape.size() < Some(*size));
-    if let Some(size) = result.shape.size().filter(|size| *size > MOST_ELEMENTS).filter(is_grown) {
+    if let Some(size) = result.shape.size()
+        && size > MAX_ELEMENTS
+        && operands.iter().all(|operand| operand.shape.size() < Some(size))
+    {
         bail!(
-            "the shape {} has too many elements for any memory: {size}, past the limit of {MOST_ELEMENTS}",
+            "the shape {} has too many elements for any memory: {size}, past the limit of {MAX_ELEMENTS}",
             result.shape
         );
     }
@@ -67,7 +71,8 @@ type Checked<T> = Result<T, ScriptError>;
 
 fn plain_len(len: i64) -> Checked<usize> {
     let len = usize::try_from(len.max(0)).unwrap_or(usize::MAX);
-    check_plain_len(len).map(|()| len).map_err(to_script_error)
+    check_plain_len(len).map_err(to_script_error)?;
+    Ok(len)
 }
 
 fn pad<T: Clone>(items: &mut Vec<T>, len: i64, item: T) -> Checked<()> {
@@ -87,11 +92,12 @@ fn blob(len: i64, byte: i64) -> Checked<Blob> {
     Ok(vec![byte as u8; plain_len(len)?])
 }
 
-pub fn impose(engine: &mut Engine) {
+pub fn apply(engine: &mut Engine) {
     // Rhai counts a bracket or a block as up to three levels.
-    let levels = 3 * DEEPEST_EXPRESSION + 10;
-    engine.set_max_call_levels(DEEPEST_CALLS).set_max_expr_depths(levels, levels);
-    // Rhai's own bound on sizes would walk a whole array at each `push`.
+    let levels = 3 * MAX_EXPRESSION_DEPTH + 10;
+    engine.set_max_call_levels(MAX_CALL_DEPTH).set_max_expr_depths(levels, levels);
+    // Rhai's own bound on sizes would scan a whole array at each `push`, so only the functions that take a
+    // length are checked.
     engine.register_fn("pad", |items: &mut Array, len: i64, item: Dynamic| pad(items, len, item));
     engine.register_fn("pad", |bytes: &mut Blob, len: i64, byte: i64| pad(bytes, len, byte as u8));
     engine.register_fn("pad", pad_text);

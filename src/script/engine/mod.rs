@@ -1,5 +1,5 @@
-//! Rhai, fitted for tensors: its grammar and limits, the conversion of its values, the way that a function is
-//! declared and called, and the reports of errors. Nothing here names a binding.
+//! The engine adapts Rhai to tensors. It sets the grammar and the limits, converts values, defines how a
+//! function is declared and called, and reports errors. Nothing here names a binding.
 
 pub mod call;
 pub mod closure;

@@ -1,4 +1,5 @@
-//! Repairs to Rhai's own numbers.
+//! Overrides some of Rhai's operations on plain numbers: comparisons are exact, `log` is the natural
+//! logarithm, and an integer division that leaves a remainder gives a warning.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -7,9 +8,9 @@ use rhai::{Dynamic, Engine, EvalAltResult, NativeCallContext, Position};
 use super::errors::ScriptError;
 use crate::console::Console;
 
-type Holds = fn(Option<Ordering>) -> bool;
+type Predicate = fn(Option<Ordering>) -> bool;
 
-const COMPARISONS: [(&str, Holds); 6] = [
+const COMPARISONS: [(&str, Predicate); 6] = [
     ("==", |order| order == Some(Equal)),
     ("!=", |order| order != Some(Equal)),
     ("<", |order| order == Some(Less)),
@@ -18,7 +19,7 @@ const COMPARISONS: [(&str, Holds); 6] = [
     (">=", |order| matches!(order, Some(Greater | Equal))),
 ];
 
-pub fn repair(engine: &mut Engine, console: &Console) {
+pub fn register(engine: &mut Engine, console: &Console) {
     // The fast operators compare floats within an epsilon, and cannot be overridden.
     engine.set_fast_operators(false);
     for (symbol, holds) in COMPARISONS {
@@ -54,17 +55,13 @@ fn divide(console: &Console, context: NativeCallContext, a: i64, b: i64) -> Resu
         return Err(EvalAltResult::ErrorArithmetic(format!("{problem}: {a} / {b}"), Position::NONE).into());
     };
     if a % b != 0 {
-        let place = format!(
-            "{}:{}",
-            context.call_source().unwrap_or("<script>"),
-            context.call_position().line().unwrap_or(0)
+        let file = context.call_source().unwrap_or("<script>");
+        let place = format!("{file}:{}", context.call_position().line().unwrap_or(0));
+        let warning = format_args!(
+            "{place}: {a} / {b} is {quotient}, since both are integers; \
+             write {a}.0 / {b} for a fraction, or floor_div({a}, {b})"
         );
-        console.warn_once(
-            &place,
-            format_args!(
-                "{place}: {a} / {b} is {quotient}, since both are integers; write {a}.0 / {b} for a fraction, or floor_div({a}, {b})"
-            ),
-        );
+        console.warn_once(&place, warning);
     }
     Ok(quotient)
 }

@@ -1,4 +1,5 @@
-//! Parses the signature in a function's declaration into the names that a call's arguments are looked up by.
+//! Parses the signature in a function's declaration. It gives the names that a call's arguments are looked
+//! up by.
 
 pub struct Signature {
     /// The type that it is a method of.
@@ -13,26 +14,32 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// The form is `name|alias(required, optional?, #{option, option})`. A method starts with its type and a dot,
-    /// and a property has no parentheses. An optional parameter may be given as an option too, and a function
-    /// that `builds_node` takes the option `name`.
+    /// The form is `name|alias(required, optional?, #{option, option})`. A method starts with its type and
+    /// a dot, and a property has no parentheses. An optional parameter may be given as an option too, and a
+    /// function that `builds_node` takes the option `name`.
     pub fn parse(text: &'static str, builds_node: bool) -> Signature {
         let (head, list) = text.split_once('(').unwrap_or((text, ""));
         let (receiver, names) = match head.split_once('.') {
             Some((receiver, names)) => (Some(receiver), names),
             None => (None, head),
         };
-        let (params, options) = list.split_once("#{").unwrap_or((list, ""));
-        let params: Vec<&str> = receiver.map(|_| "self").into_iter().chain(words(params)).collect();
+        let (param_list, option_list) = list.split_once("#{").unwrap_or((list, ""));
+        let mut params = Vec::from_iter(receiver.map(|_| "self"));
+        params.extend(words(param_list));
+
+        let optional = params.iter().filter_map(|param| param.strip_suffix('?'));
         // A feed is a map itself, so it cannot stand among the options.
-        let optional =
-            params.iter().filter_map(|param| param.strip_suffix('?')).filter(|param| *param != "feed");
+        let mut options: Vec<&str> = optional.filter(|param| *param != "feed").collect();
+        options.extend(words(option_list));
+        if builds_node {
+            options.push("name");
+        }
         Signature {
             receiver,
             names: names.split('|').collect(),
-            required: params.iter().filter(|param| !param.ends_with('?')).count(),
-            options: optional.chain(words(options)).chain(builds_node.then_some("name")).collect(),
             params: params.iter().map(|param| param.trim_end_matches('?')).collect(),
+            required: params.iter().filter(|param| !param.ends_with('?')).count(),
+            options,
             is_property: list.is_empty(),
         }
     }

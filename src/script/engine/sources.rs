@@ -1,4 +1,4 @@
-//! The text of every script so far, which reports quote, and the file that each position lies in.
+//! Keeps the text of every script so far, which reports quote, and finds the file that a position lies in.
 //!
 //! Rhai names the file that is running, which is the wrong one while a closure from another file runs, or a
 //! function that the shell kept from one.
@@ -35,10 +35,8 @@ impl Sources {
     pub fn line_of(&self, text: &str, at: &Origin) -> Option<u32> {
         let script = self.text(&at.file)?;
         let line_at = |offset: usize| script[..offset].matches('\n').count() as u32 + 1;
-        script
-            .match_indices(text)
-            .map(|(offset, _)| line_at(offset))
-            .min_by_key(|line| line.abs_diff(at.line))
+        let lines = script.match_indices(text).map(|(offset, _)| line_at(offset));
+        lines.min_by_key(|line| line.abs_diff(at.line))
     }
 
     /// Notes where a file has code.

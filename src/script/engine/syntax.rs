@@ -1,4 +1,5 @@
-//! Changes to Rhai's grammar, made on its stream of tokens.
+//! Extends Rhai's grammar by rewriting its tokens as it parses. It adds the operator `@` and the method
+//! `eval`, and refuses the ambiguous `-x ** y`. It also tells the shell whether input needs more lines.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,11 +8,13 @@ use rhai::{AST, Engine, LexError, ParseError, ParseErrorType, Token};
 
 /// `eval` is a keyword, so the method goes by this name inside Rhai.
 pub const EVAL_METHOD: &str = "evaluate";
+/// Rhai compiles a closure to a function whose name starts with this.
+pub const CLOSURE_PREFIX: &str = "anon$";
 /// The same as `*`.
 const MATMUL_PRECEDENCE: u8 = 180;
 
 #[derive(Default)]
-struct Scanner {
+struct Rewriter {
     follows_matmul: bool,
     follows_dot: bool,
     /// The operand being read began with a minus sign.
@@ -22,23 +25,29 @@ struct Scanner {
 
 /// Compiles text with an engine whose grammar it has extended.
 #[derive(Default)]
-pub struct Parser(Rc<RefCell<Scanner>>);
+pub struct Parser(Rc<RefCell<Rewriter>>);
 
-impl Scanner {
-    fn rewrite(&mut self, token: Token) -> Token {
+impl Rewriter {
+    fn rewrite(&mut self, mut token: Token) -> Token {
         // Rhai expects no sign after a custom operator.
-        let is_operand = std::mem::replace(&mut self.follows_matmul, matches!(token, Token::Custom(_)));
-        let token = if is_operand && token == Token::Minus { Token::UnaryMinus } else { token };
-        let follows_dot =
-            std::mem::replace(&mut self.follows_dot, matches!(token, Token::Period | Token::Elvis));
-        match &token {
-            Token::Reserved(word) if follows_dot && word.as_str() == "eval" => {
-                return Token::Identifier(Box::new(EVAL_METHOD.into()));
-            }
-            Token::PowerOf if self.is_negated => {
-                let message = "`-x ** y` is ambiguous: write `-(x ** y)` or `(-x) ** y`".into();
-                return Token::LexError(LexError::ImproperSymbol("**".into(), message).into());
-            }
+        if self.follows_matmul && token == Token::Minus {
+            token = Token::UnaryMinus;
+        }
+        if self.follows_dot && matches!(&token, Token::Reserved(word) if word.as_str() == "eval") {
+            token = Token::Identifier(Box::new(EVAL_METHOD.into()));
+        }
+        self.follows_matmul = matches!(token, Token::Custom(_));
+        self.follows_dot = matches!(token, Token::Period | Token::Elvis);
+        if token == Token::PowerOf && self.is_negated {
+            let message = "`-x ** y` is ambiguous: write `-(x ** y)` or `(-x) ** y`".into();
+            return Token::LexError(LexError::ImproperSymbol("**".into(), message).into());
+        }
+        self.track_negation(&token);
+        token
+    }
+
+    fn track_negation(&mut self, token: &Token) {
+        match token {
             Token::UnaryMinus => self.is_negated = true,
             Token::IntegerConstant(value) => self.is_negated |= *value < 0,
             Token::FloatConstant(value) => self.is_negated |= value.0.is_sign_negative(),
@@ -51,12 +60,11 @@ impl Scanner {
                 self.outer.pop();
                 self.is_negated = false;
             }
-            Token::Unit => {}
-            Token::Identifier(_) | Token::Reserved(_) | Token::Period | Token::Elvis | Token::DoubleColon => {
-            }
+            // These continue an operand.
+            Token::Identifier(_) | Token::Reserved(_) | Token::Unit => {}
+            Token::Period | Token::Elvis | Token::DoubleColon => {}
             _ => self.is_negated = false,
         }
-        token
     }
 }
 
@@ -64,12 +72,22 @@ pub fn is_in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
+/// The word that some code starts with, which may be empty.
+pub fn first_word(code: &str) -> &str {
+    &code[..code.find(|c| !is_in_word(c)).unwrap_or(code.len())]
+}
+
+/// The word that some code ends with, which may be empty.
+pub fn last_word(code: &str) -> &str {
+    &code[code.trim_end_matches(is_in_word).len()..]
+}
+
 impl Parser {
     pub fn extend(&self, engine: &mut Engine) {
-        let scanner = self.0.clone();
+        let rewriter = self.0.clone();
         engine.register_custom_operator("@", MATMUL_PRECEDENCE).expect("Rhai reserves `@` for custom use");
         #[allow(deprecated, reason = "Rhai marks it so only to say that it may change")]
-        engine.on_parse_token(move |token, _, _| scanner.borrow_mut().rewrite(token));
+        engine.on_parse_token(move |token, _, _| rewriter.borrow_mut().rewrite(token));
     }
 
     /// The hook never sees the end of a text, so each compilation must start it afresh.
@@ -81,16 +99,16 @@ impl Parser {
     /// Whether more lines could complete this input.
     pub fn is_unfinished(&self, engine: &Engine, input: &str) -> bool {
         let text = format!("{input}\n");
-        match self.compile(engine, &text) {
-            Err(ParseError(error, position))
-                if matches!(*error, ParseErrorType::BadInput(LexError::UnterminatedString)) =>
-            {
-                let line = text.lines().nth(position.line().unwrap_or(1) - 1).unwrap_or("");
-                text.contains('`') && line.chars().nth(position.position().unwrap_or(1) - 1) != Some('"')
-            }
-            Err(ParseError(_, position)) => position.line().is_some_and(|line| line > text.lines().count()),
-            Ok(_) => ends_inside_comment(engine, &text),
+        let Err(ParseError(error, position)) = self.compile(engine, &text) else {
+            return ends_inside_comment(engine, &text);
+        };
+        if matches!(*error, ParseErrorType::BadInput(LexError::UnterminatedString)) {
+            // Only a string in backticks may span lines.
+            let line = text.lines().nth(position.line().unwrap_or(1) - 1).unwrap_or("");
+            let quote = line.chars().nth(position.position().unwrap_or(1) - 1);
+            return text.contains('`') && quote != Some('"');
         }
+        position.line().is_some_and(|line| line > text.lines().count())
     }
 }
 
