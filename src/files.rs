@@ -1,4 +1,4 @@
-//! Where tensorsh keeps its files, and how it reads text and writes safely.
+//! Finds tensorsh's own files, reads scripts and other UTF-8 text, and replaces a file in one step.
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -55,21 +55,26 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
     if !folder.is_dir() {
         return Err(Error::file(path, format!("the folder {} does not exist", folder.display())));
     }
-    let attempt = || -> io::Result<()> {
-        // Made as any new file is: a temporary file's own permissions would be owner-only.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-        if let Ok(old) = fs::metadata(&target) {
-            if old.permissions().readonly() {
-                return Err(io::Error::other("the file is read-only"));
-            }
-            file.as_file().set_permissions(old.permissions())?;
+    replace(&target, folder, write).map_err(|error| Error::file(path, error))
+}
+
+fn replace(
+    target: &Path,
+    folder: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    // Made as any new file is: a temporary file's own permissions would be owner-only.
+    let file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+    if let Ok(old) = fs::metadata(target) {
+        if old.permissions().readonly() {
+            return Err(io::Error::other("the file is read-only"));
         }
-        let mut writer = BufWriter::new(&mut file);
-        write(&mut writer)?;
-        writer.flush()?;
-        drop(writer);
-        file.as_file().sync_all()?;
-        file.persist(&target).map(drop).map_err(|failure| failure.error)
-    };
-    attempt().map_err(|error| Error::file(path, error))
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    let mut writer = BufWriter::new(file);
+    write(&mut writer)?;
+    let file = writer.into_inner()?;
+    file.as_file().sync_all()?;
+    file.persist(target)?;
+    Ok(())
 }

@@ -1,8 +1,10 @@
-//! Checkpoints: safetensors files of variables, with the rest in the metadata. docs/files.md gives the format.
+//! Reads and writes checkpoints: safetensors files of variables, with the random state in the metadata.
+//!
+//! docs/files.md gives the format.
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::safetensors::{self, Reader};
 use super::source::Source;
@@ -36,15 +38,12 @@ impl Checkpoint {
         untrained: &[&str],
         random: &RandomState,
     ) -> Result<()> {
-        let row = |stream: &Stream| {
-            let kind = KINDS.iter().find(|(kind, _)| *kind == stream.kind).map(|(_, name)| name);
-            json!([kind, stream.seed, stream.draws])
-        };
+        let streams: Vec<_> = random.streams.iter().map(stream_to_json).collect();
         let metadata = [
             (VERSION_KEY, VERSION.into()),
             (UNTRAINED_KEY, json!(untrained).to_string()),
             (SEED_KEY, json!([random.seed, random.derived]).to_string()),
-            (STREAMS_KEY, json!(random.streams.iter().map(row).collect::<Vec<_>>()).to_string()),
+            (STREAMS_KEY, json!(streams).to_string()),
             (RANK_KEY, random.rank.to_string()),
         ];
         let metadata = metadata.map(|(key, text)| (key.to_string(), text)).into();
@@ -57,24 +56,31 @@ impl Checkpoint {
         match variables.metadata(VERSION_KEY) {
             None => return Ok(Checkpoint { variables, untrained: Vec::new(), random: None }),
             Some(VERSION) => {}
-            Some(other) => {
-                bail!(
-                    "it is a checkpoint of format {other}, and this tensorsh reads format {VERSION}; upgrade it"
-                )
-            }
+            Some(other) => bail!(
+                "it is a checkpoint of format {other}, and this tensorsh reads format {VERSION}; upgrade it"
+            ),
         }
         let text = |key| variables.metadata(key).unwrap_or_default();
         let damaged = |key| invalid!("the checkpoint's metadata `{key}` is damaged");
         let untrained = serde_json::from_str(text(UNTRAINED_KEY)).map_err(|_| damaged(UNTRAINED_KEY))?;
         let (seed, derived) = serde_json::from_str(text(SEED_KEY)).map_err(|_| damaged(SEED_KEY))?;
-        let stream = |(name, seed, draws): (String, u64, u64)| {
-            KINDS.iter().find(|(_, known)| *known == name).map(|&(kind, _)| Stream { kind, seed, draws })
-        };
-        let rows: Option<Vec<_>> = serde_json::from_str(text(STREAMS_KEY)).ok();
-        let streams = rows.and_then(|rows| rows.into_iter().map(stream).collect());
         let rank = variables.metadata(RANK_KEY).unwrap_or("0").parse().map_err(|_| damaged(RANK_KEY))?;
-        let random =
-            RandomState { seed, derived, rank, streams: streams.ok_or_else(|| damaged(STREAMS_KEY))? };
-        Ok(Checkpoint { variables, untrained, random: Some(random) })
+        let streams = parse_streams(text(STREAMS_KEY)).ok_or_else(|| damaged(STREAMS_KEY))?;
+        Ok(Checkpoint { variables, untrained, random: Some(RandomState { seed, derived, rank, streams }) })
     }
+}
+
+fn stream_to_json(stream: &Stream) -> Value {
+    let name = KINDS.iter().find(|(kind, _)| *kind == stream.kind).map(|(_, name)| name);
+    json!([name, stream.seed, stream.draws])
+}
+
+fn parse_streams(text: &str) -> Option<Vec<Stream>> {
+    let rows: Vec<(String, u64, u64)> = serde_json::from_str(text).ok()?;
+    let mut streams = Vec::new();
+    for (name, seed, draws) in rows {
+        let &(kind, _) = KINDS.iter().find(|(_, known)| *known == name)?;
+        streams.push(Stream { kind, seed, draws });
+    }
+    Some(streams)
 }

@@ -1,4 +1,4 @@
-//! The binary formats, told apart by a file's name.
+//! Tells the binary formats apart by a file's name, and hands a read or a write to the format's module.
 
 use std::path::Path;
 
@@ -38,14 +38,10 @@ impl Format {
             "jpg" | "jpeg" => Format::Single(ArrayFormat::Jpeg),
             "npz" => Format::Archive(ArchiveFormat::Npz),
             "safetensors" => Format::Archive(ArchiveFormat::Safetensors),
-            _ if idx::is_named_so(path) => Format::Single(ArrayFormat::Idx),
+            _ if idx::has_idx_name(path) => Format::Single(ArrayFormat::Idx),
             _ => return None,
         })
     }
-}
-
-fn converted(array: Array, dtype: Option<DType>) -> Result<Array> {
-    array.convert(dtype.unwrap_or(array.dtype()))
 }
 
 impl ArrayFormat {
@@ -59,7 +55,8 @@ impl ArrayFormat {
             ArrayFormat::Jpeg => jpeg::decode(source),
             ArrayFormat::Idx => idx::decode(source),
         });
-        array.and_then(|array| converted(array, dtype)).map_err(|error| Error::file(path, error))
+        let converted = array.and_then(|array| array.convert(dtype.unwrap_or(array.dtype())));
+        converted.map_err(|error| Error::file(path, error))
     }
 
     pub fn write(self, path: &Path, array: &Array) -> Result<()> {
@@ -74,17 +71,21 @@ impl ArrayFormat {
 
 impl ArchiveFormat {
     pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Vec<(String, Array)>> {
-        let arrays = Source::open(path).and_then(|source| match self {
-            ArchiveFormat::Npz => npz::decode(source),
-            ArchiveFormat::Safetensors => safetensors::Reader::new(source)?.read_all(),
-        });
-        let convert = |(name, array)| match converted(array, dtype) {
-            Ok(array) => Ok((name, array)),
-            Err(error) => Err(invalid!("`{name}`: {error}")),
+        self.decode(path, dtype).map_err(|error| Error::file(path, error))
+    }
+
+    fn decode(self, path: &Path, dtype: Option<DType>) -> Result<Vec<(String, Array)>> {
+        let source = Source::open(path)?;
+        let mut arrays = match self {
+            ArchiveFormat::Npz => npz::decode(source)?,
+            ArchiveFormat::Safetensors => safetensors::Reader::new(source)?.read_all()?,
         };
-        arrays
-            .and_then(|arrays| arrays.into_iter().map(convert).collect())
-            .map_err(|error| Error::file(path, error))
+        if let Some(dtype) = dtype {
+            for (name, array) in &mut arrays {
+                *array = array.convert(dtype).map_err(|error| invalid!("`{name}`: {error}"))?;
+            }
+        }
+        Ok(arrays)
     }
 
     pub fn write(self, path: &Path, arrays: &[(String, Array)]) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Gzip around another format. Readers go by the contents, since browsers unpack a download and keep its name.
+//! Writes gzip around another format.
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -9,7 +9,8 @@ use flate2::write::GzEncoder;
 use crate::error::Result;
 use crate::files::write_atomically;
 
-pub const MARK: &[u8] = &[0x1f, 0x8b];
+/// Readers go by this and not by the name, which a browser keeps when it unpacks a download.
+pub const MAGIC: &[u8] = &[0x1f, 0x8b];
 
 /// Replaces a file, compressed if its name ends in `.gz`.
 pub fn write_as_named(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -19,6 +20,6 @@ pub fn write_as_named(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Res
     write_atomically(path, |file| {
         let mut zipped = BufWriter::new(GzEncoder::new(file, Compression::default()));
         write(&mut zipped)?;
-        zipped.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+        zipped.into_inner()?.finish().map(drop)
     })
 }

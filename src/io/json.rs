@@ -1,22 +1,27 @@
-//! JSON files.
+//! Reads and writes JSON files as `serde_json` values, which `script::json` converts.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use encoding_rs::Encoding;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{gzip, text_file};
-use crate::error::{Error, Result};
+use crate::error::{Result, bail, invalid};
 
-pub fn read(path: &Path) -> Result<Value> {
-    let text = text_file::read(path)?;
-    let value = serde_json::from_str(&text).map_err(|error| Error::file(path, error))?;
-    match oversized_integer(&text) {
-        Some((offset, digits)) => {
-            let line = text_file::line_at(&text, offset);
-            Err(Error::file(path, format!("line {line}: {digits} does not fit in int64; put it in quotes")))
+pub fn read(path: &Path, encoding: Option<&'static Encoding>) -> Result<Value> {
+    text_file::parse(path, encoding, |text| {
+        let value = serde_json::from_str(text).map_err(|error| invalid!("{error}"))?;
+        // The parser silently rounds an oversized integer, so only the text tells it from a float.
+        if has_huge_number(&value)
+            && let Some(digits) = first_oversized_integer(text.trim())
+        {
+            let line = text_file::line_at(text, digits.as_ptr().addr() - text.as_ptr().addr());
+            bail!("line {line}: {digits} does not fit in int64; put it in quotes");
         }
-        None => Ok(value),
-    }
+        Ok(value)
+    })
 }
 
 pub fn write(path: &Path, value: &Value) -> Result<()> {
@@ -26,22 +31,24 @@ pub fn write(path: &Path, value: &Value) -> Result<()> {
     })
 }
 
-/// The parser would round such an integer to a float without a word. `text` is valid JSON.
-fn oversized_integer(text: &str) -> Option<(usize, &str)> {
-    let (mut in_string, mut escaped, mut start) = (false, false, 0);
-    for (at, byte) in text.bytes().chain([b' ']).enumerate() {
-        if !in_string && matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E') {
-            continue;
-        }
-        if at > start {
-            let word = &text[start..at];
-            if !word.contains(['.', 'e', 'E']) && word.parse::<i64>().is_err() {
-                return Some((start, word));
-            }
-        }
-        in_string ^= byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        start = at + 1;
+fn has_huge_number(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_huge_number),
+        Value::Object(entries) => entries.values().any(has_huge_number),
+        _ => value.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64),
     }
-    None
+}
+
+/// `json` is one valid value, and the result is a slice of it.
+fn first_oversized_integer(json: &str) -> Option<&str> {
+    let members: Vec<&RawValue> = match json.as_bytes()[0] {
+        b'[' => serde_json::from_str(json).ok()?,
+        b'{' => serde_json::from_str::<BTreeMap<String, _>>(json).ok()?.into_values().collect(),
+        b'-' | b'0'..=b'9' if !json.contains(['.', 'e', 'E']) && json.parse::<i64>().is_err() => {
+            return Some(json);
+        }
+        _ => return None,
+    };
+    let oversized = members.into_iter().filter_map(|member| first_oversized_integer(member.get()));
+    oversized.min_by_key(|digits| digits.as_ptr())
 }

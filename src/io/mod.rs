@@ -1,4 +1,6 @@
-//! Data files, one module for each format. The extension picks the format.
+//! Reads data files into host arrays, and writes them back, with one module for each format.
+//!
+//! The script functions `load`, `save` and their like call it. A file's extension picks the format.
 
 mod checkpoint;
 pub mod csv;
@@ -19,7 +21,7 @@ use std::path::Path;
 
 pub use checkpoint::Checkpoint;
 pub use format::Format;
-pub use text_file::text_format;
+pub use text_file::{encoding_named, text_format};
 
 fn extension(path: &Path) -> String {
     path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).unwrap_or_default()

@@ -1,19 +1,23 @@
-//! NumPy's .npy files.
+//! Reads and writes NumPy's .npy files, each of which holds one array.
+//!
+//! The `npyz` crate parses and writes the header. The data goes straight between the file and the array.
 
 use std::io::{self, Read, Take, Write};
 
 use npyz::{NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
 
-use super::source::{Endian, failed};
+use super::source::{Endian, read_error};
 use crate::array::{Array, DType, Dims, Kind, Scalar, element_count};
 use crate::error::{Result, bail, invalid};
 
 /// Far more than a plain array needs, and all that version 1 allows.
-const LONGEST_HEADER: usize = u16::MAX as usize;
-const RECORDS: &str = "it holds a record array; save each field as an array";
+const MAX_HEADER_BYTES: usize = u16::MAX as usize;
+/// Those of the dictionary and the shape, and two to spare.
+const MAX_BRACKETS: usize = 4;
+const RECORD_ARRAY: &str = "it holds a record array; save each field as an array";
 
 /// NumPy's code for a dtype, such as `f4`.
-fn code(dtype: DType) -> Option<String> {
+fn type_code(dtype: DType) -> Option<String> {
     let letter = match dtype.kind() {
         Kind::Bool => 'b',
         Kind::Int if dtype.is_unsigned() => 'u',
@@ -24,6 +28,16 @@ fn code(dtype: DType) -> Option<String> {
     Some(format!("{letter}{}", dtype.width()))
 }
 
+/// The dtype for a type code, and the bytes that an element takes in the file.
+fn dtype_and_width(code: &str) -> Option<(DType, usize)> {
+    if let Some(count) = code.strip_prefix('U') {
+        let characters = count.parse::<usize>().ok().filter(|&count| count > 0)?;
+        return Some((DType::Text, characters.saturating_mul(size_of::<char>())));
+    }
+    let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype).as_deref() == Some(code))?;
+    Some((dtype, dtype.width()))
+}
+
 /// Looks the header over before the parser does, which trusts its length and recurses into its brackets.
 fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
     let mut bytes = vec![0; 8];
@@ -31,20 +45,22 @@ fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
         bail!("not a valid .npy file: it does not start with NumPy's mark");
     }
     let mut len = [0; 4];
-    let field = if bytes[6] == 1 { &mut len[..2] } else { &mut len[..] };
-    rest.read_exact(field).map_err(failed)?;
+    let version = bytes[6];
+    let field = if version == 1 { &mut len[..2] } else { &mut len[..] };
+    rest.read_exact(field).map_err(read_error)?;
     bytes.extend_from_slice(field);
-    let (start, len) = (bytes.len(), u32::from_le_bytes(len) as usize);
+    let start = bytes.len();
+    let len = u32::from_le_bytes(len) as usize;
     if len as u64 > rest.limit() {
         bail!("not a valid .npy file: it claims a header of {len} bytes, and holds {}", rest.limit());
     }
-    bytes.resize(start + len.min(LONGEST_HEADER), 0);
+    bytes.resize(start + len.min(MAX_HEADER_BYTES), 0);
     let text = &mut bytes[start..];
-    rest.read_exact(text).map_err(failed)?;
+    rest.read_exact(text).map_err(read_error)?;
     if text.windows(2).any(|pair| pair == b"[(") {
-        bail!("{RECORDS}");
+        bail!("{RECORD_ARRAY}");
     }
-    if len > LONGEST_HEADER || text.iter().filter(|byte| b"([{".contains(byte)).count() > 4 {
+    if len > MAX_HEADER_BYTES || text.iter().filter(|byte| b"([{".contains(byte)).count() > MAX_BRACKETS {
         bail!("not a valid .npy file: its header describes no plain array");
     }
     // Python 2 wrote extents as in `(3L, 4L)`.
@@ -56,7 +72,8 @@ fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
     // The parser multiplies the extents unchecked.
     let text = String::from_utf8_lossy(text);
     let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
-    element_count(&shape.split(',').filter_map(|extent| extent.trim().parse().ok()).collect::<Dims>())?;
+    let dims: Dims = shape.split(',').filter_map(|extent| extent.trim().parse().ok()).collect();
+    element_count(&dims)?;
     NpyHeader::from_reader(&bytes[..]).map_err(|error| invalid!("not a valid .npy file: {error}"))
 }
 
@@ -64,25 +81,18 @@ fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
 pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
     let mut rest = reader.take(len);
     let header = read_header(&mut rest)?;
-    let npyz::DType::Plain(stored) = header.dtype() else { bail!("{RECORDS}") };
+    let npyz::DType::Plain(stored) = header.dtype() else { bail!("{RECORD_ARRAY}") };
     let stored = stored.to_string();
-    let (order, stored_code) = stored.split_at(1);
-    let characters = stored_code
-        .strip_prefix('U')
-        .and_then(|count| count.parse::<usize>().ok())
-        .filter(|count| *count > 0);
-    let (dtype, unit) =
-        match DType::ALL.into_iter().find(|dtype| code(*dtype).as_deref() == Some(stored_code)) {
-            Some(dtype) => (dtype, dtype.width()),
-            None if characters.is_some() => (DType::Text, 4),
-            None if header.uses_pickled_array() => {
-                bail!("it holds pickled Python objects; save an array of numbers")
-            }
-            None => bail!("it holds NumPy's type {stored}, which has no dtype here"),
-        };
+    let (order, code) = stored.split_at(1);
+    let (dtype, width) = match dtype_and_width(code) {
+        Some(found) => found,
+        None if header.uses_pickled_array() => {
+            bail!("it holds pickled Python objects; save an array of numbers")
+        }
+        None => bail!("it holds NumPy's type {stored}, which has no dtype here"),
+    };
 
     let mut dims: Dims = header.shape().iter().map(|&extent| extent as usize).collect();
-    let width = unit.saturating_mul(characters.unwrap_or(1));
     let wanted = element_count(&dims)?.saturating_mul(width);
     if rest.limit() != wanted as u64 {
         bail!("the shape {dims:?} needs {wanted} bytes of data, but the file holds {}", rest.limit());
@@ -93,7 +103,7 @@ pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
     let endian = if order == ">" { Endian::Big } else { Endian::Little };
     let array = match dtype {
         DType::Text => {
-            let codes = endian.read_array(rest, DType::U32, &[wanted / unit])?;
+            let codes = endian.read_array(rest, DType::U32, &[wanted / size_of::<char>()])?;
             Array::from_scalars(dtype, &dims, codes.bytes().chunks_exact(width).map(decode_text))?
         }
         _ => endian.read_array(rest, dtype, &dims)?,
@@ -109,28 +119,36 @@ fn decode_text(bytes: &[u8]) -> Scalar {
     Scalar::Text(text.trim_end_matches('\0').into())
 }
 
+/// The type code and the data.
 fn encode_texts(array: &Array) -> (String, Vec<u8>) {
-    let texts: Vec<Vec<char>> = array
-        .scalars()
-        .map(|scalar| if let Scalar::Text(text) = scalar { text.chars().collect() } else { Vec::new() })
-        .collect();
-    let longest = texts.iter().map(Vec::len).max().unwrap_or(0).max(1);
-    let padded =
-        texts.iter().flat_map(|text| text.iter().copied().chain(std::iter::repeat('\0')).take(longest));
-    (format!("U{longest}"), padded.flat_map(|character| u32::from(character).to_ne_bytes()).collect())
+    let texts =
+        array.scalars().filter_map(|scalar| if let Scalar::Text(text) = scalar { Some(text) } else { None });
+    let texts: Vec<_> = texts.collect();
+    let max_len = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1);
+    let mut data = Vec::new();
+    for text in texts {
+        let padded = text.chars().chain(std::iter::repeat('\0')).take(max_len);
+        data.extend(padded.flat_map(|character| u32::from(character).to_ne_bytes()));
+    }
+    (format!("U{max_len}"), data)
 }
 
 pub fn encode(file: &mut dyn Write, array: &Array) -> io::Result<()> {
-    let texts = (array.dtype() == DType::Text).then(|| encode_texts(array));
-    let (code, data) = match (&texts, code(array.dtype())) {
-        (Some((code, data)), _) => (code.clone(), &data[..]),
-        (None, Some(code)) => (code, array.bytes()),
-        (None, None) => {
-            return Err(io::Error::other(
-                "NumPy has no bfloat16; cast the tensor to float32, or use .safetensors",
-            ));
-        }
+    if array.dtype() == DType::Text {
+        let (code, data) = encode_texts(array);
+        write_header(file, array, &code)?;
+        return file.write_all(&data);
+    }
+    let Some(code) = type_code(array.dtype()) else {
+        return Err(io::Error::other(
+            "NumPy has no bfloat16; cast the tensor to float32, or use .safetensors",
+        ));
     };
+    write_header(file, array, &code)?;
+    file.write_all(array.bytes())
+}
+
+fn write_header(file: &mut dyn Write, array: &Array, code: &str) -> io::Result<()> {
     let order = match array.dtype().width() {
         1 => '|',
         _ if cfg!(target_endian = "little") => '<',
@@ -139,5 +157,5 @@ pub fn encode(file: &mut dyn Write, array: &Array) -> io::Result<()> {
     let shape: Vec<u64> = array.dims().iter().map(|&extent| extent as u64).collect();
     let stored: TypeStr = format!("{order}{code}").parse().map_err(io::Error::other)?;
     let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(stored)).shape(&shape);
-    options.writer(file).write_header_only()?.write_all(data)
+    options.writer(file).write_header_only().map(drop)
 }

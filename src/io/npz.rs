@@ -1,4 +1,4 @@
-//! NumPy's .npz files: zip archives of .npy files.
+//! Reads and writes NumPy's .npz files, which are zip archives of .npy files, as named arrays.
 
 use std::io::{self, Write};
 
@@ -10,8 +10,8 @@ use super::source::{Source, check_unpacked_size, expect_end};
 use crate::array::Array;
 use crate::error::{Result, bail, invalid};
 
-/// Members from this size on get zip's 64-bit fields. It is short of 4 GB, since deflate may grow its input.
-const LARGE_MEMBER: usize = 1 << 28;
+/// It is well short of 4 GB, since deflate may grow its input.
+const MIN_ZIP64_BYTES: usize = 1 << 28;
 
 pub fn decode(source: Source) -> Result<Vec<(String, Array)>> {
     let damaged = |error| invalid!("not a valid .npz file: {error}");
@@ -25,7 +25,8 @@ pub fn decode(source: Source) -> Result<Vec<(String, Array)>> {
     let mut arrays = Vec::new();
     for index in 0..archive.len() {
         let mut member = archive.by_index(index).map_err(damaged)?;
-        let (name, size) = (member.name().map_err(damaged)?.into_owned(), member.size());
+        let name = member.name().map_err(damaged)?.into_owned();
+        let size = member.size();
         // macOS adds that folder to the archives that it makes.
         if member.is_dir() || name.starts_with("__MACOSX/") {
             continue;
@@ -46,7 +47,8 @@ pub fn encode(file: &mut dyn Write, arrays: &[(String, Array)]) -> io::Result<()
         .compression_level(Some(1));
     let mut archive = ZipWriter::new_stream(file);
     for (name, array) in arrays {
-        archive.start_file(format!("{name}.npy"), options.large_file(array.bytes().len() >= LARGE_MEMBER))?;
+        archive
+            .start_file(format!("{name}.npy"), options.large_file(array.bytes().len() >= MIN_ZIP64_BYTES))?;
         npy::encode(&mut archive, array).map_err(|error| io::Error::other(format!("`{name}`: {error}")))?;
     }
     archive.finish()?;

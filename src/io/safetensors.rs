@@ -1,4 +1,6 @@
-//! Safetensors files. The crate checks the header; the data goes straight between the file and the arrays.
+//! Reads and writes safetensors files as named arrays.
+//!
+//! The `safetensors` crate checks the header. The data goes straight between the file and the arrays.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -6,12 +8,12 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use super::source::{Endian, Source, failed};
+use super::source::{Endian, Source, read_error};
 use crate::array::{Array, DType};
 use crate::error::{Result, bail, invalid};
 
 /// The format's own limit.
-const LONGEST_HEADER: u64 = 100_000_000;
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -38,17 +40,19 @@ pub struct Reader {
 impl Reader {
     pub fn new(mut source: Source) -> Result<Reader> {
         let mut prefix = [0; 8];
-        source.bytes.read_exact(&mut prefix).map_err(failed)?;
+        source.bytes.read_exact(&mut prefix).map_err(read_error)?;
         if prefix == *b"version " {
             bail!("it is a Git LFS pointer and not the data; fetch that with `git lfs pull`");
         }
-        let (header_len, rest) = (u64::from_le_bytes(prefix), source.len.saturating_sub(8));
-        if header_len > rest.min(LONGEST_HEADER) {
+        let header_len = u64::from_le_bytes(prefix);
+        let rest = source.len.saturating_sub(8);
+        if header_len > rest.min(MAX_HEADER_BYTES) {
             bail!("not a valid safetensors file: it claims a header of {header_len} bytes, and holds {rest}");
         }
         let header: Metadata = serde_json::from_reader(source.bytes.by_ref().take(header_len))
             .map_err(|error| invalid!("not a valid safetensors file: {error}"))?;
-        let (claimed, held) = (header.data_len() as u64, rest - header_len);
+        let claimed = header.data_len() as u64;
+        let held = rest - header_len;
         if claimed != held {
             bail!("its header claims {claimed} bytes of data, but the file holds {held}");
         }
@@ -83,7 +87,7 @@ impl Reader {
     pub fn read(&mut self, name: &str) -> Result<Array> {
         let (dtype, dims) = self.dtype_and_dims(name)?;
         let start = self.data_start + self.info(name)?.data_offsets.0 as u64;
-        self.source.bytes.seek(SeekFrom::Start(start)).map_err(failed)?;
+        self.source.bytes.seek(SeekFrom::Start(start)).map_err(read_error)?;
         Endian::Little.read_array(&mut self.source.bytes, dtype, &dims)
     }
 
@@ -100,7 +104,8 @@ pub fn encode(
     // Widest first, which aligns every tensor for readers that map the file.
     let mut arrays: Vec<_> = arrays.iter().collect();
     arrays.sort_by_key(|(_, array)| Reverse(array.dtype().width()));
-    let (mut infos, mut end) = (Vec::new(), 0);
+    let mut infos = Vec::new();
+    let mut end = 0;
     for (name, array) in &arrays {
         let Some(&(_, dtype)) = DTYPES.iter().find(|(dtype, _)| *dtype == array.dtype()) else {
             return Err(io::Error::other(format!("`{name}` holds strings, which safetensors cannot store")));
@@ -108,9 +113,12 @@ pub fn encode(
         if name == "__metadata__" {
             return Err(io::Error::other("safetensors keeps the name `__metadata__` for itself"));
         }
-        let data_offsets = (end, end + array.bytes().len());
-        infos.push((name.clone(), TensorInfo { dtype, shape: array.dims().into(), data_offsets }));
-        end = data_offsets.1;
+        let start = end;
+        end += array.bytes().len();
+        infos.push((
+            name.clone(),
+            TensorInfo { dtype, shape: array.dims().into(), data_offsets: (start, end) },
+        ));
     }
     let mut header = serde_json::to_vec(&Metadata::new(metadata, infos).map_err(io::Error::other)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');

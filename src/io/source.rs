@@ -1,5 +1,8 @@
-//! What the readers of binary formats share: a file of known length, and checks on what its header claims.
+//! Opens a file for the reader of a binary format, and checks the sizes that its header claims.
+//!
+//! [`Endian`] then moves the elements between the file and an array.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
@@ -9,7 +12,7 @@ use crate::error::{Error, Result, bail, invalid};
 use crate::machine;
 
 /// No deflate stream unpacks to more than this many times its size.
-const MOST_INFLATION: u64 = 1032;
+const MAX_DEFLATE_RATIO: u64 = 1032;
 
 pub trait Bytes: BufRead + Seek {}
 impl<T: BufRead + Seek> Bytes for T {}
@@ -21,23 +24,23 @@ pub struct Source {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Source> {
-        let mut file = File::open(path).map_err(failed)?;
-        let found = file.metadata().map_err(failed)?;
-        if found.is_file() {
-            return Ok(Source { bytes: Box::new(BufReader::new(file)), len: found.len() });
+        let mut file = File::open(path).map_err(read_error)?;
+        let metadata = file.metadata().map_err(read_error)?;
+        if metadata.is_file() {
+            return Ok(Source { bytes: Box::new(BufReader::new(file)), len: metadata.len() });
         }
         // A pipe does not say how long it is.
         let mut all = Vec::new();
-        file.read_to_end(&mut all).map_err(failed)?;
+        file.read_to_end(&mut all).map_err(read_error)?;
         Ok(Source { len: all.len() as u64, bytes: Box::new(Cursor::new(all)) })
     }
 
-    pub fn starts_with(&mut self, mark: &[u8]) -> bool {
-        self.bytes.fill_buf().is_ok_and(|start| start.starts_with(mark))
+    pub fn starts_with(&mut self, magic: &[u8]) -> bool {
+        self.bytes.fill_buf().is_ok_and(|start| start.starts_with(magic))
     }
 }
 
-pub fn failed(error: io::Error) -> Error {
+pub fn read_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => invalid!("the file ends too soon; it may be only partly copied"),
         _ => invalid!("{error}"),
@@ -46,7 +49,7 @@ pub fn failed(error: io::Error) -> Error {
 
 /// Refuses, before anything is unpacked, a size that `packed` bytes cannot give or the host cannot hold.
 pub fn check_unpacked_size(claimed: u64, packed: u64) -> Result<()> {
-    if claimed > packed.saturating_mul(MOST_INFLATION) {
+    if claimed > packed.saturating_mul(MAX_DEFLATE_RATIO) {
         bail!("its header claims {claimed} bytes of data, which is more than {packed} packed bytes can hold");
     }
     check_fits_in_memory(claimed)
@@ -63,7 +66,7 @@ pub fn check_fits_in_memory(size: u64) -> Result<()> {
 
 /// A decompressor compares its checksum only when it is read past its end.
 pub fn expect_end(mut reader: impl Read) -> Result<()> {
-    match reader.read(&mut [0]).map_err(failed)? {
+    match reader.read(&mut [0]).map_err(read_error)? {
         0 => Ok(()),
         _ => bail!("it holds more data than its header says"),
     }
@@ -81,12 +84,14 @@ impl Endian {
     /// Turns elements of this order into the host's, or back.
     pub fn swap(self, data: &mut [u8], width: usize) {
         if self != Endian::NATIVE && width > 1 {
-            data.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+            for element in data.chunks_exact_mut(width) {
+                element.reverse();
+            }
         }
     }
 
-    pub fn bytes_of(self, array: &Array) -> std::borrow::Cow<'_, [u8]> {
-        let mut data = std::borrow::Cow::from(array.bytes());
+    pub fn bytes_of(self, array: &Array) -> Cow<'_, [u8]> {
+        let mut data = Cow::from(array.bytes());
         if self != Endian::NATIVE {
             self.swap(data.to_mut(), array.dtype().width());
         }
@@ -96,10 +101,12 @@ impl Endian {
     /// Reads straight into the array's memory, so that the data is held once.
     pub fn read_array(self, mut reader: impl Read, dtype: DType, dims: &[usize]) -> Result<Array> {
         Array::filled_by(dtype, dims, |data| {
-            reader.read_exact(data).map_err(failed)?;
+            reader.read_exact(data).map_err(read_error)?;
             self.swap(data, dtype.width());
             if dtype == DType::Bool {
-                data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+                for byte in data {
+                    *byte = u8::from(*byte != 0);
+                }
             }
             Ok(())
         })

@@ -1,57 +1,88 @@
-//! Text files as other programs save them: gzipped or not, in UTF-8, UTF-16 or Windows-1252.
+//! Turns a CSV or JSON file into text: it may be gzipped, and in any encoding that `encoding_rs` knows.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use flate2::read::MultiGzDecoder;
 
+use super::{extension, gzip};
 use crate::error::{Error, Result, bail, invalid};
-use crate::files;
+use crate::machine;
 
 /// The extension in lower case, looking past a final `.gz`.
 pub fn text_format(path: &Path) -> String {
-    let inner = path.file_stem().filter(|_| super::extension(path) == "gz");
-    super::extension(inner.map_or(path, Path::new))
+    match path.file_stem() {
+        Some(stem) if extension(path) == "gz" => extension(Path::new(stem)),
+        _ => extension(path),
+    }
 }
 
-pub fn read(path: &Path) -> Result<String> {
-    unzip(files::read(path)?).and_then(decode).map_err(|error| Error::file(path, error))
+/// The encoding that a WHATWG label stands for.
+pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        invalid!(r#"unknown encoding "{label}"; pass a WHATWG label, such as "windows-1251" or "shift_jis""#)
+    })
 }
 
-fn unzip(bytes: Vec<u8>) -> Result<Vec<u8>> {
-    if !bytes.starts_with(super::gzip::MARK) {
+/// Gives a file's text to `parser`, and adds the path to any error. A byte-order mark overrides `encoding`.
+pub fn parse<T>(
+    path: &Path,
+    encoding: Option<&'static Encoding>,
+    parser: impl FnOnce(&str) -> Result<T>,
+) -> Result<T> {
+    let bytes = read_bytes(path).map_err(|error| Error::file(path, error))?;
+    let decode_and_parse = || {
+        let (text, encoding, is_malformed) =
+            encoding.unwrap_or_else(|| default_encoding(&bytes)).decode(&bytes);
+        if is_malformed {
+            bail!("the file is read as {} text, but is damaged or in another `encoding`", encoding.name());
+        }
+        if text.contains('\0') {
+            bail!("this is not text in UTF-8, UTF-16 or Windows-1252; a workbook must be exported as CSV");
+        }
+        parser(&text)
+    };
+    decode_and_parse().map_err(|error| match error {
+        Error::Interrupted => error,
+        _ => Error::file(path, error),
+    })
+}
+
+/// A statistical detector would not do: it takes short Windows-1252 files for other code pages, and it
+/// cannot see UTF-16.
+fn default_encoding(bytes: &[u8]) -> &'static Encoding {
+    match bytes {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ if Encoding::utf8_valid_up_to(bytes) == bytes.len() => UTF_8,
+        _ => WINDOWS_1252,
+    }
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(file.metadata()?.len() as usize)?;
+    machine::ask_for_huge_pages(bytes.spare_capacity_mut());
+    file.read_to_end(&mut bytes)?;
+    if !bytes.starts_with(gzip::MAGIC) {
         return Ok(bytes);
     }
-    let mut plain = Vec::new();
-    let outcome = MultiGzDecoder::new(&bytes[..]).read_to_end(&mut plain);
-    outcome.map(|_| plain).map_err(|error| invalid!("the gzip data cannot be unpacked: {error}"))
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let unmarked_utf16 = match bytes[..] {
-        [1..=255, 0, ..] => Some((UTF_16LE, 0)),
-        [0, 1..=255, ..] => Some((UTF_16BE, 0)),
-        _ => None,
-    };
-    let text = match Encoding::for_bom(&bytes).or(unmarked_utf16) {
-        Some((encoding, mark)) => encoding
-            .decode_without_bom_handling_and_without_replacement(&bytes[mark..])
-            .ok_or_else(|| invalid!("the file starts as {} text, but is damaged", encoding.name()))?
-            .into_owned(),
-        None => String::from_utf8(bytes)
-            .unwrap_or_else(|error| WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into()),
-    };
-    if text.contains('\0') {
-        bail!("this is not text in UTF-8, UTF-16 or Windows-1252; a workbook must be exported as CSV");
+    let mut unpacked = Vec::new();
+    match MultiGzDecoder::new(&bytes[..]).read_to_end(&mut unpacked) {
+        Ok(_) => Ok(unpacked),
+        Err(error) => Err(io::Error::other(format!("the gzip data cannot be unpacked: {error}"))),
     }
-    Ok(text)
 }
 
 /// The line, from 1, that holds a byte. Lines end in LF, CRLF or CR.
 pub fn line_at(text: &str, offset: usize) -> usize {
     let bytes = text.as_bytes();
-    let ends_line =
-        |&at: &usize| bytes[at] == b'\n' || bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
-    1 + (0..offset).filter(ends_line).count()
+    let ends_line = |index: usize| match bytes[index] {
+        b'\r' => bytes.get(index + 1) != Some(&b'\n'),
+        byte => byte == b'\n',
+    };
+    1 + (0..offset).filter(|&index| ends_line(index)).count()
 }

@@ -74,6 +74,32 @@ fn a_table_reads_alike_in_every_encoding() {
 }
 
 #[test]
+fn an_option_names_the_encoding() {
+    let cyrillic = b"\xe8\xec\xff\n\xc0\xed\xff\n";
+    assert_eq!(table(cyrillic, r#"encoding: "Windows-1251""#).text(), r#"имя string ["Аня"]"#);
+    assert_eq!(table("\u{feff}a\né\n", r#"encoding: "cp1251""#).text(), r#"a string ["é"]"#);
+    // A detector would take this for Windows-1250, and read `Ł5`.
+    assert_eq!(table(b"price\n\xa35\n", "").text(), r#"price string ["£5"]"#);
+    // The second byte of this Shift JIS character is `|`.
+    let code = r#"load("t.csv", #{encoding: "shift_jis"}).to_a()"#;
+    assert_eq!(with_file(b"\x83||b\n1|2\n", code).text(), "[[1.0, 2.0]]");
+    table(cyrillic, r#"encoding: "utf-8""#).fails_with(&["t.csv", "UTF-8", "`encoding`"]);
+    table(cyrillic, r#"encoding: "cyr""#).fails_with(&["unknown encoding \"cyr\"", "windows-1251"]);
+
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write("t.json", b"[\"\xff\"]");
+    assert_eq!(sandbox.eval(r#"load("t.json", #{encoding: "cp1251"})"#).text(), r#"["я"]"#);
+    sandbox.eval(r#"load("t.npy", #{encoding: "utf-8"})"#).fails_with(&["`encoding` is only for"]);
+}
+
+#[test]
+fn blanks_part_the_cells_of_an_aligned_table_only_outside_quotes() {
+    let expected = "a string [\"x\\ty z\", \"5\\\"\"]\nb int32 [1, -2]";
+    assert_eq!(table("a \tb\n\"x\ty z\"\t1\n  5\"   -2", r#"delimiter: " ""#).text(), expected);
+    matrix("1 2\n3 --4\n", "").fails_with(&["line 2, column 2"]);
+}
+
+#[test]
 fn each_doubt_names_its_place_and_the_option_that_settles_it() {
     let cases = [
         ("price\n1,5\n2,5\n", "line 2, column 2", "delimiter: \";\"", "[[1.5], [2.5]]"),
@@ -235,6 +261,8 @@ fn json_holds_plain_values_and_tensors() {
     assert_eq!(load("[1, null]", "dtype: \"float32\"").text(), r#"["Tensor", [1.0, nan]]"#);
     assert_eq!(load(r#""\"99999999999999999999""#, "").status, 0);
     load("[\n99999999999999999999]", "").fails_with(&["u.JSON", "line 2", "int64"]);
+    load("{\"b\": [1e30,\n-9223372036854775809],\n\"a\": 9223372036854775808}", "").fails_with(&["line 2"]);
+    assert_eq!(load("[1e30, 9223372036854775807]", "").status, 0);
     load("[1,\n]", "").fails_with(&["u.JSON", "line 2"]);
     load(&"[".repeat(1000), "").fails_with(&["u.JSON"]);
     sandbox.eval(r#"save("t.json", [inf])"#).fails_with(&["inf"]);

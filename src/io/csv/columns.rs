@@ -1,197 +1,189 @@
-//! Reads a table column by column, each in the first dtype that holds all its cells.
+//! Reads the body of a table as columns, for `load_table`. Each gets the first dtype that holds its cells.
 
 use rustc_hash::FxHashMap;
 
-use super::Options;
+use super::body::{self, Sink};
 use super::cell::{self, Number};
+use super::field::FieldParser;
 use super::layout::Layout;
 use super::numbers::{Marks, Numbers};
-use super::parts::read_in_parts;
-use super::rows::{Row, Rows};
-use super::sweep::{Sink, sweep};
+use super::rows::{Cursor, Position};
+use super::{Options, chunks};
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::Result;
-use crate::threads::Threads;
 
 const DTYPES: [DType; 7] =
     [DType::Bool, DType::I32, DType::I64, DType::U64, DType::F32, DType::F64, DType::Text];
 
-/// A trial on this many rows settles most dtypes, so that the whole file is usually read once.
-const TRIAL_ROWS: usize = 1000;
+/// A sample of this many rows settles most dtypes, so that the whole file is usually read once.
+const SAMPLE_ROWS: usize = 1000;
 
-/// One column of a run of rows.
+pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> {
+    let is_empty = layout.body.rows().next().is_none();
+    let narrowest = options.dtype.unwrap_or(if is_empty { DType::F32 } else { DTYPES[0] });
+    // The dtype to try for each column, or `None` once it has been read.
+    let mut pending = vec![Some(narrowest); layout.width];
+    let sample = Chunk::read(layout, layout.body, SAMPLE_ROWS, &pending, options)?;
+    pending = sample.columns.iter().flatten().map(|column| Some(column.values.dtype)).collect();
+
+    let mut arrays = vec![None; layout.width];
+    let mut marks = Marks::default();
+    let mut comments = Vec::new();
+    while pending.iter().any(Option::is_some) {
+        let mut chunks =
+            chunks::read(layout, |cursor| Chunk::read(layout, cursor, usize::MAX, &pending, options))?;
+        comments = chunks.iter().flat_map(|chunk| &chunk.comments).copied().collect();
+        for index in 0..layout.width {
+            let Some(dtype) = pending[index] else { continue };
+            let pieces: Vec<_> = chunks.iter_mut().filter_map(|chunk| chunk.columns[index].take()).collect();
+            let is_needed = |wider: DType| pieces.iter().any(|piece| piece.values.dtype == wider);
+            pending[index] = DTYPES.into_iter().rfind(|&wider| wider != dtype && is_needed(wider));
+            if pending[index].is_none() {
+                arrays[index] = Some(concat(layout, dtype, pieces, &mut marks)?);
+            }
+        }
+    }
+    let arrays: Vec<Array> = arrays.into_iter().flatten().collect();
+    if options.comments.is_none() && (is_empty || arrays[0].dtype() == DType::Text) {
+        check_comments(layout, &comments)?;
+    }
+    marks.check(&layout.body)?;
+    Ok(layout.names().into_iter().zip(arrays).collect())
+}
+
+/// Joins the pieces of one column, and adds their decimal marks to `marks`.
+fn concat(layout: &Layout, dtype: DType, mut pieces: Vec<Column>, marks: &mut Marks) -> Result<Array> {
+    for piece in &mut pieces {
+        if let Some((position, problem)) = &piece.refusal {
+            return Err(layout.body.error(*position, problem));
+        }
+        marks.merge(&piece.marks);
+        if dtype == DType::Text {
+            piece.intern_texts();
+        }
+    }
+    let values: Vec<_> = pieces.iter().map(|piece| &piece.values).collect();
+    Numbers::concat(layout.threads, dtype, &values)
+}
+
+/// Fails if a comment would also do as a row, as `#ff0000,red` would.
+fn check_comments(layout: &Layout, comments: &[usize]) -> Result<()> {
+    let mut parser = FieldParser::new(layout.body.delimiter);
+    for &offset in comments {
+        if let Ok(row) = layout.body.at(offset).read_row(&mut parser)
+            && (row.cells.len() == layout.width || row.has_trailing_delimiter(layout.width))
+        {
+            let problem = "this line may be a comment or a row; pass #{comments: true} or #{comments: false}";
+            return Err(layout.body.error(row.position(0), problem));
+        }
+    }
+    Ok(())
+}
+
+/// Some of the columns of a run of rows.
+struct Chunk<'a> {
+    options: &'a Options,
+    columns: Vec<Option<Column>>,
+    comments: Vec<usize>,
+}
+
+impl<'a> Chunk<'a> {
+    /// Reads the columns for which `dtypes` has one to try first.
+    fn read(
+        layout: &Layout,
+        cursor: Cursor,
+        max_rows: usize,
+        dtypes: &[Option<DType>],
+        options: &'a Options,
+    ) -> Result<Chunk<'a>> {
+        let columns = dtypes.iter().map(|dtype| dtype.map(Column::new)).collect();
+        let mut chunk = Chunk { options, columns, comments: Vec::new() };
+        chunk.comments = body::read(layout, cursor, max_rows, &mut chunk)?;
+        Ok(chunk)
+    }
+}
+
+impl Sink for Chunk<'_> {
+    #[inline(always)]
+    fn push_number(&mut self, column: usize, number: Number, mark: u8) -> bool {
+        let Some(column) = &mut self.columns[column] else { return true };
+        column.values.push_plain(number, mark, &column.marks, self.options.decimal)
+    }
+
+    fn push_text(&mut self, position: Position, text: &str) -> Result<()> {
+        let Some(column) = &mut self.columns[position.column] else { return Ok(()) };
+        while !column.push(position, text, self.options) {
+            // This drops the rows above. `read` sees the new dtype, and reads the column again.
+            let next = DTYPES.into_iter().skip_while(|dtype| *dtype != column.values.dtype).nth(1);
+            let wider = if self.options.dtype.is_none() { next } else { None };
+            *column = Column::new(wider.unwrap_or(DType::Text));
+        }
+        Ok(())
+    }
+}
+
+/// One column of one chunk.
 struct Column {
     values: Numbers,
-    /// Each distinct text, and the number that stands for it in `values`. Only the main thread can intern.
-    texts: FxHashMap<Box<str>, u32>,
+    /// Each distinct text, and the code that stands for it in `values`. Only the main thread can intern.
+    dictionary: FxHashMap<Box<str>, u32>,
     marks: Marks,
-    /// The dtype changed on the way, so the rows above must be read again.
-    is_stale: bool,
-    /// The first number that a named dtype refused, with its row's offset. Text further down excuses it.
-    refusal: Option<(usize, String)>,
+    /// The first number that a named dtype refused. Text further down excuses it.
+    refusal: Option<(Position, String)>,
 }
 
 impl Column {
     fn new(dtype: DType) -> Column {
-        Column {
-            values: Numbers::new(dtype),
-            texts: FxHashMap::default(),
-            marks: Marks::default(),
-            is_stale: false,
-            refusal: None,
-        }
+        let values = Numbers::new(dtype);
+        Column { values, dictionary: FxHashMap::default(), marks: Marks::default(), refusal: None }
     }
 
-    #[inline(always)]
-    fn add(&mut self, text: &str, offset: usize, index: usize, options: &Options) {
-        while !self.accepts(text, offset, index, options) {
-            let mut wider = DTYPES.into_iter().skip_while(|dtype| *dtype != self.values.dtype).skip(1);
-            let next = wider.next().filter(|_| options.dtype.is_none()).unwrap_or(DType::Text);
-            *self = Column { is_stale: true, ..Column::new(next) };
-        }
-    }
-
-    #[inline(always)]
-    fn accepts(&mut self, text: &str, offset: usize, index: usize, options: &Options) -> bool {
-        let (dtype, is_named) = (self.values.dtype, options.dtype.is_some());
+    /// False if the cell needs a wider dtype.
+    fn push(&mut self, position: Position, text: &str, options: &Options) -> bool {
+        let dtype = self.values.dtype;
+        let is_named = options.dtype.is_some();
         if dtype == DType::Text {
-            let number = self.texts.get(text).copied().unwrap_or_else(|| {
-                let next = self.texts.len() as u32;
-                self.texts.insert(text.into(), next);
-                next
-            });
-            return self.values.append(number.to_ne_bytes());
+            let code = self.code_of(text);
+            self.values.bytes.extend_from_slice(&code.to_ne_bytes());
+            return true;
         }
         if (is_named || dtype == DType::Bool)
             && let Some(truth) = cell::boolean(text)
         {
-            return self.values.push(Number::Int(truth.into()), text);
+            return self.values.push(Number { value: truth.into(), integer: Some(truth.into()) }, text);
         }
         let Some((number, mark)) = cell::number(text, options.decimal) else { return false };
-        let kind = if matches!(number, Number::Int(_)) { Kind::Int } else { Kind::Float };
+        let kind = if number.integer.is_some() { Kind::Int } else { Kind::Float };
         if !is_named && kind > dtype.kind() {
             return false;
         }
-        self.marks.note(mark, text, offset, index);
+        self.marks.record(mark, text, position);
         if self.values.push(number, text) {
             return true;
         }
         if is_named && self.refusal.is_none() {
-            self.refusal = Some((offset, self.values.refusal(number, text)));
+            self.refusal = Some((position, self.values.refusal(number, text)));
         }
         is_named
     }
 
-    /// What each number in `values` is in a tensor of strings.
-    fn text_handles(&self) -> Vec<u32> {
-        let mut handles = vec![0; self.texts.len()];
-        for (text, number) in &self.texts {
-            handles[*number as usize] = Scalar::Text(cell::unmarked(text).into()).as_int() as u32;
+    fn code_of(&mut self, text: &str) -> u32 {
+        if let Some(&code) = self.dictionary.get(text) {
+            return code;
         }
-        handles
-    }
-}
-
-/// Some columns of a run of rows.
-struct Part<'a> {
-    layout: &'a Layout<'a>,
-    options: &'a Options,
-    columns: Vec<Option<Column>>,
-    /// The offset of the first comment that would also do as a row.
-    doubtful_comment: Option<usize>,
-}
-
-impl Sink for Part<'_> {
-    fn dtype(&self, index: usize) -> DType {
-        self.columns[index].as_ref().map_or(DType::F32, |column| column.values.dtype)
+        let code = self.dictionary.len() as u32;
+        self.dictionary.insert(text.into(), code);
+        code
     }
 
-    #[inline(always)]
-    fn take_number(&mut self, index: usize, number: Number) -> bool {
-        let Some(column) = &mut self.columns[index] else { return true };
-        column.values.push_plain(number, &column.marks, self.options)
-    }
-
-    fn take_text(&mut self, index: usize, text: &str, offset: usize) -> Result<()> {
-        if let Some(column) = &mut self.columns[index] {
-            column.add(text, offset, index, self.options);
+    /// Replaces each code by the handle that a tensor of strings holds.
+    fn intern_texts(&mut self) {
+        let mut handles = vec![0; self.dictionary.len()];
+        for (text, &code) in &self.dictionary {
+            handles[code as usize] = Scalar::Text(cell::without_text_prefix(text).into()).as_int() as u32;
         }
-        Ok(())
-    }
-
-    fn see_comment(&mut self, row: &Row) {
-        if self.options.comments.is_none() && self.doubtful_comment.is_none() && fits_table(row, self.layout)
-        {
-            self.doubtful_comment = Some(row.offset);
+        for slot in self.values.bytes.as_chunks_mut().0 {
+            *slot = handles[u32::from_ne_bytes(*slot) as usize].to_ne_bytes();
         }
     }
-}
-
-pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> {
-    let is_empty = layout.body.preview().next().is_none();
-    let narrowest = options.dtype.unwrap_or(if is_empty { DType::F32 } else { DTYPES[0] });
-    let mut pending: Vec<(usize, DType)> = (0..layout.width).map(|index| (index, narrowest)).collect();
-    let trial = read_part(layout, layout.body, TRIAL_ROWS, &pending, options)?;
-    pending = trial.columns.iter().flatten().map(|column| column.values.dtype).enumerate().collect();
-
-    let (mut arrays, mut marks, mut doubtful_comment) = (Vec::new(), Marks::default(), None);
-    while !pending.is_empty() {
-        let parts = read_in_parts(layout, |rows| read_part(layout, rows, usize::MAX, &pending, options))?;
-        doubtful_comment = parts.iter().find_map(|part| part.doubtful_comment);
-        for (index, dtype) in std::mem::take(&mut pending) {
-            let pieces: Vec<&Column> = parts.iter().flat_map(|part| &part.columns[index]).collect();
-            let outgrown_to =
-                |wider: &DType| pieces.iter().any(|piece| piece.is_stale && piece.values.dtype == *wider);
-            if let Some(wider) = DTYPES.into_iter().rfind(outgrown_to) {
-                pending.push((index, wider));
-            } else if let Some((offset, problem)) = pieces.iter().find_map(|piece| piece.refusal.as_ref()) {
-                return Err(layout.body.error(*offset, index, problem));
-            } else {
-                pieces.iter().for_each(|piece| marks.merge(&piece.marks));
-                arrays.push((index, join(layout.threads, dtype, &pieces)?));
-            }
-        }
-    }
-    arrays.sort_by_key(|(index, _)| *index);
-    if let Some(offset) = doubtful_comment.filter(|_| is_empty || arrays[0].1.dtype() == DType::Text) {
-        let problem = "this line may be a comment or a row; pass #{comments: true} or #{comments: false}";
-        return Err(layout.body.error(offset, 0, problem));
-    }
-    marks.check(&layout.body)?;
-    Ok(layout.names().into_iter().zip(arrays.into_iter().map(|(_, array)| array)).collect())
-}
-
-/// Reads up to `most` rows of the `wanted` columns, each given by its index and the dtype to try first.
-fn read_part<'a>(
-    layout: &'a Layout,
-    rows: Rows,
-    most: usize,
-    wanted: &[(usize, DType)],
-    options: &'a Options,
-) -> Result<Part<'a>> {
-    let mut columns: Vec<_> = (0..layout.width).map(|_| None).collect();
-    wanted.iter().for_each(|&(index, dtype)| columns[index] = Some(Column::new(dtype)));
-    let mut part = Part { layout, options, columns, doubtful_comment: None };
-    sweep(layout, rows, most, &mut part).map(|()| part)
-}
-
-fn join(threads: &Threads, dtype: DType, pieces: &[&Column]) -> Result<Array> {
-    let values: Vec<_> = pieces.iter().map(|piece| &piece.values).collect();
-    let handles: Vec<_> = pieces.iter().map(|piece| piece.text_handles()).collect();
-    Numbers::join(threads, dtype, &values, |at, place| {
-        place.copy_from_slice(values[at].bytes());
-        if dtype == DType::Text {
-            for slot in place.as_chunks_mut().0 {
-                *slot = handles[at][u32::from_ne_bytes(*slot) as usize].to_ne_bytes();
-            }
-        }
-    })
-}
-
-/// Whether a comment would also do as a row, as `#ff0000,red` would.
-fn fits_table(comment: &Row, layout: &Layout) -> bool {
-    let as_row = Rows { at: comment.offset, has_comments: false, ..layout.body }.preview().next();
-    as_row.is_some_and(|row| {
-        row.cells.len() == layout.width || row.ends_with_delimiter && row.cells.len() == layout.width + 1
-    })
 }

@@ -1,74 +1,73 @@
-//! Reads a table of numbers as one matrix.
+//! Reads the body of a table of numbers as one matrix, for `load`.
 
-use super::Options;
+use super::body::{self, Sink};
 use super::cell::{self, Number};
 use super::layout::Layout;
 use super::numbers::{Marks, Numbers};
-use super::parts::read_in_parts;
-use super::rows::{Row, Rows};
-use super::sweep::{Sink, sweep};
+use super::rows::Position;
+use super::{Options, TEXT_HINT, chunks};
 use crate::array::{Array, DType};
 use crate::error::{Result, bail};
 
 pub fn read(layout: &Layout, options: &Options) -> Result<Array> {
     let dtype = options.dtype.unwrap_or(DType::F32);
     if dtype == DType::Text {
-        bail!("a CSV file loads as numbers, not as strings; `load_table` reads columns of text");
+        bail!("a CSV file loads as numbers, not as strings; {TEXT_HINT}");
     }
-    let parts = read_in_parts(layout, |rows| {
-        let mut part = Part { layout, options, numbers: Numbers::new(dtype), marks: Marks::default() };
-        sweep(layout, rows, usize::MAX, &mut part).map(|()| part)
+    let chunks = chunks::read(layout, |cursor| {
+        let numbers = Numbers::new(dtype);
+        let mut chunk = Chunk { layout, decimal: options.decimal, numbers, marks: Marks::default() };
+        body::read(layout, cursor, usize::MAX, &mut chunk)?;
+        Ok(chunk)
     })?;
     let mut marks = Marks::default();
-    parts.iter().for_each(|part| marks.merge(&part.marks));
+    for chunk in &chunks {
+        marks.merge(&chunk.marks);
+    }
     marks.check(&layout.body)?;
-    let numbers: Vec<_> = parts.iter().map(|part| &part.numbers).collect();
-    let flat = Numbers::join(layout.threads, dtype, &numbers, |at, place| {
-        place.copy_from_slice(numbers[at].bytes())
-    })?;
+    let numbers: Vec<_> = chunks.iter().map(|chunk| &chunk.numbers).collect();
+    let flat = Numbers::concat(layout.threads, dtype, &numbers)?;
     flat.reshape(&[flat.len() / layout.width, layout.width])
 }
 
-struct Part<'a> {
+struct Chunk<'a> {
     layout: &'a Layout<'a>,
-    options: &'a Options,
+    decimal: Option<u8>,
     numbers: Numbers,
     marks: Marks,
 }
 
-impl Sink for Part<'_> {
-    fn dtype(&self, _: usize) -> DType {
-        self.numbers.dtype
-    }
-
+impl Sink for Chunk<'_> {
     #[inline(always)]
-    fn take_number(&mut self, _: usize, number: Number) -> bool {
-        self.numbers.push_plain(number, &self.marks, self.options)
+    fn push_number(&mut self, _: usize, number: Number, mark: u8) -> bool {
+        self.numbers.push_plain(number, mark, &self.marks, self.decimal)
     }
 
-    fn take_text(&mut self, column: usize, text: &str, offset: usize) -> Result<()> {
-        let Part { layout, options, numbers, marks } = self;
-        let Some((number, mark)) = cell::number(text, options.decimal) else {
-            let row = Rows { at: offset, ..layout.body }.preview().next().unwrap_or_default();
-            let problem = not_a_number(text, layout, &row, numbers.len() < layout.width);
-            return Err(layout.body.error(offset, column, problem));
+    fn push_text(&mut self, position: Position, text: &str) -> Result<()> {
+        let Some((number, mark)) = cell::number(text, self.decimal) else {
+            let problem = format!("\"{text:.60}\" is not a number; {}", self.hint(position, text));
+            return Err(self.layout.body.error(position, problem));
         };
-        if !numbers.push(number, text) {
-            return Err(layout.body.error(offset, column, numbers.refusal(number, text)));
+        if !self.numbers.push(number, text) {
+            return Err(self.layout.body.error(position, self.numbers.refusal(number, text)));
         }
-        marks.note(mark, text, offset, column);
+        self.marks.record(mark, text, position);
         Ok(())
     }
 }
 
-fn not_a_number(text: &str, layout: &Layout, row: &Row, is_first_row: bool) -> String {
-    let fits = |decimal: &u8| cell::number(text, Some(*decimal)).is_some();
-    let cure = match [b'.', b','].into_iter().find(fits).map(char::from) {
-        Some(decimal) => format!("if it is one, pass #{{decimal: \"{decimal}\"}}"),
-        None if is_first_row && layout.has_header && !row.cells.iter().any(|text| cell::is_number(text)) => {
-            layout.skip_hint(row) + "; `load_table` reads columns of text"
+impl Chunk<'_> {
+    /// What to do about a cell that is not a number.
+    fn hint(&self, position: Position, text: &str) -> String {
+        let fits = |decimal: &u8| cell::number(text, Some(*decimal)).is_some();
+        if let Some(decimal) = [b'.', b','].into_iter().find(fits) {
+            return format!("if it is one, pass #{{decimal: \"{}\"}}", char::from(decimal));
         }
-        None => "`load_table` reads columns of text".into(),
-    };
-    format!("\"{text:.60}\" is not a number; {cure}")
+        let row = self.layout.body.at(position.offset).rows().next().unwrap_or_default();
+        let is_below_header = self.layout.has_header && self.numbers.len() < self.layout.width;
+        if is_below_header && !row.has_number() {
+            return format!("{}; {TEXT_HINT}", self.layout.skip_hint(&row));
+        }
+        TEXT_HINT.into()
+    }
 }

@@ -1,26 +1,32 @@
-//! Tables in CSV and TSV files. What could be read in two ways is an error, never a guess.
+//! Reads and writes tables in CSV and TSV files, for `load`, `load_table` and `save`.
+//!
+//! A read finds the file's `layout` from its first rows. Then each thread reads one of the `chunks` of the
+//! `body`, into a `matrix` or into `columns`. What could be read in two ways is an error, never a guess.
 
+mod body;
 mod cell;
+mod chunks;
 mod columns;
 mod delimiter;
+mod field;
 mod layout;
 mod matrix;
 mod numbers;
-mod parts;
 mod rows;
-mod scan;
-mod sweep;
 mod write;
 
 use std::path::Path;
 
+use encoding_rs::Encoding;
 pub use write::{write_columns, write_matrix};
 
 use super::text_file;
 use crate::array::{Array, DType};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::threads::Threads;
 use layout::Layout;
+
+const TEXT_HINT: &str = "`load_table` reads columns of text";
 
 /// What is not given is found out from the file.
 pub struct Options {
@@ -30,10 +36,11 @@ pub struct Options {
     pub delimiter: Option<u8>,
     /// `.` or `,`. The other one may then group thousands.
     pub decimal: Option<u8>,
-    /// Lines to pass over first. If it is given, no title is looked for.
+    /// Lines to skip first. If it is given, no title is looked for.
     pub skip: Option<usize>,
     /// Whether lines that start with `#` are comments.
     pub comments: Option<bool>,
+    pub encoding: Option<&'static Encoding>,
 }
 
 /// What the cells may hold. With text allowed, fewer lines can safely be taken for titles or comments.
@@ -61,13 +68,9 @@ fn read<T>(
     options: &Options,
     threads: &Threads,
     content: Content,
-    body: impl FnOnce(&Layout) -> Result<T>,
+    read_body: impl FnOnce(&Layout) -> Result<T>,
 ) -> Result<T> {
-    let text = text_file::read(path)?;
-    Layout::find(&text, options, content, threads).and_then(|layout| body(&layout)).map_err(|error| {
-        match error {
-            Error::Interrupted => error,
-            _ => Error::file(path, error),
-        }
+    text_file::parse(path, options.encoding, |text| {
+        read_body(&Layout::find(text, options, content, threads)?)
     })
 }

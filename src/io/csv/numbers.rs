@@ -1,20 +1,17 @@
-//! Collects numbers in a dtype, refusing those that it would spoil, and watches their decimal marks.
+//! Collects parsed numbers in a dtype, refuses those that it would spoil, and checks their decimal marks.
 
 use half::{bf16, f16};
 
-use super::Options;
-use super::cell::{Mark, Number};
-use super::rows::Rows;
+use super::cell::{MAX_SAFE_INTEGER, Mark, Number};
+use super::rows::{Cursor, Position};
 use crate::array::{Array, DType};
 use crate::error::Result;
 use crate::threads::Threads;
 
-/// Integers beyond this may have been rounded on their way through a float64.
-const LARGEST_SAFE_INTEGER: f64 = ((1u64 << 53) - 1) as f64;
-
+/// A growing vector of one dtype, in its storage form.
 pub struct Numbers {
     pub dtype: DType,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Numbers {
@@ -27,15 +24,18 @@ impl Numbers {
     pub fn push(&mut self, number: Number, cell: &str) -> bool {
         macro_rules! float {
             ($narrow:expr) => {{
-                let narrow = $narrow(as_float(number));
-                is_kept(number, narrow.into()) && self.append(narrow.to_ne_bytes())
+                let narrow = $narrow(number.value);
+                if !is_preserved(number, narrow.into()) {
+                    return false;
+                }
+                self.bytes.extend_from_slice(&narrow.to_ne_bytes())
             }};
         }
         macro_rules! integer {
             ($type:ty) => {
                 match as_integer(number, cell).map(<$type>::try_from) {
-                    Some(Ok(narrow)) => self.append(narrow.to_ne_bytes()),
-                    _ => false,
+                    Some(Ok(narrow)) => self.bytes.extend_from_slice(&narrow.to_ne_bytes()),
+                    _ => return false,
                 }
             };
         }
@@ -52,126 +52,86 @@ impl Numbers {
             DType::U16 => integer!(u16),
             DType::U32 => integer!(u32),
             DType::U64 => integer!(u64),
-            DType::Bool => matches!(as_integer(number, cell), Some(0 | 1)) && integer!(u8),
-            DType::Text => false,
+            DType::Bool if matches!(as_integer(number, cell), Some(0 | 1)) => integer!(u8),
+            DType::Bool | DType::Text => return false,
         }
+        true
     }
 
-    /// As `push`, for a number whose text need not be seen.
+    /// As `push`, but also false if the cell's text is needed, to choose a dtype or to record its mark.
     #[inline(always)]
-    pub fn push_plain(&mut self, number: Number, marks: &Marks, options: &Options) -> bool {
-        let is_plain = match number {
-            Number::Int(_) => self.dtype != DType::Bool,
-            Number::Float(_) => {
-                self.dtype.is_float() && (marks.point.is_some() || options.decimal == Some(b'.'))
-            }
+    pub fn push_plain(&mut self, number: Number, mark: u8, marks: &Marks, decimal: Option<u8>) -> bool {
+        let is_plain = match number.integer {
+            Some(_) => self.dtype != DType::Bool,
+            None => self.dtype.is_float() && (marks.is_settled(mark) || decimal == Some(mark)),
         };
         is_plain && self.push(number, "")
-    }
-
-    /// Adds an element that is in the dtype's storage form.
-    #[inline(always)]
-    pub fn append<const WIDTH: usize>(&mut self, element: [u8; WIDTH]) -> bool {
-        self.bytes.extend_from_slice(&element);
-        true
     }
 
     /// Why [`Numbers::push`] refused a number.
     pub fn refusal(&self, number: Number, cell: &str) -> String {
         let holds = |dtype: &DType| Numbers::new(*dtype).push(number, cell);
-        let cure = match [DType::F64, DType::I64, DType::U64].into_iter().find(holds) {
+        let hint = match [DType::F64, DType::I64, DType::U64].into_iter().find(holds) {
             Some(dtype) => format!("pass a wider dtype, such as #{{dtype: \"{dtype}\"}}"),
             None => "`load_table` keeps it as text".into(),
         };
-        format!("{} cannot hold {}; {cure}", self.dtype, if cell.is_empty() { "an empty cell" } else { cell })
+        let cell = if cell.is_empty() { "an empty cell" } else { cell };
+        format!("{} cannot hold {cell}; {hint}", self.dtype)
     }
 
     pub fn len(&self) -> usize {
         self.bytes.len() / self.dtype.width()
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// The numbers of all the parts, one after another, as a vector. `write` is given a part's place and its memory.
-    pub fn join(
-        threads: &Threads,
-        dtype: DType,
-        parts: &[&Numbers],
-        write: impl Fn(usize, &mut [u8]) + Sync,
-    ) -> Result<Array> {
-        Array::filled_by(dtype, &[parts.iter().map(|part| part.len()).sum()], |mut rest| {
+    pub fn concat(threads: &Threads, dtype: DType, chunks: &[&Numbers]) -> Result<Array> {
+        let len = chunks.iter().map(|chunk| chunk.len()).sum();
+        Array::filled_by(dtype, &[len], |mut rest| {
             let work = rest.len();
-            let places = parts.iter().filter_map(|part| rest.split_off_mut(..part.bytes.len()));
-            threads.share_items(places.enumerate().collect(), work, |(at, place)| write(at, place));
+            let targets = chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.bytes.len()));
+            let copies = targets.zip(chunks).collect();
+            threads.share_items(copies, work, |(target, chunk)| target.copy_from_slice(&chunk.bytes));
             Ok(())
         })
     }
 }
 
-// Conversions between floats and 128 bits are library calls, so these go by way of 64 bits where they can.
-
 #[inline(always)]
-fn as_float(number: Number) -> f64 {
-    #[cold]
-    #[inline(never)]
-    fn huge(integer: i128) -> f64 {
-        integer as f64
-    }
-    match number {
-        Number::Float(value) => value,
-        Number::Int(integer) if integer as i64 as i128 == integer => integer as i64 as f64,
-        Number::Int(integer) => huge(integer),
+fn is_preserved(number: Number, stored: f64) -> bool {
+    match number.integer {
+        None => stored.is_finite() || !number.value.is_finite(),
+        // A conversion to 128 bits is a slow library call.
+        Some(_) if number.value.abs() <= MAX_SAFE_INTEGER => stored == number.value,
+        Some(integer) => stored as i128 == integer,
     }
 }
 
 #[inline(always)]
-fn is_kept(number: Number, stored: f64) -> bool {
-    match number {
-        Number::Float(value) => stored.is_finite() || !value.is_finite(),
-        Number::Int(integer) if stored.abs() <= LARGEST_SAFE_INTEGER => i128::from(stored as i64) == integer,
-        Number::Int(integer) => stored as i128 == integer,
+fn as_integer(Number { value, integer }: Number, cell: &str) -> Option<i128> {
+    match integer {
+        Some(_) => integer,
+        None if value.fract() != 0.0 => None,
+        None if value.abs() <= MAX_SAFE_INTEGER => Some(value as i128),
+        None if cell.contains(['e', 'E']) => value.to_string().parse().ok(),
+        // The digits of `9007199254740993.0` are exact, though the float that they make is not.
+        None => cell.trim_end_matches('0').strip_suffix(['.', ','])?.parse().ok(),
     }
 }
-
-#[inline(always)]
-fn as_integer(number: Number, cell: &str) -> Option<i128> {
-    match number {
-        Number::Int(integer) => Some(integer),
-        Number::Float(value) if value.fract() != 0.0 => None,
-        Number::Float(value) if value.abs() <= LARGEST_SAFE_INTEGER => Some(value as i128),
-        Number::Float(value) => large_integer(value, cell),
-    }
-}
-
-/// The digits of `9007199254740993.0` are exact, though the float that they make is not.
-fn large_integer(value: f64, cell: &str) -> Option<i128> {
-    if cell.contains(['e', 'E']) {
-        return value.to_string().parse().ok();
-    }
-    cell.trim_end_matches('0').strip_suffix(['.', ','])?.parse().ok()
-}
-
-/// A cell, with its row's offset and its column.
-type Example = (usize, usize, String);
 
 /// The first cell with each decimal mark.
 #[derive(Default)]
 pub struct Marks {
-    point: Option<Example>,
-    comma: Option<Example>,
+    point: Option<(Position, String)>,
+    comma: Option<(Position, String)>,
     /// Some comma cannot be a thousands separator.
     comma_is_decimal: bool,
 }
 
 impl Marks {
-    #[inline(always)]
-    pub fn note(&mut self, mark: Mark, cell: &str, offset: usize, column: usize) {
+    pub fn record(&mut self, mark: Mark, cell: &str, position: Position) {
         match mark {
-            Mark::Point if self.point.is_none() => self.point = Some((offset, column, cell.into())),
+            Mark::Point if self.point.is_none() => self.point = Some((position, cell.into())),
             Mark::Comma if !self.comma_is_decimal => {
-                self.comma.get_or_insert_with(|| (offset, column, cell.into()));
+                self.comma.get_or_insert_with(|| (position, cell.into()));
                 let (whole, fraction) = cell.trim().split_once(',').unwrap_or_default();
                 let whole = whole.trim_start_matches(['-', '+', '\u{2212}']);
                 self.comma_is_decimal = fraction.len() != 3 || whole.len() > 3 || whole.starts_with('0');
@@ -180,23 +140,30 @@ impl Marks {
         }
     }
 
+    /// Whether one more cell with this mark would add nothing.
+    #[inline(always)]
+    fn is_settled(&self, mark: u8) -> bool {
+        if mark == b'.' { self.point.is_some() } else { self.comma_is_decimal }
+    }
+
     pub fn merge(&mut self, other: &Marks) {
         self.point = self.point.take().or_else(|| other.point.clone());
         self.comma = self.comma.take().or_else(|| other.comma.clone());
         self.comma_is_decimal |= other.comma_is_decimal;
     }
 
-    pub fn check(&self, rows: &Rows) -> Result<()> {
-        let Some((offset, column, comma)) = &self.comma else { return Ok(()) };
-        let doubt = match &self.point {
-            Some((at, _, point)) => format!(
-                "\"{comma}\" has a comma, but \"{point}\" on line {} has a point",
-                rows.line_number(*at)
-            ),
+    /// Fails if the marks disagree, or if every comma may as well group thousands.
+    pub fn check(&self, cursor: &Cursor) -> Result<()> {
+        let Some((position, comma)) = &self.comma else { return Ok(()) };
+        let problem = match &self.point {
+            Some((other, point)) => {
+                let line = cursor.line_number(other.offset);
+                format!("\"{comma}\" has a comma, but \"{point}\" on line {line} has a point")
+            }
             None if self.comma_is_decimal => return Ok(()),
             None => format!("the comma in \"{comma}\" may mark decimals or thousands"),
         };
-        let cure = "name the decimal mark with #{decimal: \",\"} or #{decimal: \".\"}";
-        Err(rows.error(*offset, *column, format!("{doubt}; {cure}")))
+        let hint = "name the decimal mark with #{decimal: \",\"} or #{decimal: \".\"}";
+        Err(cursor.error(*position, format!("{problem}; {hint}")))
     }
 }

@@ -1,9 +1,9 @@
-//! Writes tables that spreadsheets, pandas and our own reader all read alike.
+//! Writes a matrix or named columns as a table that spreadsheets, pandas and our own reader all read alike.
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::cell::{TEXT_MARK, needs_text_mark};
+use super::cell::{TEXT_PREFIX, needs_text_prefix};
 use super::delimiter::CANDIDATES;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
@@ -23,8 +23,7 @@ pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Re
         bail!("`columns` has {} names, but the matrix has {width} columns", names.len());
     }
     let matrix = if matrix.dtype() == DType::Bool { &matrix.convert(DType::U8)? } else { matrix };
-    let has_accents = has_accents(matrix);
-    write(path, names, [height, width], has_accents, |row, column| {
+    write_table(path, names, [height, width], is_ascii(matrix), |row, column| {
         (matrix.get(row * width + column), matrix.dtype())
     })
 }
@@ -32,48 +31,48 @@ pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Re
 pub fn write_columns(path: &Path, names: &[String], columns: &[Array]) -> Result<()> {
     let height = columns.first().map_or(0, Array::len);
     for (name, column) in names.iter().zip(columns) {
-        if column.dims().len() > 1 && column.dims()[1..] != [1] {
+        if !matches!(column.dims(), [] | [_] | [_, 1]) {
             bail!("the column `{name}` must be a vector, but its shape is {:?}", column.dims());
         }
         if column.len() != height {
             bail!("the column `{name}` has {} rows, but `{}` has {height}", column.len(), names[0]);
         }
     }
-    let has_accents = columns.iter().any(has_accents);
-    write(path, Some(names), [height, columns.len()], has_accents, |row, column| {
+    write_table(path, Some(names), [height, columns.len()], columns.iter().all(is_ascii), |row, column| {
         (columns[column].get(row), columns[column].dtype())
     })
 }
 
-fn has_accents(array: &Array) -> bool {
-    array.dtype() == DType::Text
-        && array.scalars().any(|cell| matches!(cell, Scalar::Text(text) if !text.is_ascii()))
+fn is_ascii(array: &Array) -> bool {
+    array.dtype() != DType::Text
+        || array.scalars().all(|cell| matches!(cell, Scalar::Text(text) if text.is_ascii()))
 }
 
-fn write(
+fn write_table(
     path: &Path,
     names: Option<&[String]>,
     [height, width]: [usize; 2],
-    has_accents: bool,
+    cells_are_ascii: bool,
     cell: impl Fn(usize, usize) -> (Scalar, DType),
 ) -> Result<()> {
     if width == 0 {
         bail!("a table needs at least one column");
     }
     let delimiter = if text_format(path) == "tsv" { b'\t' } else { b',' };
+    let names_are_ascii = names.unwrap_or_default().iter().all(|name| name.is_ascii());
     gzip::write_as_named(path, |file| {
         // Without a byte-order mark, Excel reads UTF-8 as Windows-1252.
-        if has_accents || names.is_some_and(|names| names.iter().any(|name| !name.is_ascii())) {
+        if !cells_are_ascii || !names_are_ascii {
             file.write_all("\u{feff}".as_bytes())?;
         }
         if let Some(names) = names {
-            write_row(
-                file,
-                delimiter,
-                names.iter().map(|name| (Scalar::Text(name.as_str().into()), DType::Text)),
-            )?;
+            let header = names.iter().map(|name| (Scalar::Text(name.as_str().into()), DType::Text));
+            write_row(file, delimiter, header)?;
         }
-        (0..height).try_for_each(|row| write_row(file, delimiter, (0..width).map(|column| cell(row, column))))
+        for row in 0..height {
+            write_row(file, delimiter, (0..width).map(|column| cell(row, column)))?;
+        }
+        Ok(())
     })
 }
 
@@ -82,7 +81,7 @@ fn write_row(
     delimiter: u8,
     cells: impl Iterator<Item = (Scalar, DType)> + Clone,
 ) -> io::Result<()> {
-    // Readers pass over such a row, unless its cells are marked.
+    // Readers skip such a row, unless its cells have the text prefix.
     let is_blank = cells.clone().all(|(cell, _)| matches!(cell, Scalar::Text(text) if text.is_empty()));
     for (column, (cell, dtype)) in cells.enumerate() {
         if column > 0 {
@@ -99,12 +98,16 @@ fn write_row(
     file.write_all(b"\n")
 }
 
+/// CSV's own rule quotes too little for a reader that has to find the delimiter, and that trims blanks.
 fn write_text(file: &mut dyn Write, text: &str) -> io::Result<()> {
-    let marked = if needs_text_mark(text) { &format!("{TEXT_MARK}{text}") } else { text };
+    let text = if needs_text_prefix(text) { &format!("{TEXT_PREFIX}{text}") } else { text };
     let is_special = |c: char| c == '"' || c.is_whitespace() || CANDIDATES.map(char::from).contains(&c);
-    if marked.contains(is_special) || marked.starts_with(['#', '\u{feff}']) || marked.starts_with("sep=") {
-        write!(file, "\"{}\"", marked.replace('"', "\"\""))
-    } else {
-        file.write_all(marked.as_bytes())
+    let needs_quotes =
+        text.contains(is_special) || text.starts_with(['#', '\u{feff}']) || text.starts_with("sep=");
+    if !needs_quotes {
+        return file.write_all(text.as_bytes());
     }
+    let mut quoted = vec![b'"'; 2 * text.len() + 2];
+    let (_, _, len) = csv_core::quote(text.as_bytes(), &mut quoted[1..], b'"', b'"', true);
+    file.write_all(&quoted[..len + 2])
 }

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use rhai::Dynamic;
 
 use super::{binary_files, tables};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::io::Format;
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("load(path, #{dtype, header, delimiter, decimal, skip, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter`, `decimal` and `skip` are for those two.",
+    plain("load(path, #{dtype, header, delimiter, decimal, skip, encoding, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter`, `decimal` and `skip` are for those two, and `encoding` for .json too.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
     plain("save(path, value, #{columns})", "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. `columns` names a matrix's columns, or picks and orders a map's.",
         r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, save),
@@ -43,6 +43,9 @@ fn load(c: &Call) -> Result<Dynamic> {
         return tables::load(c, &path);
     }
     tables::refuse_options(c, tables::LOAD_OPTIONS)?;
+    if c.optional::<String>("encoding")?.is_some() {
+        bail!("the option `encoding` is only for .csv, .tsv and .json files");
+    }
     binary_files::load(c, &path, binary_format(&path)?)
 }
 

@@ -1,4 +1,4 @@
-//! Between Rhai's values and JSON's.
+//! Converts between Rhai's values and JSON's, for `load` and `save`. `io::json` handles the files.
 
 use rhai::{Dynamic, Map};
 use serde_json::Value;
@@ -11,16 +11,17 @@ use crate::script::engine::convert::{describe, plain_array};
 use crate::script::engine::limits;
 
 /// Less than the parser's own limit, so that what is saved can be loaded.
-const DEEPEST_NESTING: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// `null` stands for each of JSON's nulls.
 pub fn from_json(value: Value, null: &Dynamic) -> Dynamic {
     match value {
         Value::Null => null.clone(),
         Value::Bool(truth) => truth.into(),
-        Value::Number(number) => {
-            number.as_i64().map_or_else(|| number.as_f64().unwrap_or(f64::NAN).into(), Dynamic::from)
-        }
+        Value::Number(number) => match number.as_i64() {
+            Some(integer) => integer.into(),
+            None => number.as_f64().unwrap_or(f64::NAN).into(),
+        },
         Value::String(text) => text.into(),
         Value::Array(items) => {
             Dynamic::from_array(items.into_iter().map(|item| from_json(item, null)).collect())
@@ -38,8 +39,9 @@ pub fn array_from_json(value: Value, dtype: DType) -> Result<Array> {
 
 /// Tensors are evaluated in one run, and become nested arrays.
 pub fn to_json(runtime: &Runtime, value: &Dynamic) -> Result<Value> {
-    let (value, mut tensors) = (value.flatten_clone(), Vec::new());
-    let without_tensors = nested(&value, 0, &mut |tensor| {
+    let value = value.flatten_clone();
+    let mut tensors = Vec::new();
+    let without_tensors = value_to_json(&value, 0, &mut |tensor| {
         tensors.push(tensor.clone());
         Ok(Value::Null)
     })?;
@@ -47,61 +49,69 @@ pub fn to_json(runtime: &Runtime, value: &Dynamic) -> Result<Value> {
         return Ok(without_tensors);
     }
     let mut arrays = runtime.evaluate_all(&tensors)?.into_iter();
-    nested(&value, 0, &mut |tensor| {
-        let array = arrays.next().expect("the first walk met the same tensors").convert(tensor.dtype)?;
+    value_to_json(&value, 0, &mut |tensor| {
+        let array = arrays.next().expect("the first pass met the same tensors").convert(tensor.dtype)?;
         limits::check_plain_dims(array.dims())?;
-        elements(&array, array.dims(), 0)
+        array_to_json(&array, array.dims(), 0)
     })
 }
 
-fn nested(
+fn value_to_json(
     value: &Dynamic,
     depth: usize,
-    of_tensor: &mut impl FnMut(&Tensor) -> Result<Value>,
+    tensor_to_json: &mut impl FnMut(&Tensor) -> Result<Value>,
 ) -> Result<Value> {
-    if depth > DEEPEST_NESTING {
-        bail!("values may be nested {DEEPEST_NESTING} deep at most");
+    if depth > MAX_DEPTH {
+        bail!("values may be nested {MAX_DEPTH} deep at most");
     }
     if let Some(items) = value.read_lock::<rhai::Array>() {
-        return items.iter().map(|item| nested(item, depth + 1, of_tensor)).collect();
+        return items.iter().map(|item| value_to_json(item, depth + 1, tensor_to_json)).collect();
     }
     if let Some(entries) = value.read_lock::<Map>() {
-        return entries
-            .iter()
-            .map(|(key, item)| Ok((key.to_string(), nested(item, depth + 1, of_tensor)?)))
-            .collect();
+        let mut object = serde_json::Map::new();
+        for (key, item) in entries.iter() {
+            object.insert(key.to_string(), value_to_json(item, depth + 1, tensor_to_json)?);
+        }
+        return Ok(object.into());
     }
     if let Some(tensor) = value.read_lock::<Tensor>() {
-        return of_tensor(&tensor);
+        return tensor_to_json(&tensor);
     }
     if let Ok(number) = value.as_float() {
-        return float(number);
+        return float_to_json(number);
     }
     if value.is_string() || value.is_char() {
         return Ok(value.to_string().into());
     }
-    (value.as_int().map(Value::from))
-        .or_else(|_| value.as_bool().map(Value::from))
-        .or_else(|_| value.as_unit().map(Value::from))
-        .map_err(|_| invalid!("JSON cannot hold {}", describe(value)))
+    if let Ok(integer) = value.as_int() {
+        return Ok(integer.into());
+    }
+    if let Ok(truth) = value.as_bool() {
+        return Ok(truth.into());
+    }
+    if value.is_unit() {
+        return Ok(Value::Null);
+    }
+    bail!("JSON cannot hold {}", describe(value))
 }
 
-fn elements(array: &Array, dims: &[usize], at: usize) -> Result<Value> {
+/// The subarray with these trailing `dims` that is number `index` in row-major order.
+fn array_to_json(array: &Array, dims: &[usize], index: usize) -> Result<Value> {
     if let Some((&extent, rest)) = dims.split_first() {
-        return (0..extent).map(|item| elements(array, rest, at * extent + item)).collect();
+        return (0..extent).map(|item| array_to_json(array, rest, index * extent + item)).collect();
     }
-    match array.get(at) {
+    match array.get(index) {
         Scalar::Bool(truth) => Ok(truth.into()),
         Scalar::Text(text) => Ok((*text).into()),
         Scalar::Int(integer) => Ok(i64::try_from(integer).map_or(Value::from(integer as u64), Value::from)),
-        Scalar::Float(value) if array.dtype() == DType::F64 => float(value),
+        Scalar::Float(value) if array.dtype() == DType::F64 => float_to_json(value),
         // By way of its shortest digits, so that 0.1 is not written as 0.10000000149011612.
-        Scalar::Float(value) => float((value as f32).to_string().parse().unwrap_or(value)),
+        Scalar::Float(value) => float_to_json((value as f32).to_string().parse().unwrap_or(value)),
     }
 }
 
 /// NaN becomes null, as in pandas.
-fn float(value: f64) -> Result<Value> {
+fn float_to_json(value: f64) -> Result<Value> {
     if value.is_infinite() {
         bail!("JSON cannot hold {value}; save it as .npy or .csv");
     }

@@ -3,23 +3,24 @@
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::Encoding;
 use rhai::{Dynamic, Map};
 
 use super::json::{array_from_json, from_json, to_json};
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::Tensor;
-use crate::io::{csv, json, text_format};
+use crate::io::{csv, encoding_named, json, text_format};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{describe, map_of, scalar_to_dynamic};
 use crate::script::engine::declaration::{Function, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("load_table(path, #{dtype, header, delimiter, decimal, skip, comments})",
+    plain("load_table(path, #{dtype, header, delimiter, decimal, skip, comments, encoding})",
         "Reads a CSV or TSV file as a map of named columns, which may hold text. `dtype` is for the other columns; \"string\" keeps them all as text.",
         r#"write_text("t.csv", "name,age\nAda,36\n"); load_table("t.csv").name => ["Ada"]"#, load_table),
-    plain("table_columns(path, #{dtype, header, delimiter, decimal, skip, comments})",
+    plain("table_columns(path, #{dtype, header, delimiter, decimal, skip, comments, encoding})",
         "The names that `load_table` gives a file's columns, in the file's order, which a map does not keep.",
         r#"write_text("t.csv", "name,age\nAda,36\n"); table_columns("t.csv") => ["name", "age"]"#, |c| {
         let names = csv::read_names(&table_path(c)?, &options(c, c.optional("comments")?)?, c.runtime().threads())?;
@@ -52,9 +53,9 @@ pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
     let array = if text_format(path) == "json" {
         refuse_options(c, LOAD_OPTIONS)?;
         let Some(dtype) = c.optional("dtype")? else {
-            return Ok(from_json(json::read(path)?, &Dynamic::UNIT));
+            return Ok(from_json(json::read(path, encoding(c)?)?, &Dynamic::UNIT));
         };
-        array_from_json(json::read(path)?, dtype).map_err(|error| Error::file(path, error))?
+        array_from_json(json::read(path, encoding(c)?)?, dtype).map_err(|error| Error::file(path, error))?
     } else {
         csv::read_matrix(path, &options(c, None)?, c.runtime().threads())?
     };
@@ -100,7 +101,11 @@ fn options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
         Some(_) => bail!("`decimal` must be \".\" or \",\""),
     };
     let (dtype, header, skip) = (c.optional("dtype")?, c.optional("header")?, c.optional("skip")?);
-    Ok(csv::Options { dtype, header, delimiter, decimal, skip, comments })
+    Ok(csv::Options { dtype, header, delimiter, decimal, skip, comments, encoding: encoding(c)? })
+}
+
+fn encoding(c: &Call) -> Result<Option<&'static Encoding>> {
+    c.optional::<String>("encoding")?.as_deref().map(encoding_named).transpose()
 }
 
 /// Tables come under many extensions, such as .txt and .data, so only a known mistake is refused.
