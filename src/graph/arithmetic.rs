@@ -2,7 +2,7 @@
 //! dtype and casts the operands to it, so a node's inputs always have the dtype that it computes in.
 
 use super::promotion::common_dtype;
-use super::{Binary, Op, Operand, Reduction, Tensor, Unary, promote_pair};
+use super::{Binary, Op, Reduction, Tensor, TensorLike, Unary, promote_pair};
 use crate::array::{DType, Kind};
 use crate::error::{Error, Result, bail};
 
@@ -16,8 +16,8 @@ macro_rules! unary_methods {
 
 macro_rules! binary_methods {
     ($($method:ident $op:ident),*) => {$(
-        pub fn $method(&self, other: impl Operand) -> Result<Tensor> {
-            self.binary(Binary::$op, &other.beside(self)?)
+        pub fn $method(&self, other: impl TensorLike) -> Result<Tensor> {
+            self.binary(Binary::$op, &other.typed_like(self)?)
         }
     )*};
 }
@@ -28,21 +28,21 @@ impl Tensor {
     binary_methods!(minimum Minimum, equal Equal, not_equal NotEqual, less Less, less_equal LessEqual);
     binary_methods!(and And, or Or, xor Xor);
 
-    pub fn greater(&self, other: impl Operand) -> Result<Tensor> {
-        other.beside(self)?.less(self)
+    pub fn greater(&self, other: impl TensorLike) -> Result<Tensor> {
+        other.typed_like(self)?.less(self)
     }
 
-    pub fn greater_equal(&self, other: impl Operand) -> Result<Tensor> {
-        other.beside(self)?.less_equal(self)
+    pub fn greater_equal(&self, other: impl TensorLike) -> Result<Tensor> {
+        other.typed_like(self)?.less_equal(self)
     }
 
     /// Computes `other - self`.
-    pub fn rsub(&self, other: impl Operand) -> Result<Tensor> {
-        other.beside(self)?.sub(self)
+    pub fn rsub(&self, other: impl TensorLike) -> Result<Tensor> {
+        other.typed_like(self)?.sub(self)
     }
 
     pub fn reciprocal(&self) -> Result<Tensor> {
-        1.0.beside(self)?.div(self)
+        1.0.typed_like(self)?.div(self)
     }
 
     pub fn square(&self) -> Result<Tensor> {
@@ -144,8 +144,8 @@ impl Tensor {
     }
 
     /// `if_true` where this tensor holds, and `if_false` elsewhere.
-    pub fn select(&self, if_true: &Tensor, if_false: impl Operand) -> Result<Tensor> {
-        let [if_true, if_false] = promote_pair(if_true, &if_false.beside(if_true)?)?;
+    pub fn select(&self, if_true: &Tensor, if_false: impl TensorLike) -> Result<Tensor> {
+        let [if_true, if_false] = promote_pair(if_true, &if_false.typed_like(if_true)?)?;
         let condition = self.cast(DType::Bool)?;
         self.graph.build(Op::Select, if_true.dtype, [condition, if_true, if_false])
     }

@@ -24,13 +24,13 @@ pub struct Convolution {
     pub groups: usize,
 }
 
-/// Which of the images, the filter and the output a node gives. Its inputs are the other two in this order.
-/// An adjoint has a third input, which gives the result's shape.
+/// The three passes, named as in cuDNN. In this order they give the images, the filter and the output, each
+/// from the other two. A backward pass has a third input, which gives the result's shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Sought {
-    Images,
-    Filter,
-    Output,
+pub enum ConvKind {
+    BackwardData,
+    BackwardFilter,
+    Forward,
 }
 
 /// The extent of a window, with the gaps that dilation leaves in it.
@@ -48,10 +48,10 @@ pub fn window_count(pixels: usize, window: usize, stride: usize) -> Result<usize
 
 impl Padding {
     /// The pixels added before and after, along the height (`dim` 0) or the width (1).
-    pub fn margins(&self, dim: usize, pixels: usize, window: usize, stride: usize) -> [usize; 2] {
+    pub fn pad_widths(&self, dim: usize, pixels: usize, window: usize, stride: usize) -> [usize; 2] {
         match self {
             Padding::Valid => [0, 0],
-            Padding::Explicit(margins) => margins[dim],
+            Padding::Explicit(pad_widths) => pad_widths[dim],
             Padding::Same => {
                 // The last window starts this many pixels before the end.
                 let remaining = (pixels.max(1) - 1) % stride + 1;
@@ -63,9 +63,9 @@ impl Padding {
 }
 
 impl Convolution {
-    pub fn margins(&self, dim: usize, pixels: usize, taps: usize) -> [usize; 2] {
+    pub fn pad_widths(&self, dim: usize, pixels: usize, taps: usize) -> [usize; 2] {
         let window = dilated_size(taps, self.dilations[dim]);
-        self.padding.margins(dim, pixels, window, self.strides[dim])
+        self.padding.pad_widths(dim, pixels, window, self.strides[dim])
     }
 
     pub(super) fn output_shape(&self, images: &Shape, filter: &Shape) -> Result<Shape> {
@@ -93,7 +93,7 @@ impl Convolution {
 
     fn output_extent(&self, images: &Shape, dim: usize, taps: usize) -> Result<Option<usize>> {
         let Some(pixels) = images.extent(dim as isize + 1)? else { return Ok(None) };
-        let [before, after] = self.margins(dim, pixels, taps);
+        let [before, after] = self.pad_widths(dim, pixels, taps);
         let padded = pixels.saturating_add(before).saturating_add(after);
         if padded > i32::MAX as usize {
             bail!("images may be {} pixels high or wide with their padding, not {padded}", i32::MAX);
@@ -105,7 +105,7 @@ impl Convolution {
 /// The cotangent of input `index` of the convolution node `y`, whose own cotangent is `g`.
 pub(super) fn vjp(
     conv: &Rc<Convolution>,
-    kind: Sought,
+    kind: ConvKind,
     y: &Tensor,
     g: &Tensor,
     index: usize,
@@ -115,9 +115,9 @@ pub(super) fn vjp(
     operands.insert(kind as usize, g.clone());
 
     let wanted = if index < kind as usize { index } else { index + 1 };
-    let adjoint = [Sought::Images, Sought::Filter, Sought::Output][wanted];
+    let adjoint = [ConvKind::BackwardData, ConvKind::BackwardFilter, ConvKind::Forward][wanted];
     let primal = operands.remove(wanted);
-    if adjoint != Sought::Output {
+    if adjoint != ConvKind::Forward {
         operands.push(primal);
     }
     g.graph.build(Op::Convolve(conv.clone(), adjoint), g.dtype, operands)

@@ -258,7 +258,7 @@ fn output_cotangents(call: &CustomCall, inputs: &[Tensor], output: usize, g: &Te
         // Only this node's shape is used, so it needs no fallback.
         let call = CustomCall { op: call.op.clone(), inputs: call.inputs.clone(), has_fallback: false };
         let sibling = g.graph.build(Op::Custom(Rc::new(call), index), dtype, inputs.iter().cloned())?;
-        cotangents.push(sibling.filled(0)?);
+        cotangents.push(sibling.full_like(0)?);
     }
     Ok(cotangents)
 }

@@ -28,7 +28,7 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
     }
 
     let mut cotangents = Cotangents::default();
-    cotangents.accumulate(y, Cotangent::unconditional(y.filled(1)?))?;
+    cotangents.accumulate(y, Cotangent::unconditional(y.full_like(1)?))?;
     // For each tensor, the chunks of it whose cotangents wait for the other chunks'.
     let mut waiting: FxHashMap<u64, Vec<Chunk>> = FxHashMap::default();
     for &tensor in order.iter().rev() {
@@ -85,7 +85,7 @@ impl Cotangent {
     fn materialize(&self, depth: usize, primal: &Tensor) -> Result<Tensor> {
         let mut value = self.value.clone();
         for Branch { predicate, taken_if } in self.branches[depth..].iter().rev() {
-            let zeros = primal.filled(0)?;
+            let zeros = primal.full_like(0)?;
             value =
                 if *taken_if { predicate.cond(&value, &zeros)? } else { predicate.cond(&zeros, &value)? };
         }

@@ -51,20 +51,20 @@ impl Tensor {
     }
 
     /// This tensor with a slice replaced by `update`, which is broadcast to fit.
-    pub fn splice(&self, spans: &[(isize, Span<Tensor>)], update: &Tensor) -> Result<Tensor> {
+    pub fn update_slice(&self, spans: &[(isize, Span<Tensor>)], update: &Tensor) -> Result<Tensor> {
         let mut inputs = vec![self.clone(), update.cast_to_store_in(self)?];
         self.graph.build(Op::UpdateSlice(attach_spans(&mut inputs, spans)), self.dtype, inputs)
     }
 
     /// Moves elements `by` places up an axis, or down if it is negative, and fills the gap.
     pub fn shift(&self, axis: isize, by: isize, fill: i64) -> Result<Tensor> {
-        let base = self.filled(fill)?;
+        let base = self.full_like(fill)?;
         if by > 0 {
             let target = self.span(axis, Some(by), None, 1)?;
-            base.splice(&[(axis, target)], &self.narrow(axis, None, Some(-by))?)
+            base.update_slice(&[(axis, target)], &self.narrow(axis, None, Some(-by))?)
         } else {
             let target = self.span(axis, None, Some(by), 1)?;
-            base.splice(&[(axis, target)], &self.narrow(axis, Some(-by), None)?)
+            base.update_slice(&[(axis, target)], &self.narrow(axis, Some(-by), None)?)
         }
     }
 

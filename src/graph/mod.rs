@@ -26,12 +26,12 @@ mod vjp;
 
 pub use checks::Checks;
 pub use context::Context;
-pub use convolution::{Convolution, Padding, Sought};
+pub use convolution::{ConvKind, Convolution, Padding};
 pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Setting};
 pub use exchange::Exchange;
 pub use gradient::gradients;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
-pub use promotion::{Operand, promote, promote_pair};
+pub use promotion::{TensorLike, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};
 pub use store::Graph;
 pub use streams::{RandomState, Stream, StreamKind};

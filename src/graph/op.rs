@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Convolution, CustomCall, Exchange, Sought};
+use super::{ConvKind, Convolution, CustomCall, Exchange};
 use crate::array::resolve_axis;
 use crate::error::{Result, bail};
 
@@ -42,9 +42,9 @@ named_enum!(
     /// Ops whose output shape depends on the data, which therefore run on the host.
     HostOp {
         /// The flat indices of the true elements, as from NumPy's `flatnonzero`.
-        TruePositions "true_positions",
+        FlatNonzero "true_positions",
         /// The indices in the first input of the values that the second lacks.
-        MissingPositions "missing_positions",
+        SetDiff "missing_positions",
     }
 );
 
@@ -173,7 +173,7 @@ pub enum Op {
     TopK(usize),
     /// Both inputs have rank 2 or more.
     Matmul,
-    Convolve(Rc<Convolution>, Sought),
+    Convolve(Rc<Convolution>, ConvKind),
     /// `[source, indices]`, with indices in range: NumPy's `take`, or `take_along_axis`.
     Gather {
         axis: isize,

@@ -8,30 +8,30 @@ use crate::array::{DType, Kind, Scalar};
 use crate::error::Result;
 
 /// A tensor, or a weakly typed number, which becomes a literal of the dtype of `other`.
-pub trait Operand {
-    fn beside(self, other: &Tensor) -> Result<Tensor>;
+pub trait TensorLike {
+    fn typed_like(self, other: &Tensor) -> Result<Tensor>;
 }
 
-impl Operand for &Tensor {
-    fn beside(self, _: &Tensor) -> Result<Tensor> {
+impl TensorLike for &Tensor {
+    fn typed_like(self, _: &Tensor) -> Result<Tensor> {
         Ok(self.clone())
     }
 }
 
-impl Operand for Tensor {
-    fn beside(self, _: &Tensor) -> Result<Tensor> {
+impl TensorLike for Tensor {
+    fn typed_like(self, _: &Tensor) -> Result<Tensor> {
         Ok(self)
     }
 }
 
-impl Operand for f64 {
-    fn beside(self, other: &Tensor) -> Result<Tensor> {
+impl TensorLike for f64 {
+    fn typed_like(self, other: &Tensor) -> Result<Tensor> {
         other.graph.literal(other.dtype.floating(), Scalar::Float(self))
     }
 }
 
-impl Operand for i64 {
-    fn beside(self, other: &Tensor) -> Result<Tensor> {
+impl TensorLike for i64 {
+    fn typed_like(self, other: &Tensor) -> Result<Tensor> {
         other.graph.literal(other.dtype, Scalar::Int(self.into()))
     }
 }

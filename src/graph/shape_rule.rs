@@ -2,7 +2,7 @@
 //! it is planned, on the real shapes.
 
 use super::convolution::window_count;
-use super::{Extent, Op, Permutation, Reduction, Sought, Span, Window};
+use super::{ConvKind, Extent, Op, Permutation, Reduction, Span, Window};
 use crate::array::{Shape, element_count, resolve_axes, resolve_axis};
 use crate::error::{Result, bail, invalid};
 
@@ -56,7 +56,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Reduce(op, axes) => reduce(*op, inputs[0], axes.as_deref()),
         Op::Scan(_, axis) | Op::ArgSort(axis) => inputs[0].extent(*axis).map(|_| inputs[0].clone()),
         Op::Matmul => matmul(inputs[0], inputs[1]),
-        Op::Convolve(conv, Sought::Output) => conv.output_shape(inputs[0], inputs[1]),
+        Op::Convolve(conv, ConvKind::Forward) => conv.output_shape(inputs[0], inputs[1]),
         Op::Convolve(..) => Ok(inputs[2].clone()),
         Op::TopK(_) => Ok(inputs[1].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),

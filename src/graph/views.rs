@@ -1,6 +1,6 @@
 //! Builds the nodes that only rearrange elements, and those that read nothing but a tensor's shape.
 
-use super::{Extent, Graph, Op, Operand, Permutation, Tensor, Window, promote};
+use super::{Extent, Graph, Op, Permutation, Tensor, TensorLike, Window, promote};
 use crate::array::{DType, Dims, MAX_RANK, Scalar, resolve_axis};
 use crate::error::{Result, bail};
 
@@ -69,12 +69,12 @@ impl Tensor {
     }
 
     /// A tensor of this shape and dtype, filled with a number.
-    pub fn filled(&self, number: i64) -> Result<Tensor> {
-        number.beside(self)?.broadcast_to(&self.extents())
+    pub fn full_like(&self, number: i64) -> Result<Tensor> {
+        number.typed_like(self)?.broadcast_to(&self.extents())
     }
 
     /// A scalar of this dtype: zero, false or the empty string.
-    pub fn blank(&self) -> Result<Tensor> {
+    pub fn zero_scalar(&self) -> Result<Tensor> {
         let zero = if self.dtype == DType::Text { Scalar::Text("".into()) } else { Scalar::Int(0) };
         self.graph.literal(self.dtype, zero)
     }

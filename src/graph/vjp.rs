@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
-use super::{Binary, Extent, Op, Operand, Reduction, Span, Tensor, Unary, convolution, custom};
+use super::{Binary, Extent, Op, Reduction, Span, Tensor, TensorLike, Unary, convolution, custom};
 use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
 
@@ -41,7 +41,7 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Unary(op) => unary_vjp(*op, x, y, g),
         Op::Binary(op) => binary_vjp(*op, y, g, index)?.sum_to(x),
         Op::Select if index == 1 => y.inputs[0].select(g, 0)?.sum_to(x),
-        Op::Select => y.inputs[0].select(&0.beside(g)?, g)?.sum_to(x),
+        Op::Select => y.inputs[0].select(&0.typed_like(g)?, g)?.sum_to(x),
         Op::Cast => g.cast(x.dtype),
         Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
         // A training step may need the gradient of a loss but not its value, and the check must still run.
@@ -51,8 +51,8 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::SumTo(_) => g.broadcast_to(&x.extents()),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) => g.reshape(&x.extents()),
         Op::Permute(permutation) => g.permute(permutation.inverse()),
-        Op::Slice(_) => x.filled(0)?.splice(&spans(), g),
-        Op::UpdateSlice(_) if index == 0 => g.splice(&spans(), &0.beside(g)?),
+        Op::Slice(_) => x.full_like(0)?.update_slice(&spans(), g),
+        Op::UpdateSlice(_) if index == 0 => g.update_slice(&spans(), &0.typed_like(g)?),
         Op::UpdateSlice(_) => g.slice(&spans())?.sum_to(x),
         Op::Unfold(window) => g.graph.build(Op::Fold(*window), g.dtype, [g.clone(), x.clone()]),
         Op::Fold(window) => g.unfold(*window),
@@ -62,11 +62,11 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Matmul if index == 0 => g.matmul(&y.inputs[1].swap_axes(-1, -2)?)?.sum_to(x),
         Op::Matmul => y.inputs[0].swap_axes(-1, -2)?.matmul(g)?.sum_to(x),
         Op::Convolve(conv, kind) => convolution::vjp(conv, *kind, y, g, index),
-        Op::Gather { axis, along: false } => x.filled(0)?.scatter_add(&y.inputs[1], g, *axis, false),
+        Op::Gather { axis, along: false } => x.full_like(0)?.scatter_add(&y.inputs[1], g, *axis, false),
         Op::Gather { axis, along: true } => {
             // The source may have been broadcast along the other axes. Only this sum's shape is used.
             let broadcast = g.reduce(Reduction::Sum, Some(&[*axis]))?.add(x)?;
-            broadcast.filled(0)?.scatter_add(&y.inputs[1], g, *axis, true)?.sum_to(x)
+            broadcast.full_like(0)?.scatter_add(&y.inputs[1], g, *axis, true)?.sum_to(x)
         }
         Op::ScatterAdd { .. } if index == 0 => Ok(g.clone()),
         Op::ScatterAdd { axis, along } => g.gather(&y.inputs[1], *axis, *along)?.sum_to(x),
@@ -91,8 +91,8 @@ fn unary_vjp(op: Unary, x: &Tensor, y: &Tensor, g: &Tensor) -> Result<Tensor> {
     match op {
         Unary::Negate => g.neg(),
         Unary::Abs => g.mul(x.unary(Unary::Sign)?),
-        Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round => x.filled(0),
-        Unary::Relu => y.less_equal(0)?.select(&0.beside(g)?, g),
+        Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round => x.full_like(0),
+        Unary::Relu => y.less_equal(0)?.select(&0.typed_like(g)?, g),
         Unary::Sqrt => g.div(y.mul(2)?),
         Unary::Rsqrt => g.mul(y.square()?.mul(y)?.mul(-0.5)?),
         Unary::Exp => g.mul(y),
@@ -121,14 +121,14 @@ fn unary_vjp(op: Unary, x: &Tensor, y: &Tensor, g: &Tensor) -> Result<Tensor> {
 fn binary_vjp(op: Binary, y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
     let (a, b) = (&y.inputs[0], &y.inputs[1]);
     let (own, other) = if index == 0 { (a, b) } else { (b, a) };
-    let zero = || 0.beside(g);
+    let zero = || 0.typed_like(g);
     match (op, index) {
         (Binary::Add, _) | (Binary::Sub | Binary::Mod, 0) => Ok(g.clone()),
         (Binary::Sub, _) => g.neg(),
         (Binary::Mul, _) => g.mul(other),
         (Binary::Div, 0) => g.div(b),
         (Binary::Div, _) => g.mul(y.div(b)?)?.neg(),
-        (Binary::FloorDiv, _) => g.filled(0),
+        (Binary::FloorDiv, _) => g.full_like(0),
         (Binary::Mod, _) => g.mul(a.floor_div(b)?)?.neg(),
         // The operand is replaced too, not only the result, so that higher orders meet no 0 * inf.
         (Binary::Pow, 0) => {
@@ -137,7 +137,7 @@ fn binary_vjp(op: Binary, y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor
         }
         (Binary::Pow, _) => {
             let is_flat = a.equal(0)?.and(b.greater_equal(0)?)?;
-            let base = is_flat.select(&1.beside(a)?, a)?;
+            let base = is_flat.select(&1.typed_like(a)?, a)?;
             g.mul(y.mul(base.log()?)?)
         }
         (Binary::Atan2, _) => {
@@ -177,7 +177,7 @@ fn products_of_others(x: &Tensor, axes: Option<&[isize]>) -> Result<Tensor> {
         let flat = x.reshape(&[Extent::Rest])?;
         return products_of_others(&flat, Some(&[0]))?.reshape(&x.extents());
     };
-    let mut others = x.filled(1)?;
+    let mut others = x.full_like(1)?;
     let mut reduced = x.clone();
     for &axis in axes {
         let before = exclusive_cumprod(&reduced, axis)?;
@@ -220,7 +220,7 @@ fn cumprod_vjp_by_division(x: &Tensor, g: &Tensor, axis: isize) -> Result<Tensor
     let zeros_so_far = is_zero.scan(Reduction::Sum, axis)?;
     let is_first_zero = is_zero.and(zeros_so_far.equal(1)?)?;
     let weighted = |x: &Tensor| reverse_cumsum(&g.mul(x.scan(Reduction::Prod, axis)?)?, axis);
-    let one = 1.beside(x)?;
+    let one = 1.typed_like(x)?;
     let at_first_zero = weighted(&is_first_zero.select(&one, x)?)?;
     let elsewhere = weighted(x)?.div(is_zero.select(&one, x)?)?;
     is_first_zero.select(&at_first_zero, elsewhere)

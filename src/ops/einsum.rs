@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::reduce::Over;
+use super::reduce::Reducer;
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Extent, Permutation, Tensor, promote};
 
@@ -123,7 +123,7 @@ impl Term {
             }
             let on_diagonal = x.iota_along(first)?.equal(x.iota_along(repeat)?)?;
             let masked = on_diagonal.select(x, 0)?;
-            self.tensor = Over::axes(&[repeat]).sum(&masked)?.cast(x.dtype)?;
+            self.tensor = Reducer::along(&[repeat]).sum(&masked)?.cast(x.dtype)?;
         }
         Ok(self)
     }
@@ -133,7 +133,7 @@ impl Term {
         let is_summed = |axis: &isize| !kept.contains(&self.indices[*axis as usize]);
         let summed: Vec<isize> = (0..self.indices.len() as isize).filter(is_summed).collect();
         if !summed.is_empty() {
-            self.tensor = Over::axes(&summed).sum(&self.tensor)?;
+            self.tensor = Reducer::along(&summed).sum(&self.tensor)?;
             self.indices.retain(|index| kept.contains(index));
         }
         Ok(self)

@@ -2,22 +2,24 @@
 
 use std::rc::Rc;
 
+use super::elementwise::lowest;
 use super::in_full_precision;
-use super::maths::lowest;
-use super::reduce::Over;
-use super::shape::pad_with;
+use super::reduce::Reducer;
+use super::shape::pad_constant;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Error, Result, bail};
-use crate::graph::{Convolution, Extent, Op, Padding, Reduction, Sought, Span, Tensor, Window, promote_pair};
+use crate::graph::{
+    ConvKind, Convolution, Extent, Op, Padding, Reduction, Span, Tensor, Window, promote_pair,
+};
 
 /// The windows of a pool. Each pair is for the height, then the width.
-pub struct Windows {
+pub struct Pool2d {
     pub size: [usize; 2],
     pub strides: [usize; 2],
     pub padding: Padding,
 }
 
-/// The axes of [`Windows::unfold`] that lie within a window.
+/// The axes of [`Pool2d::unfold`] that lie within a window.
 const WINDOW_AXES: [isize; 2] = [2, 4];
 
 fn as_images(x: &Tensor) -> Result<Tensor> {
@@ -27,17 +29,17 @@ fn as_images(x: &Tensor) -> Result<Tensor> {
     x.assuming_rank(4)
 }
 
-impl Windows {
+impl Pool2d {
     /// The padding along the height (`dim` 0) or the width (1), unless it depends on an unknown extent.
     fn static_padding(&self, x: &Tensor, dim: usize) -> Option<[usize; 2]> {
         let depends_on_extent = self.padding == Padding::Same && self.strides[dim] != 1;
         let pixels = if depends_on_extent { x.extent(dim as isize + 1).ok()? } else { 1 };
-        Some(self.padding.margins(dim, pixels, self.size[dim], self.strides[dim]))
+        Some(self.padding.pad_widths(dim, pixels, self.size[dim], self.strides[dim]))
     }
 
     fn pad(&self, x: &Tensor, fill: &Tensor) -> Result<Tensor> {
         if let (Some(vertical), Some(horizontal)) = (self.static_padding(x, 0), self.static_padding(x, 1)) {
-            return pad_with(x, &[[0, 0], vertical, horizontal, [0, 0]], fill);
+            return pad_constant(x, &[[0, 0], vertical, horizontal, [0, 0]], fill);
         }
         // `Padding::Same` at run time. The widest padding always gives the right number of windows.
         let mut extents = x.extents();
@@ -53,7 +55,7 @@ impl Windows {
             spans.push((axis, Span::Counted { begin, len: x.extent_along(axis, 0), step: 1 }));
             extents[dim + 1] = x.extent_along(axis, max_padding);
         }
-        fill.broadcast_to(&extents)?.splice(&spans, x)
+        fill.broadcast_to(&extents)?.update_slice(&spans, x)
     }
 
     /// A view of shape `[batch, output height, window height, output width, window width, channels]`.
@@ -69,20 +71,20 @@ impl Windows {
     /// The gradient goes to the first largest element of each window, as in PyTorch.
     pub fn max_pool(&self, x: &Tensor) -> Result<Tensor> {
         let windows = self.unfold(x, &lowest(x)?)?;
-        let over = Over::axes(&WINDOW_AXES);
-        let max = over.reduce(Reduction::Max, &windows)?;
+        let reducer = Reducer::along(&WINDOW_AXES);
+        let max = reducer.reduce(Reduction::Max, &windows)?;
         if !x.dtype.is_float() {
             return Ok(max);
         }
-        let indices = over.indices(&windows)?;
-        let argmax = over.kept().arg(Reduction::Max, &windows)?.cast(indices.dtype)?;
+        let indices = reducer.indices(&windows)?;
+        let argmax = reducer.keepdims().arg_reduce(Reduction::Max, &windows)?.cast(indices.dtype)?;
         let only_max = indices.equal(argmax)?.select(&windows, 0)?;
-        max.with_gradient_of(&over.sum(&only_max)?)
+        max.with_gradient_of(&reducer.sum(&only_max)?)
     }
 
     /// Padding does not count toward the mean, as in TensorFlow.
     pub fn avg_pool(&self, x: &Tensor) -> Result<Tensor> {
-        let sum_pool = |x: &Tensor| Over::axes(&WINDOW_AXES).sum(&self.unfold(x, &x.blank()?)?);
+        let sum_pool = |x: &Tensor| Reducer::along(&WINDOW_AXES).sum(&self.unfold(x, &x.zero_scalar()?)?);
         in_full_precision(x, |x| {
             let sums = sum_pool(x)?;
             if self.padding == Padding::Valid {
@@ -90,7 +92,7 @@ impl Windows {
             }
             let one_channel =
                 [Extent::Fixed(1), x.extent_along(1, 0), x.extent_along(2, 0), Extent::Fixed(1)];
-            let ones = x.blank()?.add(1)?.broadcast_to(&one_channel)?;
+            let ones = x.zero_scalar()?.add(1)?.broadcast_to(&one_channel)?;
             sums.div(sum_pool(&ones)?)
         })
     }
@@ -100,7 +102,7 @@ pub fn conv2d(x: &Tensor, filter: &Tensor, conv: Convolution) -> Result<Tensor> 
     let operands = promote_pair(&as_images(x)?, filter)?;
     match operands[0].dtype {
         dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "conv2d", dtype }),
-        dtype => x.graph.build(Op::Convolve(Rc::new(conv), Sought::Output), dtype, operands),
+        dtype => x.graph.build(Op::Convolve(Rc::new(conv), ConvKind::Forward), dtype, operands),
     }
 }
 

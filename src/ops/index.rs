@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::pieces::{boolean_mask, flatnonzero, flatten_leading, gather, index_span, scatter_rows};
 use super::shape::flatten;
+use super::slicing::{boolean_mask, flatnonzero, flatten_leading, gather, index_span, scatter_rows};
 use crate::array::DType;
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::{Span, Tensor};
@@ -51,7 +51,9 @@ impl FromStr for Index {
     fn from_str(text: &str) -> Result<Index> {
         let text = text.trim();
         if text.contains('[') {
-            bail!("a list cannot stand in a slice; `gather(t, indices, axis)` picks positions along any axis");
+            bail!(
+                "a list cannot stand in a slice; `gather(t, indices, axis)` picks positions along any axis"
+            );
         }
         let text = text.strip_suffix(',').unwrap_or(text);
         let items = text.split(',').map(|item| item.trim().parse()).collect::<Result<_>>()?;
@@ -122,7 +124,7 @@ pub fn set(x: &Tensor, index: &Index, value: &Tensor) -> Result<Tensor> {
         Index::Basic(items) => {
             let View { spans, sliced, result } = view(x, items)?;
             let update = value.broadcast_to(&result.extents())?.reshape(&sliced.extents())?;
-            x.splice(&spans, &update)
+            x.update_slice(&spans, &update)
         }
         Index::Tensor(mask) if mask.dtype == DType::Bool => {
             let rows = flatten_leading(x, mask)?;

@@ -1,19 +1,19 @@
 //! The functions that users call, composed from the graph's primitives. Each takes tensors and builds nodes,
 //! and its gradient follows from the primitives'. `script/` converts the arguments and names the results.
 
+pub mod collectives;
+pub mod creation;
 pub mod einsum;
+pub mod elementwise;
 pub mod images;
 pub mod index;
-pub mod linear;
-pub mod makers;
-pub mod maths;
+pub mod linalg;
 pub mod nn;
 pub mod optimizer;
-pub mod pieces;
 pub mod random;
-pub mod ranks;
 pub mod reduce;
 pub mod shape;
+pub mod slicing;
 pub mod state;
 
 use crate::error::Result;

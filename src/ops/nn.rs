@@ -4,14 +4,14 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::in_full_precision;
-use super::random::Draw;
-use super::reduce::Over;
+use super::random::Sampler;
+use super::reduce::Reducer;
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Operand, Tensor, Unary, promote_pair};
+use crate::graph::{Extent, Tensor, TensorLike, Unary, promote_pair};
 
 pub fn relu6(x: &Tensor) -> Result<Tensor> {
-    x.greater_equal(6)?.select(&6.beside(x)?, x.unary(Unary::Relu)?)
+    x.greater_equal(6)?.select(&6.typed_like(x)?, x.unary(Unary::Relu)?)
 }
 
 pub fn leaky_relu(x: &Tensor, slope: &Tensor) -> Result<Tensor> {
@@ -38,18 +38,18 @@ pub fn gelu(x: &Tensor, approximate: bool) -> Result<Tensor> {
     })
 }
 
-pub fn softmax(x: &Tensor, over: &Over) -> Result<Tensor> {
+pub fn softmax(x: &Tensor, reducer: &Reducer) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let shifted = x.sub(over.detached_max(x)?)?;
+        let shifted = x.sub(reducer.detached_max(x)?)?;
         let exps = shifted.exp()?;
-        exps.div(over.kept().sum(&exps)?)
+        exps.div(reducer.keepdims().sum(&exps)?)
     })
 }
 
-pub fn log_softmax(x: &Tensor, over: &Over) -> Result<Tensor> {
+pub fn log_softmax(x: &Tensor, reducer: &Reducer) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let shifted = x.sub(over.detached_max(x)?)?;
-        let sum_exp = over.kept().sum(&shifted.exp()?)?;
+        let shifted = x.sub(reducer.detached_max(x)?)?;
+        let sum_exp = reducer.keepdims().sum(&shifted.exp()?)?;
         shifted.sub(sum_exp.log()?)
     })
 }
@@ -73,8 +73,8 @@ pub fn dropout(x: &Tensor, rate: &Tensor, training: Option<&Tensor>, seed: Optio
         if let Some(training) = training {
             rate = training.select(&rate, 0)?;
         }
-        let sampler = Draw { graph: x.graph.clone(), shape: x.extents(), dtype: x.dtype, seed };
-        let is_kept = sampler.unit()?.greater_equal(&rate)?;
+        let sampler = Sampler { graph: x.graph.clone(), shape: x.extents(), dtype: x.dtype, seed };
+        let is_kept = sampler.standard_uniform()?.greater_equal(&rate)?;
         // A rate of 1 keeps nothing, and must not divide by zero.
         let keep_probability = rate.less(1)?.select(&rate.rsub(1)?, 1)?;
         let scaled = x.mul(keep_probability.reciprocal()?)?;
@@ -96,12 +96,12 @@ pub fn layer_norm(
     x: &Tensor,
     scale: Option<&Tensor>,
     bias: Option<&Tensor>,
-    over: &Over,
+    reducer: &Reducer,
     epsilon: f64,
 ) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let centred = over.subtract_mean(x)?;
-        let variance = over.kept().mean(&centred.square()?)?;
+        let centred = reducer.subtract_mean(x)?;
+        let variance = reducer.keepdims().mean(&centred.square()?)?;
         let inv_std = variance.add(epsilon)?.rsqrt()?;
         affine(centred.mul(inv_std)?, scale, bias)
     })
@@ -121,7 +121,7 @@ pub fn batch_norm(
 }
 
 /// The one-hot encoding as booleans, along a new last axis. A class out of range is an error.
-pub fn class_mask(classes: &Tensor, depth: Extent<Tensor>) -> Result<Tensor> {
+pub fn one_hot_mask(classes: &Tensor, depth: Extent<Tensor>) -> Result<Tensor> {
     if classes.dtype.kind() != Kind::Int && classes.shape.size() != Some(0) {
         bail!("classes must be integers, not {}; cast them first", classes.dtype);
     }
@@ -143,28 +143,28 @@ fn check_labels(labels: &Tensor, like: &Tensor, logits: &Tensor) -> Result<Tenso
 }
 
 pub fn sparse_softmax_cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
-    let over = Over::axes(&[-1]);
+    let reducer = Reducer::along(&[-1]);
     in_full_precision(logits, |logits| {
-        let max = over.detached_max(logits)?;
+        let max = reducer.detached_max(logits)?;
         let shifted = logits.sub(&max)?;
-        let classes = check_labels(classes, &over.squeeze(max)?, logits)?;
-        let is_target = class_mask(&classes, logits.extent_along(-1, 0))?;
-        let target_logit = over.sum(&is_target.select(&shifted, 0)?)?;
-        let log_sum_exp = over.sum(&shifted.exp()?)?.log()?;
+        let classes = check_labels(classes, &reducer.squeeze(max)?, logits)?;
+        let is_target = one_hot_mask(&classes, logits.extent_along(-1, 0))?;
+        let target_logit = reducer.sum(&is_target.select(&shifted, 0)?)?;
+        let log_sum_exp = reducer.sum(&shifted.exp()?)?.log()?;
         log_sum_exp.sub(target_logit)
     })
 }
 
 pub fn softmax_cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    let over = Over::axes(&[-1]);
+    let reducer = Reducer::along(&[-1]);
     let [logits, labels] = promote_pair(logits, labels)?;
     in_full_precision(&logits, |logits| {
-        let log_probs = log_softmax(logits, &over)?;
+        let log_probs = log_softmax(logits, &reducer)?;
         let labels = check_labels(&labels, logits, logits)?;
         // A class that is masked out and has no weight adds nothing, rather than 0 * inf.
         let is_masked = log_probs.equal(f64::NEG_INFINITY)?.and(labels.equal(0)?)?;
-        let losses = is_masked.select(&0.beside(&log_probs)?, log_probs.neg()?)?;
-        over.sum(&losses.mul(labels)?)
+        let losses = is_masked.select(&0.typed_like(&log_probs)?, log_probs.neg()?)?;
+        reducer.sum(&losses.mul(labels)?)
     })
 }
 

@@ -6,17 +6,17 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::elementwise::safe_sqrt;
 use super::in_full_precision;
-use super::maths::safe_sqrt;
-use super::reduce::Over;
+use super::reduce::Reducer;
 use super::state::{assign, group, on_device_of};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Op, Operand, State, Tensor, Unary, gradients, post_order};
+use crate::graph::{Binary, Op, State, Tensor, TensorLike, Unary, gradients, post_order};
 use crate::world;
 
 #[derive(Clone, Copy)]
-pub enum Rule {
+pub enum Algorithm {
     Sgd { momentum: f64, dampening: f64, nesterov: bool },
     Adam { beta1: f64, beta2: f64, epsilon: f64, amsgrad: bool },
     Adagrad { initial: f64, lr_decay: f64, epsilon: f64 },
@@ -24,14 +24,14 @@ pub enum Rule {
     RmsProp { decay: f64, momentum: f64, epsilon: f64, centered: bool },
 }
 
-impl Rule {
+impl Algorithm {
     /// Whether an update depends on how many came before it.
     fn counts_steps(self) -> bool {
         matches!(
             self,
-            Rule::Adam { .. }
-                | Rule::Adagrad { lr_decay: 1e-300.., .. }
-                | Rule::Sgd { dampening: 1e-300.., .. }
+            Algorithm::Adam { .. }
+                | Algorithm::Adagrad { lr_decay: 1e-300.., .. }
+                | Algorithm::Sgd { dampening: 1e-300.., .. }
         )
     }
 }
@@ -41,7 +41,7 @@ pub struct Optimizer {
     pub name: &'static str,
     rate: Tensor,
     weight_decay: f64,
-    rule: Rule,
+    algorithm: Algorithm,
     slots: Rc<RefCell<Slots>>,
     /// It averages gradients over the ranks of an MPI job.
     pub is_distributed: bool,
@@ -54,7 +54,7 @@ type Slots = FxHashMap<(&'static str, Vec<u64>), Tensor>;
 pub type SavedSlots = Box<dyn FnMut(&Tensor, &[u64]) -> Result<Option<Value>>>;
 
 /// The trainable variables that some tensors depend on, oldest first.
-pub fn trained_by(tensors: &[Tensor]) -> Vec<Tensor> {
+pub fn trainable_variables(tensors: &[Tensor]) -> Vec<Tensor> {
     let all = post_order(tensors, |tensor| &tensor.inputs[..]);
     let mut variables: Vec<Tensor> =
         all.into_iter().filter(|tensor| tensor.is_trainable() && tensor.dtype.is_float()).cloned().collect();
@@ -64,7 +64,7 @@ pub fn trained_by(tensors: &[Tensor]) -> Vec<Tensor> {
 
 /// Pairs of a gradient and its variable. A variable that has no gradient is left out, and so never moves.
 pub fn compute_gradients(loss: &Tensor, variables: Option<Vec<Tensor>>) -> Result<Vec<(Tensor, Tensor)>> {
-    let variables = variables.unwrap_or_else(|| trained_by(std::slice::from_ref(loss)));
+    let variables = variables.unwrap_or_else(|| trainable_variables(std::slice::from_ref(loss)));
     let mut pairs = Vec::new();
     for (gradient, variable) in gradients(loss, &variables)?.into_iter().zip(variables) {
         if let Some(gradient) = gradient {
@@ -95,8 +95,8 @@ pub fn check_pair(gradient: &Tensor, variable: &Tensor) -> Result<()> {
 }
 
 impl Optimizer {
-    pub fn new(name: &'static str, rate: Tensor, weight_decay: f64, rule: Rule) -> Optimizer {
-        Optimizer { name, rate, weight_decay, rule, slots: Rc::default(), is_distributed: false }
+    pub fn new(name: &'static str, rate: Tensor, weight_decay: f64, algorithm: Algorithm) -> Optimizer {
+        Optimizer { name, rate, weight_decay, algorithm, slots: Rc::default(), is_distributed: false }
     }
 
     /// It shares this one's state.
@@ -117,7 +117,7 @@ impl Optimizer {
             bail!("a variable is listed twice");
         }
         let mut assignments = Vec::new();
-        let step = if self.rule.counts_steps() {
+        let step = if self.algorithm.counts_steps() {
             let zero = Array::scalar(DType::I64, Scalar::Int(0))?;
             let step = increment(&self.slot("step", ids, self.name, zero, saved)?)?;
             assignments.push(step.clone());
@@ -166,7 +166,7 @@ impl Optimizer {
 }
 
 fn increment(counter: &Tensor) -> Result<Tensor> {
-    assign(counter, Some(Binary::Add), &1.beside(counter)?)
+    assign(counter, Some(Binary::Add), &1.typed_like(counter)?)
 }
 
 /// Builds the assignments for one variable.
@@ -216,16 +216,16 @@ impl Update<'_> {
         if optimizer.weight_decay != 0.0 {
             g = g.add(weights.mul(optimizer.weight_decay)?)?;
         }
-        let direction = match optimizer.rule {
-            Rule::Sgd { momentum: 0.0, .. } => g,
-            Rule::Sgd { momentum, dampening, nesterov } => {
+        let direction = match optimizer.algorithm {
+            Algorithm::Sgd { momentum: 0.0, .. } => g,
+            Algorithm::Sgd { momentum, dampening, nesterov } => {
                 // The first step is not dampened.
-                let scale = step.equal(1)?.select(&1.beside(&g)?, 1.0 - dampening)?;
+                let scale = step.equal(1)?.select(&1.typed_like(&g)?, 1.0 - dampening)?;
                 let dampened = if dampening == 0.0 { g.clone() } else { g.mul(scale)? };
                 let velocity = self.velocity(momentum, &dampened)?;
                 if nesterov { g.add(velocity.mul(momentum)?)? } else { velocity }
             }
-            Rule::Adam { beta1, beta2, epsilon, amsgrad } => {
+            Algorithm::Adam { beta1, beta2, epsilon, amsgrad } => {
                 let m = self.moving_average("m", beta1, &g)?;
                 let mut v = self.moving_average("v", beta2, &g.square()?)?;
                 if amsgrad {
@@ -235,13 +235,13 @@ impl Update<'_> {
                 let sqrt_v_hat = v.sqrt()?.mul(bias_correction(beta2, &step)?.rsqrt()?)?;
                 m.div(sqrt_v_hat.add(epsilon)?)?
             }
-            Rule::Adagrad { initial, lr_decay, epsilon } => {
+            Algorithm::Adagrad { initial, lr_decay, epsilon } => {
                 let decay = step.sub(1)?.mul(lr_decay)?.add(1)?;
                 rate = rate.div(decay)?;
                 let sum_of_squares = self.update_slot("sum", initial, |sum| sum.add(g.square()?))?;
                 g.div(sum_of_squares.sqrt()?.add(epsilon)?)?
             }
-            Rule::Adadelta { rho, epsilon } => {
+            Algorithm::Adadelta { rho, epsilon } => {
                 let mean_square = self.moving_average("square", rho, &g.square()?)?;
                 let rms_gradient = mean_square.add(epsilon)?.sqrt()?;
                 let rms_delta = self.slot("delta", 0.0)?.add(epsilon)?.sqrt()?;
@@ -249,7 +249,7 @@ impl Update<'_> {
                 self.moving_average("delta", rho, &delta.square()?)?;
                 delta
             }
-            Rule::RmsProp { decay, momentum, epsilon, centered } => {
+            Algorithm::RmsProp { decay, momentum, epsilon, centered } => {
                 let mut v = self.moving_average("square", decay, &g.square()?)?;
                 if centered {
                     let mean = self.moving_average("mean", decay, &g)?;
@@ -289,7 +289,7 @@ pub fn clip_by_global_norm(tensors: &[Tensor], limit: &Tensor) -> Result<(Vec<Te
     let mut sum_of_squares = limit.graph.literal(DType::F32, Scalar::Float(0.0))?;
     for x in tensors {
         let squares = x.upcast()?.square()?;
-        sum_of_squares = sum_of_squares.add(Over::default().sum(&squares)?)?;
+        sum_of_squares = sum_of_squares.add(Reducer::default().sum(&squares)?)?;
     }
     let norm = safe_sqrt(&sum_of_squares)?;
     let scale = limit.div(norm.maximum(limit)?)?;

@@ -3,23 +3,23 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_4, SQRT_2, TAU};
 
-use super::maths::clip;
+use super::elementwise::clip;
 use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Binary, Extent, Graph, Operand, Tensor, Unary};
+use crate::graph::{Binary, Extent, Graph, Tensor, TensorLike, Unary};
 
 /// How often [`erfinv`] refines its first guess.
 const NEWTON_STEPS: usize = 3;
 
 /// What every distribution needs to know. Without a `seed`, one is derived from the global seed.
-pub struct Draw {
+pub struct Sampler {
     pub graph: Graph,
     pub shape: Vec<Extent<Tensor>>,
     pub dtype: DType,
     pub seed: Option<u64>,
 }
 
-impl Draw {
+impl Sampler {
     pub fn bits(&self) -> Result<Tensor> {
         let key = self.graph.random_key(self.seed);
         let counters = self.graph.iota(&self.shape)?.cast(DType::U64)?;
@@ -46,7 +46,7 @@ impl Draw {
         mantissa.cast(self.compute_dtype()?)?.mul(0.5f64.powi(digits))
     }
 
-    pub fn unit(&self) -> Result<Tensor> {
+    pub fn standard_uniform(&self) -> Result<Tensor> {
         self.bits_to_unit(&self.bits()?, self.dtype)
     }
 
@@ -59,7 +59,7 @@ impl Draw {
         }
         let low = low.cast(self.compute_dtype()?)?;
         let high = high.cast(self.compute_dtype()?)?;
-        self.unit()?.mul(high.sub(&low)?)?.add(low)?.cast(self.dtype)
+        self.standard_uniform()?.mul(high.sub(&low)?)?.add(low)?.cast(self.dtype)
     }
 
     fn scale_and_shift(&self, standard: &Tensor, mean: &Tensor, stddev: &Tensor) -> Result<Tensor> {
@@ -83,8 +83,8 @@ impl Draw {
         let uniform = self.bits_to_unit(&self.bits()?, self.compute_dtype()?)?;
         let within_bounds = uniform.mul(2)?.sub(1)?.mul(libm::erf(SQRT_2))?;
         let standard = erfinv(&within_bounds)?.mul(SQRT_2)?;
-        let low = (-2).beside(&standard)?;
-        let high = 2.beside(&standard)?;
+        let low = (-2).typed_like(&standard)?;
+        let high = 2.typed_like(&standard)?;
         self.scale_and_shift(&clip(&standard, Some(&low), Some(&high))?, mean, stddev)
     }
 

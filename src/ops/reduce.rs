@@ -1,7 +1,7 @@
 //! Reductions and orderings: sums, statistics, norms, `argmax`, sorting and `top_k`.
 
+use super::elementwise::{is_finite, lowest, safe_sqrt};
 use super::in_full_precision;
-use super::maths::{is_finite, lowest, safe_sqrt};
 use crate::array::{DType, resolve_axes};
 use crate::error::{Result, bail};
 use crate::graph::{Extent, Op, Reduction, Span, Tensor};
@@ -11,18 +11,18 @@ const MIN_TOP_K_EXTENT: usize = 256;
 
 /// The axes to reduce, `None` for all, and whether they stay with extent 1.
 #[derive(Clone, Default)]
-pub struct Over {
+pub struct Reducer {
     pub axes: Option<Vec<isize>>,
     pub keepdims: bool,
 }
 
-impl Over {
-    pub fn axes(axes: &[isize]) -> Over {
-        Over { axes: Some(axes.to_vec()), keepdims: false }
+impl Reducer {
+    pub fn along(axes: &[isize]) -> Reducer {
+        Reducer { axes: Some(axes.to_vec()), keepdims: false }
     }
 
-    pub fn kept(&self) -> Over {
-        Over { keepdims: true, ..self.clone() }
+    pub fn keepdims(&self) -> Reducer {
+        Reducer { keepdims: true, ..self.clone() }
     }
 
     /// Drops the reduced axes from a result that still has them, unless they are to stay.
@@ -60,14 +60,14 @@ impl Over {
     }
 
     pub fn subtract_mean(&self, x: &Tensor) -> Result<Tensor> {
-        x.sub(self.kept().mean(x)?)
+        x.sub(self.keepdims().mean(x)?)
     }
 
     /// The largest element, to subtract before `exp`. No gradient flows through it, since it cancels.
     pub fn detached_max(&self, x: &Tensor) -> Result<Tensor> {
         let is_empty = |axis: &isize| x.shape.extent(*axis).is_ok_and(|extent| extent == Some(0));
         if x.shape.size() == Some(0) || self.axes.iter().flatten().any(is_empty) {
-            return self.kept().sum(x)?.stop_gradient();
+            return self.keepdims().sum(x)?.stop_gradient();
         }
         x.stop_gradient()?.reduce(Reduction::Max, self.axes.as_deref())
     }
@@ -76,7 +76,7 @@ impl Over {
         in_full_precision(x, |x| {
             let max = self.detached_max(x)?;
             let shift = is_finite(&max)?.select(&max, 0)?;
-            let sum_exp = self.kept().sum(&x.sub(&shift)?.exp()?)?;
+            let sum_exp = self.keepdims().sum(&x.sub(&shift)?.exp()?)?;
             self.squeeze(sum_exp.log()?.add(&shift)?)
         })
     }
@@ -116,10 +116,10 @@ impl Over {
     }
 
     /// The index of the first largest or smallest element. NaN counts as both, as in NumPy.
-    pub fn arg(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
-        let extreme = self.kept().reduce(op, x)?;
+    pub fn arg_reduce(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
+        let extreme = self.keepdims().reduce(op, x)?;
         let is_extreme = x.equal(extreme)?.or(x.is_nan()?)?;
-        let mut index = self.kept().first_index(&is_extreme, &self.indices(x)?)?.cast(DType::I64)?;
+        let mut index = self.keepdims().first_index(&is_extreme, &self.indices(x)?)?.cast(DType::I64)?;
 
         let is_last = |axis: isize| axis == -1 || x.shape.rank() == Some((axis as usize).wrapping_add(1));
         let is_long_row = matches!(self.axes.as_deref(), Some(&[axis]) if is_last(axis))
@@ -157,14 +157,14 @@ pub fn sort(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
 
 /// The indices of the `k` largest along the last axis, each found among those that are left.
 fn top_k_by_selection(x: &Tensor, k: usize) -> Result<Tensor> {
-    let over = Over::axes(&[-1]).kept();
-    let indices = over.indices(x)?;
-    let mut found = vec![over.arg(Reduction::Max, x)?.cast(indices.dtype)?];
+    let reducer = Reducer::along(&[-1]).keepdims();
+    let indices = reducer.indices(x)?;
+    let mut found = vec![reducer.arg_reduce(Reduction::Max, x)?.cast(indices.dtype)?];
     let mut is_left = indices.not_equal(&found[0])?;
     for _ in 1..k {
-        let max = over.reduce(Reduction::Max, &is_left.select(x, lowest(x)?)?)?;
+        let max = reducer.reduce(Reduction::Max, &is_left.select(x, lowest(x)?)?)?;
         let is_max = x.equal(max)?.or(x.is_nan()?)?.and(&is_left)?;
-        let next = over.first_index(&is_max, &indices)?;
+        let next = reducer.first_index(&is_max, &indices)?;
         is_left = is_left.and(indices.not_equal(&next)?)?;
         found.push(next);
     }
@@ -187,19 +187,19 @@ pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
 }
 
 /// The vector norm of order `ord` along the reduced axes.
-pub fn norm(x: &Tensor, ord: f64, over: &Over) -> Result<Tensor> {
+pub fn norm(x: &Tensor, ord: f64, reducer: &Reducer) -> Result<Tensor> {
     in_full_precision(x, |x| match ord {
-        1.0 => over.sum(&x.abs()?),
-        2.0 => safe_sqrt(&over.sum(&x.square()?)?),
-        f64::INFINITY => over.reduce(Reduction::Max, &x.abs()?),
-        _ if ord > 0.0 => over.sum(&x.abs()?.pow(ord)?)?.pow(1.0 / ord),
+        1.0 => reducer.sum(&x.abs()?),
+        2.0 => safe_sqrt(&reducer.sum(&x.square()?)?),
+        f64::INFINITY => reducer.reduce(Reduction::Max, &x.abs()?),
+        _ if ord > 0.0 => reducer.sum(&x.abs()?.pow(ord)?)?.pow(1.0 / ord),
         _ => bail!("`ord` must be positive, not {ord}"),
     })
 }
 
-pub fn l2_normalize(x: &Tensor, over: &Over, epsilon: f64) -> Result<Tensor> {
+pub fn l2_normalize(x: &Tensor, reducer: &Reducer, epsilon: f64) -> Result<Tensor> {
     in_full_precision(x, |x| {
-        let squared_norm = over.kept().sum(&x.square()?)?;
+        let squared_norm = reducer.keepdims().sum(&x.square()?)?;
         x.mul(squared_norm.maximum(epsilon)?.rsqrt()?)
     })
 }

@@ -94,7 +94,7 @@ fn check_widths(x: &Tensor, widths: &[[usize; 2]]) -> Result<()> {
     Ok(())
 }
 
-pub fn pad_with(x: &Tensor, widths: &[[usize; 2]], value: &Tensor) -> Result<Tensor> {
+pub fn pad_constant(x: &Tensor, widths: &[[usize; 2]], value: &Tensor) -> Result<Tensor> {
     check_widths(x, widths)?;
     if widths.iter().all(|width| *width == [0, 0]) {
         return Ok(x.clone());
@@ -106,11 +106,11 @@ pub fn pad_with(x: &Tensor, widths: &[[usize; 2]], value: &Tensor) -> Result<Ten
         let stop = (after > 0).then_some(-(after as isize));
         interior.push((axis, Span::Range { start: Some(before as isize), stop, step: 1 }));
     }
-    value.cast_to_store_in(x)?.broadcast_to(&extents)?.splice(&interior, x)
+    value.cast_to_store_in(x)?.broadcast_to(&extents)?.update_slice(&interior, x)
 }
 
 /// Pads with the tensor's own elements.
-pub fn pad_from_inside(x: &Tensor, widths: &[[usize; 2]], mode: PadMode) -> Result<Tensor> {
+pub fn pad_by_gather(x: &Tensor, widths: &[[usize; 2]], mode: PadMode) -> Result<Tensor> {
     check_widths(x, widths)?;
     let mut padded = x.clone();
     for (axis, &[before, after]) in (0..).zip(widths) {

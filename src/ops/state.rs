@@ -1,7 +1,7 @@
 //! Builds the nodes that have effects: assignments, groups, transfers between devices and run-time checks.
 
-use super::maths::is_finite;
-use super::ranks::broadcast;
+use super::collectives::broadcast;
+use super::elementwise::is_finite;
 use crate::array::{DType, DeviceId, Kind};
 use crate::error::{Error, Result, bail};
 use crate::graph::{Binary, Graph, Op, State, Tensor};

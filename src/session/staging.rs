@@ -51,8 +51,8 @@ fn sources(need: &Tensor) -> &[Tensor] {
 
 fn run_on_host(op: HostOp, inputs: &[Array]) -> Result<Array> {
     let keeps: Vec<bool> = match op {
-        HostOp::TruePositions => inputs[0].bytes().iter().map(|&byte| byte != 0).collect(),
-        HostOp::MissingPositions => {
+        HostOp::FlatNonzero => inputs[0].bytes().iter().map(|&byte| byte != 0).collect(),
+        HostOp::SetDiff => {
             // NaN equals nothing, and the two zeros are one value.
             let key = |scalar: Scalar| match scalar {
                 Scalar::Float(value) => (!value.is_nan()).then(|| (value + 0.0).to_bits().into()),

@@ -5,7 +5,7 @@ use super::Lowering;
 use super::contract::Dimension::{Batch, K, M, N};
 use super::contract::{Space, View};
 use crate::array::Dims;
-use crate::graph::{Convolution, Sought};
+use crate::graph::{ConvKind, Convolution};
 use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
 use crate::plan::{BufferId, Layout, Opcode};
@@ -92,7 +92,7 @@ struct SpatialAxis {
 
 impl SpatialAxis {
     fn new(conv: &Convolution, axis: usize, pixels: usize, taps: usize) -> SpatialAxis {
-        let [before, after] = conv.margins(axis, pixels, taps);
+        let [before, after] = conv.pad_widths(axis, pixels, taps);
         // A step that is never taken may be too large to multiply with.
         let dilation = if taps == 1 { 1 } else { conv.dilations[axis] };
         let stride = conv.strides[axis].min(before + pixels + after);
@@ -134,7 +134,7 @@ struct Geometry {
 }
 
 impl Lowering<'_> {
-    pub(super) fn convolution(&mut self, conv: &Convolution, sought: Sought) -> Expr {
+    pub(super) fn convolution(&mut self, conv: &Convolution, kind: ConvKind) -> Expr {
         if self.input_dims(0).contains(&0) || self.input_dims(1).contains(&0) {
             return self.zeros();
         }
@@ -142,10 +142,10 @@ impl Lowering<'_> {
             let (buffer, layout) = self.strided_operand(position);
             Tensor4 { buffer, layout, dims: self.input_dims(position).clone() }
         });
-        let (images, filter) = match sought {
-            Sought::Output => (&first.dims, &second.dims),
-            Sought::Images => (self.result_dims(), &first.dims),
-            Sought::Filter => (&first.dims, self.result_dims()),
+        let (images, filter) = match kind {
+            ConvKind::Forward => (&first.dims, &second.dims),
+            ConvKind::BackwardData => (self.result_dims(), &first.dims),
+            ConvKind::BackwardFilter => (&first.dims, self.result_dims()),
         };
         let geometry = Geometry {
             height: SpatialAxis::new(conv, 0, images[1], filter[0]),
@@ -154,10 +154,10 @@ impl Lowering<'_> {
             in_channels: filter[2],
             out_channels: filter[3] / conv.groups,
         };
-        match sought {
-            Sought::Output => self.convolve(&first, &second, geometry),
-            Sought::Images => self.images_gradient(&first, second, geometry),
-            Sought::Filter => self.filter_gradient(&first, &second, geometry),
+        match kind {
+            ConvKind::Forward => self.convolve(&first, &second, geometry),
+            ConvKind::BackwardData => self.images_gradient(&first, second, geometry),
+            ConvKind::BackwardFilter => self.filter_gradient(&first, &second, geometry),
         }
     }
 

@@ -5,7 +5,7 @@ use rhai::{Dynamic, Map};
 use crate::array::{Array, DType, Kind, Scalar, Shape};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Op, Tensor, post_order};
-use crate::ops::{makers, state};
+use crate::ops::{creation, state};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{ShapeArgument, describe, to_dynamic};
 use crate::script::engine::declaration::{Function, op, plain};
@@ -127,7 +127,7 @@ pub fn partial_shape(items: Option<Vec<Dynamic>>) -> Result<Shape> {
 
 fn eye(c: &Call) -> Result<Tensor> {
     let rows = c.get("rows")?;
-    makers::eye(c.graph(), rows, c.get_or("columns", rows)?, c.get_or("dtype", DType::F32)?)
+    creation::eye(c.graph(), rows, c.get_or("columns", rows)?, c.get_or("dtype", DType::F32)?)
 }
 
 fn arange(c: &Call) -> Result<Tensor> {
@@ -135,7 +135,7 @@ fn arange(c: &Call) -> Result<Tensor> {
     if ["start", "stop", "step"].into_iter().any(is_tensor) {
         let first = c.tensor("start")?;
         let stop = c.optional_tensor("stop")?;
-        let range = makers::arange_at_run_time(&first, stop.as_ref(), &c.tensor_or("step", 1i64)?)?;
+        let range = creation::arange_at_run_time(&first, stop.as_ref(), &c.tensor_or("step", 1i64)?)?;
         return range.cast(c.get_or("dtype", range.dtype)?);
     }
     let first: Scalar = c.get("start")?;
@@ -144,11 +144,11 @@ fn arange(c: &Call) -> Result<Tensor> {
         None => (Scalar::Int(0), first),
     };
     let step = c.get_or("step", Scalar::Int(1))?;
-    makers::arange(c.graph(), &start, &stop, &step, c.optional("dtype")?)
+    creation::arange(c.graph(), &start, &stop, &step, c.optional("dtype")?)
 }
 
 fn linspace(c: &Call) -> Result<Tensor> {
-    makers::linspace(c.graph(), c.get("start")?, c.get("stop")?, c.get("count")?, c.optional("dtype")?)
+    creation::linspace(c.graph(), c.get("start")?, c.get("stop")?, c.get("count")?, c.optional("dtype")?)
 }
 
 fn fill(c: &Call) -> Result<Tensor> {

@@ -41,8 +41,8 @@ pub const FUNCTIONS: &[Function] = &[
 const PARTLY_SUPPORTED: [(&str, Op); 4] = [
     ("all_reduce", Op::SumOverRanks(Exchange::Sum)),
     ("broadcast", Op::SumOverRanks(Exchange::Broadcast(0))),
-    ("dynamic_partition", Op::Host(HostOp::TruePositions)),
-    ("setdiff1d", Op::Host(HostOp::MissingPositions)),
+    ("dynamic_partition", Op::Host(HostOp::FlatNonzero)),
+    ("setdiff1d", Op::Host(HostOp::SetDiff)),
 ];
 
 fn query<'a>(c: &'a Call) -> Result<&'a Device> {

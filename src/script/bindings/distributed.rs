@@ -7,7 +7,7 @@ use rhai::Dynamic;
 use crate::error::{Result, bail};
 use crate::graph::{Exchange, Reduction, State, Tensor};
 use crate::ops::optimizer::Optimizer;
-use crate::ops::{ranks, state};
+use crate::ops::{collectives, state};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::integer;
 use crate::script::engine::declaration::{Function, op, plain};
@@ -42,11 +42,11 @@ pub const FUNCTIONS: &[Function] = &[
 fn all_reduce(c: &Call) -> Result<Tensor> {
     let x = c.tensor("t")?;
     match c.get_or("op", String::from("sum"))?.as_str() {
-        "sum" => ranks::all_reduce(&x, Reduction::Sum),
-        "mean" => ranks::mean(&x, Exchange::Mean),
-        "max" => ranks::all_reduce(&x, Reduction::Max),
-        "min" => ranks::all_reduce(&x, Reduction::Min),
-        "prod" => ranks::all_reduce(&x, Reduction::Prod),
+        "sum" => collectives::all_reduce(&x, Reduction::Sum),
+        "mean" => collectives::mean(&x, Exchange::Mean),
+        "max" => collectives::all_reduce(&x, Reduction::Max),
+        "min" => collectives::all_reduce(&x, Reduction::Min),
+        "prod" => collectives::all_reduce(&x, Reduction::Prod),
         other => bail!("unknown op \"{other}\"; it is sum, mean, max, min or prod"),
     }
 }
@@ -55,7 +55,7 @@ fn broadcast(c: &Call) -> Result<Tensor> {
     if c.raw("root").is_some_and(Dynamic::is_array) {
         bail!("`root` must be a rank; `broadcast_to` takes a shape");
     }
-    ranks::broadcast(&c.tensor("t")?, c.get("root")?)
+    collectives::broadcast(&c.tensor("t")?, c.get("root")?)
 }
 
 /// Gives variables the values that they have on rank 0, now and whenever they are initialised again.
@@ -67,7 +67,7 @@ pub fn broadcast_variables(c: &Call, variables: &[Tensor]) -> Result<()> {
         }
         // The exchange ends on the host, and a variable must stay where it is.
         let home = value.borrow().buffer.home();
-        let shared = state::to_device(&ranks::broadcast(variable, 0)?, home)?;
+        let shared = state::to_device(&collectives::broadcast(variable, 0)?, home)?;
         value.replace(c.runtime().session.value_of(&shared)?);
         is_shared.set(true);
     }

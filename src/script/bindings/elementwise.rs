@@ -4,7 +4,7 @@
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, Unary};
-use crate::ops::maths::{self, is_finite, is_inf};
+use crate::ops::elementwise::{self, is_finite, is_inf};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
 
@@ -163,7 +163,7 @@ fn binary(c: &Call, op: Binary) -> Result<Tensor> {
 }
 
 fn logical(c: &Call, op: Binary) -> Result<Tensor> {
-    maths::logical(op, &c.tensor("a")?, &c.tensor("b")?)
+    elementwise::logical(op, &c.tensor("a")?, &c.tensor("b")?)
 }
 
 fn pow(c: &Call) -> Result<Tensor> {
@@ -173,7 +173,7 @@ fn pow(c: &Call) -> Result<Tensor> {
     if let (Some(_), Some(..0)) = (plain_integer("a"), plain_integer("b")) {
         base = base.cast(DType::F64)?;
     }
-    maths::power(&base, &exponent)
+    elementwise::power(&base, &exponent)
 }
 
 fn add_n(c: &Call) -> Result<Tensor> {
@@ -186,5 +186,5 @@ fn clip(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
     let low = c.optional_tensor("low")?;
     let high = c.optional_tensor("high")?;
-    maths::clip(&t, low.as_ref(), high.as_ref())
+    elementwise::clip(&t, low.as_ref(), high.as_ref())
 }

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::graph::{Convolution, Padding, Tensor};
-use crate::ops::images::{self, Windows};
+use crate::ops::images::{self, Pool2d};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
 use crate::script::engine::declaration::{Function, op};
@@ -73,7 +73,7 @@ fn padding(c: &Call) -> Result<Padding> {
     }
 }
 
-fn pool_windows(c: &Call) -> Result<Windows> {
+fn pool_windows(c: &Call) -> Result<Pool2d> {
     let size = required_pair(c, "window")?;
-    Ok(Windows { size, strides: optional_pair(c, "strides")?.unwrap_or(size), padding: padding(c)? })
+    Ok(Pool2d { size, strides: optional_pair(c, "strides")?.unwrap_or(size), padding: padding(c)? })
 }

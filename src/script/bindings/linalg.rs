@@ -4,8 +4,8 @@ use super::reductions::{axes, over};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::ops::einsum::einsum;
-use crate::ops::linear::{self, triangle};
-use crate::ops::reduce::{self, Over};
+use crate::ops::linalg::{self, triangle};
+use crate::ops::reduce::{self, Reducer};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, op};
 
@@ -43,11 +43,11 @@ fn matmul(c: &Call) -> Result<Tensor> {
         let matrix = c.tensor(name)?;
         if is_transposed { matrix.swap_axes(-1, -2) } else { Ok(matrix) }
     };
-    linear::matmul(&operand("a", "transpose_a")?, &operand("b", "transpose_b")?)
+    linalg::matmul(&operand("a", "transpose_a")?, &operand("b", "transpose_b")?)
 }
 
 fn l2_normalize(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
-    let over = Over { axes: axes(c)?, keepdims: true };
+    let over = Reducer { axes: axes(c)?, keepdims: true };
     reduce::l2_normalize(&t, &over, c.get_or("epsilon", 1e-12)?)
 }

@@ -5,8 +5,8 @@ use super::random::seed;
 use super::reductions::{along_axis, axes};
 use crate::error::Result;
 use crate::graph::{Tensor, Unary};
-use crate::ops::reduce::Over;
-use crate::ops::{nn, pieces};
+use crate::ops::reduce::Reducer;
+use crate::ops::{nn, slicing};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
 
@@ -37,11 +37,11 @@ pub const FUNCTIONS: &[Function] = &[
     op("softmax(t, axis?)",
         "Probabilities along an axis (the last).",
         "softmax([1000, 1000]) => [0.5, 0.5]",
-        |c| along_axis(c, -1, |t, axis| nn::softmax(t, &Over::axes(&[axis])))),
+        |c| along_axis(c, -1, |t, axis| nn::softmax(t, &Reducer::along(&[axis])))),
     op("log_softmax(t, axis?)",
         "The logarithm of `softmax`, without underflow.",
         "log_softmax([0, 200]) => [-200.0, 0.0]",
-        |c| along_axis(c, -1, |t, axis| nn::log_softmax(t, &Over::axes(&[axis])))),
+        |c| along_axis(c, -1, |t, axis| nn::log_softmax(t, &Reducer::along(&[axis])))),
     op("bias_add(t, bias)",
         "Adds a vector along the last axis.",
         "bias_add([[1, 2]], [10, 20]) => [[11, 22]]",
@@ -54,7 +54,7 @@ pub const FUNCTIONS: &[Function] = &[
     op("embedding_lookup(table, ids)",
         "The rows of a table for some ids.",
         "embedding_lookup([[1, 2], [3, 4]], [1]) => [[3, 4]]",
-        |c| pieces::gather(&c.tensor("table")?, &c.tensor("ids")?, 0)),
+        |c| slicing::gather(&c.tensor("table")?, &c.tensor("ids")?, 0)),
     op("layer_norm(t, scale?, bias?, #{epsilon, axis})",
         "Brings the last axis to mean 0 and variance 1, then scales and shifts. `epsilon` is 1e-5.",
         "layer_norm([10, 30]) => [-1.0, 1.0]",
@@ -86,7 +86,7 @@ fn dropout(c: &Call) -> Result<Tensor> {
 
 fn layer_norm(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
-    let over = Over::axes(&axes(c)?.unwrap_or(vec![-1]));
+    let over = Reducer::along(&axes(c)?.unwrap_or(vec![-1]));
     let scale = c.optional_tensor("scale")?;
     let bias = c.optional_tensor("bias")?;
     nn::layer_norm(&t, scale.as_ref(), bias.as_ref(), &over, c.get_or("epsilon", 1e-5)?)

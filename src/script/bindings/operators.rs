@@ -8,7 +8,7 @@ use rhai::{Dynamic, FnNamespace, FuncRegistration, ImmutableString, Module, Nati
 
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Op, Tensor};
-use crate::ops::{linear, maths};
+use crate::ops::{elementwise, linalg};
 use crate::runtime::Runtime;
 use crate::script::engine::convert::{FromScript, describe};
 use crate::script::engine::declaration::{self, Native};
@@ -24,13 +24,13 @@ const ARITHMETIC: [Operator; 9] = [
     ("*", "mul", |t| t[0].mul(&t[1])),
     ("/", "div", |t| t[0].div(&t[1])),
     ("%", "mod", |t| t[0].binary(Binary::Mod, &t[1])),
-    ("**", "pow", |t| maths::power(&t[0], &t[1])),
+    ("**", "pow", |t| elementwise::power(&t[0], &t[1])),
     ("&", "logical_and", |t| t[0].and(&t[1])),
     ("|", "logical_or", |t| t[0].or(&t[1])),
     ("^", "logical_xor", |t| t[0].xor(&t[1])),
 ];
 
-const MATMUL: Operator = ("@", "matmul", |t| linear::matmul(&t[0], &t[1]));
+const MATMUL: Operator = ("@", "matmul", |t| linalg::matmul(&t[0], &t[1]));
 
 /// These also take strings.
 const COMPARISONS: [Operator; 6] = [

@@ -5,7 +5,7 @@ use rhai::Dynamic;
 use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Extent, Tensor};
-use crate::ops::random::Draw;
+use crate::ops::random::Sampler;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::ShapeArgument;
 use crate::script::engine::declaration::{Function, op, plain};
@@ -31,7 +31,7 @@ pub const FUNCTIONS: &[Function] = &[
     op("rand(shape, #{seed, dtype})",
         "One fixed draw of values from 0 up to 1.",
         "let r = rand([3]); r.to_a() == r.to_a() => true",
-        |c| draw_once(c, &draw(c)?.unit()?.cast(c.get_or("dtype", DType::F32)?)?)),
+        |c| draw_once(c, &draw(c)?.standard_uniform()?.cast(c.get_or("dtype", DType::F32)?)?)),
     op("randn(shape, #{seed, dtype})",
         "One fixed draw of standard normal values.",
         "round(std(randn([9999]))) => 1.0",
@@ -50,8 +50,8 @@ pub fn seed(c: &Call) -> Result<Option<u64>> {
     Ok(c.optional::<i64>("seed")?.map(|seed| seed as u64))
 }
 
-fn draw(c: &Call) -> Result<Draw> {
-    Ok(Draw {
+fn draw(c: &Call) -> Result<Sampler> {
+    Ok(Sampler {
         graph: c.graph().clone(),
         shape: c.get::<ShapeArgument>("shape")?.0,
         dtype: c.get_or("dtype", DType::F32)?,
@@ -93,7 +93,7 @@ fn randn(c: &Call) -> Result<Tensor> {
 
 fn permutation(c: &Call) -> Result<Tensor> {
     let shape = vec![Extent::Fixed(c.get("count")?)];
-    let draw = Draw { graph: c.graph().clone(), shape, dtype: DType::U64, seed: seed(c)? };
+    let draw = Sampler { graph: c.graph().clone(), shape, dtype: DType::U64, seed: seed(c)? };
     let order = draw.bits()?.argsort(0)?;
     draw_once(c, &order.cast(c.get_or("dtype", DType::I64)?)?)
 }

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::graph::{Reduction, Tensor};
-use crate::ops::reduce::{self, Over};
+use crate::ops::reduce::{self, Reducer};
 use crate::ops::shape::flatten;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
@@ -61,11 +61,11 @@ pub const FUNCTIONS: &[Function] = &[
     op("argmax(t, axis?, #{keepdims})",
         "The position of the first largest element, or of the first NaN.",
         "argmax([[1, 5], [7, 2]], -1) => [1, 0]",
-        |c| over(c)?.arg(Reduction::Max, &c.tensor("t")?)),
+        |c| over(c)?.arg_reduce(Reduction::Max, &c.tensor("t")?)),
     op("argmin(t, axis?, #{keepdims})",
         "The position of the first smallest element, or of the first NaN.",
         "argmin([4, 1, 1]) => 1",
-        |c| over(c)?.arg(Reduction::Min, &c.tensor("t")?)),
+        |c| over(c)?.arg_reduce(Reduction::Min, &c.tensor("t")?)),
     op("cumsum(t, axis?)",
         "Running sums. Without an axis, of the flattened tensor.",
         "cumsum([1, 2, 3], 0) => [1, 3, 6]",
@@ -92,8 +92,8 @@ pub fn axes(c: &Call) -> Result<Option<Vec<isize>>> {
     Ok(c.optional::<OneOrMore<isize>>("axis")?.map(|axes| axes.0))
 }
 
-pub fn over(c: &Call) -> Result<Over> {
-    Ok(Over { axes: axes(c)?, keepdims: c.get_or("keepdims", false)? })
+pub fn over(c: &Call) -> Result<Reducer> {
+    Ok(Reducer { axes: axes(c)?, keepdims: c.get_or("keepdims", false)? })
 }
 
 /// Applies a function that keeps the shape along one axis. A scalar counts as a vector of one element.

@@ -63,9 +63,9 @@ fn pad(c: &Call) -> Result<Tensor> {
     let margins: Vec<[usize; 2]> = c.get("margins")?;
     let mode = c.get_or("mode", String::from("constant"))?.parse()?;
     match (mode, c.optional_tensor("value")?) {
-        (PadMode::Constant, Some(value)) => shape::pad_with(&t, &margins, &value),
-        (PadMode::Constant, None) => shape::pad_with(&t, &margins, &t.blank()?),
-        (_, None) => shape::pad_from_inside(&t, &margins, mode),
+        (PadMode::Constant, Some(value)) => shape::pad_constant(&t, &margins, &value),
+        (PadMode::Constant, None) => shape::pad_constant(&t, &margins, &t.zero_scalar()?),
+        (_, None) => shape::pad_by_gather(&t, &margins, mode),
         (_, Some(_)) => bail!("`value` goes only with the mode constant"),
     }
 }

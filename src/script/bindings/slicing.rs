@@ -5,8 +5,8 @@ use rhai::Dynamic;
 use crate::array::DType;
 use crate::error::Result;
 use crate::graph::{Extent, Tensor};
-use crate::ops::nn::class_mask;
-use crate::ops::pieces;
+use crate::ops::nn::one_hot_mask;
+use crate::ops::slicing;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
 use crate::script::engine::declaration::{Function, op, ops};
@@ -20,11 +20,11 @@ pub const FUNCTIONS: &[Function] = &[
     op("stack(list, axis?)",
         "Joins tensors of one shape along a new axis (the first).",
         "stack([[1, 2], [3, 4]], 1) => [[1, 3], [2, 4]]",
-        |c| pieces::stack(&c.tensors("list")?, c.get_or("axis", 0)?)),
+        |c| slicing::stack(&c.tensors("list")?, c.get_or("axis", 0)?)),
     ops("unstack(t, axis?)",
         "The slices along an axis (the first), without that axis.",
         "unstack([[1, 2], [3, 4]], 1) => [[1, 3], [2, 4]]",
-        |c| pieces::unstack(&c.tensor("t")?, c.get_or("axis", 0)?)),
+        |c| slicing::unstack(&c.tensor("t")?, c.get_or("axis", 0)?)),
     ops("split(t, parts, axis?)",
         "Cuts an axis (the first) into a number of equal parts, or into parts of the listed sizes.",
         "split(arange(4), [1, 3], 0)[1] => [1, 2, 3]",
@@ -32,15 +32,15 @@ pub const FUNCTIONS: &[Function] = &[
     op("slice(t, begin, size)",
         "A block. `begin` may hold scalar tensors, and a size of -1 takes the rest.",
         "slice([5, 6, 7, 8], [1], [2]) => [6, 7]",
-        |c| pieces::slice(&c.tensor("t")?, &start_indices(c)?, &c.get::<OneOrMore<isize>>("size")?.0)),
+        |c| slicing::slice(&c.tensor("t")?, &start_indices(c)?, &c.get::<OneOrMore<isize>>("size")?.0)),
     op("update_slice(t, update, begin)",
         "`t` with a block replaced. Assigned back to the variable `t`, it works in place.",
         "update_slice([0, 0, 0], [7], [1]) => [0, 7, 0]",
-        |c| pieces::update_slice(&c.tensor("t")?, &c.tensor("update")?, &start_indices(c)?)),
+        |c| slicing::update_slice(&c.tensor("t")?, &c.tensor("update")?, &start_indices(c)?)),
     op("gather(t, indices, axis?)",
         "The slices at some positions of an axis (the first).",
         "gather([5, 6, 7], [-1, 0]) => [7, 5]",
-        |c| pieces::gather(&c.tensor("t")?, &c.tensor("indices")?, c.get_or("axis", 0)?)),
+        |c| slicing::gather(&c.tensor("t")?, &c.tensor("indices")?, c.get_or("axis", 0)?)),
     op("take_along_axis(t, indices, axis)",
         "Picks from each line along an axis at that line's own indices.",
         "take_along_axis([[1, 2], [3, 4]], [[1], [0]], 1) => [[2], [3]]",
@@ -56,27 +56,27 @@ pub const FUNCTIONS: &[Function] = &[
     ops("dynamic_partition(t, partitions, count)",
         "Deals the rows of `t` into `count` tensors.",
         "dynamic_partition([5, 6, 7], [1, 0, 1], 2)[1] => [5, 7]",
-        |c| pieces::dynamic_partition(&c.tensor("t")?, &c.tensor("partitions")?, c.get("count")?)),
+        |c| slicing::dynamic_partition(&c.tensor("t")?, &c.tensor("partitions")?, c.get("count")?)),
     op("dynamic_stitch(indices, data)",
         "Puts rows from several tensors at their indices. Where an index repeats, the last row wins.",
         "dynamic_stitch([[0, 2], [1]], [[5, 7], [6]]) => [5, 6, 7]",
-        |c| pieces::dynamic_stitch(&c.tensors("indices")?, &c.tensors("data")?)),
+        |c| slicing::dynamic_stitch(&c.tensors("indices")?, &c.tensors("data")?)),
     ops("setdiff1d(a, b)",
         "`[values, indices]` of the elements of `a` that `b` lacks, in order.",
         "setdiff1d([4, 5, 6], [5]) => [[4, 6], [0, 2]]",
-        |c| pieces::setdiff1d(&c.tensor("a")?, &c.tensor("b")?)),
+        |c| slicing::setdiff1d(&c.tensor("a")?, &c.tensor("b")?)),
     op("invert_permutation(t)",
         "The permutation that undoes `t`.",
         "invert_permutation([2, 0, 1]) => [1, 2, 0]",
-        |c| pieces::invert_permutation(&c.tensor("t")?)),
+        |c| slicing::invert_permutation(&c.tensor("t")?)),
 ];
 
 fn split(c: &Call) -> Result<Vec<Tensor>> {
     let t = c.tensor("t")?;
     if c.raw("parts").is_some_and(Dynamic::is_array) {
-        pieces::split(&t, &c.get::<Vec<isize>>("parts")?, c.get_or("axis", 0)?)
+        slicing::split(&t, &c.get::<Vec<isize>>("parts")?, c.get_or("axis", 0)?)
     } else {
-        pieces::split_evenly(&t, c.get("parts")?, c.get_or("axis", 0)?)
+        slicing::split_evenly(&t, c.get("parts")?, c.get_or("axis", 0)?)
     }
 }
 
@@ -95,7 +95,7 @@ fn scatter_add(c: &Call) -> Result<Tensor> {
 }
 
 fn one_hot(c: &Call) -> Result<Tensor> {
-    let mask = class_mask(&c.tensor("t")?, Extent::Fixed(c.get("depth")?))?;
+    let mask = one_hot_mask(&c.tensor("t")?, Extent::Fixed(c.get("depth")?))?;
     mask.cast(c.get_or("dtype", DType::F32)?)
 }
 
@@ -104,7 +104,7 @@ fn start_indices(c: &Call) -> Result<Vec<Tensor>> {
     let begin = c.get::<OneOrMore<Tensor>>("begin")?.0;
     let is_array = c.raw("begin").is_some_and(Dynamic::is_array);
     match &begin[..] {
-        [vector] if !is_array && vector.shape.rank() == Some(1) => pieces::unstack(vector, 0),
+        [vector] if !is_array && vector.shape.rank() == Some(1) => slicing::unstack(vector, 0),
         _ => Ok(begin),
     }
 }

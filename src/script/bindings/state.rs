@@ -10,7 +10,7 @@ use super::properties::invoke_in_name_scope;
 use crate::array::{DType, Scalar, Shape};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Tensor};
-use crate::ops::random::Draw;
+use crate::ops::random::Sampler;
 use crate::ops::state;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{OneOrMore, ShapeArgument};
@@ -196,7 +196,7 @@ fn initial_value(c: &Call, shape: Option<&ShapeArgument>, dtype: Option<DType>) 
         (Some(_), _) => c.get("initializer")?,
         (None, Some(shape)) => match dtype.unwrap_or(DType::F32) {
             dtype if dtype.is_float() => {
-                let draw = Draw { graph: c.graph().clone(), shape: shape.0.clone(), dtype, seed: None };
+                let draw = Sampler { graph: c.graph().clone(), shape: shape.0.clone(), dtype, seed: None };
                 draw.glorot_uniform(&shape.dims()?)?
             }
             dtype => c.graph().literal(dtype, Scalar::Int(0))?,

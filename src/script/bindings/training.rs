@@ -9,8 +9,8 @@ use super::checkpoints::PendingSlots;
 use super::distributed::broadcast_variables;
 use crate::error::{Result, bail};
 use crate::graph::{self, Tensor};
-use crate::ops::optimizer::{self, Optimizer, Rule};
-use crate::ops::ranks::average_gradients;
+use crate::ops::collectives::average_gradients;
+use crate::ops::optimizer::{self, Algorithm, Optimizer};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
 use crate::script::engine::declaration::{Function, op, plain};
@@ -73,7 +73,7 @@ pub const FUNCTIONS: &[Function] = &[
 fn gradients(c: &Call) -> Result<Dynamic> {
     let y = c.tensor("y")?;
     let xs = c.get::<OneOrMore<Tensor>>("xs")?.0;
-    let or_zeros = |(gradient, x): (Option<Tensor>, &Tensor)| gradient.map_or_else(|| x.filled(0), Ok);
+    let or_zeros = |(gradient, x): (Option<Tensor>, &Tensor)| gradient.map_or_else(|| x.full_like(0), Ok);
     let gradients = graph::gradients(&y, &xs)?.into_iter().zip(&xs).map(or_zeros).collect::<Result<_>>()?;
     c.label_all(gradients)
 }
@@ -92,7 +92,7 @@ fn fraction(c: &Call, name: &str, default: f64) -> Result<f64> {
     }
 }
 
-fn new_optimizer(c: &Call, name: &'static str, default_lr: f64, rule: Rule) -> Result<Dynamic> {
+fn new_optimizer(c: &Call, name: &'static str, default_lr: f64, rule: Algorithm) -> Result<Dynamic> {
     let lr = c.tensor_or("lr", default_lr)?;
     if lr.shape.size().is_some_and(|size| size != 1) {
         bail!("`lr` must be one number, not a tensor of shape {}", lr.shape);
@@ -105,7 +105,7 @@ fn new_optimizer(c: &Call, name: &'static str, default_lr: f64, rule: Rule) -> R
 }
 
 fn sgd(c: &Call, name: &'static str) -> Result<Dynamic> {
-    let rule = Rule::Sgd {
+    let rule = Algorithm::Sgd {
         momentum: non_negative(c, "momentum", 0.0)?,
         dampening: non_negative(c, "dampening", 0.0)?,
         nesterov: c.get_or("nesterov", false)?,
@@ -114,7 +114,7 @@ fn sgd(c: &Call, name: &'static str) -> Result<Dynamic> {
 }
 
 fn adam(c: &Call) -> Result<Dynamic> {
-    let rule = Rule::Adam {
+    let rule = Algorithm::Adam {
         beta1: fraction(c, "beta1", 0.9)?,
         beta2: fraction(c, "beta2", 0.999)?,
         epsilon: non_negative(c, "epsilon", 1e-8)?,
@@ -124,7 +124,7 @@ fn adam(c: &Call) -> Result<Dynamic> {
 }
 
 fn adagrad(c: &Call) -> Result<Dynamic> {
-    let rule = Rule::Adagrad {
+    let rule = Algorithm::Adagrad {
         initial: non_negative(c, "initial_accumulator_value", 0.0)?,
         lr_decay: non_negative(c, "lr_decay", 0.0)?,
         epsilon: non_negative(c, "epsilon", 1e-10)?,
@@ -133,12 +133,13 @@ fn adagrad(c: &Call) -> Result<Dynamic> {
 }
 
 fn adadelta(c: &Call) -> Result<Dynamic> {
-    let rule = Rule::Adadelta { rho: fraction(c, "rho", 0.9)?, epsilon: non_negative(c, "epsilon", 1e-6)? };
+    let rule =
+        Algorithm::Adadelta { rho: fraction(c, "rho", 0.9)?, epsilon: non_negative(c, "epsilon", 1e-6)? };
     new_optimizer(c, "adadelta", 1.0, rule)
 }
 
 fn rms_prop(c: &Call) -> Result<Dynamic> {
-    let rule = Rule::RmsProp {
+    let rule = Algorithm::RmsProp {
         decay: fraction(c, "decay", 0.99)?,
         momentum: non_negative(c, "momentum", 0.0)?,
         epsilon: non_negative(c, "epsilon", 1e-8)?,
@@ -173,7 +174,7 @@ fn sync_ranks(c: &Call, pairs: Vec<(Tensor, Tensor)>) -> Result<Vec<(Tensor, Ten
     let averaged = average_gradients(&pairs)?;
     let (gradients, trained): (Vec<Tensor>, Vec<Tensor>) = pairs.into_iter().unzip();
     // Those that `var_list` leaves out still shape the gradients.
-    broadcast_variables(c, &[trained, optimizer::trained_by(&gradients)].concat())?;
+    broadcast_variables(c, &[trained, optimizer::trainable_variables(&gradients)].concat())?;
     Ok(averaged)
 }
 

@@ -13,7 +13,7 @@ use crate::error::{Result, bail, invalid};
 use crate::files;
 use crate::graph::{Extent, Op, Tensor};
 use crate::ops::optimizer::Optimizer;
-use crate::ops::{pieces, shape};
+use crate::ops::{shape, slicing};
 use crate::runtime::Runtime;
 use crate::session::Session;
 
@@ -139,7 +139,7 @@ fn shape_argument(value: &Dynamic, runtime: &Runtime) -> Result<Option<Vec<Exten
             if tensor.is_const {
                 return shape_argument(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime);
             }
-            let items = pieces::unstack(&tensor, 0)?;
+            let items = slicing::unstack(&tensor, 0)?;
             return items.into_iter().map(|item| extent(&Dynamic::from(item), runtime)).collect();
         }
     }
@@ -189,7 +189,7 @@ fn tensor(value: &Dynamic, depth: usize, runtime: &Runtime) -> Result<Option<Ten
     };
     let parts: Option<Vec<Tensor>> =
         items.iter().map(|item| tensor(item, depth + 1, runtime)).collect::<Result<_>>()?;
-    parts.map(|parts| pieces::stack(&parts, 0)).transpose()
+    parts.map(|parts| slicing::stack(&parts, 0)).transpose()
 }
 
 /// The tensor that a value is, or the tensors among an array's items.

@@ -3,8 +3,8 @@
 use crate::array::{Array, DType, Scalar, Shape};
 use crate::error::Result;
 use crate::graph::{Convolution, Graph, Padding, Reduction, Tensor, Unary};
-use crate::ops::optimizer::{Optimizer, Rule, compute_gradients};
-use crate::ops::reduce::Over;
+use crate::ops::optimizer::{Algorithm, Optimizer, compute_gradients};
+use crate::ops::reduce::Reducer;
 use crate::ops::{images, nn, reduce};
 
 fn input(graph: &Graph, dtype: DType, dims: &[usize]) -> Tensor {
@@ -27,26 +27,26 @@ pub fn elementwise_chain(graph: &Graph) -> Result<Tensor> {
 }
 
 pub fn row_sum(graph: &Graph) -> Result<Tensor> {
-    Over::axes(&[1]).sum(&float_input(graph, &[4096, 1001]))
+    Reducer::along(&[1]).sum(&float_input(graph, &[4096, 1001]))
 }
 
 pub fn column_sum(graph: &Graph) -> Result<Tensor> {
-    Over::axes(&[0]).sum(&float_input(graph, &[1024, 4096]))
+    Reducer::along(&[0]).sum(&float_input(graph, &[1024, 4096]))
 }
 
 pub fn long_sum(graph: &Graph) -> Result<Tensor> {
-    Over::axes(&[0]).sum(&float_input(graph, &[1 << 24]))
+    Reducer::along(&[0]).sum(&float_input(graph, &[1 << 24]))
 }
 
 pub fn softmax(graph: &Graph) -> Result<Tensor> {
-    nn::softmax(&float_input(graph, &[4096, 1024]), &Over::axes(&[1]))
+    nn::softmax(&float_input(graph, &[4096, 1024]), &Reducer::along(&[1]))
 }
 
 pub fn layer_norm(graph: &Graph) -> Result<Tensor> {
     let x = float_input(graph, &[4096, 768]);
     let scale = float_input(graph, &[768]);
     let bias = float_input(graph, &[768]);
-    nn::layer_norm(&x, Some(&scale), Some(&bias), &Over::axes(&[1]), 1e-5)
+    nn::layer_norm(&x, Some(&scale), Some(&bias), &Reducer::along(&[1]), 1e-5)
 }
 
 pub fn transpose(graph: &Graph) -> Result<Tensor> {
@@ -82,8 +82,8 @@ pub fn mlp_adam_step(graph: &Graph) -> Result<Tensor> {
     let hidden = dense(&float_input(graph, &[64, 784]), 784, 128)?.unary(Unary::Relu)?;
     let logits = dense(&hidden, 128, 10)?;
     let losses = nn::sparse_softmax_cross_entropy(&logits, &input(graph, DType::I64, &[64]))?;
-    let loss = Over::axes(&[0]).mean(&losses)?;
-    let rule = Rule::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, amsgrad: false };
+    let loss = Reducer::along(&[0]).mean(&losses)?;
+    let rule = Algorithm::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, amsgrad: false };
     let adam = Optimizer::new("adam", float_input(graph, &[]), 0.0, rule);
     adam.apply_gradients(&compute_gradients(&loss, None)?, None, &mut None)
 }

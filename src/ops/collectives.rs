@@ -3,7 +3,7 @@
 
 use super::in_full_precision;
 use super::optimizer::check_pair;
-use super::reduce::Over;
+use super::reduce::Reducer;
 use crate::array::{DType, Dims, Kind, Scalar};
 use crate::error::{Error, Result, bail};
 use crate::graph::{Exchange, Extent, Op, Reduction, Tensor};
@@ -43,7 +43,7 @@ pub fn all_reduce(x: &Tensor, op: Reduction) -> Result<Tensor> {
         _ => {
             let ranks = x.graph.iota(&[Extent::Fixed(world::size())])?;
             let gathered = gather_from(&x.expand_dims(-1)?, &ranks, Exchange::Gather(op))?;
-            Over::axes(&[-1]).reduce(op, &gathered)
+            Reducer::along(&[-1]).reduce(op, &gathered)
         }
     }
 }

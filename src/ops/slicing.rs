@@ -1,10 +1,10 @@
 //! Takes tensors apart and puts them together: splitting and stacking, slices, masks, gathers and scatters.
 
-use super::nn::class_mask;
+use super::nn::one_hot_mask;
 use super::shape::flatten;
 use crate::array::{DType, Kind, Scalar, Shape};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, HostOp, Op, Operand, Reduction, Span, Tensor, promote};
+use crate::graph::{Extent, HostOp, Op, Reduction, Span, Tensor, TensorLike, promote};
 
 /// Each part is a few nodes, which take about a kilobyte.
 const MAX_PARTS: usize = 1 << 21;
@@ -125,7 +125,7 @@ pub fn update_slice(x: &Tensor, update: &Tensor, begins: &[Tensor]) -> Result<Te
     }
     let spans =
         (0..).zip(begins).map(|(axis, begin)| span_from(x, axis, begin, update.extent_along(axis, 0)));
-    x.splice(&spans.collect::<Result<Vec<_>>>()?, update)
+    x.update_slice(&spans.collect::<Result<Vec<_>>>()?, update)
 }
 
 pub fn gather(x: &Tensor, indices: &Tensor, axis: isize) -> Result<Tensor> {
@@ -133,7 +133,7 @@ pub fn gather(x: &Tensor, indices: &Tensor, axis: isize) -> Result<Tensor> {
 }
 
 pub fn flatnonzero(mask: &Tensor) -> Result<Tensor> {
-    mask.graph.build(Op::Host(HostOp::TruePositions), DType::I64, [mask.cast(DType::Bool)?])
+    mask.graph.build(Op::Host(HostOp::FlatNonzero), DType::I64, [mask.cast(DType::Bool)?])
 }
 
 /// `x` with as many leading axes joined into one as `leading` has, after a check that their extents match.
@@ -164,7 +164,7 @@ pub fn scatter_rows(x: &Tensor, indices: &Tensor, rows: &Tensor) -> Result<Tenso
 
     // For each row of `x`, which of `rows` replaces it, counted from 1, or else 0.
     let winners = is_last.select(&order.add(1)?, 0)?;
-    let zeros = x.iota_along(0)?.reshape(&[x.extent_along(0, 0)])?.filled(0)?;
+    let zeros = x.iota_along(0)?.reshape(&[x.extent_along(0, 0)])?.full_like(0)?;
     let replacement = zeros.scatter_add(&sorted, &winners, 0, false)?;
 
     let is_unchanged = replacement.equal(0)?;
@@ -176,7 +176,7 @@ pub fn scatter_rows(x: &Tensor, indices: &Tensor, rows: &Tensor) -> Result<Tenso
 }
 
 pub fn dynamic_partition(x: &Tensor, partitions: &Tensor, count: usize) -> Result<Vec<Tensor>> {
-    let members = class_mask(partitions, Extent::Fixed(check_part_count(count)?))?;
+    let members = one_hot_mask(partitions, Extent::Fixed(check_part_count(count)?))?;
     (0..count).map(|part| boolean_mask(x, &pick(&members, -1, part as isize)?)).collect()
 }
 
@@ -200,7 +200,7 @@ pub fn dynamic_stitch(indices: &[Tensor], parts: &[Tensor]) -> Result<Tensor> {
         Tensor::concat(&[indices.cast(DType::I64)?, sentinel], 0)?.reduce(Reduction::Max, None)?;
     let mut extents = rows.extents();
     extents[0] = Extent::Value(max_index.add(1)?);
-    let zeros = rows.blank()?.broadcast_to(&extents)?;
+    let zeros = rows.zero_scalar()?.broadcast_to(&extents)?;
     scatter_rows(&zeros, &zeros.checked_indices(&indices, 0)?, &rows)
 }
 
@@ -209,7 +209,7 @@ pub fn setdiff1d(x: &Tensor, y: &Tensor) -> Result<Vec<Tensor>> {
     if let Some(odd) = [x, y].into_iter().find(|t| t.shape.rank().is_some_and(|rank| rank != 1)) {
         bail!("it takes vectors, not the shape {}", odd.shape);
     }
-    let indices = x.graph.build(Op::Host(HostOp::MissingPositions), DType::I64, promote(&[x, y])?)?;
+    let indices = x.graph.build(Op::Host(HostOp::SetDiff), DType::I64, promote(&[x, y])?)?;
     Ok(vec![x.gather(&indices, 0, false)?, indices])
 }
 
@@ -220,8 +220,8 @@ pub fn invert_permutation(x: &Tensor) -> Result<Tensor> {
     }
     let indices = x.checked_indices(x, 0)?;
     let positions = x.iota_along(0)?;
-    let zeros = positions.filled(0)?;
-    let occurrences = zeros.scatter_add(&indices, &1.beside(&zeros)?, 0, false)?;
+    let zeros = positions.full_like(0)?;
+    let occurrences = zeros.scatter_add(&indices, &1.typed_like(&zeros)?, 0, false)?;
     let occurs_once = occurrences.equal(1)?;
     let message = "the values are no permutation: {} does not occur exactly once".into();
     let inverse = zeros.scatter_add(&indices, &positions, 0, false)?;

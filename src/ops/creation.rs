@@ -40,7 +40,7 @@ pub fn arange(
 pub fn arange_at_run_time(first: &Tensor, stop: Option<&Tensor>, step: &Tensor) -> Result<Tensor> {
     let (start, stop) = match stop {
         Some(stop) => (first.clone(), stop),
-        None => (first.blank()?, first),
+        None => (first.zero_scalar()?, first),
     };
     let [start, stop, step] = &promote(&[&start, stop, step])?[..] else {
         unreachable!("three operands give three")

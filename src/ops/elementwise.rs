@@ -2,7 +2,7 @@
 
 use crate::array::{DType, Kind, Scalar};
 use crate::error::Result;
-use crate::graph::{Binary, Operand, Tensor, promote_pair};
+use crate::graph::{Binary, Tensor, TensorLike, promote_pair};
 
 /// `base ** exponent`. Common plain exponents become products and roots, which are exact and much faster.
 pub fn power(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
@@ -53,8 +53,8 @@ pub fn clip(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<T
 /// A square root whose gradient at 0 is 0 rather than infinite, as for PyTorch's norms.
 pub fn safe_sqrt(x: &Tensor) -> Result<Tensor> {
     let is_zero = x.equal(0)?;
-    let zero = 0.beside(x)?;
-    let nonzero = is_zero.select(&1.beside(x)?, x)?;
+    let zero = 0.typed_like(x)?;
+    let nonzero = is_zero.select(&1.typed_like(x)?, x)?;
     is_zero.select(&zero, nonzero.sqrt()?)
 }
 
