@@ -13,7 +13,6 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
     __local $T *const tile = (__local $T *)smem;
     __local $T *const item_totals = tile + TILE;
     __local $T *const block_totals = item_totals + $GROUP_SIZE;
-    const uint tid = item.local_x;
     const ulong line = item.group_x / $segments;
     const ulong segment = item.group_x % $segments;
     const ulong begin = line * $len + segment * $segment_len;
@@ -22,6 +21,7 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
     // The total of all that comes before the tile.
     $T carry = $identity;
 #if $segments > 1
+    const uint tid = item.local_x;
     const uint lane = tid;
     const uint lanes = $GROUP_SIZE;
     const uint lane_stride = 1;
@@ -34,16 +34,16 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
         const uint count = min(end - first, (ulong)TILE);
         #pragma unroll
         for (uint i = 0; i < TILE; i += $GROUP_SIZE)
-            tile[i + tid] = i + tid < count ? b0[first + i + tid] : $identity;
+            tile[i + item.local_x] = i + item.local_x < count ? b0[first + i + item.local_x] : $identity;
         barrier(CLK_LOCAL_MEM_FENCE);
 
         $T scanned[PER_ITEM];
         #pragma unroll
         for (int i = 0; i < PER_ITEM; i++) {
             const $T previous = i == 0 ? ($T)$identity : scanned[max(i - 1, 0)];
-            scanned[i] = $combine(previous, tile[tid * PER_ITEM + i]);
+            scanned[i] = $combine(previous, tile[item.local_x * PER_ITEM + i]);
         }
-        item_totals[tid] = scanned[PER_ITEM - 1];
+        item_totals[item.local_x] = scanned[PER_ITEM - 1];
         barrier(CLK_LOCAL_MEM_FENCE);
 
         // The item's exclusive prefix: the earlier items of its block, then the earlier blocks.
@@ -51,24 +51,26 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
         $T tile_total = $identity;
         #pragma unroll
         for (uint other = 0; other < BLOCK - 1; other++) {
-            const bool is_earlier = other < tid % BLOCK;
-            prefix = is_earlier ? $combine(prefix, item_totals[tid / BLOCK * BLOCK + other]) : prefix;
+            const bool is_earlier = other < item.local_x % BLOCK;
+            prefix = is_earlier ? $combine(prefix, item_totals[item.local_x / BLOCK * BLOCK + other])
+                                : prefix;
         }
-        if (tid % BLOCK == BLOCK - 1) block_totals[tid / BLOCK] = $combine(prefix, scanned[PER_ITEM - 1]);
+        if (item.local_x % BLOCK == BLOCK - 1)
+            block_totals[item.local_x / BLOCK] = $combine(prefix, scanned[PER_ITEM - 1]);
         barrier(CLK_LOCAL_MEM_FENCE);
         #pragma unroll
         for (uint block = 0; block < $GROUP_SIZE / BLOCK; block++) {
-            if (block == tid / BLOCK) prefix = $combine(carry, $combine(tile_total, prefix));
+            if (block == item.local_x / BLOCK) prefix = $combine(carry, $combine(tile_total, prefix));
             tile_total = $combine(tile_total, block_totals[block]);
         }
         carry = $combine(carry, tile_total);
 
         #pragma unroll
-        for (int i = 0; i < PER_ITEM; i++) tile[tid * PER_ITEM + i] = $combine(prefix, scanned[i]);
+        for (int i = 0; i < PER_ITEM; i++) tile[item.local_x * PER_ITEM + i] = $combine(prefix, scanned[i]);
         barrier(CLK_LOCAL_MEM_FENCE);
         #pragma unroll
         for (uint i = 0; i < TILE; i += $GROUP_SIZE) {
-            if (i + tid < count) $output[first + i + tid] = tile[i + tid];
+            if (i + item.local_x < count) $output[first + i + item.local_x] = tile[i + item.local_x];
         }
     }
 }
