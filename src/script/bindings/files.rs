@@ -1,4 +1,5 @@
-//! Loading and saving, by a file's extension.
+//! `load` and `save`, which choose a format by the file's extension. They hand the text formats to `tables`,
+//! and the others to `binary_files`.
 
 use std::path::{Path, PathBuf};
 
@@ -12,33 +13,44 @@ use crate::script::engine::declaration::{Function, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("load(path, #{dtype, header, delimiter, decimal, skip, encoding, name})", "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. `header`, `delimiter`, `decimal` and `skip` are for those two, and `encoding` for .json too.",
-        r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#, load),
-    plain("save(path, value, #{columns})", "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. `columns` names a matrix's columns, or picks and orders a map's.",
-        r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#, save),
-    plain("file_exists(path)", "Whether there is a file or folder of this name.", r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#, |c| {
-        let path = path(c)?;
-        path.try_exists().map(Dynamic::from).map_err(|error| Error::file(&path, error))
-    }),
-    plain("script_dir()", "The folder of the calling script, to find files beside it. Other paths start from the working folder.",
-        r#"type_of(script_dir()) => "string""#, |c| Ok(script_dir(c).display().to_string().into())),
+    plain("load(path, #{dtype, header, delimiter, decimal, skip, encoding, name})",
+        "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json \
+         file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. \
+         `header`, `delimiter`, `decimal` and `skip` are for those two, and `encoding` for .json too.",
+        r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#,
+        load),
+    plain("save(path, value, #{columns})",
+        "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. \
+         `columns` names a matrix's columns, or picks and orders a map's.",
+        r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#,
+        save),
+    plain("file_exists(path)",
+        "Whether there is a file or folder of this name.",
+        r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#,
+        file_exists),
+    plain("script_dir()",
+        "The folder of the calling script, to find files beside it. Other paths start from the working \
+         folder.",
+        r#"type_of(script_dir()) => "string""#,
+        |c| Ok(script_dir(c).display().to_string().into())),
 ];
 
 pub fn script_dir(c: &Call) -> PathBuf {
-    let file = c.env.sources.file_at(c.context().call_position(), c.context().call_source().unwrap_or(""));
-    Path::new(&*file)
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
-        .into()
+    let context = c.context();
+    let file = c.env.sources.file_at(context.call_position(), context.call_source().unwrap_or(""));
+    match Path::new(&*file).parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder.into(),
+        _ => ".".into(),
+    }
 }
 
-fn path(c: &Call) -> Result<PathBuf> {
-    c.get("path")
+fn file_exists(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    path.try_exists().map(Dynamic::from).map_err(|error| Error::file(&path, error))
 }
 
 fn load(c: &Call) -> Result<Dynamic> {
-    let path = path(c)?;
+    let path: PathBuf = c.get("path")?;
     if tables::handles(&path) {
         return tables::load(c, &path);
     }
@@ -50,7 +62,7 @@ fn load(c: &Call) -> Result<Dynamic> {
 }
 
 fn save(c: &Call) -> Result<Dynamic> {
-    let path = path(c)?;
+    let path: PathBuf = c.get("path")?;
     if tables::handles(&path) {
         return tables::save(c, &path).map(Dynamic::from);
     }

@@ -1,4 +1,5 @@
-//! Tables and JSON: the files that are text.
+//! The files that are text: `load` and `save` for CSV, TSV and JSON, and tables as maps of named columns. The
+//! options are read here, and the parsing is in `io`.
 
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
@@ -6,6 +7,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs::Encoding;
 use rhai::{Dynamic, Map};
 
+use super::creation::{constant_map, labelled_constant};
 use super::json::{array_from_json, from_json, to_json};
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Error, Result, bail, invalid, near_name};
@@ -18,17 +20,19 @@ use crate::script::engine::declaration::{Function, plain};
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
     plain("load_table(path, #{dtype, header, delimiter, decimal, skip, comments, encoding})",
-        "Reads a CSV or TSV file as a map of named columns, which may hold text. `dtype` is for the other columns; \"string\" keeps them all as text.",
-        r#"write_text("t.csv", "name,age\nAda,36\n"); load_table("t.csv").name => ["Ada"]"#, load_table),
+        "Reads a CSV or TSV file as a map of named columns, which may hold text. `dtype` is for the other \
+         columns; \"string\" keeps them all as text.",
+        r#"write_text("t.csv", "name,age\nAda,36\n"); load_table("t.csv").name => ["Ada"]"#,
+        load_table),
     plain("table_columns(path, #{dtype, header, delimiter, decimal, skip, comments, encoding})",
         "The names that `load_table` gives a file's columns, in the file's order, which a map does not keep.",
-        r#"write_text("t.csv", "name,age\nAda,36\n"); table_columns("t.csv") => ["name", "age"]"#, |c| {
-        let names = csv::read_names(&table_path(c)?, &options(c, c.optional("comments")?)?, c.runtime().threads())?;
-        Ok(Dynamic::from_array(names.into_iter().map(Dynamic::from).collect()))
-    }),
+        r#"write_text("t.csv", "name,age\nAda,36\n"); table_columns("t.csv") => ["name", "age"]"#,
+        table_columns),
     plain("classes(labels, names?)",
-        "Turns labels into class numbers. Gives a map of `numbers`, an int32 tensor, and the array of `names` that they index: by default the distinct labels, sorted.",
-        r#"classes(["dog", "cat", "dog"]).numbers => [1, 0, 1]"#, classes),
+        "Turns labels into class numbers. Gives a map of `numbers`, an int32 tensor, and the array of \
+         `names` that they index: by default the distinct labels, sorted.",
+        r#"classes(["dog", "cat", "dog"]).numbers => [1, 0, 1]"#,
+        classes),
 ];
 
 /// The options of `load` that only tables take.
@@ -57,9 +61,9 @@ pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
         };
         array_from_json(json::read(path, encoding(c)?)?, dtype).map_err(|error| Error::file(path, error))?
     } else {
-        csv::read_matrix(path, &options(c, None)?, c.runtime().threads())?
+        csv::read_matrix(path, &csv_options(c, None)?, c.runtime().threads())?
     };
-    c.label(c.graph().constant(array)).map(Dynamic::from)
+    labelled_constant(c, array)
 }
 
 pub fn save(c: &Call, path: &Path) -> Result<()> {
@@ -82,14 +86,11 @@ pub fn save(c: &Call, path: &Path) -> Result<()> {
             invalid!("the column `{name}` must be a tensor or an array, not {}", describe(value))
         })
     };
-    csv::write_columns(
-        path,
-        &names,
-        &c.runtime().evaluate_all(&names.iter().map(column).collect::<Result<Vec<_>>>()?)?,
-    )
+    let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
+    csv::write_columns(path, &names, &c.runtime().evaluate_all(&columns)?)
 }
 
-fn options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
+fn csv_options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
     let delimiter = match c.optional::<String>("delimiter")?.as_deref().map(str::as_bytes) {
         None => None,
         Some(&[byte]) if !b"\"\r\n".contains(&byte) => Some(byte),
@@ -100,8 +101,15 @@ fn options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
         Some(&[mark @ (b'.' | b',')]) => Some(mark),
         Some(_) => bail!("`decimal` must be \".\" or \",\""),
     };
-    let (dtype, header, skip) = (c.optional("dtype")?, c.optional("header")?, c.optional("skip")?);
-    Ok(csv::Options { dtype, header, delimiter, decimal, skip, comments, encoding: encoding(c)? })
+    Ok(csv::Options {
+        dtype: c.optional("dtype")?,
+        header: c.optional("header")?,
+        delimiter,
+        decimal,
+        skip: c.optional("skip")?,
+        comments,
+        encoding: encoding(c)?,
+    })
 }
 
 fn encoding(c: &Call) -> Result<Option<&'static Encoding>> {
@@ -118,12 +126,15 @@ fn table_path(c: &Call) -> Result<PathBuf> {
 }
 
 fn load_table(c: &Call) -> Result<Dynamic> {
-    let columns =
-        csv::read_columns(&table_path(c)?, &options(c, c.optional("comments")?)?, c.runtime().threads())?;
-    let entry = |(name, array): (String, Array)| {
-        Ok((name.into(), Dynamic::from(c.label(c.graph().constant(array))?)))
-    };
-    columns.into_iter().map(entry).collect::<Result<Map>>().map(Dynamic::from_map)
+    let path = table_path(c)?;
+    let options = csv_options(c, c.optional("comments")?)?;
+    constant_map(c, csv::read_columns(&path, &options, c.runtime().threads())?)
+}
+
+fn table_columns(c: &Call) -> Result<Dynamic> {
+    let path = table_path(c)?;
+    let options = csv_options(c, c.optional("comments")?)?;
+    Ok(csv::read_names(&path, &options, c.runtime().threads())?.into())
 }
 
 fn label_order(a: &Scalar, b: &Scalar) -> Ordering {
@@ -137,9 +148,8 @@ fn label_order(a: &Scalar, b: &Scalar) -> Ordering {
 
 fn classes(c: &Call) -> Result<Dynamic> {
     let labels = c.evaluate("labels")?;
-    if let Some(at) =
-        labels.scalars().position(|label| matches!(label, Scalar::Float(value) if value.is_nan()))
-    {
+    let is_nan = |label| matches!(label, Scalar::Float(value) if value.is_nan());
+    if let Some(at) = labels.scalars().position(is_nan) {
         bail!("label {at} is NaN, which belongs to no class");
     }
     let names: Vec<Scalar> = match c.optional::<Tensor>("names")? {
@@ -151,6 +161,14 @@ fn classes(c: &Call) -> Result<Dynamic> {
             names
         }
     };
+    let numbers = class_numbers(&labels, &names)?;
+    let numbers = labelled_constant(c, Array::from_slice(DType::I32, labels.dims(), &numbers)?)?;
+    let names = names.into_iter().map(scalar_to_dynamic).collect::<Result<_>>()?;
+    Ok(map_of([("numbers", numbers), ("names", names)]).into())
+}
+
+/// The position of each label among the names.
+fn class_numbers(labels: &Array, names: &[Scalar]) -> Result<Vec<i32>> {
     let mut sorted: Vec<(&Scalar, i32)> = names.iter().zip(0..).collect();
     sorted.sort_by(|a, b| label_order(a.0, b.0));
     if let Some(pair) = sorted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -160,8 +178,5 @@ fn classes(c: &Call) -> Result<Dynamic> {
         Ok(at) => Ok(sorted[at].1),
         Err(_) => Err(invalid!("the label {label} is not among the `names`")),
     };
-    let numbers = labels.scalars().map(number).collect::<Result<Vec<i32>>>()?;
-    let numbers = c.label(c.graph().constant(Array::from_slice(DType::I32, labels.dims(), &numbers)?))?;
-    let names = names.into_iter().map(scalar_to_dynamic).collect::<Result<_>>()?;
-    Ok(map_of([("numbers", Dynamic::from(numbers)), ("names", Dynamic::from_array(names))]).into())
+    labels.scalars().map(number).collect()
 }
