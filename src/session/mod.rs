@@ -91,7 +91,7 @@ impl Session {
     }
 
     /// Like [`Session::run`], but no variable or random stream moves.
-    pub fn rehearse(&self, fetches: &[Tensor], feed: &Feed) -> Result<Vec<Option<Value>>> {
+    pub fn dry_run(&self, fetches: &[Tensor], feed: &Feed) -> Result<Vec<Option<Value>>> {
         self.run_with(fetches, feed, Effects::Discard)
     }
 

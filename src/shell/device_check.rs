@@ -68,7 +68,7 @@ pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
     // The slowest and plainest way to run.
     let mut reference = runtime.new_session().native_only();
     reference.is_unfused = true;
-    let expected = reference.rehearse(&cases, &Feed::new())?;
+    let expected = reference.dry_run(&cases, &Feed::new())?;
     for ((case, got), expected) in cases.iter().zip(run_cases(session, &cases)?).zip(expected) {
         let error = got.and_then(|got| match got.zip(expected) {
             Some((got, expected)) => Ok(max_error(&got.to_host()?, &expected.to_host()?)),
@@ -90,9 +90,9 @@ pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
 /// Runs all cases at once, in one compilation. If that fails, each runs alone to show which is at fault.
 fn run_cases(session: &Session, cases: &[Tensor]) -> Result<Vec<Result<Option<Value>>>> {
     let alone = |case: &Tensor| {
-        session.rehearse(std::slice::from_ref(case), &Feed::new()).map(|mut values| values.remove(0))
+        session.dry_run(std::slice::from_ref(case), &Feed::new()).map(|mut values| values.remove(0))
     };
-    match session.rehearse(cases, &Feed::new()) {
+    match session.dry_run(cases, &Feed::new()) {
         Ok(values) => Ok(values.into_iter().map(Ok).collect()),
         Err(Error::Interrupted) => Err(Error::Interrupted),
         Err(_) => Ok(cases.iter().map(alone).collect()),

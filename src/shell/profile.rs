@@ -35,7 +35,7 @@ fn fetches(shell: &mut Shell, expression: &str) -> Result<Vec<Tensor>, Failure> 
 }
 
 fn dry_run(shell: &Shell, fetches: &[Tensor]) -> Result<()> {
-    shell.runtime.session.rehearse(fetches, &Feed::new())?;
+    shell.runtime.session.dry_run(fetches, &Feed::new())?;
     shell.runtime.devices.synchronize()
 }
 
