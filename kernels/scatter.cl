@@ -7,9 +7,10 @@
 //! $count                 the number of updates to each line
 //! $chunk_len             each chunk of this many updates goes to a copy of the target of its own
 //! $PER_ELEMENT           whether each update has an index, rather than all lines sharing theirs
+//! $is_held_back          whether a check has failed, if the target may be a variable's own memory
 INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
     const ulong gid = (ulong)item.group_x * item.size_x + item.local_x;
-    if (gid >= $items) return;
+    if (gid >= $items || $is_held_back) return;
     const ulong inner = gid % $inner;
     const ulong owner = gid / $inner % $owners;
     const ulong chunk_and_outer = gid / $inner / $owners;

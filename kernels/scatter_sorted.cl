@@ -4,9 +4,10 @@
 //! $items            the number of work-items
 //! $len, $inner      the length of the target's indexed axis, and the stride along it
 //! $count            the number of updates to each line
+//! $is_held_back     whether a check has failed, if the target may be a variable's own memory
 INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
     const ulong gid = (ulong)item.group_x * item.size_x + item.local_x;
-    if (gid >= $items) return;
+    if (gid >= $items || $is_held_back) return;
     const ulong inner = gid % $inner;
     const ulong first = gid / $inner % $count;
     const ulong outer = gid / $inner / $count;

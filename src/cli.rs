@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 
-use crate::console::{Console, Interrupt, Terminal};
+use crate::console::{Console, Terminal, catch_ctrl_c};
 use crate::error::{Error, Result};
+use crate::machine::exit_now;
 use crate::runtime::{Runtime, Settings};
 use crate::script::{self, Failure, STACK_BYTES};
 use crate::shell::{Shell, check_device};
@@ -99,7 +100,7 @@ fn generated_text(options: &Options) -> Option<String> {
 /// every tensor would only take time.
 fn run(options: &Options) -> ! {
     let console = Console::new(Terminal::default());
-    catch_interrupts(console.interrupt.clone());
+    catch_ctrl_c(console.interrupt.clone(), || exit_now(INTERRUPTED));
     if let Some(text) = generated_text(options) {
         console.write(&text);
         std::process::exit(0);
@@ -120,21 +121,10 @@ fn run(options: &Options) -> ! {
     let Err(failure) = result else {
         // Dropping the variables is what warns of assignments that never ran.
         drop(shell);
-        std::process::exit(0);
+        exit_now(0);
     };
     report(&console, &failure);
-    // A driver may crash if the process ends while it still works.
-    let _ = runtime.devices.synchronize();
     abort(if matches!(failure, Failure::Interrupted) { INTERRUPTED } else { FAILED })
-}
-
-/// Makes Ctrl-C raise the flag. A second one, before the first was acted on, ends the process.
-fn catch_interrupts(interrupt: Interrupt) {
-    let _ = ctrlc::set_handler(move || {
-        if interrupt.raise() {
-            std::process::exit(INTERRUPTED);
-        }
-    });
 }
 
 fn report(console: &Console, failure: &Failure) {
@@ -146,7 +136,7 @@ fn report(console: &Console, failure: &Failure) {
 
 fn abort(status: i32) -> ! {
     world::abort(status);
-    std::process::exit(status)
+    exit_now(status)
 }
 
 fn start(options: &Options, console: Console) -> Result<Runtime> {

@@ -46,3 +46,15 @@ pub fn ask_for_huge_pages<T>(memory: &mut [T]) {
     }
     let _ = memory;
 }
+
+/// Ends the process without the libraries' exit handlers, in which a driver that is still at work may crash or
+/// wait. Output must have been flushed.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: it takes any status, and does not return.
+    #[cfg(unix)]
+    unsafe {
+        libc::_exit(status)
+    }
+    #[cfg(not(unix))]
+    std::process::exit(status)
+}

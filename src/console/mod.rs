@@ -11,9 +11,9 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::rc::Rc;
 
-pub use interrupt::Interrupt;
+pub use interrupt::{Interrupt, Mask};
 use rustc_hash::FxHashSet;
-pub use terminal::{Terminal, allows_colour};
+pub use terminal::{Terminal, allows_colour, catch_ctrl_c};
 
 use crate::error::Result;
 

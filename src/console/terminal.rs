@@ -9,13 +9,26 @@ use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, P
 use terminal_size::terminal_size_of;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Progress, Screen, Sink, Stream};
+use super::{Interrupt, Progress, Screen, Sink, Stream};
 
 const MAX_BAR_COLUMNS: usize = 24;
 
 /// Whether the user allows colour, on a stream that is a terminal.
 pub fn allows_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Makes Ctrl-C raise the flag. If that has no effect, a second press offers to quit, and a third calls `quit`.
+pub fn catch_ctrl_c(interrupt: Interrupt, quit: fn() -> !) {
+    let say = |text: &str| drop(io::stderr().write_all(text.as_bytes()));
+    let _ = ctrlc::set_handler(move || match interrupt.raise() {
+        1 => {}
+        2 => say("\nstill stopping; press Ctrl-C again to quit, which loses all variables\n"),
+        _ => {
+            say("\nquit, since the work did not stop\n");
+            quit()
+        }
+    });
 }
 
 #[derive(Clone, Default)]

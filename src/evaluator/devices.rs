@@ -5,7 +5,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::{Device, DeviceKind, Stats, native, opencl};
+use super::{Device, DeviceKind, Evaluator, Stats, native, opencl};
 use crate::array::{DeviceId, HostPool};
 use crate::console::Console;
 use crate::error::{Error, Result};
@@ -83,11 +83,19 @@ impl Devices {
         all.map(|device| device.id).find(|&id| id != DeviceId::HOST)
     }
 
+    /// The OpenCL devices that have been given work, with their evaluators.
+    fn started(&self) -> impl Iterator<Item = (DeviceId, &dyn Evaluator)> {
+        let devices = self.opencl.get().and_then(|found| found.as_deref().ok()).unwrap_or_default();
+        devices.iter().filter_map(|device| Some((device.id, device.evaluator.get()?.as_ref())))
+    }
+
+    pub fn with_unverified_checks(&self) -> impl Iterator<Item = (DeviceId, &dyn Evaluator)> {
+        self.started().filter(|(_, evaluator)| evaluator.has_unverified_checks())
+    }
+
     /// Waits for every device that has been given work.
     pub fn synchronize(&self) -> Result<()> {
-        let Some(Ok(devices)) = self.opencl.get() else { return Ok(()) };
-        let mut started = devices.iter().filter_map(|device| device.evaluator.get());
-        started.try_for_each(|evaluator| evaluator.synchronize())
+        self.started().try_for_each(|(_, evaluator)| evaluator.synchronize())
     }
 }
 

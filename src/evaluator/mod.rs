@@ -14,6 +14,7 @@ pub use device::{Device, DeviceKind, Limits};
 pub use devices::{Devices, Resources};
 pub use stats::Stats;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::array::{Buffer, DType, HostPool};
@@ -39,6 +40,22 @@ pub trait Evaluator {
 
     /// Waits for the queued work, and raises any error that it met.
     fn synchronize(&self) -> Result<()>;
+
+    /// Whether the queued work holds a check whose outcome the host has not seen.
+    fn has_unverified_checks(&self) -> bool {
+        false
+    }
+
+    /// Has each new buffer get the old one's contents, if such a check fails.
+    fn restore_on_fault(&self, _: &[Assignment]) -> Result<()> {
+        self.synchronize()
+    }
+}
+
+/// A variable's buffers before and after a run.
+pub struct Assignment {
+    pub old: Rc<Buffer>,
+    pub new: Rc<Buffer>,
 }
 
 /// What a step that runs on the host works with.

@@ -1,9 +1,11 @@
 //! A plan, and the order of the passes that build it from a trace and its shapes.
 
+use rustc_hash::FxHashSet;
+
 use super::dead_code::eliminate_dead_code;
 use super::lower::{Lowered, lower};
 use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
-use super::{bundle, fuse, schedule, split, unroll};
+use super::{bundle, fuse, in_place, schedule, split, unroll};
 use crate::array::{DeviceId, Dims};
 
 /// What a plan needs to know of an input.
@@ -24,6 +26,10 @@ pub struct Plan {
     pub outputs: Vec<Option<(BufferId, Dims)>>,
     /// Each assigned variable's input position, with its new value.
     pub updates: Vec<(usize, BufferId)>,
+    /// No update gives a variable an input's buffer, or the one that another variable gets.
+    pub has_private_updates: bool,
+    /// From this step on, a variable's own memory may change.
+    pub first_in_place_update: Option<usize>,
 }
 
 /// A scalar argument of kernels.
@@ -56,12 +62,17 @@ impl Plan {
             unroll::unroll_small_axes(&mut drafts);
         }
         drafts = split::split_long_reductions(drafts, &mut plan.buffers, targets);
+        drafts = in_place::put_checks_first(drafts, &plan);
         let launches = if fuse {
             bundle::bundle(drafts, plan.buffers.len(), targets)
         } else {
             drafts.into_iter().map(|draft| vec![draft]).collect()
         };
         plan.steps = schedule::schedule(launches, &plan.buffers, &results);
+        in_place::mark_updates(&mut plan, targets);
+        let mut new_buffers = FxHashSet::default();
+        plan.has_private_updates =
+            plan.updates.iter().all(|&(_, new)| new >= inputs.len() && new_buffers.insert(new));
 
         #[cfg(any(test, debug_assertions))]
         if let Err(fault) = plan.verify(inputs.len()) {

@@ -43,6 +43,7 @@ pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
         params,
         frees: Vec::new(),
         can_donate: false,
+        updates_in_place: false,
         node: draft.node,
     }
 }
@@ -54,7 +55,17 @@ fn bundle_of(members: Vec<Step>) -> Step {
     let params = distinct(members.iter().flat_map(|member| &member.params).copied());
     let Step { device, node, .. } = members[0];
     let task = Task::Bundle(members);
-    Step { device, task, buffers, reads, params, frees: Vec::new(), can_donate: false, node }
+    Step {
+        device,
+        task,
+        buffers,
+        reads,
+        params,
+        frees: Vec::new(),
+        can_donate: false,
+        updates_in_place: false,
+        node,
+    }
 }
 
 /// Names buffers by their positions among the step's own, so that equal work has equal source.

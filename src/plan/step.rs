@@ -22,6 +22,8 @@ pub struct Step {
     /// The step only copies its one input, and is that input's last reader. It may be skipped if the
     /// input's memory can be donated to the output.
     pub can_donate: bool,
+    /// Its output may be a variable's own memory, which it must leave alone if an earlier check has failed.
+    pub updates_in_place: bool,
     /// A node that the step computes, to name it by.
     pub node: NodeId,
 }
@@ -90,6 +92,13 @@ pub struct CustomTask {
 }
 
 impl Step {
+    pub fn has_guard(&self) -> bool {
+        match &self.task {
+            Task::Bundle(members) => members.iter().any(Step::has_guard),
+            task => task.kernel().is_some_and(Kernel::has_guard),
+        }
+    }
+
     pub(super) fn inputs(&self) -> &[(BufferId, BufferSpec)] {
         &self.buffers[..self.reads]
     }

@@ -34,6 +34,8 @@ pub struct Target {
     /// From this many elements, a pad writes its margins and its interior apart. That takes more kernels
     /// than to fill the whole first, but writes each element once.
     pub(super) min_size_to_split_pad: usize,
+    /// The work that Ctrl-C may have to wait for. There is no limit where launches return at once.
+    pub(super) max_uninterrupted_flops: usize,
 
     /// The most segments that a reduction along contiguous rows is split into.
     pub(super) max_row_segments: usize,
@@ -94,6 +96,7 @@ impl Target {
             max_kernel_arguments: OPENCL_ARGUMENTS / 2,
             bundle_limits: None,
             min_size_to_split_pad: 1 << 20,
+            max_uninterrupted_flops: 1 << 34,
             // It has few threads to fill, and each segment costs it a restart of its streams from memory.
             max_row_segments: 256,
             keeps_short_columns_whole: false,
@@ -123,6 +126,7 @@ impl Target {
             bundle_limits: device.shares_launches.then_some(bundle_limits),
             // In a bundle, the kernels of a pad cost no more launches than one.
             min_size_to_split_pad: if device.shares_launches { 0 } else { 1 << 20 },
+            max_uninterrupted_flops: usize::MAX,
             max_row_segments: usize::MAX,
             keeps_short_columns_whole: true,
             splits_lines: true,

@@ -1,5 +1,5 @@
-//! The last stage of a run. It gives a compiled plan its inputs, launches the steps in order, frees each buffer
-//! after its last reader, and then gives variables their new values.
+//! Runs a compiled plan. It gives the plan its inputs, launches the steps in order, and frees each buffer after
+//! its last reader. `commit` then gives variables their new values.
 
 use std::rc::Rc;
 
@@ -10,10 +10,11 @@ use super::feed::FedValues;
 use super::prepared::Prepared;
 use super::{Effects, Session};
 use crate::array::{Buffer, DeviceId, Dims, Value};
+use crate::console::Mask;
 use crate::error::{Error, Result, invalid};
-use crate::evaluator::Executable;
-use crate::graph::{Op, State};
-use crate::plan::{BufferId, NodeId, Param, Step};
+use crate::evaluator::{Evaluator, Executable};
+use crate::graph::Op;
+use crate::plan::{BufferId, BufferSpec, NodeId, Param, Step};
 
 impl Session {
     pub(super) fn execute(
@@ -35,14 +36,16 @@ impl Session {
 }
 
 /// The state of one run.
-struct Run<'a> {
-    session: &'a Session,
-    prepared: &'a Prepared<'a>,
-    compiled: &'a Compiled,
+pub(super) struct Run<'a> {
+    pub session: &'a Session,
+    pub prepared: &'a Prepared<'a>,
+    pub compiled: &'a Compiled,
     /// One for each of the plan's, while it is live.
     buffers: Vec<Option<Rc<Buffer>>>,
     params: SmallVec<[u64; 16]>,
     effects: Effects,
+    /// Holds off Ctrl-C once a variable may have changed in place.
+    mask: Option<Mask>,
 }
 
 impl<'a> Run<'a> {
@@ -59,15 +62,20 @@ impl<'a> Run<'a> {
         let mut buffers = Vec::with_capacity(plan.buffers.len());
         buffers.extend(inputs.into_iter().map(|value| Some(value.buffer)));
         buffers.resize(plan.buffers.len(), None);
-        Ok(Run { session, prepared, compiled, buffers, params, effects })
+        Ok(Run { session, prepared, compiled, buffers, params, effects, mask: None })
     }
 
     fn launch_all(&mut self) -> Result<()> {
         let devices = &self.session.devices;
-        for (step, executable) in self.compiled.plan.steps.iter().zip(&self.compiled.executables) {
+        let plan = &self.compiled.plan;
+        for (position, (step, executable)) in plan.steps.iter().zip(&self.compiled.executables).enumerate() {
             devices.resources.console.interrupt.check()?;
-            if !(step.can_donate && self.donate(step)) {
-                self.launch(step, executable.as_ref()).map_err(|error| self.blame(step, error))?;
+            if plan.first_in_place_update == Some(position) && self.effects == Effects::Apply {
+                self.mask = Some(self.pass_point_of_no_return(&plan.steps[position..])?);
+            }
+            match step.can_donate.then(|| self.donation(step)).flatten() {
+                Some(buffer) => self.buffers[step.buffers[1].0] = Some(Rc::new(buffer)),
+                None => self.launch(step, executable.as_ref()).map_err(|error| self.blame(step, error))?,
             }
             for &id in &step.frees {
                 self.buffers[id] = None;
@@ -80,10 +88,7 @@ impl<'a> Run<'a> {
         let session = self.session;
         let evaluator = session.devices.get(step.device).evaluator()?;
         for &(id, spec) in &step.buffers {
-            match &self.buffers[id] {
-                Some(buffer) => evaluator.upload(buffer)?,
-                None => self.buffers[id] = Some(Rc::new(evaluator.allocate(spec)?)),
-            }
+            self.provide(evaluator, id, spec)?;
         }
         let buffers: SmallVec<[&Buffer; 16]> =
             step.buffers.iter().filter_map(|(id, _)| self.buffers[*id].as_deref()).collect();
@@ -94,7 +99,16 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn blame(&self, step: &Step, error: Error) -> Error {
+    /// Makes sure that a buffer has memory on an evaluator's device.
+    pub fn provide(&mut self, evaluator: &dyn Evaluator, id: BufferId, spec: BufferSpec) -> Result<()> {
+        match &self.buffers[id] {
+            Some(buffer) => evaluator.upload(buffer)?,
+            None => self.buffers[id] = Some(Rc::new(evaluator.allocate(spec)?)),
+        }
+        Ok(())
+    }
+
+    pub fn blame(&self, step: &Step, error: Error) -> Error {
         match error {
             Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } => {
                 self.prepared.blame(step.node, error)
@@ -103,19 +117,18 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Hands a copy's source memory to its result, if nothing will read the source again. The copy is then skipped.
-    fn donate(&mut self, step: &Step) -> bool {
-        let [source, result] = [step.buffers[0].0, step.buffers[1].0];
-        let Some(buffer) = &self.buffers[source] else { return false };
+    /// A copy's result in the memory of its source, if nothing will read the source again.
+    pub fn donation(&self, step: &Step) -> Option<Buffer> {
+        let source = step.buffers[0].0;
+        let buffer = self.buffers[source].as_ref()?;
         let updates = &self.compiled.plan.updates;
         // A variable holds its buffer too, but gives it up if this run assigns to it.
         let is_replaced =
             self.effects == Effects::Apply && updates.iter().any(|(variable, _)| *variable == source);
         if buffer.home() != step.device || Rc::strong_count(buffer) != 1 + usize::from(is_replaced) {
-            return false;
+            return None;
         }
-        self.buffers[result] = buffer.successor().map(Rc::new);
-        self.buffers[result].is_some()
+        buffer.successor()
     }
 
     fn outputs(&self) -> Result<Vec<Option<Value>>> {
@@ -142,7 +155,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn value(&self, id: BufferId, dims: &Dims) -> Result<Value> {
+    pub fn value(&self, id: BufferId, dims: &Dims) -> Result<Value> {
         let buffer = match &self.buffers[id] {
             Some(buffer) => buffer.clone(),
             // No step writes an empty buffer.
@@ -152,28 +165,6 @@ impl<'a> Run<'a> {
             }
         };
         Ok(Value { dims: dims.clone(), buffer })
-    }
-
-    /// Gives variables their new values, all or none, and moves random streams on.
-    fn commit(&self) -> Result<()> {
-        let inputs = &self.prepared.inputs;
-        let updates = &self.compiled.plan.updates;
-        let mut new_values = Vec::with_capacity(updates.len());
-        for &(input, buffer) in updates {
-            let dims = inputs[input].shape.dims().expect("a variable's shape is known");
-            new_values.push(self.value(buffer, &dims)?);
-        }
-        for (&(input, _), new) in updates.iter().zip(new_values) {
-            if let State::Variable { value, .. } = &inputs[input].state {
-                value.replace(new);
-            }
-        }
-        for input in inputs {
-            if let State::Random { draws, .. } = &input.state {
-                draws.update(|draws| draws.wrapping_add(1));
-            }
-        }
-        Ok(())
     }
 }
 

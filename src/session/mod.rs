@@ -1,9 +1,10 @@
 //! A session runs graphs. It takes the tensors to fetch and a feed, and gives their values.
 //!
 //! A run goes through `feed`, `staging` (which traces the graph), `compile` (which asks `cache`, `placement` and
-//! the planner) and `execute`. `observe` and `probe` let users look at the nodes and the steps on the way.
+//! the planner), `execute` and `commit`. `observe` and `probe` let users look at the nodes and the steps on the way.
 
 mod cache;
+mod commit;
 mod compile;
 mod execute;
 mod feed;

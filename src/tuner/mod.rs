@@ -140,7 +140,13 @@ impl Tuner {
             return None;
         }
         let effort = |tries_variants, budget| {
-            Some(Effort { mode: self.mode, tries_variants, budget, shows_progress: false })
+            Some(Effort {
+                mode: self.mode,
+                tries_variants,
+                budget,
+                shows_progress: false,
+                was_asked_for: self.is_eager,
+            })
         };
         let steps = if usage.launches > REPEATED_AFTER_RUNS { 1 + usage.duplicates } else { 1 };
         let is_hot = usage.launches * steps >= SIZES_AFTER_LAUNCHES || usage.time >= SIZES_AFTER;
@@ -157,7 +163,13 @@ impl Tuner {
 
     /// The search that a user asks for.
     pub fn full_effort(&self) -> Effort {
-        Effort { mode: self.mode, tries_variants: true, budget: Duration::MAX, shows_progress: true }
+        Effort {
+            mode: self.mode,
+            tries_variants: true,
+            budget: Duration::MAX,
+            shows_progress: true,
+            was_asked_for: true,
+        }
     }
 
     /// Searches, and records the result.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Lws, Mode, Space};
 use crate::console::{Console, Progress};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A challenger must take less than this share of the incumbent's time, so that noise changes nothing.
 const CLEAR_WIN: f64 = 0.97;
@@ -44,6 +44,8 @@ pub struct Effort {
     pub tries_variants: bool,
     pub budget: Duration,
     pub shows_progress: bool,
+    /// Otherwise the search is automatic, and a winner must give the very same bits.
+    pub was_asked_for: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +139,7 @@ impl Search<'_> {
             }
             match self.trial.space(variant) {
                 Ok(space) => self.attempt(Config { variant, lws: space.first_guess() }),
+                Err(Error::Interrupted) => return,
                 Err(error) => {
                     let name = &self.trial.variants()[variant];
                     self.console.warn(format_args!("{name} is left out for {}: {error}", self.id));
@@ -268,8 +271,13 @@ mod tests {
     }
 
     fn winner(nanoseconds: fn(usize, usize) -> Option<u64>) -> (usize, usize) {
-        let effort =
-            Effort { mode: Mode::Normal, tries_variants: true, budget: Duration::MAX, shows_progress: false };
+        let effort = Effort {
+            mode: Mode::Normal,
+            tries_variants: true,
+            budget: Duration::MAX,
+            shows_progress: false,
+            was_asked_for: true,
+        };
         let mut trial = Fake { variants: vec!["a".into(), "b".into()], nanoseconds };
         let incumbent = Config { variant: 0, lws: [64, 1, 1] };
         let console = Console::new(Capture::default());

@@ -7,6 +7,7 @@ mod custom_ops;
 mod devices;
 mod errors;
 mod examples;
+mod failed_runs;
 mod files;
 mod language;
 mod layers;

@@ -164,3 +164,53 @@ fn code_is_coloured_and_hinted_unless_no_color_is_set() {
     let screen = shell.wait_for("42");
     assert!(!screen.contains("\x1b[35m") && !screen.contains("axis"), "{screen:?}");
 }
+
+/// Presses Ctrl-C a moment after the code has started, and checks that the prompt soon comes back.
+#[track_caller]
+fn interrupt(shell: &mut Terminal, code: &str) {
+    shell.press(&format!("print(6 * 7); {code}\r"));
+    shell.wait_for("42");
+    std::thread::sleep(Duration::from_millis(700));
+    shell.press("\x03");
+    let pressed = std::time::Instant::now();
+    shell.wait_for("interrupted");
+    shell.wait_for("ts> ");
+    // The promise is a second. The rest is room for a busy machine, and the work takes far longer.
+    assert!(pressed.elapsed() < Duration::from_secs(10), "{:?}", pressed.elapsed());
+}
+
+#[test]
+fn ctrl_c_stops_a_huge_matmul_on_the_host_and_applies_nothing() {
+    let mut shell = Terminal::open(&plain(), &["--device", "/cpu:0"]);
+    shell.enter("let v = variable([1.0, 2.0]); run(v.assign_add(0)); let a = variable(ones([1, 16384]));");
+    shell
+        .enter("let write = v.assign(update_slice(v, [9.0], [0])); let m = broadcast_to(a, [16384, 16384]);");
+    interrupt(&mut shell, "run([write, sum((m * write[0]) @ m)]);");
+    assert_eq!(shell.enter("v.to_a()"), "[1.0, 2.0]");
+    shell.leave();
+}
+
+#[test]
+fn ctrl_c_ends_the_wait_for_a_long_kernel() {
+    for device in crate::sandbox::opencl_devices() {
+        let mut shell = Terminal::open(&plain(), &["--device", device]);
+        shell.enter("let x = variable(ones([1000000]));");
+        interrupt(&mut shell, "sum(sin(expand_dims(x, 1) + x)).eval()");
+        assert_eq!(shell.enter("x.shape"), "[1000000]");
+        shell.child.kill().and_then(|()| shell.child.wait()).unwrap();
+    }
+}
+
+#[test]
+fn a_second_ctrl_c_warns_and_a_third_quits() {
+    let mut shell = Terminal::open(&plain(), &[]);
+    shell.press("print(6 * 7); sleep(100);\r");
+    shell.wait_for("42");
+    shell.press("\x03");
+    std::thread::sleep(Duration::from_millis(300));
+    shell.press("\x03");
+    shell.wait_for("press Ctrl-C again to quit");
+    shell.press("\x03");
+    shell.wait_for("did not stop");
+    assert_eq!(shell.child.wait().unwrap().code(), Some(130));
+}

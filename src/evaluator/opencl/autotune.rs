@@ -12,7 +12,7 @@ use super::codegen::{self, Variant};
 use super::launch::Launch;
 use super::trial::DryRun;
 use crate::error::Result;
-use crate::plan::{Step, Task};
+use crate::plan::{Opcode, Step, Task};
 use crate::tuner::{Config, Effort, Tuner, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
@@ -79,8 +79,13 @@ impl Launch {
         let variant = self.chosen_variant();
         let space = &self.built(variant)?.space;
         let row = self.tuner().usable_row(&state.id, space);
-        let lacks_variant = self.tuner().variant(&state.id).is_none() && state.variant_names.len() > 1;
-        state.usage.update(|usage| Usage { lacks_size: row.is_none(), lacks_variant, ..usage });
+        let has_variant = self.tuner().variant(&state.id).is_some() || state.variant_names.len() == 1;
+        // Unless the user asked for tuning, it must not change the order of a sum.
+        let may_reorder = self.tuner().is_eager;
+        let is_matmul = matches!(self.step.task, Task::Matmul(..));
+        let lacks_size = row.is_none() && (may_reorder || !self.reduces_floats());
+        let lacks_variant = !has_variant && (may_reorder || !(self.reduces_floats() || is_matmul));
+        state.usage.update(|usage| Usage { lacks_size, lacks_variant, ..usage });
         let config = Config { variant, lws: row.unwrap_or_else(|| space.first_guess()) };
         state.choice.set(Some((edition, config)));
         Ok(config)
@@ -92,6 +97,15 @@ impl Launch {
             self.tuner().warn_of_row(&self.tuning.id, refused.lws);
         }
         self.tuning.choice.update(|choice| choice.map(|(edition, _)| (edition, taken)));
+    }
+
+    /// Its local size then decides how the terms are dealt among the work-items.
+    fn reduces_floats(&self) -> bool {
+        let Task::Fused(kernel) = &self.step.task else { return false };
+        kernel
+            .insts()
+            .iter()
+            .any(|inst| matches!(inst.opcode, Opcode::Reduce(_)) && inst.compute_type.is_float())
     }
 
     /// Whether running it again on other outputs gives the same results, and its author allows that.
@@ -138,7 +152,7 @@ impl Launch {
 
     fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {
         let incumbent = self.config()?;
-        let mut trial = DryRun::new(self, buffers, params)?;
+        let mut trial = DryRun::new(self, buffers, params, !effort.was_asked_for)?;
         let tuning = self.tuner().tune(&self.tuning.id, incumbent, effort, &mut trial)?;
         let mut stats = self.device.resources.stats.borrow_mut();
         stats.kernels_tuned += 1;

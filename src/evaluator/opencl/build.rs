@@ -1,7 +1,7 @@
-//! Builds OpenCL programs, from their text or from a cached binary, several at a time where the driver allows.
+//! Builds an OpenCL program, from its text or from a cached binary.
 //! Nothing here touches a runtime, so any thread may do it.
 
-use std::thread;
+use std::sync::Mutex;
 
 use opencl3::context::Context;
 use opencl3::device::Device;
@@ -12,13 +12,12 @@ use super::binary_cache::Entry;
 use super::failed;
 use crate::error::Error;
 
-const COMPILER_STACK_BYTES: usize = 32 << 20;
-
 pub struct BuildJob {
     pub text: String,
     pub options: String,
     pub cache_entry: Entry,
     pub is_for_hopper: bool,
+    pub must_run_alone: bool,
 }
 
 pub struct Built {
@@ -35,28 +34,11 @@ pub struct BuildError {
     pub log: String,
 }
 
-/// Runs the jobs at once. The first is this thread's, and so is any for which no thread can be had.
-pub fn build_in_parallel(
-    jobs: &[BuildJob],
-    context: &Context,
-    device: Device,
-) -> Vec<Result<Built, BuildError>> {
-    thread::scope(|scope| {
-        let mut threads = vec![None];
-        for job in jobs.iter().skip(1) {
-            let builder = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-            threads.push(builder.spawn_scoped(scope, move || job.run(context, device)).ok());
-        }
-        let results = jobs.iter().zip(threads).map(|(job, thread)| match thread {
-            Some(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            None => job.run(context, device),
-        });
-        results.collect()
-    })
-}
-
 impl BuildJob {
-    fn run(&self, context: &Context, device: Device) -> Result<Built, BuildError> {
+    pub fn run(&self, context: &Context, device: Device) -> Result<Built, BuildError> {
+        // A build that Ctrl-C left behind may still be running.
+        static BUILDING: Mutex<()> = Mutex::new(());
+        let _alone = self.must_run_alone.then(|| BUILDING.lock());
         let load = |binary: &[u8]| {
             // SAFETY: the device belongs to the context, and the binary is whole.
             self.build(unsafe { Program::create_from_binary(context, &[device.id()], &[binary]) }, device)

@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle};
@@ -21,17 +21,17 @@ const HOPPER: u32 = 9;
 /// The devices of one platform, and the context that they share once one of them is used.
 struct SharedContext {
     handles: Vec<Handle>,
-    context: OnceCell<Rc<Context>>,
+    context: OnceCell<Arc<Context>>,
 }
 
 impl SharedContext {
-    fn get(&self) -> Result<Rc<Context>> {
+    fn get(&self) -> Result<Arc<Context>> {
         if let Some(context) = self.context.get() {
             return Ok(context.clone());
         }
         let ids: Vec<_> = self.handles.iter().map(Handle::id).collect();
         let context = Context::from_devices(&ids, &[], None, std::ptr::null_mut());
-        let context = Rc::new(context.map_err(failed("create a context"))?);
+        let context = Arc::new(context.map_err(failed("create a context"))?);
         Ok(self.context.get_or_init(|| context).clone())
     }
 }

@@ -1,7 +1,7 @@
 //! `Launch`: one step's kernel on one device. It builds each variant when that is first wanted, sets the
 //! arguments, and enqueues the variant and local size that `autotune` chooses.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 
 use super::autotune::TuningState;
 use super::codegen::{self, Argument, Machine, Source, Variant};
+use super::queue::UNKNOWN_WORK;
 use super::{Compiled, OpenCl, failed};
 use crate::array::Buffer;
-use crate::error::{Result, bail};
-use crate::evaluator::{Executable, Host};
+use crate::error::{Error, Result, bail};
+use crate::evaluator::{DeviceKind, Executable, Host};
 use crate::plan::{Step, Task};
 use crate::tuner::{Config, Freedom, Space, Tuning};
 
@@ -31,6 +32,10 @@ pub struct Launch {
     pub device: Rc<OpenCl>,
     pub step: Step,
     pub tuning: TuningState,
+    /// About how many operations a launch takes.
+    work: usize,
+    has_guard: bool,
+    last_config: Cell<Option<Config>>,
     variants: Vec<Variant>,
     /// One for each variant.
     sources: Vec<OnceCell<Rc<Source>>>,
@@ -49,6 +54,9 @@ impl Launch {
             device: device.clone(),
             step: step.clone(),
             tuning: TuningState::new(device, step, &variants),
+            work: work_of(step),
+            has_guard: step.has_guard(),
+            last_config: Cell::new(None),
             sources: variants.iter().map(|_| OnceCell::new()).collect(),
             built: variants.iter().map(|_| OnceCell::new()).collect(),
             variants,
@@ -122,6 +130,9 @@ impl Launch {
             Ok(())
         };
         set_all().map_err(failed("set a kernel's argument"))?;
+        if self.has_guard {
+            self.device.queue.expect_fault();
+        }
         if matches!(&self.step.task, Task::Custom(custom) if custom.call.op.is_zeroed) {
             self.fill_outputs(buffers, 0)?;
         }
@@ -139,6 +150,7 @@ impl Launch {
         self.device.resources.stats.borrow_mut().opencl_launches += 1;
         let refusal = match self.enqueue_as(chosen, buffers, params, is_timed) {
             Ok(time) => return Ok(time),
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(refusal) => refusal,
         };
         // A driver may refuse a size that its limits allow, or a variant that takes too many registers.
@@ -154,6 +166,12 @@ impl Launch {
         Err(refusal)
     }
 
+    /// Drivers for CPUs compile a kernel again at its first launch with each local size.
+    pub fn work_as(&self, config: Config) -> usize {
+        let is_new = self.last_config.replace(Some(config)) != Some(config);
+        if is_new && self.device.kind != DeviceKind::Gpu { UNKNOWN_WORK } else { self.work }
+    }
+
     fn enqueue_as(
         &self,
         config: Config,
@@ -165,10 +183,19 @@ impl Launch {
         let queue = &self.device.queue;
         match built.source.geometry.range(config.lws) {
             (global, _) if global.contains(&0) => Ok(Duration::ZERO),
-            range if is_timed => queue.time(&built.kernel, range),
-            range => queue.launch(&built.kernel, range).map(|()| Duration::ZERO),
+            range if is_timed => queue.time(&built.kernel, range, self.work_as(config)),
+            range => queue.launch(&built.kernel, range, self.work_as(config)).map(|()| Duration::ZERO),
         }
     }
+}
+
+fn work_of(step: &Step) -> usize {
+    /// Operations that take as long as moving one byte.
+    const PER_BYTE: usize = 8;
+    if let Task::Custom(_) = step.task {
+        return UNKNOWN_WORK;
+    }
+    step.flops().unwrap_or(0).saturating_add(step.bytes_moved().saturating_mul(PER_BYTE))
 }
 
 impl Executable for Launch {

@@ -14,12 +14,14 @@ mod memory;
 mod pinned;
 mod program;
 mod queue;
+mod restore;
 mod sort;
 mod tensor_cores;
 mod trial;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub(super) use discover::discover;
 use launch::Launch;
@@ -28,7 +30,7 @@ use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 use rustc_hash::FxHashMap;
 
-use super::{Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
+use super::{Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
 use crate::array::{Buffer, DType, DeviceId};
 use crate::error::{Error, Result};
 use crate::graph::Op;
@@ -60,14 +62,16 @@ struct OpenCl {
     id: DeviceId,
     name: String,
     model: String,
+    kind: DeviceKind,
     limits: Limits,
     resources: Rc<Resources>,
     handle: opencl3::device::Device,
-    context: Rc<Context>,
+    context: Arc<Context>,
     queue: queue::Queue,
     pool: memory::Pool,
     /// The kernels that are built, by name.
     kernels: RefCell<FxHashMap<String, Rc<Kernel>>>,
+    restore_kernels: restore::RestoreKernels,
     /// For each dtype that was checked, whether its tensor cores passed.
     tensor_cores: RefCell<FxHashMap<DType, bool>>,
 }
@@ -76,20 +80,22 @@ impl OpenCl {
     fn start(
         device: &Device,
         handle: opencl3::device::Device,
-        context: Rc<Context>,
+        context: Arc<Context>,
         resources: Rc<Resources>,
     ) -> Result<Rc<OpenCl>> {
         Ok(Rc::new(OpenCl {
             id: device.id,
             name: device.name.clone(),
             model: device.model.clone(),
+            kind: device.kind,
             limits: device.limits.clone().expect("an OpenCL device has limits"),
-            queue: queue::Queue::new(context.clone(), handle, resources.clone())?,
+            queue: queue::Queue::new(context.clone(), handle, device, resources.clone())?,
             resources,
             handle,
             context,
             pool: memory::Pool::default(),
             kernels: RefCell::default(),
+            restore_kernels: Default::default(),
             tensor_cores: RefCell::default(),
         }))
     }
@@ -130,6 +136,15 @@ impl Evaluator for Rc<OpenCl> {
 
     fn synchronize(&self) -> Result<()> {
         self.queue.finish()
+    }
+
+    fn has_unverified_checks(&self) -> bool {
+        self.queue.may_have_fault()
+    }
+
+    fn restore_on_fault(&self, assignments: &[Assignment]) -> Result<()> {
+        self.enqueue_restore(assignments)?;
+        self.queue.flush()
     }
 }
 

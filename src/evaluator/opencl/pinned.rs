@@ -2,15 +2,17 @@
 //! times faster than ordinary memory. One chunk crosses the bus while the host copies the next.
 
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use cl3::command_queue::{enqueue_map_buffer, enqueue_read_buffer, enqueue_write_buffer};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
-use opencl3::event::Event;
+use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
 use super::failed;
+use crate::console::Interrupt;
 use crate::error::Result;
 use crate::threads::Threads;
 
@@ -24,7 +26,7 @@ pub struct Ring {
     _buffer: Buffer<u8>,
     start: *mut u8,
     /// For each slot, the last transfer that used it.
-    transfers: [Option<Event>; SLOTS],
+    transfers: [Option<Arc<Event>>; SLOTS],
     next: usize,
 }
 
@@ -62,14 +64,28 @@ impl Ring {
         Ok(unsafe { std::slice::from_raw_parts_mut(self.start.add(slot * CHUNK), len) })
     }
 
+    /// Waits for the slot that an upload takes next, in a way that Ctrl-C can end.
+    pub fn await_next_slot(&self, interrupt: &Interrupt) -> Result<()> {
+        let Some(transfer) = self.transfers[self.next].clone() else { return Ok(()) };
+        if transfer.command_execution_status().map_err(failed("query a copy"))?.0 == CL_COMPLETE {
+            return Ok(());
+        }
+        interrupt.wait_for(move || transfer.wait())?.map_err(failed("finish a copy"))
+    }
+
+    /// `is_busy` tells that earlier work may keep the copies waiting for long.
     pub fn upload(
         &mut self,
         queue: &CommandQueue,
         threads: &Threads,
         to: cl_mem,
         bytes: &[u8],
+        is_busy: bool,
     ) -> Result<()> {
         for (chunk, at) in bytes.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+            if is_busy {
+                self.await_next_slot(&threads.interrupt)?;
+            }
             let slot = self.next;
             self.next = (slot + 1) % SLOTS;
             let staged = self.idle_slot(slot, chunk.len())?;
@@ -79,7 +95,7 @@ impl Ring {
             let event = unsafe {
                 enqueue_write_buffer(queue.get(), to, CL_NON_BLOCKING, at, chunk.len(), from, 0, null())
             };
-            self.transfers[slot] = Some(Event::new(event.map_err(failed("copy to the device"))?));
+            self.transfers[slot] = Some(Arc::new(Event::new(event.map_err(failed("copy to the device"))?)));
             queue.flush().map_err(failed("copy to the device"))?;
         }
         Ok(())
@@ -108,7 +124,8 @@ impl Ring {
                 let event = unsafe {
                     enqueue_read_buffer(queue.get(), from, CL_NON_BLOCKING, at, len, to, 0, null())
                 };
-                self.transfers[slot] = Some(Event::new(event.map_err(failed("copy from the device"))?));
+                self.transfers[slot] =
+                    Some(Arc::new(Event::new(event.map_err(failed("copy from the device"))?)));
                 queue.flush().map_err(failed("copy from the device"))?;
             }
         }

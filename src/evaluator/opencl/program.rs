@@ -9,7 +9,7 @@ use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 
 use super::binary_cache::Entry;
-use super::build::{BuildError, BuildJob, Built, build_in_parallel};
+use super::build::{BuildError, BuildJob, Built};
 use super::codegen::{Argument, Dialect, Source, program_text};
 use super::{OpenCl, failed};
 use crate::error::{Error, Result, bail};
@@ -48,11 +48,19 @@ impl OpenCl {
         let programs: Vec<&[&Source]> = dialects
             .flat_map(|all| all.chunks(all.len().div_ceil(builders).max(MIN_KERNELS_PER_PROGRAM)))
             .collect();
-        let jobs = programs.iter().map(|sources| self.build_job(sources)).collect::<Result<Vec<_>, _>>();
-        let jobs = jobs.map_err(failed("query a device"))?;
         // With room for both of our dialects at once, if there are several builders.
-        let batches = jobs.chunks(2 * builders - 1);
-        let results = batches.flat_map(|batch| build_in_parallel(batch, &self.context, self.handle));
+        programs.chunks(2 * builders - 1).try_for_each(|batch| self.build_at_once(batch))
+    }
+
+    fn build_at_once(&self, programs: &[&[&Source]]) -> Result<()> {
+        let mut builds = Vec::new();
+        for sources in programs {
+            let job = self.build_job(sources).map_err(failed("query a device"))?;
+            let context = self.context.clone();
+            let device = self.handle;
+            builds.push(move || job.run(&context, device));
+        }
+        let results = self.resources.console.interrupt.wait_for_all(builds)?;
         for (sources, result) in programs.iter().zip(results) {
             self.keep_kernels(sources, result.map_err(|error| describe(error, sources[0]))?)?;
         }
@@ -120,7 +128,13 @@ impl OpenCl {
         let version = self.handle.version()?;
         let driver = self.handle.driver_version()?;
         let cache_entry = Entry::of(&[&self.model, &version, &driver, &options, &text]);
-        Ok(BuildJob { text, options, cache_entry, is_for_hopper: matches!(dialect, Dialect::Hopper) })
+        Ok(BuildJob {
+            text,
+            options,
+            cache_entry,
+            is_for_hopper: matches!(dialect, Dialect::Hopper),
+            must_run_alone: !self.limits.is_nvidia,
+        })
     }
 
     fn keep_kernels(&self, sources: &[&Source], built: Built) -> Result<()> {

@@ -5,6 +5,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cl3::command_queue::{
@@ -22,23 +23,31 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 use super::{failed, pinned};
 use crate::array::Block;
 use crate::error::Result;
-use crate::evaluator::Resources;
+use crate::evaluator::{self, DeviceKind, Resources};
 use crate::tuner::Lws;
 
-/// How far the host may run ahead, which bounds both the driver's memory and the wait after Ctrl-C.
+/// How far the host may run ahead, which bounds the driver's memory.
 const MAX_PENDING: usize = 2048;
+/// A wait that may be longer than this is left to another thread, so that Ctrl-C can end it.
+const MAX_BLOCKING_SECONDS: f64 = 0.25;
+/// The work of a launch that may take any time.
+pub const UNKNOWN_WORK: usize = usize::MAX;
 
 /// A site, and the two halves of the value at fault.
 type FaultRecord = [u32; 3];
 
 pub struct Queue {
-    main: CommandQueue,
+    main: Arc<CommandQueue>,
     /// For the tuner alone, since profiling slows every launch.
     timed: CommandQueue,
     pending: Cell<usize>,
+    /// The operations in the launches that have not been waited for.
+    backlog: Cell<usize>,
+    /// A backlog that the device surely clears within a blocking wait.
+    max_blocking_backlog: usize,
     /// Host memory that the driver may still be reading.
     uploads: RefCell<VecDeque<(Event, Rc<Block>)>>,
-    context: Rc<Context>,
+    context: Arc<Context>,
     resources: Rc<Resources>,
     /// Made at the first large transfer, unless the device shares the host's memory.
     ring: OnceCell<Option<RefCell<pinned::Ring>>>,
@@ -47,7 +56,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: Rc<Context>, device: Device, resources: Rc<Resources>) -> Result<Queue> {
+    pub fn new(
+        context: Arc<Context>,
+        device: Device,
+        info: &evaluator::Device,
+        resources: Rc<Resources>,
+    ) -> Result<Queue> {
         // SAFETY: the device belongs to the context.
         #[allow(deprecated, reason = "its successor is missing from OpenCL 1.2 drivers")]
         let create = |properties| unsafe { CommandQueue::create(&context, device.id(), properties) };
@@ -56,9 +70,11 @@ impl Queue {
         // SAFETY: the driver copies from `clear`, which has this length, before it returns.
         let faults = unsafe { Buffer::create(&context, flags, clear.len(), clear.as_mut_ptr().cast()) };
         Ok(Queue {
-            main: create(0).map_err(failed("create a queue"))?,
+            main: Arc::new(create(0).map_err(failed("create a queue"))?),
             timed: create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?,
             pending: Cell::new(0),
+            backlog: Cell::new(0),
+            max_blocking_backlog: (MAX_BLOCKING_SECONDS * slowest_rate(info)) as usize,
             uploads: RefCell::default(),
             context: context.clone(),
             resources,
@@ -68,25 +84,45 @@ impl Queue {
         })
     }
 
-    /// The buffer for a kernel that is about to run to report to.
     pub fn fault_record(&self) -> cl_mem {
-        self.may_have_fault.set(true);
         self.faults.get()
     }
 
-    /// The kernel's arguments must be set.
-    pub fn launch(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<()> {
+    /// Notes that a kernel with a check is about to be launched.
+    pub fn expect_fault(&self) {
+        self.may_have_fault.set(true);
+    }
+
+    pub fn may_have_fault(&self) -> bool {
+        self.may_have_fault.get()
+    }
+
+    /// The kernel's arguments must be set. `work` is about how many operations it takes.
+    pub fn launch(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>), work: usize) -> Result<()> {
+        if self.pending.get() >= MAX_PENDING {
+            self.wait()?;
+        }
         enqueue(&self.main, kernel, range, null_mut())?;
         self.pending.update(|pending| pending + 1);
-        if self.pending.get() >= MAX_PENDING { self.wait() } else { Ok(()) }
+        self.backlog.update(|backlog| backlog.saturating_add(work));
+        Ok(())
     }
 
     /// Runs a kernel alone, and gives the time that the device took.
-    pub fn time(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>)) -> Result<Duration> {
+    pub fn time(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>), work: usize) -> Result<Duration> {
         self.wait()?;
         let mut event = null_mut();
         enqueue(&self.timed, kernel, range, &raw mut event)?;
         let event = Event::new(event);
+        if work > self.max_blocking_backlog {
+            // If Ctrl-C ends the wait, later work must still follow this kernel.
+            self.timed.flush().map_err(failed("time a kernel"))?;
+            // SAFETY: the event belongs to the queue's context.
+            unsafe { self.main.enqueue_barrier_with_wait_list(&[event.get()]) }
+                .map_err(failed("time a kernel"))?;
+            self.backlog.set(work);
+            self.wait()?;
+        }
         let elapsed = || -> Result<u64, ClError> {
             event.wait()?;
             Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?))
@@ -108,7 +144,13 @@ impl Queue {
     pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
         self.resources.stats.borrow_mut().bytes_to_device += block.bytes().len();
         if let Some(ring) = self.ring_for(block.bytes().len()) {
-            return ring.borrow_mut().upload(&self.main, &self.resources.threads, to, block.bytes());
+            return ring.borrow_mut().upload(
+                &self.main,
+                &self.resources.threads,
+                to,
+                block.bytes(),
+                self.is_busy(),
+            );
         }
         let mut uploads = self.uploads.borrow_mut();
         while uploads.front().map_or(Ok(false), |(event, _)| is_done(event))? {
@@ -154,6 +196,7 @@ impl Queue {
         if into.is_empty() {
             return Ok(());
         }
+        self.wait_for_long_backlog()?;
         if let Some(ring) = self.ring_for(into.len()) {
             return ring
                 .borrow_mut()
@@ -177,20 +220,38 @@ impl Queue {
         self.raise_fault()
     }
 
+    fn is_busy(&self) -> bool {
+        self.backlog.get() > self.max_blocking_backlog
+    }
+
+    /// Comes before each call that blocks until the queued work is done.
+    fn wait_for_long_backlog(&self) -> Result<()> {
+        if self.is_busy() {
+            let queue = self.main.clone();
+            let finished = self.resources.console.interrupt.wait_for(move || queue.finish())?;
+            finished.map_err(failed("finish the queued work"))?;
+            self.backlog.set(0);
+        }
+        Ok(())
+    }
+
     fn wait(&self) -> Result<()> {
+        self.wait_for_long_backlog()?;
         self.main.finish().map_err(failed("finish the queued work"))?;
         self.note_idle()
     }
 
     fn note_idle(&self) -> Result<()> {
         self.pending.set(0);
+        self.backlog.set(0);
         self.uploads.take().iter().try_for_each(|(event, _)| is_done(event).map(drop))
     }
 
     fn raise_fault(&self) -> Result<()> {
         let mut record = FaultRecord::default();
-        if self.may_have_fault.take() {
+        if self.may_have_fault.get() {
             self.read(self.faults.get(), bytemuck::cast_slice_mut(&mut record))?;
+            self.may_have_fault.set(false);
         }
         let [site, low, high] = record;
         if site == 0 {
@@ -201,6 +262,13 @@ impl Queue {
         self.upload(self.faults.get(), &Rc::new(clear))?;
         Err(self.resources.checks.fault(site, (u64::from(high) << 32 | u64::from(low)) as i64))
     }
+}
+
+/// Operations a second that a device reaches even on a kernel that does not suit it. Its score is about its
+/// compute units times its MHz.
+fn slowest_rate(device: &evaluator::Device) -> f64 {
+    let per_unit_and_cycle = if device.kind == DeviceKind::Gpu { 16.0 } else { 0.1 };
+    device.score as f64 * 1e6 * per_unit_and_cycle
 }
 
 /// The driver may still be reading host memory that goes with the queue.

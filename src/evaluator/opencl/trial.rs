@@ -25,10 +25,17 @@ pub struct DryRun<'a> {
     /// Of the inputs that a user's kernel may write to.
     _copies: Vec<Memory>,
     reference: Option<Vec<Block>>,
+    /// Results agree only if their bits do.
+    is_exact: bool,
 }
 
 impl<'a> DryRun<'a> {
-    pub fn new(launch: &'a Launch, buffers: &[cl_mem], params: &'a [u64]) -> Result<DryRun<'a>> {
+    pub fn new(
+        launch: &'a Launch,
+        buffers: &[cl_mem],
+        params: &'a [u64],
+        is_exact: bool,
+    ) -> Result<DryRun<'a>> {
         let Launch { device, step, .. } = launch;
         let (inputs, outputs) = step.buffers.split_at(step.reads);
         let scratch: Vec<Memory> =
@@ -47,7 +54,7 @@ impl<'a> DryRun<'a> {
             }
         }
         buffers.extend(scratch.iter().map(Memory::handle));
-        Ok(DryRun { launch, buffers, params, scratch, _copies: copies, reference: None })
+        Ok(DryRun { launch, buffers, params, scratch, _copies: copies, reference: None, is_exact })
     }
 
     fn gives(&mut self, config: Config, expected: &[Block]) -> Result<bool> {
@@ -56,6 +63,7 @@ impl<'a> DryRun<'a> {
         let dtypes = step.buffers[step.reads..].iter().map(|(_, spec)| spec.dtype);
         Ok(results.iter().zip(expected).zip(dtypes).all(|((got, expected), dtype)| match dtype {
             _ if got.bytes() == expected.bytes() => true,
+            _ if self.is_exact => false,
             DType::F16 => are_close::<f16>(got, expected, 4e-3),
             DType::BF16 => are_close::<bf16>(got, expected, 2e-2),
             DType::F32 => are_close::<f32>(got, expected, 1e-4),
@@ -79,8 +87,8 @@ impl<'a> DryRun<'a> {
             *handle = launch.device.handle_of(&substitute);
             substitutes.push(substitute);
         }
-        let expected = DryRun::new(launch, &buffers, self.params)?.results(reference)?;
-        DryRun::new(launch, &buffers, self.params)?.gives(config, &expected)
+        let expected = DryRun::new(launch, &buffers, self.params, self.is_exact)?.results(reference)?;
+        DryRun::new(launch, &buffers, self.params, self.is_exact)?.gives(config, &expected)
     }
 
     fn results(&mut self, config: Config) -> Result<Vec<Block>> {
@@ -105,16 +113,21 @@ impl Trial for DryRun<'_> {
 
     fn time(&mut self, config: Config) -> Result<Duration> {
         let built = self.launch.bind(config.variant, &self.buffers, self.params)?;
-        self.launch.device.queue.time(&built.kernel, built.source.geometry.range(config.lws))
+        self.launch.device.queue.time(
+            &built.kernel,
+            built.source.geometry.range(config.lws),
+            self.launch.work_as(config),
+        )
     }
 
     fn agree(&mut self, config: Config, reference: Config) -> Result<bool> {
         let expected = self.reference.take().map_or_else(|| self.results(reference), Ok)?;
         let agree = self.gives(config, &expected);
         self.reference = Some(expected);
-        let is_other_code =
-            config.variant != reference.variant && matches!(self.launch.step.task, Task::Custom(_));
-        Ok(agree? && (!is_other_code || self.agree_on_other_data(config, reference)?))
+        // Nothing is known of what a user's kernel does with its macros, or with its local size.
+        let may_differ = self.is_exact || config.variant != reference.variant;
+        let needs_other_data = may_differ && matches!(self.launch.step.task, Task::Custom(_));
+        Ok(agree? && (!needs_other_data || self.agree_on_other_data(config, reference)?))
     }
 }
 

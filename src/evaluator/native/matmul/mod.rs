@@ -28,6 +28,8 @@ const BLOCK_UNITS: [usize; 2] = [24, 64];
 const MAX_IMPLICIT_GEMM_BLOCK_ROWS: usize = 480;
 /// With this many blocks for each thread, any number of them shares out evenly enough.
 const MIN_UNEVEN_BLOCKS_PER_THREAD: usize = 4;
+/// Ctrl-C is seen between blocks, so one takes a fraction of a second at most.
+const MAX_BLOCK_WORK: usize = 1 << 30;
 
 pub struct MatmulTask {
     matmul: Matmul,
@@ -71,7 +73,9 @@ fn block_shape(matmul: &Matmul, is_implicit: bool, threads: &Threads) -> [usize;
     let useful_threads = work(matmul) / threads::WORTH_A_THREAD;
     let thread_count = if useful_threads < 2 { 1 } else { threads.count().min(useful_threads) };
     let is_balanced = |tasks: usize| {
-        tasks >= MIN_UNEVEN_BLOCKS_PER_THREAD * thread_count || tasks.is_multiple_of(thread_count)
+        let shares_evenly =
+            tasks >= MIN_UNEVEN_BLOCKS_PER_THREAD * thread_count || tasks.is_multiple_of(thread_count);
+        shares_evenly && work(matmul) / tasks <= MAX_BLOCK_WORK
     };
     let extents = [matmul.m, matmul.n];
     let size = |counts: [usize; 2], side: usize| {

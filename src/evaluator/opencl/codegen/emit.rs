@@ -117,7 +117,13 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn stores(&self, width: usize) -> String {
-        self.kernel.stores.iter().map(|store| self.store(store, width)).collect()
+        let stores: String = self.kernel.stores.iter().map(|store| self.store(store, width)).collect();
+        // After a failed check, a variable must keep its value.
+        if self.addressing.step.updates_in_place {
+            format!("if (fault[0] == 0) {{\n{stores}}}\n")
+        } else {
+            stores
+        }
     }
 
     pub fn store(&self, store: &Store, width: usize) -> String {

@@ -26,7 +26,12 @@ impl Signature {
             // A sort takes keys and positions, gives both, and is told the length of the runs so far.
             return Signature { buffers: buffers.repeat(2), reads: 2, params: 1, has_fault_record: false };
         }
-        Signature { buffers, reads: step.reads, params: step.params.len(), has_fault_record: has_guard(step) }
+        Signature {
+            buffers,
+            reads: step.reads,
+            params: step.params.len(),
+            has_fault_record: step.has_guard() || step.updates_in_place,
+        }
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = Argument> {
@@ -56,13 +61,6 @@ impl Signature {
             Argument::FaultRecord => format!("__global uint *{}", name(argument)),
         };
         self.arguments().map(declare).collect::<Vec<_>>().join(", ")
-    }
-}
-
-fn has_guard(step: &Step) -> bool {
-    match &step.task {
-        Task::Bundle(members) => members.iter().any(has_guard),
-        task => task.kernel().is_some_and(|kernel| kernel.has_guard()),
     }
 }
 

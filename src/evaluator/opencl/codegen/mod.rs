@@ -13,6 +13,7 @@ mod emit;
 mod entry;
 mod matmul;
 mod reduce;
+mod restore;
 mod scan;
 mod scatter;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod tuning_key;
 mod variant;
 
 pub use matmul::simplest_matmul;
+pub use restore::restore_kernel;
 pub use sort::sorted_run;
 use template::{Code, kernel_file, template};
 pub use tuning_key::tuning_key;

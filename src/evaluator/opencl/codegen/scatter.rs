@@ -17,6 +17,7 @@ arguments! {
         len: usize,
         inner: usize,
         count: usize,
+        is_held_back: &'static str,
     }
 }
 
@@ -44,6 +45,7 @@ pub fn generate(step: &Step, scatter: &Scatter) -> DeviceFunction {
         len: target.len,
         inner: target.inner,
         count,
+        is_held_back: if step.updates_in_place { "fault[0] != 0" } else { "false" },
     };
     let lines = count.div_ceil(chunk_len) * target.count();
     if is_sorted {

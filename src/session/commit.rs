@@ -1,0 +1,96 @@
+//! Applies a run's assignments, all of them or none.
+//!
+//! Most assignments fill a new buffer, which the variable gets once every step has been launched. Some change the
+//! variable's own memory, and before the first of those the run must be sure to reach its end. A device may also
+//! find that a check failed only after the run has returned, and it must then take the assignments back itself.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::execute::Run;
+use crate::array::{DeviceId, Value};
+use crate::console::Mask;
+use crate::error::Result;
+use crate::evaluator::Assignment;
+use crate::graph::State;
+use crate::plan::Step;
+
+impl Run<'_> {
+    /// Does all that could fail in the run's last `steps`, which may update variables in place. The plan has put
+    /// the checks before them. What it gives holds off Ctrl-C.
+    pub fn pass_point_of_no_return(&mut self, steps: &[Step]) -> Result<Mask> {
+        let devices = &self.session.devices;
+        let device = steps[0].device;
+        // Only a device's own checks can hold its updates back.
+        for (_, other) in devices.with_unverified_checks().filter(|(id, _)| *id != device) {
+            other.synchronize()?;
+        }
+        let evaluator = devices.get(device).evaluator()?;
+        let mut donated = SmallVec::<[_; 16]>::new();
+        for step in steps {
+            if step.can_donate && self.donation(step).is_some() {
+                donated.push(step.buffers[1].0);
+                continue;
+            }
+            for &(id, spec) in step.buffers.iter().filter(|(id, _)| !donated.contains(id)) {
+                self.provide(evaluator, id, spec).map_err(|error| self.blame(step, error))?;
+            }
+        }
+        Ok(devices.resources.console.interrupt.mask())
+    }
+
+    /// Gives variables their new values, and moves random streams on.
+    pub fn commit(&self) -> Result<()> {
+        let inputs = &self.prepared.inputs;
+        let updates = &self.compiled.plan.updates;
+        let mut new_values = Vec::with_capacity(updates.len());
+        for &(input, buffer) in updates {
+            let dims = inputs[input].shape.dims().expect("a variable's shape is known");
+            new_values.push(self.value(buffer, &dims)?);
+        }
+        if !updates.is_empty() {
+            self.guard_against_late_faults(&new_values)?;
+        }
+        for (&(input, _), new) in updates.iter().zip(new_values) {
+            if let State::Variable { value, .. } = &inputs[input].state {
+                value.replace(new);
+            }
+        }
+        for input in inputs {
+            if let State::Random { draws, .. } = &input.state {
+                draws.update(|draws| draws.wrapping_add(1));
+            }
+        }
+        Ok(())
+    }
+
+    /// A check of this run, or of an earlier one, may be yet to fail. Its device is told how to take the
+    /// assignments back if it can, and else is waited for.
+    fn guard_against_late_faults(&self, new_values: &[Value]) -> Result<()> {
+        for (device, evaluator) in self.session.devices.with_unverified_checks() {
+            match self.assignments_on(device, new_values) {
+                Some(assignments) => evaluator.restore_on_fault(&assignments)?,
+                None => evaluator.synchronize()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` unless the device holds each old value, and each new one lies there alone in a buffer of its own.
+    fn assignments_on(&self, device: DeviceId, new_values: &[Value]) -> Option<Vec<Assignment>> {
+        let plan = &self.compiled.plan;
+        if !plan.has_private_updates {
+            return None;
+        }
+        let mut assignments = Vec::with_capacity(new_values.len());
+        for (&(input, _), new) in plan.updates.iter().zip(new_values).filter(|(_, new)| new.len() > 0) {
+            let old = self.prepared.inputs[input].stored()?.buffer;
+            if !old.is_on(device) || new.buffer.home() != device || new.buffer.is_on(DeviceId::HOST) {
+                return None;
+            }
+            assignments.push(Assignment { old, new: Rc::clone(&new.buffer) });
+        }
+        Some(assignments)
+    }
+}
