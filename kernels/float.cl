@@ -1,4 +1,4 @@
-// The ops on $T that are not built in. src/evaluator/native/number.rs says the same in Rust.
+// The ops on $T that are not built in. src/evaluator/native/scalar_ops.rs says the same in Rust.
 //! $T   a floating-point type
 
 INLINE $T add_$T($T a, $T b) { return a + b; }

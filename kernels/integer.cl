@@ -1,5 +1,5 @@
 // The ops on $T. They go through $U, since signed overflow is undefined, and never trap.
-// src/evaluator/native/number.rs says the same in Rust.
+// src/evaluator/native/scalar_ops.rs says the same in Rust.
 //! $T, $U       an integer type, and the unsigned type of its size
 //! $IS_SIGNED   whether the two differ
 
