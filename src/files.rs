@@ -1,10 +1,16 @@
 //! Finds tensorsh's own files, reads scripts and other UTF-8 text, and replaces a file in one step.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use same_file::Handle;
+
 use crate::error::{Error, Result};
+
+/// Temporary files are numbered from 0, so that leftovers can be found without listing a folder, which may
+/// be huge. The search ends after this many numbers in a row are not in use.
+const MAX_TEMPORARY_GAP: usize = 64;
 
 pub fn config_folder() -> Option<PathBuf> {
     Some(dirs::config_dir()?.join("tensorsh"))
@@ -63,18 +69,75 @@ fn replace(
     folder: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    // Made as any new file is: a temporary file's own permissions would be owner-only.
-    let file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+    remove_leftovers(folder);
+    let (path, file) = create_temporary(folder)?;
+    let outcome = fill(&file, target, write);
+    // A network file system may keep its locks from other machines.
+    if !is_named(&file, &path)? {
+        return Err(io::Error::other("another process removed the temporary file; save again"));
+    }
+    outcome.and_then(|()| fs::rename(&path, target)).inspect_err(|_| {
+        let _ = fs::remove_file(&path);
+    })
+}
+
+fn fill(file: &File, target: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     if let Ok(old) = fs::metadata(target) {
         if old.permissions().readonly() {
             return Err(io::Error::other("the file is read-only"));
         }
-        file.as_file().set_permissions(old.permissions())?;
+        file.set_permissions(old.permissions())?;
     }
     let mut writer = BufWriter::new(file);
     write(&mut writer)?;
-    let file = writer.into_inner()?;
-    file.as_file().sync_all()?;
-    file.persist(target)?;
-    Ok(())
+    writer.flush()?;
+    file.sync_all()
+}
+
+fn temporary_path(folder: &Path, number: usize) -> PathBuf {
+    folder.join(format!(".tmp-tensorsh-{number}"))
+}
+
+/// A new file, locked until it is closed. Only the holder of that lock may rename or remove it.
+fn create_temporary(folder: &Path) -> io::Result<(PathBuf, File)> {
+    let mut number = 0;
+    loop {
+        let path = temporary_path(folder, number);
+        number += 1;
+        let file = match File::create_new(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+            other => other?,
+        };
+        // Until it is locked, another save may take it for a leftover. Where locks fail, none does.
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && is_named(&file, &path)? {
+            return Ok((path, file));
+        }
+    }
+}
+
+/// Removes the temporary files of saves that were killed, which are those that nobody has locked.
+fn remove_leftovers(folder: &Path) {
+    let mut number = 0;
+    let mut end = MAX_TEMPORARY_GAP;
+    while number < end {
+        let path = temporary_path(folder, number);
+        number += 1;
+        let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
+        end = number + MAX_TEMPORARY_GAP;
+        if metadata.is_file()
+            && let Ok(file) = File::options().write(true).open(&path)
+            && file.try_lock().is_ok()
+            && matches!(is_named(&file, &path), Ok(true))
+        {
+            let _ = fs::remove_file(&path);
+        }
+    }
+}
+
+/// Whether the path still leads to the open file.
+fn is_named(file: &File, path: &Path) -> io::Result<bool> {
+    match Handle::from_path(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        named => Ok(named? == Handle::from_file(file.try_clone()?)?),
+    }
 }

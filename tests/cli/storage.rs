@@ -41,8 +41,41 @@ fn being_killed_during_a_save_leaves_a_whole_file() {
         }
         std::thread::sleep(std::time::Duration::from_millis(delay));
         child.kill().and_then(|()| child.wait()).unwrap();
-        assert_eq!(sandbox.eval(r#"let v = load("v.safetensors").v; sum(v == v[0])"#).text(), "2000000");
+        let check = r#"save("other.npy", 1); let v = load("v.safetensors").v; sum(v == v[0])"#;
+        assert_eq!(sandbox.eval(check).text(), "2000000");
+        assert!(!is_saving());
     }
+}
+
+#[test]
+fn a_save_removes_only_the_temporary_files_of_dead_saves() {
+    let sandbox = Sandbox::on(NATIVE);
+    let kept = [".tmp-tensorsh-0", ".tmp-tensorsh-notes", ".tmpAb12Cd"];
+    let dead = [".tmp-tensorsh-1", ".tmp-tensorsh-40", ".tmp-tensorsh-100"];
+    for name in kept.iter().chain(&dead) {
+        sandbox.write(name, "old");
+    }
+    let live = std::fs::File::options().write(true).open(sandbox.path(kept[0])).unwrap();
+    live.lock().unwrap();
+    sandbox.eval(r#"save("a.npy", 1)"#).text();
+    live.unlock().unwrap();
+    assert!(kept.iter().all(|name| sandbox.read(name) == "old"));
+    assert!(!dead.iter().any(|name| sandbox.path(name).exists()));
+}
+
+#[test]
+fn processes_that_save_in_one_folder_at_once_keep_their_own_data() {
+    let sandbox = Sandbox::on(NATIVE);
+    let children = [1, 2, 3, 4].map(|id| {
+        let code = format!(
+            r#"for i in 0..50 {{ write_text("{id}", "{id}"); assert(read_text("{id}") == "{id}"); }}"#
+        );
+        sandbox.command().args(["-e", &code]).spawn().unwrap()
+    });
+    for mut child in children {
+        assert!(child.wait().unwrap().success());
+    }
+    assert_eq!(sandbox.path("").read_dir().unwrap().count(), 4);
 }
 
 /// A limit on the size of files fails a write just as a full disk does.
