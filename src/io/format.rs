@@ -1,10 +1,12 @@
 //! Tells the binary formats apart by a file's name, and hands a read or a write to the format's module.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::source::Source;
+use super::source::{Member, Source};
 use super::{extension, gzip, idx, jpeg, npy, npz, png, safetensors};
-use crate::array::{Array, DType};
+use crate::array::Array;
+use crate::console::Console;
 use crate::error::{Error, Result, invalid};
 use crate::files::write_atomically;
 
@@ -45,9 +47,9 @@ impl Format {
 }
 
 impl ArrayFormat {
-    pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Array> {
+    pub fn read(self, path: &Path, convert: impl Fn(Array) -> Result<Array>) -> Result<Array> {
         let array = Source::open(path).and_then(|mut source| match self {
-            ArrayFormat::Npy => npy::decode(source.bytes, source.len),
+            ArrayFormat::Npy => npy::decode(source.bytes, source.len)?.map_err(Error::Invalid),
             // Pictures from the web often bear the other's extension.
             ArrayFormat::Png if source.starts_with(b"\xff\xd8") => jpeg::decode(source),
             ArrayFormat::Jpeg if source.starts_with(b"\x89PNG") => png::decode(source),
@@ -55,8 +57,7 @@ impl ArrayFormat {
             ArrayFormat::Jpeg => jpeg::decode(source),
             ArrayFormat::Idx => idx::decode(source),
         });
-        let converted = array.and_then(|array| array.convert(dtype.unwrap_or(array.dtype())));
-        converted.map_err(|error| Error::file(path, error))
+        array.and_then(convert).map_err(|error| Error::file(path, error))
     }
 
     pub fn write(self, path: &Path, array: &Array) -> Result<()> {
@@ -70,20 +71,33 @@ impl ArrayFormat {
 }
 
 impl ArchiveFormat {
-    pub fn read(self, path: &Path, dtype: Option<DType>) -> Result<Vec<(String, Array)>> {
-        self.decode(path, dtype).map_err(|error| Error::file(path, error))
-    }
-
-    fn decode(self, path: &Path, dtype: Option<DType>) -> Result<Vec<(String, Array)>> {
-        let source = Source::open(path)?;
-        let mut arrays = match self {
-            ArchiveFormat::Npz => npz::decode(source)?,
-            ArchiveFormat::Safetensors => safetensors::Reader::new(source)?.read_all()?,
-        };
-        if let Some(dtype) = dtype {
-            for (name, array) in &mut arrays {
-                *array = array.convert(dtype).map_err(|error| invalid!("`{name}`: {error}"))?;
+    /// Converts each array as soon as it is read, so that only one is ever held twice. Those that have no
+    /// dtype here are left out, with a warning for each cause.
+    pub fn read(
+        self,
+        path: &Path,
+        console: &Console,
+        convert: impl Fn(Array) -> Result<Array>,
+    ) -> Result<Vec<(String, Array)>> {
+        let mut arrays = Vec::new();
+        let mut left_out: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let take = |name: String, member: Member| {
+            match member {
+                Ok(array) => {
+                    let array = convert(array).map_err(|error| invalid!("`{name}`: {error}"))?;
+                    arrays.push((name, array));
+                }
+                Err(cause) => left_out.entry(cause).or_default().push(name),
             }
+            Ok(())
+        };
+        let outcome = Source::open(path).and_then(|source| match self {
+            ArchiveFormat::Npz => npz::decode(source, take),
+            ArchiveFormat::Safetensors => safetensors::decode(source, take),
+        });
+        outcome.map_err(|error| Error::file(path, error))?;
+        for (cause, names) in left_out {
+            console.warn(Error::file(path, format!("left out `{}`: {cause}", names.join("`, `"))));
         }
         Ok(arrays)
     }

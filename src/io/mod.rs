@@ -4,6 +4,7 @@
 
 mod checkpoint;
 pub mod csv;
+mod float8;
 mod format;
 mod gzip;
 mod idx;

@@ -6,15 +6,17 @@ use std::io::{self, Read, Take, Write};
 
 use npyz::{NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
 
-use super::source::{Endian, read_error};
+use super::source::{Endian, Member, read_error};
 use crate::array::{Array, DType, Dims, Kind, Scalar, element_count};
 use crate::error::{Result, bail, invalid};
 
+pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// Far more than a plain array needs, and all that version 1 allows.
 const MAX_HEADER_BYTES: usize = u16::MAX as usize;
 /// Those of the dictionary and the shape, and two to spare.
 const MAX_BRACKETS: usize = 4;
 const RECORD_ARRAY: &str = "it holds a record array; save each field as an array";
+const PICKLED: &str = "it holds pickled Python objects; save an array of numbers or strings";
 
 /// NumPy's code for a dtype, such as `f4`.
 fn type_code(dtype: DType) -> Option<String> {
@@ -30,18 +32,20 @@ fn type_code(dtype: DType) -> Option<String> {
 
 /// The dtype for a type code, and the bytes that an element takes in the file.
 fn dtype_and_width(code: &str) -> Option<(DType, usize)> {
-    if let Some(count) = code.strip_prefix('U') {
+    if let Some(count) = code.strip_prefix(['U', 'S']) {
         let characters = count.parse::<usize>().ok().filter(|&count| count > 0)?;
-        return Some((DType::Text, characters.saturating_mul(size_of::<char>())));
+        let character_width = if code.starts_with('U') { size_of::<char>() } else { 1 };
+        return Some((DType::Text, characters.saturating_mul(character_width)));
     }
     let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype).as_deref() == Some(code))?;
     Some((dtype, dtype.width()))
 }
 
 /// Looks the header over before the parser does, which trusts its length and recurses into its brackets.
-fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
+/// The inner error is for a type that has no dtype here.
+fn read_header(rest: &mut Take<impl Read>) -> Result<Result<NpyHeader, String>> {
     let mut bytes = vec![0; 8];
-    if rest.read_exact(&mut bytes).is_err() || !bytes.starts_with(b"\x93NUMPY") {
+    if rest.read_exact(&mut bytes).is_err() || !bytes.starts_with(MAGIC) {
         bail!("not a valid .npy file: it does not start with NumPy's mark");
     }
     let mut len = [0; 4];
@@ -58,7 +62,7 @@ fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
     let text = &mut bytes[start..];
     rest.read_exact(text).map_err(read_error)?;
     if text.windows(2).any(|pair| pair == b"[(") {
-        bail!("{RECORD_ARRAY}");
+        return Ok(Err(RECORD_ARRAY.into()));
     }
     if len > MAX_HEADER_BYTES || text.iter().filter(|byte| b"([{".contains(byte)).count() > MAX_BRACKETS {
         bail!("not a valid .npy file: its header describes no plain array");
@@ -74,22 +78,30 @@ fn read_header(rest: &mut Take<impl Read>) -> Result<NpyHeader> {
     let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
     let dims: Dims = shape.split(',').filter_map(|extent| extent.trim().parse().ok()).collect();
     element_count(&dims)?;
-    NpyHeader::from_reader(&bytes[..]).map_err(|error| invalid!("not a valid .npy file: {error}"))
+    // The parser fails on the types that it does not know, such as `<M8[10s]`.
+    let stored = text.split(['\'', '"']).skip_while(|&word| word != "descr").nth(2);
+    match stored.and_then(|stored| stored.strip_prefix(['<', '>', '|'])) {
+        Some(code) if code.starts_with('O') => return Ok(Err(PICKLED.into())),
+        Some(code) if dtype_and_width(code).is_none() => {
+            return Ok(Err(format!("NumPy's type {code:.20} has no dtype here")));
+        }
+        _ => {}
+    }
+    NpyHeader::from_reader(&bytes[..]).map(Ok).map_err(|error| invalid!("not a valid .npy file: {error}"))
 }
 
 /// Reads straight into the array's memory. `len` is the bytes that the reader has.
-pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
+pub fn decode(reader: impl Read, len: u64) -> Result<Member> {
     let mut rest = reader.take(len);
-    let header = read_header(&mut rest)?;
-    let npyz::DType::Plain(stored) = header.dtype() else { bail!("{RECORD_ARRAY}") };
+    let header = match read_header(&mut rest)? {
+        Ok(header) => header,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let npyz::DType::Plain(stored) = header.dtype() else { return Ok(Err(RECORD_ARRAY.into())) };
     let stored = stored.to_string();
     let (order, code) = stored.split_at(1);
-    let (dtype, width) = match dtype_and_width(code) {
-        Some(found) => found,
-        None if header.uses_pickled_array() => {
-            bail!("it holds pickled Python objects; save an array of numbers")
-        }
-        None => bail!("it holds NumPy's type {stored}, which has no dtype here"),
+    let Some((dtype, width)) = dtype_and_width(code) else {
+        bail!("not a valid .npy file: its type is {stored}")
     };
 
     let mut dims: Dims = header.shape().iter().map(|&extent| extent as usize).collect();
@@ -102,13 +114,20 @@ pub fn decode(reader: impl Read, len: u64) -> Result<Array> {
     }
     let endian = if order == ">" { Endian::Big } else { Endian::Little };
     let array = match dtype {
+        DType::Text if code.starts_with('S') => {
+            let bytes = endian.read_array(rest, DType::U8, &[wanted])?;
+            let texts: Result<Vec<_>, _> = bytes.bytes().chunks_exact(width).map(str::from_utf8).collect();
+            let Ok(texts) = texts else { return Ok(Err("it holds bytes that are not UTF-8 text".into())) };
+            let scalars = texts.into_iter().map(|text| Scalar::Text(text.trim_end_matches('\0').into()));
+            Array::from_scalars(dtype, &dims, scalars)?
+        }
         DType::Text => {
             let codes = endian.read_array(rest, DType::U32, &[wanted / size_of::<char>()])?;
             Array::from_scalars(dtype, &dims, codes.bytes().chunks_exact(width).map(decode_text))?
         }
         _ => endian.read_array(rest, dtype, &dims)?,
     };
-    if header.order() == Order::Fortran { array.transposed() } else { Ok(array) }
+    if header.order() == Order::Fortran { array.transposed().map(Ok) } else { Ok(Ok(array)) }
 }
 
 /// UTF-32, padded with zeros.

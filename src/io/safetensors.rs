@@ -7,8 +7,10 @@ use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+use serde_json::{Value, json};
 
-use super::source::{Endian, Source, read_error};
+use super::float8::Float8;
+use super::source::{Endian, Member, Source, read_error};
 use crate::array::{Array, DType};
 use crate::error::{Result, bail, invalid};
 
@@ -31,9 +33,47 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::F64, Dtype::F64),
 ];
 
+const FLOAT8_TYPES: [(Float8, Dtype); 5] = [
+    (Float8::E4M3, Dtype::F8_E4M3),
+    (Float8::E5M2, Dtype::F8_E5M2),
+    (Float8::E4M3Fnuz, Dtype::F8_E4M3FNUZ),
+    (Float8::E5M2Fnuz, Dtype::F8_E5M2FNUZ),
+    (Float8::E8M0, Dtype::F8_E8M0),
+];
+
+fn float8_of(stored: Dtype) -> Option<Float8> {
+    FLOAT8_TYPES.iter().find(|(_, known)| *known == stored).map(|(format, _)| *format)
+}
+
+/// The dtype that a stored type loads as.
+fn dtype_of(stored: Dtype) -> Option<DType> {
+    let same = DTYPES.iter().find(|(_, known)| *known == stored).map(|(dtype, _)| *dtype);
+    same.or(float8_of(stored).map(|_| DType::BF16))
+}
+
+/// Gives the names and types of the tensors that have no dtype here. The header then describes them as
+/// bytes, since the crate refuses it whole for one type that is newer than itself.
+fn mask_unsupported(header: &mut Value) -> HashMap<String, String> {
+    let mut unsupported = HashMap::new();
+    for (name, info) in header.as_object_mut().into_iter().flatten() {
+        if let Some(stored) = info["dtype"].as_str()
+            && serde_json::from_value(json!(stored)).ok().and_then(dtype_of).is_none()
+            && let Some(start) = info["data_offsets"][0].as_u64()
+            && let Some(end) = info["data_offsets"][1].as_u64()
+        {
+            unsupported.insert(name.clone(), stored.into());
+            info["dtype"] = json!("U8");
+            info["shape"] = json!([end.saturating_sub(start)]);
+        }
+    }
+    unsupported
+}
+
 pub struct Reader {
     source: Source,
     header: Metadata,
+    /// The stored type of each tensor that cannot be read.
+    unsupported: HashMap<String, String>,
     data_start: u64,
 }
 
@@ -49,14 +89,16 @@ impl Reader {
         if header_len > rest.min(MAX_HEADER_BYTES) {
             bail!("not a valid safetensors file: it claims a header of {header_len} bytes, and holds {rest}");
         }
-        let header: Metadata = serde_json::from_reader(source.bytes.by_ref().take(header_len))
-            .map_err(|error| invalid!("not a valid safetensors file: {error}"))?;
+        let damaged = |error| invalid!("not a valid safetensors file: {error}");
+        let mut header = serde_json::from_reader(source.bytes.by_ref().take(header_len)).map_err(damaged)?;
+        let unsupported = mask_unsupported(&mut header);
+        let header: Metadata = serde_json::from_value(header).map_err(damaged)?;
         let claimed = header.data_len() as u64;
         let held = rest - header_len;
         if claimed != held {
             bail!("its header claims {claimed} bytes of data, but the file holds {held}");
         }
-        Ok(Reader { source, header, data_start: 8 + header_len })
+        Ok(Reader { source, header, unsupported, data_start: 8 + header_len })
     }
 
     /// In the order of their data.
@@ -78,22 +120,38 @@ impl Reader {
 
     pub fn dtype_and_dims(&self, name: &str) -> Result<(DType, Vec<usize>)> {
         let info = self.info(name)?;
-        match DTYPES.iter().find(|(_, stored)| *stored == info.dtype) {
-            Some((dtype, _)) => Ok((*dtype, info.shape.clone())),
-            None => bail!("`{name}` is of the type {}, which has no dtype here", info.dtype),
+        if let Some(stored) = self.unsupported.get(name) {
+            bail!("`{name}` is of the type {stored}, which has no dtype here");
         }
+        let dtype = dtype_of(info.dtype).ok_or_else(|| invalid!("the type of `{name}` is damaged"))?;
+        Ok((dtype, info.shape.clone()))
     }
 
     pub fn read(&mut self, name: &str) -> Result<Array> {
         let (dtype, dims) = self.dtype_and_dims(name)?;
-        let start = self.data_start + self.info(name)?.data_offsets.0 as u64;
-        self.source.bytes.seek(SeekFrom::Start(start)).map_err(read_error)?;
-        Endian::Little.read_array(&mut self.source.bytes, dtype, &dims)
+        let info = self.info(name)?;
+        let float8 = float8_of(info.dtype);
+        let start = self.data_start + info.data_offsets.0 as u64;
+        let bytes = &mut self.source.bytes;
+        bytes.seek(SeekFrom::Start(start)).map_err(read_error)?;
+        match float8 {
+            Some(format) => format.widen(&Endian::Little.read_array(bytes, DType::U8, &dims)?),
+            None => Endian::Little.read_array(bytes, dtype, &dims),
+        }
     }
+}
 
-    pub fn read_all(mut self) -> Result<Vec<(String, Array)>> {
-        self.names().into_iter().map(|name| self.read(&name).map(|array| (name, array))).collect()
+/// Hands each tensor to `take`, with its name.
+pub fn decode(source: Source, mut take: impl FnMut(String, Member) -> Result<()>) -> Result<()> {
+    let mut reader = Reader::new(source)?;
+    for name in reader.names() {
+        let member = match reader.unsupported.get(&name) {
+            Some(stored) => Err(format!("the type {stored} has no dtype here")),
+            None => Ok(reader.read(&name)?),
+        };
+        take(name, member)?;
     }
+    Ok(())
 }
 
 pub fn encode(

@@ -14,6 +14,9 @@ use crate::machine;
 /// No deflate stream unpacks to more than this many times its size.
 const MAX_DEFLATE_RATIO: u64 = 1032;
 
+/// An array of a sound file, or else why it has no dtype here.
+pub type Member = Result<Array, String>;
+
 pub trait Bytes: BufRead + Seek {}
 impl<T: BufRead + Seek> Bytes for T {}
 

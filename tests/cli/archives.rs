@@ -20,7 +20,11 @@ fn with_sample(name: &str, code: &str) -> Output {
 }
 
 fn npy(shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}, }}\n");
+    typed_npy("'|u1'", shape, data)
+}
+
+fn typed_npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
@@ -34,9 +38,85 @@ fn every_dtype_loads_from_numpy_and_safetensors() {
     assert_eq!(with_sample("stored.npz", count).text(), "12");
     assert_eq!(with_sample("fortran_big_endian.npz", count).text(), "12");
     assert_eq!(with_sample("each.safetensors", count).text(), "13");
-    let converted = r#"load("stored.npz", #{dtype: "float64"}).int8[1].to_a()"#;
-    assert_eq!(with_sample("stored.npz", converted).text(), "[3.0, 4.0, 5.0]");
-    with_sample("records.npz", "").fails_with(&["records.npz", "`people`", "record array"]);
+}
+
+#[test]
+fn a_float_dtype_converts_only_an_archives_floats() {
+    let load = |name: &str, dtype: &str, code: &str| {
+        let saved = r#"save("t.npz", #{w: [1.5, 300.0], ids: [16777217], mask: [true], tags: ["a"]});
+            save("t.npy", [1, 2]); save("nan.npy", [1.0, nan]);"#;
+        Sandbox::on(NATIVE).eval(&format!("{saved} let t = load({name:?}, #{{dtype: {dtype:?}}}); {code}"))
+    };
+    let members = "t.values().map(|t| `${t.dtype} ${t.to_a()[0]}`)";
+    let expected = r#"["int32 16777217", "boolean true", "string a", "bfloat16 1.5"]"#;
+    assert_eq!(load("t.npz", "bfloat16", members).text(), expected);
+    assert_eq!(
+        load("t.npz", "int64", members).text(),
+        r#"["int64 16777217", "int64 1", "string a", "int64 1"]"#
+    );
+    assert_eq!(load("t.npy", "float16", "[t.dtype, t.to_a()]").text(), r#"["float16", [1.0, 2.0]]"#);
+    load("t.npz", "uint8", "").fails_with(&["t.npz", "`ids`", "16777217 does not fit"]);
+    load("nan.npy", "int32", "").fails_with(&["nan does not fit"]);
+}
+
+#[test]
+fn a_member_with_no_dtype_is_left_out_with_a_warning() {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in [
+        ("complex.npy", typed_npy("'<c8'", "(1,)", &[0; 8])),
+        ("dates.npy", typed_npy("'<M8[10s]'", "(1,)", &[0; 8])),
+        ("objects.npy", typed_npy("'|O'", "(1,)", b"\x80\x04.")),
+        ("records.npy", typed_npy("[('a', '|u1')]", "(1,)", &[0])),
+        ("binary.npy", typed_npy("'|S1'", "(1,)", &[255])),
+        ("notes.txt", b"hello".into()),
+        ("tags.npy", typed_npy("'|S3'", "(2,)", "ab\0cé".as_bytes())),
+    ] {
+        zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(&bytes).unwrap();
+    }
+    let output = with_bytes("t.npz", zip.finish().unwrap().get_ref(), "[t.keys(), t.tags.to_a()]");
+    for name in ["complex", "dates", "objects", "records", "binary", "notes.txt"] {
+        assert!(output.stderr.contains(&format!("warning: t.npz: left out `{name}`")), "{}", output.stderr);
+    }
+    assert_eq!(output.text(), r#"[["tags"], ["ab", "cé"]]"#);
+    assert!(with_sample("records.npz", "").stderr.contains("left out `people`: it holds a record array"));
+    with_bytes("t.npy", &typed_npy("'<c8'", "(1,)", &[0; 8]), "").fails_with(&["t.npy", "c8"]);
+
+    let header = r#"{"a":{"dtype":"F4","shape":[2],"data_offsets":[0,1]},
+        "b":{"dtype":"NEW3","shape":[5],"data_offsets":[1,3]},
+        "w":{"dtype":"U8","shape":[1],"data_offsets":[3,4]}}"#;
+    let bytes = safetensors(header, &[0, 0, 0, 7]);
+    let output = with_bytes("t.safetensors", &bytes, "to_json(t)");
+    assert!(output.stderr.contains("`a`: the type F4") && output.stderr.contains("`b`: the type NEW3"));
+    assert_eq!(output.text(), r#"{"w":[7]}"#);
+    let restore =
+        r#"let a = variable([1], #{name: "a", dtype: "uint8"}); restore_variables("t.safetensors")"#;
+    with_bytes("t.safetensors", &bytes, restore).fails_with(&["nothing was restored", "F4"]);
+}
+
+/// The values are PyTorch's.
+#[test]
+fn float8_loads_exactly() {
+    let codes = [0x00, 0x01, 0x38, 0x7c, 0x7e, 0x7f, 0x80, 0xc4, 0xff];
+    for (stored, values) in [
+        ("F8_E4M3", "0, 0.001953125, 1, 384, 448, nan, 0, -3, nan"),
+        ("F8_E5M2", "0, 1.52587890625e-5, 0.5, inf, nan, nan, 0, -4, nan"),
+        ("F8_E4M3FNUZ", "0, 0.0009765625, 0.5, 192, 224, 240, nan, -1.5, -240"),
+        ("F8_E5M2FNUZ", "0, 7.62939453125e-6, 0.25, 32768, 49152, 57344, nan, -2, -57344"),
+        (
+            "F8_E8M0",
+            "5.877471754111438e-39, 1.1754943508222875e-38, 4.235164736271502e-22, \
+             0.125, 0.5, 1, 2, 5.902958103587057e20, nan",
+        ),
+    ] {
+        let header = format!(r#"{{"w":{{"dtype":"{stored}","shape":[9],"data_offsets":[0,9]}}}}"#);
+        let code = "print(t.w.dtype); for value in t.w.to_a() { print(value); }";
+        let output = with_bytes("t.safetensors", &safetensors(&header, &codes), code).text();
+        // Adding zero turns -0.0 into 0.0.
+        let normalised = |number: &str| (number.parse::<f64>().unwrap() + 0.0).to_string();
+        let found: Vec<_> = output.strip_prefix("bfloat16\n").unwrap().lines().map(normalised).collect();
+        assert_eq!(found, values.split(", ").map(normalised).collect::<Vec<_>>(), "{stored}");
+    }
 }
 
 #[test]

@@ -6,19 +6,52 @@ use std::path::Path;
 use rhai::{Dynamic, Map};
 
 use super::creation::{constant_map, labelled_constant};
-use crate::array::Array;
+use crate::array::{Array, DType, Kind};
 use crate::error::{Error, Result, bail, invalid};
-use crate::graph::Tensor;
+use crate::graph::{Reduction, Tensor};
 use crate::io::Format;
+use crate::runtime::Runtime;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{FromScript, describe};
 
 pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
-    let dtype = c.optional("dtype")?;
+    let runtime = c.runtime();
+    let dtype: Option<DType> = c.optional("dtype")?;
+    let convert = |array: Array| match dtype {
+        Some(dtype) => cast(runtime, array, dtype),
+        None => Ok(array),
+    };
+    // An archive's token ids, masks and names are no weights, and a float dtype would spoil them.
+    let convert_member = |array: Array| match array.dtype().kind() {
+        Kind::Text => Ok(array),
+        Kind::Bool | Kind::Int if dtype.is_some_and(DType::is_float) => Ok(array),
+        _ => convert(array),
+    };
     match format {
-        Format::Single(format) => labelled_constant(c, format.read(path, dtype)?),
-        Format::Archive(format) => constant_map(c, format.read(path, dtype)?),
+        Format::Single(format) => labelled_constant(c, format.read(path, convert)?),
+        Format::Archive(format) => constant_map(c, format.read(path, &runtime.console, convert_member)?),
     }
+}
+
+/// [`Array::convert`] by the host's kernels, which use SIMD and all threads.
+fn cast(runtime: &Runtime, array: Array, dtype: DType) -> Result<Array> {
+    if array.dtype() == dtype || array.len() == 0 {
+        return array.convert(dtype);
+    }
+    let compute = |tensor: Tensor| runtime.calculator.value_of(&tensor)?.to_host();
+    let build_and_run = || {
+        let stored = runtime.graph.constant(array);
+        let converted = stored.cast(dtype)?;
+        if dtype.kind() == Kind::Int && stored.dtype != DType::Bool {
+            // A cast would wrap or saturate what does not fit.
+            for extreme in [Reduction::Min, Reduction::Max] {
+                compute(stored.reduce(extreme, None)?)?.convert(dtype)?;
+            }
+        }
+        compute(converted)
+    };
+    // The script's device and control dependencies are not for this run.
+    runtime.graph.with_context(|context| *context = Default::default(), build_and_run)
 }
 
 pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
