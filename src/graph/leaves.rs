@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use smallvec::smallvec;
 
-use super::{Graph, Label, Op, State, Tensor};
+use super::{Graph, Label, Op, State, Tensor, post_order};
 use crate::array::{Array, DType, Scalar, Shape, Value};
 use crate::error::Result;
 
@@ -28,15 +28,26 @@ impl Graph {
     }
 
     pub fn constant(&self, value: impl Into<Value>) -> Tensor {
+        self.remarked_constant(value, None)
+    }
+
+    /// A constant with a remark on why it holds strings, for [`remarks_behind`] to find.
+    pub fn remarked_constant(&self, value: impl Into<Value>, remark: Option<String>) -> Tensor {
         let value: Value = value.into();
-        self.leaf(Op::Constant, value.dtype(), value.shape(), State::Constant { value, plain: None })
+        let remark = remark.map(Box::from);
+        self.leaf(Op::Constant, value.dtype(), value.shape(), State::Constant { value, plain: None, remark })
     }
 
     /// A script's number or array. It is weakly typed: it takes the dtype of a tensor that it meets.
     pub fn plain(&self, plain: Array) -> Result<Tensor> {
         let value = Value::from(plain.convert(plain.detected_dtype())?);
         let dtype = value.dtype();
-        Ok(self.leaf(Op::Constant, dtype, value.shape(), State::Constant { value, plain: Some(plain) }))
+        Ok(self.leaf(
+            Op::Constant,
+            dtype,
+            value.shape(),
+            State::Constant { value, plain: Some(plain), remark: None },
+        ))
     }
 
     /// A scalar that kernels get as an argument, so that another value needs no new plan.
@@ -64,10 +75,30 @@ impl Graph {
     }
 }
 
+/// The remarks on the constants whose strings these tensors hold.
+pub fn remarks_behind(tensors: &[Tensor]) -> impl Iterator<Item = &str> {
+    let nodes = post_order(tensors, |tensor| match &tensor.state {
+        _ if tensor.dtype != DType::Text => &[],
+        State::Variable { initial, .. } => std::slice::from_ref(initial),
+        _ => &tensor.inputs[..],
+    });
+    nodes.into_iter().filter_map(|node| match &node.state {
+        State::Constant { remark, .. } => remark.as_deref(),
+        _ => None,
+    })
+}
+
 impl Tensor {
+    /// A constant that holds this node's value, and keeps the remark on its strings.
+    pub fn to_constant(&self, value: impl Into<Value>) -> Tensor {
+        let is_text = self.dtype == DType::Text;
+        let remark = if is_text { remarks_behind(std::slice::from_ref(self)).next() } else { None };
+        self.graph.remarked_constant(value, remark.map(String::from))
+    }
+
     /// A constant that holds what a run computed for this node, under this node's name.
     pub fn snapshot(&self, value: Value) -> Tensor {
-        self.graph.constant(value).named(Label {
+        self.to_constant(value).named(Label {
             name: self.name().into(),
             given_name: self.given_name().map(String::from),
             function: "constant",

@@ -30,6 +30,7 @@ pub use convolution::{ConvKind, Convolution, Padding};
 pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Setting};
 pub use exchange::Exchange;
 pub use gradient::gradients;
+pub use leaves::remarks_behind;
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
 pub use promotion::{TensorLike, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};

@@ -48,6 +48,8 @@ pub enum State {
     Constant {
         value: Value,
         plain: Option<Array>,
+        /// Why it holds strings, for errors to tell.
+        remark: Option<Box<str>>,
     },
     Variable {
         value: RefCell<Value>,

@@ -30,12 +30,45 @@ fn one_table_reads_alike_however_it_was_saved() {
 fn a_doubtful_table_is_an_error_that_says_where() {
     load("t.csv", "a,b\n\n1,2\n3\n", "").fails_with(&["t.csv", "line 4", "1 cells"]);
     load("t.csv", "1,2\n3,x\n", "").fails_with(&["line 2, column 2", "\"x\""]);
-    load("t.csv", "1,x\n3,4\n", "").fails_with(&["line 1, column 2", "header: true"]);
+    load("t.csv", "1,x\n3,y\n", "").fails_with(&["line 1, column 2", "header: true"]);
     load("t.csv", "1,2\n#DIV/0!,4\n", "").fails_with(&["line 2, column 1"]);
-    load("t.csv", "16777217\n", "").fails_with(&["16777217", "float64"]);
+    load("t.csv", "16777217\n", "dtype: \"float32\"").fails_with(&["16777217", "float64"]);
     load("t.csv", "1.5\n", "dtype: \"int32\"").fails_with(&["1.5", "int32"]);
     load("t.csv", "1,234;5\n", "").fails_with(&["decimals or thousands"]);
     load("t.csv", "", "").fails_with(&["no rows"]);
+}
+
+#[test]
+fn load_stays_float32_and_warns_of_what_that_spoils() {
+    for (cell, value) in
+        [("16777217", "16777216.0"), ("1650000000.75", "1650000000.0"), ("2e-50", "0.0"), ("-1e39", "-inf")]
+    {
+        let output = load("t.csv", &format!("a,b\n1,2\n3,{cell}\n4,{cell}\n"), "");
+        let warning = format!("warning: t.csv: line 3, column 2: float32 cannot hold {cell}; ");
+        assert!(
+            output.stderr.starts_with(&warning) && output.stderr.lines().count() == 1,
+            "{}",
+            output.stderr
+        );
+        assert_eq!(output.text(), format!("[[1.0, 2.0], [3.0, {value}], [4.0, {value}]]"));
+    }
+    assert_eq!(load("t.csv", "0.1,0,-0.0,0.999999999,16777216,6.02e23,inf,NA\n", "").stderr, "");
+    assert_eq!(load("t.csv", "1650000000.75\n", "dtype: \"float32\"").stderr, "");
+}
+
+#[test]
+fn txt_and_dat_files_are_tables() {
+    // As `numpy.savetxt` writes it, with a `header`.
+    let text = "# x y\n1.500000000000000000e+00 nan\n-3.000000000000000000e+00 4.000000000000000000e+00\n";
+    for name in ["t.txt", "t.DAT"] {
+        assert_eq!(load(name, text, "").text(), "[[1.5, NaN], [-3.0, 4.0]]");
+    }
+    let sandbox = Sandbox::new();
+    let code = r#"save("m.txt", [[1, 2], [3, 4]]); save("m.dat.gz", eye(2));
+        save("t.dat", #{a: ["x y", ""], b: ["u", "v"]});
+        [load("m.dat.gz").to_a(), load_table("t.dat").a.to_a()]"#;
+    assert_eq!(sandbox.eval(code).text(), r#"[[[1.0, 0.0], [0.0, 1.0]], ["x y", ""]]"#);
+    assert_eq!(sandbox.read("m.txt"), "1 2\n3 4\n");
 }
 
 #[test]

@@ -109,8 +109,7 @@ fn each_doubt_names_its_place_and_the_option_that_settles_it() {
         ("a;b\r\n1.000;2,5\r\n", "line 2, column 2", "decimal: \",\"", "[[1000.0, 2.5]]"),
         ("a\r\"1,234.5\"\r", "line 2, column 1", "decimal: \".\"", "[[1234.5]]"),
         ("a,b\nm,kg\n1,2\n", "line 2, column 1", "skip: 1", "[[1.0, 2.0]]"),
-        ("Title,\nid,2020\n1,2\n", "line 1, column 1", "skip: 1", ""),
-        ("9007199254740993\n", "line 1, column 1", "dtype: \"int64\"", "[[9007199254740993]]"),
+        ("Title,\nx,1\ny,2\n", "line 1, column 1", "skip: 1", ""),
     ];
     for (text, place, option, values) in cases {
         matrix(text, "").fails_with(&["t.csv", place, option]);
@@ -130,7 +129,6 @@ fn each_doubt_names_its_place_and_the_option_that_settles_it() {
 fn no_row_of_a_table_vanishes() {
     table("a,b\n1,\"x\n2,y\n", "").fails_with(&["line 2, column 2", "never closed"]);
     table("a,b\n1,\"x\n2,\"y\"\n", "").fails_with(&["line 2, column 2", "closing quote"]);
-    table("x,1\ny,2\n", "").fails_with(&["line 1, column 1", "header: false"]);
     assert_eq!(table("x,1\n", "header: false").text(), "column_1 string [\"x\"]\ncolumn_2 int32 [1]");
     assert_eq!(
         table("city\nNew York\nLos Angeles\n", "").text(),
@@ -149,6 +147,93 @@ fn no_row_of_a_table_vanishes() {
         "# int32 [1]\na int32 [2]\na_2 int32 [3]\ncolumn_4 int32 [4]"
     );
     assert_eq!(table("who age\nAda 36\n", "").text(), "who string [\"Ada\"]\nage int32 [36]");
+}
+
+#[test]
+fn a_first_row_is_judged_by_the_columns_below_it() {
+    let names =
+        |text: &str| with_file(text, r#"table_columns("t.csv").reduce(|all, name| all + " " + name)"#);
+    // Each has the names that it gives, and the option that its warning names.
+    let cases = [
+        ("id,2020\n1,2\n", "id 2020", ""),
+        ("Title,\nid,2020\n1,2\n", "id 2020", ""),
+        ("nm,400,550\n1,7,8\n", "nm 400 550", ""),
+        (",0,1\n0,1,2\n", "column_1 0 1", ""),
+        (",0\nx,5\n", "column_1 0", ""),
+        (",0.5,1.5\n0,1,2\n1,3,4\n", "column_1 0.5 1.5", ""),
+        (",2019,2020\nnorth,1,2\n", "column_1 2019 2020", ""),
+        ("region;2019;2020\nnorth;1,5;2\nsouth;3;4\n", "region 2019 2020", ""),
+        ("id,0,1\nx,0.5,1.5\n", "id 0 1", ""),
+        ("0,1\nx,1.5\n", "0 1", ""),
+        ("name,city\nAda,London\n", "name city", ""),
+        ("5.1,3,red\n4.9,3.5,blue\n", "column_1 column_2 column_3", ""),
+        ("x,1\ny,2\n", "column_1 column_2", ""),
+        ("Ada,36\nBob,41.5\n", "column_1 column_2", ""),
+        ("Ada,1815,1.5\nBob,1990,\n", "column_1 column_2 column_3", ""),
+        ("origin,0,0\nx,1.5,2.5\n", "column_1 column_2 column_3", ""),
+        (",1\n2,3\n", "column_1 column_2", ""),
+        ("0,1\n2,3\n", "column_1 column_2", ""),
+        ("0,1\n2.5,3.5\n", "column_1 column_2", "header: true"),
+        ("region,2019\nnorth,15\n", "column_1 column_2", "header: true"),
+        ("region,2019,2020\n", "column_1 column_2 column_3", "header: true"),
+        ("7O.2,1.5\n61.5,2.5\n", "7O.2 1.5", "header: false"),
+    ];
+    for (text, expected, option) in cases {
+        let output = names(text);
+        assert!(output.stderr.contains(option) && output.stderr.is_empty() == option.is_empty(), "{text:?}");
+        assert_eq!(output.text().trim(), expected, "{text:?}");
+    }
+    for text in ["id,7\nx,y\n", "x,1,2\ny,1.5,2.5\n", "a,1\n2,3\n4,5\n6x,7\n"] {
+        names(text).fails_with(&["line 1", "header: true", "header: false"]);
+    }
+    assert_eq!(matrix(",0,1\n0,1.5,2.5\n", "").text(), "[[0.0, 1.5, 2.5]]");
+}
+
+#[test]
+fn repeated_names_get_the_first_free_number() {
+    let names = with_file("a,a,a_3,a,,column_5,a\n", r#"table_columns("t.csv")"#).text();
+    assert_eq!(names, r#"["a", "a_2", "a_3", "a_4", "column_5_2", "column_5", "a_5"]"#);
+    // To try every number for each would take minutes.
+    assert_eq!(with_file(["a"; 40_000].join(","), r#"table_columns("t.csv")[-1]"#).text(), "a_40000");
+}
+
+#[test]
+fn a_column_is_float64_where_float32_would_spoil_it() {
+    let text = "a,b,c,d,e\n0.5,0.5,0.5,0.999999999,6.02e23\n1650000000.75,-2e-50,1e39,0,inf\n";
+    let code = r#"let t = load_table("t.csv"); [t.values().map(|t| t.dtype), t.a[1].to_f(), t.b[1].to_f()]"#;
+    let expected = r#"[["float64", "float64", "float64", "float32", "float32"], 1650000000.75, -2e-50]"#;
+    assert_eq!(with_file(text, code).text(), expected);
+    let late = format!("a\n{}1234567.99\n", "0.1\n".repeat(1500));
+    assert_eq!(with_file(late, r#"load_table("t.csv").a[[0, -1]].to_a()"#).text(), "[0.1, 1234567.99]");
+
+    let code = r#"let a = constant([12345678848.0, 1.2345679e30, 16777215.0]); save("t.csv", #{a: a});
+        let back = load_table("t.csv").a;
+        [back.dtype, all(back == a).eval(), all(load("t.csv")[":, 0"] == a).eval()]"#;
+    let output = with_file("", code);
+    assert_eq!(output.stderr, "");
+    assert_eq!(output.text(), r#"["float32", true, true]"#);
+}
+
+#[test]
+fn an_odd_cell_is_named_when_its_column_is_used_as_numbers() {
+    let text = "weight,name,height\r\n61.5,Ada,170\r\n\r\nNA,Bob,?\r\n7O.2,Cy,182\r\n";
+    let run = |code: &str| with_file(text, &format!(r#"let t = load_table("t.csv"); {code}"#));
+    for code in [
+        "mean(t.weight)",
+        "1 + t.weight[0..2]",
+        r#"t.weight.cast("float32")"#,
+        "sum(stack([t.height, t.weight], 1))",
+        "sum(variable(t.weight))",
+        "sum(run(t.weight[0..1]))",
+        "sum(constant(t.weight))",
+        "let z = zeros([3]); z[0] = t.weight[0];",
+        r#"placeholder("float32", #{name: "p"}).eval(#{p: t.weight})"#,
+    ] {
+        run(code).fails_with(&[r#"t.csv: line 5, column 1: "7O.2" is not a number"#, "`weight`"]);
+    }
+    run("exp(t.height)").fails_with(&[r#"line 4, column 3: "?""#]);
+    assert!(!run("mean(t.name)").stderr.contains("not a number"));
+    assert_eq!(run("t.weight.to_a()").text(), r#"["61.5", "NA", "7O.2"]"#);
 }
 
 #[test]
@@ -267,6 +352,15 @@ fn json_holds_plain_values_and_tensors() {
     load(&"[".repeat(1000), "").fails_with(&["u.JSON"]);
     sandbox.eval(r#"save("t.json", [inf])"#).fails_with(&["inf"]);
     sandbox.eval(r#"save("t.json", [|| 1])"#).fails_with(&["closure"]);
+}
+
+#[test]
+fn to_json_gives_valid_json_with_the_values_of_tensors() {
+    let eval = |code| Sandbox::on(NATIVE).eval(code).text();
+    let map = r#"#{a: nan, b: [-inf, 'c', "\x01", ()], t: #{u: constant([[0.1, nan]]) * 2}}.to_json()"#;
+    assert_eq!(eval(map), r#"{"a":null,"b":[null,"c","\u0001",null],"t":{"u":[[0.2,null]]}}"#);
+    assert_eq!(eval("to_json(arange(2))"), "[0,1]");
+    assert_eq!(eval(r#"#{f: Fn("relu"), b: blob(1, 7)}.to_json()"#), r#"{"b":[7],"f":"relu"}"#);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use super::rows::{Cursor, Position};
 use super::{Options, chunks};
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::Result;
+use crate::io::text_file::line_at;
 
 const DTYPES: [DType; 7] =
     [DType::Bool, DType::I32, DType::I64, DType::U64, DType::F32, DType::F64, DType::Text];
@@ -18,7 +19,14 @@ const DTYPES: [DType; 7] =
 /// A sample of this many rows settles most dtypes, so that the whole file is usually read once.
 const SAMPLE_ROWS: usize = 1000;
 
-pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> {
+pub struct TableColumn {
+    pub name: String,
+    pub values: Array,
+    /// For a column of strings that has numbers too: the place and text of the first cell that is none.
+    pub odd_cell: Option<String>,
+}
+
+pub fn read(layout: &Layout, options: &Options) -> Result<Vec<TableColumn>> {
     let is_empty = layout.body.rows().next().is_none();
     let narrowest = options.dtype.unwrap_or(if is_empty { DType::F32 } else { DTYPES[0] });
     // The dtype to try for each column, or `None` once it has been read.
@@ -28,6 +36,7 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
 
     let mut arrays = vec![None; layout.width];
     let mut marks = Marks::default();
+    let mut odd_cells = Vec::new();
     let mut comments = Vec::new();
     while pending.iter().any(Option::is_some) {
         let mut chunks =
@@ -39,6 +48,9 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
             let is_needed = |wider: DType| pieces.iter().any(|piece| piece.values.dtype == wider);
             pending[index] = DTYPES.into_iter().rfind(|&wider| wider != dtype && is_needed(wider));
             if pending[index].is_none() {
+                if pieces.iter().any(|piece| piece.has_number) {
+                    odd_cells.extend(pieces.iter().find_map(|piece| piece.first_text.clone()));
+                }
                 arrays[index] = Some(concat(layout, dtype, pieces, &mut marks)?);
             }
         }
@@ -48,7 +60,25 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Vec<(String, Array)>> 
         check_comments(layout, &comments)?;
     }
     marks.check(&layout.body)?;
-    Ok(layout.names().into_iter().zip(arrays).collect())
+    let named = layout.names().into_iter().zip(arrays);
+    let mut columns: Vec<_> =
+        named.map(|(name, values)| TableColumn { name, values, odd_cell: None }).collect();
+    if options.dtype != Some(DType::Text) {
+        describe_odd_cells(layout.body.text, odd_cells, &mut columns);
+    }
+    Ok(columns)
+}
+
+/// Counts lines in one pass, however many columns have an odd cell.
+fn describe_odd_cells(text: &str, mut cells: Vec<(Position, String)>, columns: &mut [TableColumn]) {
+    cells.sort_by_key(|(position, _)| position.offset);
+    let mut line = 1;
+    let mut counted = 0;
+    for (Position { offset, column }, cell) in cells {
+        line += line_at(&text[counted..], offset - counted) - 1;
+        counted = offset;
+        columns[column].odd_cell = Some(format!("line {line}, column {}: \"{cell:.60}\"", column + 1));
+    }
 }
 
 /// Joins the pieces of one column, and adds their decimal marks to `marks`.
@@ -96,7 +126,7 @@ impl<'a> Chunk<'a> {
         dtypes: &[Option<DType>],
         options: &'a Options,
     ) -> Result<Chunk<'a>> {
-        let columns = dtypes.iter().map(|dtype| dtype.map(Column::new)).collect();
+        let columns = dtypes.iter().map(|dtype| dtype.map(|dtype| Column::new(dtype, options))).collect();
         let mut chunk = Chunk { options, columns, comments: Vec::new() };
         chunk.comments = body::read(layout, cursor, max_rows, &mut chunk)?;
         Ok(chunk)
@@ -116,7 +146,7 @@ impl Sink for Chunk<'_> {
             // This drops the rows above. `read` sees the new dtype, and reads the column again.
             let next = DTYPES.into_iter().skip_while(|dtype| *dtype != column.values.dtype).nth(1);
             let wider = if self.options.dtype.is_none() { next } else { None };
-            *column = Column::new(wider.unwrap_or(DType::Text));
+            *column = Column::new(wider.unwrap_or(DType::Text), self.options);
         }
         Ok(())
     }
@@ -130,12 +160,21 @@ struct Column {
     marks: Marks,
     /// The first number that a named dtype refused. Text further down excuses it.
     refusal: Option<(Position, String)>,
+    /// In a column of strings: whether some cell is a number, and the first that cannot be one.
+    has_number: bool,
+    first_text: Option<(Position, String)>,
 }
 
 impl Column {
-    fn new(dtype: DType) -> Column {
-        let values = Numbers::new(dtype);
-        Column { values, dictionary: FxHashMap::default(), marks: Marks::default(), refusal: None }
+    fn new(dtype: DType, options: &Options) -> Column {
+        Column {
+            values: Numbers::new(dtype, options.dtype.is_some()),
+            dictionary: FxHashMap::default(),
+            marks: Marks::default(),
+            refusal: None,
+            has_number: false,
+            first_text: None,
+        }
     }
 
     /// False if the cell needs a wider dtype.
@@ -143,7 +182,7 @@ impl Column {
         let dtype = self.values.dtype;
         let is_named = options.dtype.is_some();
         if dtype == DType::Text {
-            let code = self.code_of(text);
+            let code = self.code_of(position, text, options.decimal);
             self.values.bytes.extend_from_slice(&code.to_ne_bytes());
             return true;
         }
@@ -167,9 +206,14 @@ impl Column {
         is_named
     }
 
-    fn code_of(&mut self, text: &str) -> u32 {
+    fn code_of(&mut self, position: Position, text: &str, decimal: Option<u8>) -> u32 {
         if let Some(&code) = self.dictionary.get(text) {
             return code;
+        }
+        match cell::number(text, decimal) {
+            Some((number, _)) => self.has_number |= !number.value.is_nan(),
+            None if self.first_text.is_none() => self.first_text = Some((position, text.into())),
+            None => {}
         }
         let code = self.dictionary.len() as u32;
         self.dictionary.insert(text.into(), code);

@@ -1,12 +1,13 @@
 //! Finds the table in a file's text: its delimiter, the titles above it, its header and its width.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cell::{is_text, without_text_prefix};
 use super::delimiter::{self, SAMPLE_ROWS, usual_width};
 use super::field::FieldParser;
+use super::header::{self, Verdict};
 use super::rows::{Cursor, Row};
-use super::{Content, Options, TEXT_HINT};
+use super::{Content, Options};
 use crate::error::{Error, Result, bail};
 use crate::threads::Threads;
 
@@ -18,6 +19,8 @@ pub struct Layout<'a> {
     /// The header, or else the first row of data.
     first: Row<'a>,
     pub has_header: bool,
+    /// The first row also has the look of what it was not taken for.
+    is_header_in_doubt: bool,
     /// Every row ends with a delimiter that starts no cell.
     pub has_trailing_delimiter: bool,
 }
@@ -46,15 +49,35 @@ impl<'a> Layout<'a> {
         }
 
         let first = read_first_row(&mut cursor, options, content)?;
-        let has_header = match options.header {
-            Some(has_header) => has_header,
-            None => detect_header(&cursor, &first, content)?,
+        let verdict = match options.header {
+            Some(true) => Verdict::Header,
+            Some(false) => Verdict::Data,
+            None => header::judge(&first, cursor.rows().take(SAMPLE_ROWS)),
         };
+        if let Verdict::Unclear(column) = verdict {
+            let problem = format!(
+                "\"{:.60}\" is unlike the cells below it; \
+                 if this row names the columns, pass #{{header: true}}; \
+                 if it is data, pass #{{header: false}}",
+                first.cells[column]
+            );
+            return Err(cursor.error(first.position(column), problem));
+        }
+        let has_header = matches!(verdict, Verdict::Header | Verdict::LikelyHeader);
+        let is_header_in_doubt = matches!(verdict, Verdict::LikelyHeader | Verdict::LikelyData);
         let body = if has_header { cursor } else { cursor.at(first.offset) };
         let trimmed_width = first.cells.len() - usize::from(first.ends_with_delimiter);
         let has_trailing_delimiter = body.rows().all(|row| row.has_trailing_delimiter(trimmed_width));
         let width = if has_trailing_delimiter { trimmed_width } else { first.cells.len() };
-        Ok(Layout { body, threads, width, first, has_header, has_trailing_delimiter })
+        Ok(Layout { body, threads, width, first, has_header, is_header_in_doubt, has_trailing_delimiter })
+    }
+
+    pub fn header_warning(&self) -> Option<String> {
+        let advice = match self.has_header {
+            true => "is taken to name the columns; if it is data, pass #{header: false}",
+            false => "is taken for data; if it names the columns, pass #{header: true}",
+        };
+        self.is_header_in_doubt.then(|| format!("line {} {advice}", self.body.line_number(self.first.offset)))
     }
 
     /// A column without a name is called by its place, and a repeated name gets a number.
@@ -63,6 +86,7 @@ impl<'a> Layout<'a> {
             |column: usize| if self.has_header { without_text_prefix(&self.first.cells[column]) } else { "" };
         let reserved: FxHashSet<&str> = (0..self.width).map(given).collect();
         let mut taken = FxHashSet::default();
+        let mut last_suffixes = FxHashMap::default();
         let mut names = Vec::new();
         for column in 0..self.width {
             let stem = match given(column) {
@@ -70,9 +94,9 @@ impl<'a> Layout<'a> {
                 name => name.into(),
             };
             let mut name = stem.clone();
-            let mut suffix = 1;
             while taken.contains(&name) || name != given(column) && reserved.contains(name.as_str()) {
-                suffix += 1;
+                let suffix = last_suffixes.entry(stem.clone()).or_insert(1usize);
+                *suffix += 1;
                 name = format!("{stem}_{suffix}");
             }
             taken.insert(name.clone());
@@ -100,24 +124,6 @@ impl<'a> Layout<'a> {
         );
         self.body.error(row.position(cells.min(self.width)), problem)
     }
-}
-
-/// Text makes a header and numbers make data, so a row of both is an error.
-fn detect_header(cursor: &Cursor, row: &Row, content: Content) -> Result<bool> {
-    let Some(column) = row.cells.iter().position(|cell| is_text(cell)) else { return Ok(false) };
-    if !row.has_number() {
-        return Ok(true);
-    }
-    let otherwise = match content {
-        Content::Numbers => TEXT_HINT,
-        Content::Mixed => "if it is data, pass #{header: false}",
-    };
-    let problem = format!(
-        "\"{}\" is not a number, though others in its row are; \
-         if this row names the columns, pass #{{header: true}}; {otherwise}",
-        row.cells[column]
-    );
-    Err(cursor.error(row.position(column), problem))
 }
 
 fn read_first_row<'a>(cursor: &mut Cursor<'a>, options: &Options, content: Content) -> Result<Row<'a>> {
@@ -157,6 +163,8 @@ fn table_start(cursor: Cursor, options: &Options, content: Content) -> Result<us
         options.header != Some(false) && below.iter().any(Row::has_number)
     } else if titles.iter().any(may_be_damaged_data) {
         false
+    } else if options.header != Some(false) && has_header(cursor.at(top.offset)) {
+        true
     } else if cursor.delimiter == b' ' {
         content == Content::Numbers || are_single_cells
     } else {
@@ -181,6 +189,11 @@ fn table_start(cursor: Cursor, options: &Options, content: Content) -> Result<us
         return Err(cursor.error(title.position(0), problem));
     }
     Ok(cursor.offset)
+}
+
+fn has_header(cursor: Cursor) -> bool {
+    let mut rows = cursor.rows().take(SAMPLE_ROWS);
+    rows.next().is_some_and(|first| matches!(header::judge(&first, rows), Verdict::Header))
 }
 
 fn may_be_damaged_data(row: &Row) -> bool {

@@ -3,20 +3,22 @@
 use super::body::{self, Sink};
 use super::cell::{self, Number};
 use super::layout::Layout;
-use super::numbers::{Marks, Numbers};
+use super::numbers::{Marks, Numbers, Rounding};
 use super::rows::Position;
 use super::{Options, TEXT_HINT, chunks};
 use crate::array::{Array, DType};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 
-pub fn read(layout: &Layout, options: &Options) -> Result<Array> {
+/// Also gives a warning, if the default dtype has spoilt a number.
+pub fn read(layout: &Layout, options: &Options) -> Result<(Array, Option<Error>)> {
     let dtype = options.dtype.unwrap_or(DType::F32);
     if dtype == DType::Text {
         bail!("a CSV file loads as numbers, not as strings; {TEXT_HINT}");
     }
     let chunks = chunks::read(layout, |cursor| {
-        let numbers = Numbers::new(dtype);
-        let mut chunk = Chunk { layout, decimal: options.decimal, numbers, marks: Marks::default() };
+        let numbers = Numbers::new(dtype, options.dtype.is_some());
+        let mut chunk =
+            Chunk { layout, decimal: options.decimal, numbers, marks: Marks::default(), spoilt: None };
         body::read(layout, cursor, usize::MAX, &mut chunk)?;
         Ok(chunk)
     })?;
@@ -27,7 +29,9 @@ pub fn read(layout: &Layout, options: &Options) -> Result<Array> {
     marks.check(&layout.body)?;
     let numbers: Vec<_> = chunks.iter().map(|chunk| &chunk.numbers).collect();
     let flat = Numbers::concat(layout.threads, dtype, &numbers)?;
-    flat.reshape(&[flat.len() / layout.width, layout.width])
+    let spoilt = chunks.iter().find_map(|chunk| chunk.spoilt.as_ref());
+    let warning = spoilt.map(|(position, problem)| layout.body.error(*position, problem));
+    Ok((flat.reshape(&[flat.len() / layout.width, layout.width])?, warning))
 }
 
 struct Chunk<'a> {
@@ -35,6 +39,8 @@ struct Chunk<'a> {
     decimal: Option<u8>,
     numbers: Numbers,
     marks: Marks,
+    /// The first number that the default dtype could not hold.
+    spoilt: Option<(Position, String)>,
 }
 
 impl Sink for Chunk<'_> {
@@ -49,7 +55,13 @@ impl Sink for Chunk<'_> {
             return Err(self.layout.body.error(position, problem));
         };
         if !self.numbers.push(number, text) {
-            return Err(self.layout.body.error(position, self.numbers.refusal(number, text)));
+            let refusal = self.numbers.refusal(number, text);
+            if self.numbers.rounding != Rounding::Slight {
+                return Err(self.layout.body.error(position, refusal));
+            }
+            self.spoilt = Some((position, refusal));
+            self.numbers.rounding = Rounding::Any;
+            self.numbers.push(number, text);
         }
         self.marks.record(mark, text, position);
         Ok(())
@@ -67,6 +79,9 @@ impl Chunk<'_> {
         let is_below_header = self.layout.has_header && self.numbers.len() < self.layout.width;
         if is_below_header && !row.has_number() {
             return format!("{}; {TEXT_HINT}", self.layout.skip_hint(&row));
+        }
+        if !self.layout.has_header && position.offset == self.layout.body.offset {
+            return format!("if this row names the columns, pass #{{header: true}}; {TEXT_HINT}");
         }
         TEXT_HINT.into()
     }

@@ -1,4 +1,4 @@
-//! Reads and writes tables in CSV and TSV files, for `load`, `load_table` and `save`.
+//! Reads and writes tables in CSV, TSV and other delimited text, for `load`, `load_table` and `save`.
 //!
 //! A read finds the file's `layout` from its first rows. Then each thread reads one of the `chunks` of the
 //! `body`, into a `matrix` or into `columns`. What could be read in two ways is an error, never a guess.
@@ -9,6 +9,7 @@ mod chunks;
 mod columns;
 mod delimiter;
 mod field;
+mod header;
 mod layout;
 mod matrix;
 mod numbers;
@@ -17,13 +18,14 @@ mod write;
 
 use std::path::Path;
 
+pub use columns::TableColumn;
 use encoding_rs::Encoding;
 pub use write::{write_columns, write_matrix};
 
 use super::text_file;
 use crate::array::{Array, DType};
-use crate::error::Result;
-use crate::threads::Threads;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 use layout::Layout;
 
 const TEXT_HINT: &str = "`load_table` reads columns of text";
@@ -50,27 +52,39 @@ enum Content {
     Mixed,
 }
 
-pub fn read_matrix(path: &Path, options: &Options, threads: &Threads) -> Result<Array> {
-    read(path, options, threads, Content::Numbers, |layout| matrix::read(layout, options))
+pub fn read_matrix(path: &Path, options: &Options, runtime: &Runtime) -> Result<Array> {
+    let (matrix, warning) =
+        read(path, options, runtime, Content::Numbers, |layout| matrix::read(layout, options))?;
+    if let Some(warning) = warning {
+        runtime.console.warn(Error::file(path, warning));
+    }
+    Ok(matrix)
 }
 
-/// The columns in the file's order, each with its name.
-pub fn read_columns(path: &Path, options: &Options, threads: &Threads) -> Result<Vec<(String, Array)>> {
-    read(path, options, threads, Content::Mixed, |layout| columns::read(layout, options))
+/// The columns in the file's order.
+pub fn read_columns(path: &Path, options: &Options, runtime: &Runtime) -> Result<Vec<TableColumn>> {
+    read(path, options, runtime, Content::Mixed, |layout| columns::read(layout, options))
 }
 
-pub fn read_names(path: &Path, options: &Options, threads: &Threads) -> Result<Vec<String>> {
-    read(path, options, threads, Content::Mixed, |layout| Ok(layout.names()))
+pub fn read_names(path: &Path, options: &Options, runtime: &Runtime) -> Result<Vec<String>> {
+    read(path, options, runtime, Content::Mixed, |layout| Ok(layout.names()))
 }
 
 fn read<T>(
     path: &Path,
     options: &Options,
-    threads: &Threads,
+    runtime: &Runtime,
     content: Content,
     read_body: impl FnOnce(&Layout) -> Result<T>,
 ) -> Result<T> {
     text_file::parse(path, options.encoding, |text| {
-        read_body(&Layout::find(text, options, content, threads)?)
+        let layout = Layout::find(text, options, content, runtime.threads())?;
+        let body = read_body(&layout)?;
+        if let Some(warning) = layout.header_warning() {
+            // `load_table` and `table_columns` often read the same file.
+            let warning = Error::file(path, warning).to_string();
+            runtime.console.warn_once(&warning, &warning);
+        }
+        Ok(body)
     })
 }

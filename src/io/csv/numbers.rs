@@ -8,18 +8,38 @@ use crate::array::{Array, DType};
 use crate::error::Result;
 use crate::threads::Threads;
 
+/// Below this, float32 changes a whole part only as it rounds 0.99999999 to 1, by less than 0.001.
+const MIN_COARSE_FLOAT32: f64 = 1e4;
+/// From here on float32 holds only even integers.
+pub const MIN_EVEN_FLOAT32: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
+/// From here on floats are written with an exponent, and no float dtype keeps a whole part.
+pub const MIN_SCIENTIFIC: f64 = 1e16;
+
+/// What a float dtype may do to a number.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rounding {
+    /// For a float32 that nobody asked for: it must keep the whole part, and not give 0.
+    Slight,
+    /// It must keep a number that is written as an integer, and not overflow.
+    NotIntegers,
+    Any,
+}
+
 /// A growing vector of one dtype, in its storage form.
 pub struct Numbers {
     pub dtype: DType,
+    pub rounding: Rounding,
     pub bytes: Vec<u8>,
 }
 
 impl Numbers {
-    pub fn new(dtype: DType) -> Numbers {
-        Numbers { dtype, bytes: Vec::new() }
+    /// `is_named` tells whether the user chose the dtype.
+    pub fn new(dtype: DType, is_named: bool) -> Numbers {
+        let rounding = if is_named { Rounding::NotIntegers } else { Rounding::Slight };
+        Numbers { dtype, rounding, bytes: Vec::new() }
     }
 
-    /// False, and nothing is added, if that would change an integer, drop a fraction or overflow.
+    /// False, and nothing is added, if that would round too much, drop a fraction or overflow.
     #[inline(always)]
     pub fn push(&mut self, number: Number, cell: &str) -> bool {
         macro_rules! float {
@@ -40,7 +60,16 @@ impl Numbers {
             };
         }
         match self.dtype {
-            DType::F32 => float!(|wide| wide as f32),
+            DType::F32 => {
+                let narrow = number.value as f32;
+                // No short circuits, since zeros may come at random.
+                let is_ordinary =
+                    (number.value.abs() < MIN_COARSE_FLOAT32) & ((narrow != 0.0) | (number.value == 0.0));
+                if !is_ordinary && !self.rounding.allows(number, narrow) {
+                    return false;
+                }
+                self.bytes.extend_from_slice(&narrow.to_ne_bytes())
+            }
             DType::F64 => float!(|wide: f64| wide),
             DType::F16 => float!(f16::from_f64),
             DType::BF16 => float!(bf16::from_f64),
@@ -70,7 +99,7 @@ impl Numbers {
 
     /// Why [`Numbers::push`] refused a number.
     pub fn refusal(&self, number: Number, cell: &str) -> String {
-        let holds = |dtype: &DType| Numbers::new(*dtype).push(number, cell);
+        let holds = |dtype: &DType| Numbers::new(*dtype, true).push(number, cell);
         let hint = match [DType::F64, DType::I64, DType::U64].into_iter().find(holds) {
             Some(dtype) => format!("pass a wider dtype, such as #{{dtype: \"{dtype}\"}}"),
             None => "`load_table` keeps it as text".into(),
@@ -92,6 +121,29 @@ impl Numbers {
             threads.share_items(copies, work, |(target, chunk)| target.copy_from_slice(&chunk.bytes));
             Ok(())
         })
+    }
+}
+
+impl Rounding {
+    #[inline(always)]
+    fn allows(self, number: Number, narrow: f32) -> bool {
+        match self {
+            Rounding::Slight => is_preserved(number, narrow.into()) && is_close(number.value, narrow),
+            Rounding::NotIntegers => is_preserved(number, narrow.into()),
+            Rounding::Any => true,
+        }
+    }
+}
+
+/// Whether `narrow` will do for a value that is not 0.
+#[inline(always)]
+fn is_close(value: f64, narrow: f32) -> bool {
+    match value.abs() {
+        ..MIN_EVEN_FLOAT32 => narrow != 0.0 && narrow as i32 == value as i32,
+        // A whole part that is kept by chance does not excuse a lost fraction.
+        ..MIN_SCIENTIFIC => value == f64::from(narrow),
+        // Of a number such as 6.02e23, only the written digits count.
+        _ => value.is_nan() || value == f64::from(narrow) || format!("{narrow:e}").parse() == Ok(value),
     }
 }
 

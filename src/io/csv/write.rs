@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::cell::{TEXT_PREFIX, needs_text_prefix};
 use super::delimiter::CANDIDATES;
-use crate::array::{Array, DType, Scalar};
+use super::numbers::{MIN_EVEN_FLOAT32, MIN_SCIENTIFIC};
+use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::{Result, bail};
 use crate::io::{gzip, text_format};
 
@@ -23,7 +24,7 @@ pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Re
         bail!("`columns` has {} names, but the matrix has {width} columns", names.len());
     }
     let matrix = if matrix.dtype() == DType::Bool { &matrix.convert(DType::U8)? } else { matrix };
-    write_table(path, names, [height, width], is_ascii(matrix), |row, column| {
+    write_table(path, names, [height, width], std::slice::from_ref(matrix), |row, column| {
         (matrix.get(row * width + column), matrix.dtype())
     })
 }
@@ -38,7 +39,7 @@ pub fn write_columns(path: &Path, names: &[String], columns: &[Array]) -> Result
             bail!("the column `{name}` has {} rows, but `{}` has {height}", column.len(), names[0]);
         }
     }
-    write_table(path, Some(names), [height, columns.len()], columns.iter().all(is_ascii), |row, column| {
+    write_table(path, Some(names), [height, columns.len()], columns, |row, column| {
         (columns[column].get(row), columns[column].dtype())
     })
 }
@@ -52,13 +53,20 @@ fn write_table(
     path: &Path,
     names: Option<&[String]>,
     [height, width]: [usize; 2],
-    cells_are_ascii: bool,
+    arrays: &[Array],
     cell: impl Fn(usize, usize) -> (Scalar, DType),
 ) -> Result<()> {
     if width == 0 {
         bail!("a table needs at least one column");
     }
-    let delimiter = if text_format(path) == "tsv" { b'\t' } else { b',' };
+    let is_numeric = |array: &Array| matches!(array.dtype().kind(), Kind::Int | Kind::Float);
+    let delimiter = match text_format(path).as_str() {
+        "csv" => b',',
+        // Only numbers show a reader that spaces part cells and not words.
+        "txt" | "dat" if height > 0 && arrays.iter().all(is_numeric) => b' ',
+        _ => b'\t',
+    };
+    let cells_are_ascii = arrays.iter().all(is_ascii);
     let names_are_ascii = names.unwrap_or_default().iter().all(|name| name.is_ascii());
     gzip::write_as_named(path, |file| {
         // Without a byte-order mark, Excel reads UTF-8 as Windows-1252.
@@ -90,7 +98,12 @@ fn write_row(
         match cell {
             Scalar::Text(text) if text.is_empty() && !is_blank => {}
             Scalar::Text(text) => write_text(file, &text)?,
-            Scalar::Float(value) if dtype == DType::F64 => write!(file, "{value:?}")?,
+            // The shortest digits of a large float32 end in zeros, which would give it another whole part.
+            Scalar::Float(value)
+                if dtype == DType::F64 || (MIN_EVEN_FLOAT32..MIN_SCIENTIFIC).contains(&value.abs()) =>
+            {
+                write!(file, "{value:?}")?
+            }
             Scalar::Float(value) => write!(file, "{:?}", value as f32)?,
             other => write!(file, "{other}")?,
         }

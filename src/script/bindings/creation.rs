@@ -71,14 +71,14 @@ fn constant(c: &Call) -> Result<Tensor> {
         Some(value) => value,
         None => c.runtime().session.value_of(&typed)?,
     };
-    let Some(shape) = c.optional::<ShapeArgument>("shape")? else { return Ok(c.graph().constant(value)) };
+    let Some(shape) = c.optional::<ShapeArgument>("shape")? else { return Ok(source.to_constant(value)) };
     let array = value.to_host()?;
     let dims = shape.dims()?;
     let shaped = match array.dims() {
         [] => Array::from_scalars(array.dtype(), &dims, std::iter::repeat(array.get(0)))?,
         _ => array.reshape(&dims)?,
     };
-    Ok(c.graph().constant(shaped))
+    Ok(source.to_constant(shaped))
 }
 
 /// An array as a user-level constant, for a function that is declared with `plain`.

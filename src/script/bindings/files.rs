@@ -15,8 +15,9 @@ use crate::script::engine::declaration::{Function, plain};
 pub const FUNCTIONS: &[Function] = &[
     plain("load(path, #{dtype, header, delimiter, decimal, skip, encoding, name})",
         "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json \
-         file as plain values, or a .csv or .tsv file of numbers as a float32 matrix without its header. \
-         `header`, `delimiter`, `decimal` and `skip` are for those two, and `encoding` for .json too.",
+         file as plain values, or a .csv, .tsv, .txt or .dat table of numbers as a float32 matrix without \
+         its header. `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
+         too. A float `dtype` leaves an archive's integers as they are.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#,
         load),
     plain("save(path, value, #{columns})",
@@ -56,7 +57,7 @@ fn load(c: &Call) -> Result<Dynamic> {
     }
     tables::refuse_options(c, tables::LOAD_OPTIONS)?;
     if c.optional::<String>("encoding")?.is_some() {
-        bail!("the option `encoding` is only for .csv, .tsv and .json files");
+        bail!("the option `encoding` is only for .csv, .tsv, .txt, .dat and .json files");
     }
     binary_files::load(c, &path, binary_format(&path)?)
 }
@@ -71,6 +72,6 @@ fn save(c: &Call) -> Result<Dynamic> {
 }
 
 fn binary_format(path: &Path) -> Result<Format> {
-    let known = ".csv, .tsv, .json, .npy, .npz, .safetensors, .png, .jpg and .idx";
+    let known = ".csv, .tsv, .txt, .dat, .json, .npy, .npz, .safetensors, .png, .jpg and .idx";
     Format::of(path).ok_or_else(|| Error::file(path, format!("unknown kind of file; the kinds are {known}")))
 }

@@ -75,6 +75,7 @@ pub const LIBRARY: Library = Library(&[
     ("Text", text::FUNCTIONS),
     ("Checkpoints", checkpoints::FUNCTIONS),
     ("Tables", tables::FUNCTIONS),
+    ("JSON", json::FUNCTIONS),
 ]);
 
 pub fn register(engine: &mut Engine, env: &Rc<Env>) {
@@ -87,6 +88,7 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
     register_library(&mut module, env, LIBRARY, receiver_type);
     operators::register(&mut module, env);
     indexing::register(&mut module, env);
+    json::register(&mut module, env);
     printing::register(&mut module, env);
     progress::register(&mut module, env);
     engine.register_global_module(module.into());

@@ -127,7 +127,8 @@ pub fn register_mutating(
     let types = [TypeId::of::<Tensor>(), TypeId::of::<Dynamic>(), TypeId::of::<Dynamic>()];
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
         env.note_origin(&context.expect("it is registered with a context"));
-        if let Some(new) = body(&env, args).map_err(|error| env.errors.raise(error))? {
+        let raise = |error| declaration::with_remarks(env.errors.raise(error), args);
+        if let Some(new) = body(&env, args).map_err(raise)? {
             *args[0].write_lock::<Tensor>().expect("the first argument is a tensor") = new;
         }
         Ok(Dynamic::UNIT)

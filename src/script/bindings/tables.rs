@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use encoding_rs::Encoding;
 use rhai::{Dynamic, Map};
 
-use super::creation::{constant_map, labelled_constant};
-use super::json::{array_from_json, from_json, to_json};
+use super::creation::labelled_constant;
+use super::json::{Use, array_from_json, from_json, to_json};
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::Tensor;
@@ -42,13 +42,13 @@ pub const SAVE_OPTIONS: &[&str] = &["columns"];
 
 /// Whether [`load`] and [`save`] are the ones for this file.
 pub fn handles(path: &Path) -> bool {
-    matches!(text_format(path).as_str(), "csv" | "tsv" | "json")
+    matches!(text_format(path).as_str(), "csv" | "tsv" | "txt" | "dat" | "json")
 }
 
 /// For files of other kinds, so that an option is never ignored.
 pub fn refuse_options(c: &Call, names: &[&str]) -> Result<()> {
     match names.iter().find(|name| c.raw(name).is_some_and(|value| !value.is_unit())) {
-        Some(name) => bail!("the option `{name}` is only for .csv and .tsv files"),
+        Some(name) => bail!("the option `{name}` is only for .csv, .tsv, .txt and .dat files"),
         None => Ok(()),
     }
 }
@@ -61,7 +61,7 @@ pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
         };
         array_from_json(json::read(path, encoding(c)?)?, dtype).map_err(|error| Error::file(path, error))?
     } else {
-        csv::read_matrix(path, &csv_options(c, None)?, c.runtime().threads())?
+        csv::read_matrix(path, &csv_options(c, None)?, c.runtime())?
     };
     labelled_constant(c, array)
 }
@@ -69,7 +69,7 @@ pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
 pub fn save(c: &Call, path: &Path) -> Result<()> {
     if text_format(path) == "json" {
         refuse_options(c, SAVE_OPTIONS)?;
-        return json::write(path, &to_json(c.runtime(), &c.get("value")?)?);
+        return json::write(path, &to_json(c.runtime(), &c.get("value")?, Use::File)?);
     }
     let names: Option<Vec<String>> = c.optional("columns")?;
     let Some(table) = c.read::<Map>(&c.get("value")?)? else {
@@ -116,7 +116,7 @@ fn encoding(c: &Call) -> Result<Option<&'static Encoding>> {
     c.optional::<String>("encoding")?.as_deref().map(encoding_named).transpose()
 }
 
-/// Tables come under many extensions, such as .txt and .data, so only a known mistake is refused.
+/// Tables come under many extensions, such as .data and .log, so only a known mistake is refused.
 fn table_path(c: &Call) -> Result<PathBuf> {
     let path: PathBuf = c.get("path")?;
     if matches!(text_format(&path).as_str(), "json" | "npy" | "npz" | "safetensors") {
@@ -128,13 +128,20 @@ fn table_path(c: &Call) -> Result<PathBuf> {
 fn load_table(c: &Call) -> Result<Dynamic> {
     let path = table_path(c)?;
     let options = csv_options(c, c.optional("comments")?)?;
-    constant_map(c, csv::read_columns(&path, &options, c.runtime().threads())?)
+    let mut table = Map::new();
+    for csv::TableColumn { name, values, odd_cell } in csv::read_columns(&path, &options, c.runtime())? {
+        let remark = odd_cell.map(|cell| {
+            format!("{}: {cell} is not a number, so the column `{name}` holds strings", path.display())
+        });
+        table.insert(name.into(), Dynamic::from(c.label(c.graph().remarked_constant(values, remark))?));
+    }
+    Ok(table.into())
 }
 
 fn table_columns(c: &Call) -> Result<Dynamic> {
     let path = table_path(c)?;
     let options = csv_options(c, c.optional("comments")?)?;
-    Ok(csv::read_names(&path, &options, c.runtime().threads())?.into())
+    Ok(csv::read_names(&path, &options, c.runtime())?.into())
 }
 
 fn label_order(a: &Scalar, b: &Scalar) -> Ordering {

@@ -4,7 +4,7 @@
 use std::any::TypeId;
 use std::rc::Rc;
 
-use rhai::{Dynamic, EvalAltResult, FnNamespace, FuncRegistration, Module, NativeCallContext, RhaiFunc};
+use rhai::{Dynamic, EvalAltResult, FnNamespace, FuncRegistration, Map, Module, NativeCallContext, RhaiFunc};
 
 use super::call::Call;
 use super::convert::tensors_in;
@@ -13,10 +13,12 @@ use super::errors::{NOTE, ScriptError};
 use super::signature::Signature;
 use super::syntax::EVAL_METHOD;
 use crate::error::Result;
-use crate::graph::Tensor;
+use crate::graph::{Tensor, remarks_behind};
 
 /// How many operands an error about shapes gives the origin of.
 const MAX_ORIGIN_NOTES: usize = 4;
+/// Enough for a feed of pairs whose values are arrays of columns.
+const MAX_ARGUMENT_DEPTH: usize = 4;
 
 pub struct Function {
     /// In the form that [`Signature::parse`] reads.
@@ -125,12 +127,39 @@ fn with_origins(mut error: ScriptError, args: &[&mut Dynamic]) -> ScriptError {
     error
 }
 
+/// Adds to an error why its operands hold strings, such as for a slip in one cell of a table.
+pub fn with_remarks(mut error: ScriptError, args: &[&mut Dynamic]) -> ScriptError {
+    let EvalAltResult::ErrorRuntime(message, _) = &mut *error else { return error };
+    let Ok(mut text) = message.clone().into_string() else { return error };
+    let mut operands = Vec::new();
+    for arg in args {
+        collect_tensors(arg, MAX_ARGUMENT_DEPTH, &mut operands);
+    }
+    for remark in remarks_behind(&operands).take(MAX_ORIGIN_NOTES) {
+        if !text.contains(remark) {
+            text += &format!("{NOTE}{remark}");
+        }
+    }
+    *message = text.into();
+    error
+}
+
+fn collect_tensors(value: &Dynamic, depth: usize, tensors: &mut Vec<Tensor>) {
+    tensors.extend(value.read_lock::<Tensor>().map(|tensor| tensor.clone()));
+    let Some(depth) = depth.checked_sub(1) else { return };
+    if let Some(items) = value.read_lock::<rhai::Array>() {
+        items.iter().for_each(|item| collect_tensors(item, depth, tensors));
+    } else if let Some(entries) = value.read_lock::<Map>() {
+        entries.values().for_each(|item| collect_tensors(item, depth, tensors));
+    }
+}
+
 /// Registers a function that leaves its first argument as it is. Told otherwise, Rhai would write the
 /// receiver of `t[0].f()` back into `t`.
 pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Native>) {
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
         let context = context.expect("it is registered with a context");
-        body(&context, args).map_err(|error| with_origins(error, args))
+        body(&context, args).map_err(|error| with_remarks(with_origins(error, args), args))
     };
     let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };
     FuncRegistration::new(name).with_namespace(FnNamespace::Global).set_into_module_raw(module, types, func);
