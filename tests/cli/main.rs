@@ -13,6 +13,7 @@ mod language;
 mod layers;
 mod limits;
 mod manual;
+mod mock_driver;
 mod models;
 mod ops;
 mod pictures;
