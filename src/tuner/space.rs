@@ -103,7 +103,7 @@ impl Space {
     fn usual_size(&self) -> Lws {
         let [work_x, work_y] = self.work;
         let [max_x, max_y] = self.max_item_sizes;
-        let group = USUAL_GROUP_SIZE.min(self.max_group_size);
+        let group: usize = 1 << self.max_group_size.clamp(1, USUAL_GROUP_SIZE).ilog2();
         let rows = self.depth * work_x;
         let wanted_x = match self.freedom {
             // Reducing across work-items is slow, so each takes several elements if the rows fill the device.

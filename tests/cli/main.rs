@@ -27,3 +27,4 @@ mod storage;
 mod tables;
 mod terminal;
 mod tuner;
+mod work_groups;

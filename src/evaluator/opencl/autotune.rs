@@ -13,7 +13,7 @@ use super::launch::Launch;
 use super::trial::DryRun;
 use crate::error::Result;
 use crate::plan::{Opcode, Step, Task};
-use crate::tuner::{Config, Effort, Tuner, Tuning, Usage};
+use crate::tuner::{Config, Effort, Freedom, Tuner, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
 const TIMED_LAUNCH: usize = 4;
@@ -78,7 +78,11 @@ impl Launch {
         }
         let variant = self.chosen_variant();
         let space = &self.built(variant)?.space;
-        let row = self.tuner().usable_row(&state.id, space);
+        let row = match (&self.step.task, space.freedom) {
+            // The lengths that share a scan's row are written for groups of different sizes.
+            (Task::Scan { .. }, Freedom::Only(own)) => self.tuner().table().get(&state.id).map(|_| own),
+            _ => self.tuner().usable_row(&state.id, space),
+        };
         let has_variant = self.tuner().variant(&state.id).is_some() || state.variant_names.len() == 1;
         // Unless the user asked for tuning, it must not change the order of a sum.
         let may_reorder = self.tuner().is_eager;
@@ -153,7 +157,8 @@ impl Launch {
     fn search(&self, effort: Effort, buffers: &[cl_mem], params: &[u64]) -> Result<Tuning> {
         let incumbent = self.config()?;
         let mut trial = DryRun::new(self, buffers, params, !effort.was_asked_for)?;
-        let tuning = self.tuner().tune(&self.tuning.id, incumbent, effort, &mut trial)?;
+        let tuning = self.tuner().tune(&self.tuning.id, incumbent, effort, &mut trial);
+        let tuning = tuning.map_err(|error| self.explain(error, incumbent))?;
         let mut stats = self.device.resources.stats.borrow_mut();
         stats.kernels_tuned += 1;
         stats.tuning_time += tuning.took;

@@ -12,13 +12,14 @@ use smallvec::SmallVec;
 
 use super::autotune::TuningState;
 use super::codegen::{self, Argument, Machine, Source, Variant};
+use super::compile::{Compiled, group_too_small};
 use super::queue::UNKNOWN_WORK;
-use super::{Compiled, OpenCl, failed};
+use super::{OpenCl, failed};
 use crate::array::Buffer;
-use crate::error::{Error, Result, bail};
-use crate::evaluator::{DeviceKind, Executable, Host};
+use crate::error::{Error, Result, bail, invalid};
+use crate::evaluator::{DeviceKind, Executable, Host, Limits};
 use crate::plan::{Step, Task};
-use crate::tuner::{Config, Freedom, Space, Tuning};
+use crate::tuner::{Config, Freedom, Lws, Space, Tuning};
 
 /// One variant, built.
 pub struct BuiltVariant {
@@ -26,12 +27,16 @@ pub struct BuiltVariant {
     pub kernel: Rc<Kernel>,
     /// The local sizes that it can run with.
     pub space: Space,
+    /// The items that it is allowed in a work-group, if we wrote it for more. It must not be launched then.
+    pub exceeded_limit: Option<usize>,
 }
 
 pub struct Launch {
     pub device: Rc<OpenCl>,
     pub step: Step,
     pub tuning: TuningState,
+    /// What its kernels are written for, which may be less than the device allows.
+    limits: Rc<Limits>,
     /// About how many operations a launch takes.
     work: usize,
     has_guard: bool,
@@ -43,17 +48,23 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(device: &Rc<OpenCl>, step: &Step) -> Launch {
+    pub fn new(device: &Rc<OpenCl>, step: &Step, limits: &Rc<Limits>) -> Launch {
         let has_tensor_cores = &|dtype| device.has_tensor_cores(dtype);
-        let variants = codegen::variants(step, Machine { limits: &device.limits, has_tensor_cores });
-        Launch::of_variants(device, step, variants)
+        let variants = codegen::variants(step, Machine { limits, has_tensor_cores });
+        Launch::of_variants(device, step, variants, limits)
     }
 
-    pub fn of_variants(device: &Rc<OpenCl>, step: &Step, variants: Vec<Variant>) -> Launch {
+    pub fn of_variants(
+        device: &Rc<OpenCl>,
+        step: &Step,
+        variants: Vec<Variant>,
+        limits: &Rc<Limits>,
+    ) -> Launch {
         Launch {
             device: device.clone(),
             step: step.clone(),
             tuning: TuningState::new(device, step, &variants),
+            limits: limits.clone(),
             work: work_of(step),
             has_guard: step.has_guard(),
             last_config: Cell::new(None),
@@ -64,8 +75,7 @@ impl Launch {
     }
 
     fn source_of(&self, variant: usize) -> &Rc<Source> {
-        let generate =
-            || Rc::new(codegen::generate(&self.step, &self.variants[variant], &self.device.limits));
+        let generate = || Rc::new(codegen::generate(&self.step, &self.variants[variant], &self.limits));
         self.sources[variant].get_or_init(generate)
     }
 
@@ -79,28 +89,52 @@ impl Launch {
         }
         let source = self.source_of(variant).clone();
         let kernel = self.device.kernel(&source)?;
-        let space = self.space_of(&source, &kernel)?;
-        Ok(self.built[variant].get_or_init(|| BuiltVariant { source, kernel, space }))
+        let max_items = self.max_items(&kernel)?;
+        let space = self.space_of(&source, &kernel, max_items)?;
+        // NVIDIA's driver reports 256 items for kernels that it runs with 1,024.
+        let is_binding = !self.limits.is_nvidia && !matches!(self.step.task, Task::Custom(_));
+        let is_exceeded = matches!(space.freedom, Freedom::Only(local) if item_count(local) > max_items);
+        let exceeded_limit = (is_binding && is_exceeded).then_some(max_items);
+        Ok(self.built[variant].get_or_init(|| BuiltVariant { source, kernel, space, exceeded_limit }))
     }
 
-    fn space_of(&self, source: &Source, kernel: &Kernel) -> Result<Space> {
-        let device = &self.device;
-        let max_items = kernel.get_work_group_size(device.handle.id()).map_err(failed("query a kernel"))?;
-        let required =
-            kernel.get_compile_work_group_size(device.handle.id()).map_err(failed("query a kernel"))?;
-        let mut space = source.geometry.space(max_items, &device.limits.max_work_item_sizes);
+    /// The largest work-group that the driver promises to run a kernel with.
+    fn max_items(&self, kernel: &Kernel) -> Result<usize> {
+        kernel.get_work_group_size(self.device.handle.id()).map_err(failed("query a kernel"))
+    }
+
+    fn space_of(&self, source: &Source, kernel: &Kernel, max_items: usize) -> Result<Space> {
+        let OpenCl { name, limits, handle, .. } = &*self.device;
+        let required = kernel.get_compile_work_group_size(handle.id()).map_err(failed("query a kernel"))?;
+        let mut space = source.geometry.space(max_items, &limits.max_work_item_sizes);
         if let [x @ (1..), y, z] = required[..] {
             space.freedom = Freedom::Only([x, y, z]);
         }
-        if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom)
-            && local.into_iter().fold(1, usize::saturating_mul) > max_items
-        {
-            bail!(
-                "the local size {local:?} is past the {max_items} items that {} allows this kernel",
-                device.name
-            );
+        // Up to the device's own limits, the driver judges the size of a user's kernel.
+        if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom) {
+            let Limits { max_work_group_size, max_work_item_sizes, .. } = limits;
+            if item_count(local) > *max_work_group_size {
+                bail!("the local size {local:?} is past the {max_work_group_size} items that {name} allows");
+            }
+            if local.iter().zip(max_work_item_sizes).any(|(size, max_size)| size > max_size) {
+                bail!(
+                    "the local size {local:?} is past the extents {max_work_item_sizes:?} that {name} allows"
+                );
+            }
         }
         Ok(space)
+    }
+
+    /// Names the cause, if the driver refused a user's kernel whose local size is past the kernel's own limit.
+    pub fn explain(&self, refusal: Error, Config { variant, lws }: Config) -> Error {
+        let Error::OpenCl { action: "launch a kernel", problem } = &refusal else { return refusal };
+        let is_custom = matches!(self.step.task, Task::Custom(_));
+        let limit = self.built(variant).and_then(|built| self.max_items(&built.kernel)).ok();
+        let Some(items) = limit.filter(|&items| is_custom && item_count(lws) > items) else { return refusal };
+        let device = &self.device.name;
+        invalid!(
+            "the local size {lws:?} is past the {items} items that {device} allows this kernel ({problem})"
+        )
     }
 
     fn handles(&self, buffers: &[&Buffer]) -> SmallVec<[cl_mem; 16]> {
@@ -110,6 +144,9 @@ impl Launch {
     /// Readies a variant's kernel to be enqueued with these arguments.
     pub fn bind(&self, variant: usize, buffers: &[cl_mem], params: &[u64]) -> Result<&BuiltVariant> {
         let built = self.built(variant)?;
+        if let Some(items) = built.exceeded_limit {
+            return Err(group_too_small(&self.step, items));
+        }
         let set_all = || -> Result<(), ClError> {
             let kernel = &built.kernel;
             for (index, argument) in (0..).zip(&built.source.arguments) {
@@ -163,7 +200,7 @@ impl Launch {
                 return Ok(time);
             }
         }
-        Err(refusal)
+        Err(self.explain(refusal, chosen))
     }
 
     /// Drivers for CPUs compile a kernel again at its first launch with each local size.
@@ -187,6 +224,10 @@ impl Launch {
             range => queue.launch(&built.kernel, range, self.work_as(config)).map(|()| Duration::ZERO),
         }
     }
+}
+
+fn item_count(local: Lws) -> usize {
+    local.into_iter().fold(1, usize::saturating_mul)
 }
 
 fn work_of(step: &Step) -> usize {

@@ -1,5 +1,5 @@
 //! The evaluator for OpenCL devices. It takes a plan's steps, writes a kernel for each (`codegen`), builds them
-//! (`program`), and enqueues them (`launch`, `queue`) on buffers from a pool (`memory`).
+//! (`compile`, `program`), and enqueues them (`launch`, `queue`) on buffers from a pool (`memory`).
 //!
 //! The OpenCL library is loaded at run time, and nothing outside this folder knows of it.
 
@@ -7,6 +7,7 @@ mod autotune;
 mod binary_cache;
 mod build;
 mod codegen;
+mod compile;
 mod discover;
 mod geometry;
 mod launch;
@@ -18,13 +19,13 @@ mod restore;
 mod sort;
 mod tensor_cores;
 mod trial;
+mod unbundled;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub(super) use discover::discover;
-use launch::Launch;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
@@ -34,7 +35,7 @@ use super::{Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits,
 use crate::array::{Buffer, DType, DeviceId};
 use crate::error::{Error, Result};
 use crate::graph::Op;
-use crate::plan::{BufferSpec, OpenClDevice, Step, Target, Task};
+use crate::plan::{BufferSpec, OpenClDevice, Step, Target};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
@@ -50,11 +51,6 @@ pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
         shares_launches: kind == DeviceKind::Gpu && fits_bundles,
         has_tensor_cores: limits.is_hopper,
     })
-}
-
-/// A step, with the kernels that it needs built.
-trait Compiled: Executable {
-    fn launches(&self) -> Vec<&Launch>;
 }
 
 /// One device that has been started.
@@ -104,17 +100,7 @@ impl OpenCl {
 /// Buffers and launches keep their device alive.
 impl Evaluator for Rc<OpenCl> {
     fn compile(&self, _: Host, steps: &[&Step]) -> Result<Vec<Box<dyn Executable>>> {
-        let prepare = |step: &&Step| -> Box<dyn Compiled> {
-            match &step.task {
-                Task::ArgSort(lines) => Box::new(sort::Sort::new(self, step, lines)),
-                _ => Box::new(Launch::new(self, step)),
-            }
-        };
-        let all: Vec<_> = steps.iter().map(prepare).collect();
-        let launches: Vec<&Launch> = all.iter().flat_map(|step| step.launches()).collect();
-        Launch::count_duplicates(&launches);
-        self.build_missing(&launches.into_iter().map(Launch::chosen_source).collect::<Vec<_>>())?;
-        Ok(all.into_iter().map(|step| step as Box<dyn Executable>).collect())
+        compile::compile(self, steps)
     }
 
     fn allocate(&self, BufferSpec { dtype, len }: BufferSpec) -> Result<Buffer> {

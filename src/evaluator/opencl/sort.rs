@@ -4,12 +4,13 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::OpenCl;
 use super::codegen::{Variant, sorted_run};
+use super::compile::Compiled;
 use super::launch::Launch;
-use super::{Compiled, OpenCl};
 use crate::array::Buffer;
 use crate::error::Result;
-use crate::evaluator::{Executable, Host};
+use crate::evaluator::{Executable, Host, Limits};
 use crate::plan::{AxisView, Step};
 
 pub struct Sort {
@@ -22,9 +23,9 @@ pub struct Sort {
 }
 
 impl Sort {
-    pub fn new(device: &Rc<OpenCl>, step: &Step, lines: &AxisView) -> Sort {
-        let launch = |variant| Launch::of_variants(device, step, vec![variant]);
-        let run = sorted_run(step, lines, &device.limits);
+    pub fn new(device: &Rc<OpenCl>, step: &Step, lines: &AxisView, limits: &Rc<Limits>) -> Sort {
+        let launch = |variant| Launch::of_variants(device, step, vec![variant], limits);
+        let run = sorted_run(step, lines, limits);
         Sort {
             tiles: launch(Variant::SortTiles),
             merge: (lines.len > run).then(|| launch(Variant::SortMerge)),

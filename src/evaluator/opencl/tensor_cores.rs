@@ -74,12 +74,13 @@ impl OpenCl {
         let b = operand(dtype, [k, n], false)?;
         self.upload(&a.buffer)?;
         self.upload(&b.buffer)?;
+        let limits = Rc::new(self.limits.clone());
         let [expected, got] = [false, true].map(|on_cores| -> Result<Array> {
             let variant = codegen::simplest_matmul(&step, &self.limits, on_cores);
             let product = self.allocate(step.buffers[2].1)?;
             self.queue.fill(self.handle_of(&product), 0, product.byte_len())?;
             let handles = [&*a.buffer, &b.buffer, &product].map(|buffer| self.handle_of(buffer));
-            Launch::of_variants(self, &step, vec![variant]).enqueue(&handles, &[], true)?;
+            Launch::of_variants(self, &step, vec![variant], &limits).enqueue(&handles, &[], true)?;
             Array::filled_by(step.buffers[2].1.dtype, &[m, n], |bytes| {
                 self.queue.read(self.handle_of(&product), bytes)
             })

@@ -83,6 +83,6 @@ fn argument_list(bundle: &Step, member: &Step) -> String {
     entry::name_list(Signature::of(member).arguments().map(in_bundle))
 }
 
-fn position_in<T: PartialEq>(list: &[T], wanted: &T) -> usize {
+pub fn position_in<T: PartialEq>(list: &[T], wanted: &T) -> usize {
     list.iter().position(|item| item == wanted).expect("a bundle has all its members' arguments")
 }

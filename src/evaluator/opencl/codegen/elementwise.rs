@@ -4,7 +4,7 @@ use super::addressing::Addressing;
 use super::emit::{Emitter, is_costly_to_unroll};
 use super::entry::{SMEM_UNIT_BYTES, parameter_list};
 use super::template::template;
-use super::{DeviceFunction, GROUP_SIZE, Variant};
+use super::{DeviceFunction, Variant, usual_group_size};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
 use crate::plan::{Kernel, Reg, Step};
@@ -43,7 +43,7 @@ fn transpose_variants(kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
     let Some((axis, loads)) = kernel.transposed_loads() else { return Vec::new() };
     let fits = |&tile: &usize| {
         let local_bytes: usize = loads.iter().map(|&reg| tile_bytes(kernel, reg, tile)).sum();
-        local_bytes <= limits.local_mem_size && GROUP_SIZE <= limits.max_work_group_size
+        local_bytes <= limits.local_mem_size && tile <= usual_group_size(limits)
     };
     let cols: usize = kernel.dims[axis + 1..].iter().product();
     let tiles = if kernel.dims[axis].min(cols) > 32 { [64, 32] } else { [32, 64] };
@@ -104,7 +104,7 @@ template! {
     }
 }
 
-pub fn transpose(step: &Step, kernel: &Kernel, tile: usize) -> DeviceFunction {
+pub fn transpose(step: &Step, kernel: &Kernel, tile: usize, limits: &Limits) -> DeviceFunction {
     let (axis, loads) = kernel.transposed_loads().expect("only a kernel that has them is tiled");
     // With its inner axes marked as reduced, its addresses take the two coordinates of a matrix.
     let reduced = (0..kernel.dims.len()).map(|inner| inner > axis).collect();
@@ -127,11 +127,12 @@ pub fn transpose(step: &Step, kernel: &Kernel, tile: usize) -> DeviceFunction {
     };
 
     let tiles_per_row = matrix.row_len().div_ceil(tile);
+    let group_size = usual_group_size(limits);
     let template = Transpose {
         parameters: parameter_list(step),
         Index: emitter.addressing.index_type(),
         TILE: tile,
-        GROUP_SIZE,
+        GROUP_SIZE: group_size,
         UNROLL: if is_costly_to_unroll(kernel) { 1 } else { 16 },
         rows: matrix.rows(),
         cols: matrix.row_len(),
@@ -142,6 +143,6 @@ pub fn transpose(step: &Step, kernel: &Kernel, tile: usize) -> DeviceFunction {
         body: emitter.varying().map(statement).collect(),
         stores: emitter.stores(1),
     };
-    let geometry = Geometry::groups(matrix.rows().div_ceil(tile) * tiles_per_row, GROUP_SIZE);
+    let geometry = Geometry::groups(matrix.rows().div_ceil(tile) * tiles_per_row, group_size);
     DeviceFunction { code: template.fill(), geometry, local_bytes }
 }

@@ -23,6 +23,7 @@ mod template;
 mod tuning_key;
 mod variant;
 
+pub use bundle::position_in;
 pub use matmul::simplest_matmul;
 pub use restore::restore_kernel;
 pub use sort::sorted_run;
@@ -38,6 +39,11 @@ use crate::plan::{Step, Task};
 
 /// The size of a work-group whose kernel fixes it, unless that has a reason for another.
 pub const GROUP_SIZE: usize = 256;
+
+/// [`GROUP_SIZE`], or as much of it as the limits allow.
+fn usual_group_size(limits: &Limits) -> usize {
+    GROUP_SIZE.min(limits.max_work_group_size)
+}
 
 /// One kernel's text, with all that is needed to build and launch it.
 pub struct Source {
@@ -120,7 +126,9 @@ fn device_function(step: &Step, variant: &Variant, limits: &Limits) -> DeviceFun
         (Task::Fused(kernel), &Variant::Elementwise { width, unroll }) => {
             elementwise::generate(step, kernel, width, unroll)
         }
-        (Task::Fused(kernel), &Variant::Transpose { tile }) => elementwise::transpose(step, kernel, tile),
+        (Task::Fused(kernel), &Variant::Transpose { tile }) => {
+            elementwise::transpose(step, kernel, tile, limits)
+        }
         (Task::Fused(kernel), &Variant::Reduce { width, schedule }) => {
             reduce::generate(step, kernel, width, schedule, limits)
         }

@@ -64,7 +64,8 @@ pub fn generate(
     };
     let all_segments = lines.count() * segments;
     let wanted_size = (segment_len / MAX_PER_ITEM).next_power_of_two().clamp(32, GROUP_SIZE);
-    let group_size = wanted_size.min(1 << limits.max_work_group_size.ilog2());
+    let fits_memory = limits.local_mem_size / ((MAX_PER_ITEM + 2) * compute_type.dtype().width());
+    let group_size = 1 << wanted_size.min(limits.max_work_group_size).min(fits_memory).max(1).ilog2();
     if lines.inner != 1 || lines.len <= MAX_SERIAL_LEN || group_size < BLOCK {
         let code = Serial { inner: lines.inner }.fill(&scan);
         return DeviceFunction { code, geometry: Geometry::Items(all_segments), local_bytes: 0 };

@@ -84,7 +84,7 @@ pub fn sort_tiles(step: &Step, lines: &AxisView, limits: &Limits) -> DeviceFunct
     let sort = Sort::new(step, lines, SORTED_PER_ITEM);
     let key_type = key_type(step);
     let run = sorted_run(step, lines, limits);
-    let min_group_size = MIN_GROUP_SIZE.min(1 << limits.max_work_group_size.ilog2());
+    let min_group_size = MIN_GROUP_SIZE.min(limits.max_work_group_size);
     let group_size = (run / SORTED_PER_ITEM).max(min_group_size);
     let tile = group_size * SORTED_PER_ITEM;
     let padded_len = lines.len.next_multiple_of(run);

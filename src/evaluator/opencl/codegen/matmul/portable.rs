@@ -5,7 +5,7 @@ use crate::array::DType;
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::codegen::addressing::VECTOR;
 use crate::evaluator::opencl::codegen::template::{Code, template};
-use crate::evaluator::opencl::codegen::{DeviceFunction, Variant};
+use crate::evaluator::opencl::codegen::{DeviceFunction, GROUP_SIZE, Variant};
 use crate::plan::{Kernel, Matmul, Step};
 
 /// An item's accumulators may take half of the 128 registers that it can count on.
@@ -40,6 +40,17 @@ const TILINGS: &[Tiling] = &[
     Tiling { m: 128, n: 64, k: 8, item_m: 8, item_n: 4, slices: 1 },
     Tiling { m: 128, n: 64, k: 16, item_m: 8, item_n: 4, slices: 1 },
     Tiling { m: 128, n: 128, k: 8, item_m: 8, item_n: 8, slices: 1 },
+];
+
+/// They take the place of the others where groups must be smaller than usual. The tuner's tables tell tilings
+/// apart by their tiles alone.
+const SMALL_TILINGS: &[Tiling] = &[
+    Tiling { m: 32, n: 16, k: 8, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 32, n: 32, k: 8, item_m: 8, item_n: 4, slices: 1 },
+    Tiling { m: 32, n: 32, k: 16, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 32, k: 8, item_m: 8, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 32, k: 16, item_m: 4, item_n: 4, slices: 1 },
+    Tiling { m: 64, n: 64, k: 8, item_m: 8, item_n: 4, slices: 1 },
 ];
 
 impl Tiling {
@@ -97,7 +108,8 @@ impl Tiling {
 
 /// The tilings that fit the device.
 pub(super) fn estimates(matmul: &Matmul, limits: &Limits) -> Vec<Estimate> {
-    let fitting = TILINGS.iter().filter(|tiling| tiling.fits(matmul.dtype, limits));
+    let tilings = if limits.max_work_group_size < GROUP_SIZE { SMALL_TILINGS } else { TILINGS };
+    let fitting = tilings.iter().filter(|tiling| tiling.fits(matmul.dtype, limits));
     let estimate = |tiling: &Tiling| Estimate {
         variant: Variant::Matmul(*tiling),
         cycles: tiling.cycles(matmul, limits),

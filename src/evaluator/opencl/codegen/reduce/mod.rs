@@ -15,7 +15,7 @@ use super::emit::Emitter;
 use super::entry::parameter_list;
 use super::template::{Code, arguments, template};
 use super::variant::RowSchedule;
-use super::{DeviceFunction, GROUP_SIZE, c};
+use super::{DeviceFunction, c, usual_group_size};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::{Geometry, MAX_GROUP_SIZE};
 use crate::graph::Reduction;
@@ -89,8 +89,7 @@ pub fn generate(
     let fixed_group = match schedule {
         RowSchedule::Looped { .. } => None,
         RowSchedule::Persistent { lanes } => {
-            let group_size = GROUP_SIZE.min(limits.max_work_group_size);
-            Some(FixedGroup { lanes, rows: (group_size / lanes).max(1) })
+            Some(FixedGroup { lanes, rows: (usual_group_size(limits) / lanes).max(1) })
         }
         RowSchedule::UnrolledColumns { lanes, rows_per_group } => {
             Some(FixedGroup { lanes, rows: rows_per_group })
