@@ -1,5 +1,6 @@
 //! Ops that users write in OpenCL C.
 
+use crate::mock_driver::mock;
 use crate::sandbox::{NATIVE, Sandbox, all_devices, opencl_devices};
 
 const AXPY: &str = r#"register_op("axpy", #{
@@ -111,6 +112,29 @@ fn a_local_size_past_the_limit_is_explained() {
         call_op("k", []).eval()"#;
     for device in opencl_devices() {
         Sandbox::on(device).eval(code).fails_with(&["k: the local size [99999, 1, 1]", "built at <input>:2"]);
+    }
+}
+
+#[test]
+fn the_driver_judges_a_local_size_past_the_kernels_own_limit() {
+    let code = r#"register_op("k", #{output: zeros([512], "int"), local: 512, kernel: `
+        kernel void k(global int *y) { y[get_global_id(0)] = get_local_size(0); }`});
+        call_op("k", []).to_a()[511]"#;
+    let Some(lenient) = mock("group=1024 kernel_group=256 lenient") else { return };
+    assert_eq!(lenient.eval(code).text(), "512");
+    let Some(strict) = mock("group=1024 kernel_group=256") else { return };
+    strict.eval(code).fails_with(&["[512, 1, 1] is past the 256 items", "allows this kernel"]);
+}
+
+#[test]
+fn arguments_are_checked_and_passed_through_a_typedef() {
+    let register = r#"register_op("k", #{kernel: `typedef float real;
+        kernel void k(global const real *x, real a, global real *y) { y[0] = a * x[0]; }`});"#;
+    let wrong = format!(r#"{register} call_op("k", [arange(1), 2])"#);
+    Sandbox::on(NATIVE).eval(&wrong).fails_with(&["global const real *x", "int32"]);
+    for device in opencl_devices() {
+        let right = format!(r#"{register} call_op("k", [[3], 2]).to_a()"#);
+        assert_eq!(Sandbox::on(device).eval(&right).text(), "[6.0]");
     }
 }
 

@@ -1,9 +1,13 @@
 //! Reads the name and parameters of a user's kernel from its OpenCL C, so that a wrong call is caught before
 //! any launch.
 
+use super::kernel_aliases::Aliases;
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::Parameter;
+
+/// The token that ends a line that starts with `#`.
+pub const END_OF_DIRECTIVE: &str = "\n";
 
 const TYPES: [(&str, DType); 11] = [
     ("char", DType::I8),
@@ -19,17 +23,21 @@ const TYPES: [(&str, DType); 11] = [
     ("double", DType::F64),
 ];
 
+pub fn scalar_type(name: &str) -> Option<DType> {
+    TYPES.iter().find(|(known, _)| *known == name).map(|(_, dtype)| *dtype)
+}
+
 pub fn is_identifier(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// The length of the comment, word or single character that some source starts with.
+/// The length of the comment, literal, word or single character that some source starts with.
 fn token_len(source: &str, first: char) -> usize {
-    let comment_len = |end: &str| source[2..].find(end).map_or(source.len(), |at| 2 + at + end.len());
     match source.get(..2) {
-        Some("//") => comment_len("\n"),
-        Some("/*") => comment_len("*/"),
+        Some("//") => source.find('\n').unwrap_or(source.len()),
+        Some("/*") => source[2..].find("*/").map_or(source.len(), |at| at + 4),
+        _ if matches!(first, '"' | '\'') => literal_len(source, first).unwrap_or(1),
         _ => {
             let word_len = source.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(source.len());
             word_len.max(first.len_utf8())
@@ -37,16 +45,34 @@ fn token_len(source: &str, first: char) -> usize {
     }
 }
 
-/// Words and single signs, without comments and attributes.
+/// `None` if the quote is not closed on its line.
+fn literal_len(source: &str, quote: char) -> Option<usize> {
+    let mut is_escaped = false;
+    let is_end = |c: char| {
+        let is_end = c == quote && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_end
+    };
+    source.lines().next()?[1..].find(is_end).map(|at| at + 2)
+}
+
+/// Words and single signs, without comments and attributes. Continued lines must have been joined.
 fn tokens(mut source: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     // Within an attribute: how many of its brackets are open.
     let mut attribute_depth = None;
+    let mut is_in_directive = false;
     while let Some(first) = source.chars().next() {
         let (token, rest) = source.split_at(token_len(source, first));
         source = rest;
         let is_comment = first == '/' && token.len() > 1;
+        is_in_directive |= token == "#";
         match (token, attribute_depth) {
+            (END_OF_DIRECTIVE, _) if is_in_directive => {
+                tokens.push(token);
+                is_in_directive = false;
+                attribute_depth = None;
+            }
             ("__attribute__", _) => attribute_depth = Some(0),
             ("(", Some(depth)) => attribute_depth = Some(depth + 1),
             (")", Some(depth)) => attribute_depth = (depth > 1).then_some(depth - 1),
@@ -59,30 +85,35 @@ fn tokens(mut source: &str) -> Vec<&str> {
 
 /// The kernel of this name, or else the only one: its name and parameters.
 pub fn parse(source: &str, wanted: &str) -> Result<(String, Vec<Parameter>)> {
-    let tokens = tokens(source);
+    let source = source.replace("\\\r\n", "").replace("\\\n", "");
+    let tokens = tokens(&source);
     let kernel = |at: usize| match tokens[at..] {
         ["kernel" | "__kernel", "void", name, "(", ref rest @ ..] => {
-            Some((name, rest.split(|token| *token == ")").next()?))
+            Some((name, at, rest.split(|token| *token == ")").next()?))
         }
         _ => None,
     };
-    let kernels: Vec<(&str, &[&str])> = (0..tokens.len()).filter_map(kernel).collect();
-    let named = kernels.iter().find(|(name, _)| *name == wanted);
-    let (name, list) = match (&kernels[..], named) {
+    let kernels: Vec<(&str, usize, &[&str])> = (0..tokens.len()).filter_map(kernel).collect();
+    let named = kernels.iter().find(|(name, ..)| *name == wanted);
+    let (name, start, list) = match (&kernels[..], named) {
         (_, Some(found)) | ([found], _) => found,
         ([], _) => bail!("the source has no `__kernel void NAME(…)`"),
         _ => bail!("the source has several kernels, and none is called `{wanted}`"),
     };
-    let parameters = list.split(|token| *token == ",").filter(|words| !words.is_empty()).map(parameter);
+    let aliases = Aliases::of(&tokens[..*start]);
+    let declarations = list.split(|token| *token == ",").filter(|words| !words.is_empty());
+    let parameters = declarations.map(|words| parameter(words, &aliases));
     Ok((name.to_string(), parameters.collect::<Result<_>>()?))
 }
 
-fn parameter(words: &[&str]) -> Result<Parameter> {
-    let text = words.join(" ").replace("* ", "*");
+fn parameter<'a>(words: &[&'a str], aliases: &Aliases<'a>) -> Result<Parameter> {
+    let text = words.join(" ").replace("* ", "*").replace("\n ", "");
+    // The last word is its name, or the star of one that has none.
+    let type_len = words.len() - usize::from(words.last() != Some(&"*"));
+    let words = aliases.expand(&words[..type_len]);
     let star = words.iter().position(|word| *word == "*");
     let is_pointer = star.is_some();
-    // The qualifiers and the type stand before the star, or else before the name.
-    let specifiers = &words[..star.unwrap_or(words.len() - 1)];
+    let specifiers = &words[..star.unwrap_or(words.len())];
     let has = |wanted: &str| specifiers.iter().any(|word| word.trim_start_matches('_') == wanted);
     let dtype = element_type(specifiers, is_pointer, has("unsigned"));
     if is_pointer && !has("global") && !has("constant") {
@@ -94,14 +125,15 @@ fn parameter(words: &[&str]) -> Result<Parameter> {
     Ok(Parameter { text, is_pointer, is_const: has("const") || has("constant"), dtype })
 }
 
-/// `None` for a type that is not built in, such as a macro's.
+/// `None` for a type that is not built in, such as a struct.
 fn element_type(specifiers: &[&str], is_pointer: bool, is_unsigned: bool) -> Option<DType> {
     for &word in specifiers {
         // A pointer to vectors takes a tensor of their elements.
-        let scalar = if is_pointer { word.trim_end_matches(|c: char| c.is_ascii_digit()) } else { word };
+        let of_vector = ["2", "3", "4", "8", "16"].into_iter().find_map(|width| word.strip_suffix(width));
+        let scalar = of_vector.filter(|_| is_pointer).unwrap_or(word);
         let name = if is_unsigned { format!("u{scalar}") } else { scalar.to_owned() };
-        if let Some((_, dtype)) = TYPES.iter().find(|(known, _)| *known == name) {
-            return Some(*dtype);
+        if let Some(dtype) = scalar_type(&name) {
+            return Some(dtype);
         }
     }
     // `unsigned` alone is `uint`.
@@ -123,5 +155,34 @@ mod tests {
             read,
             [(true, true, Some(DType::F32)), (true, false, None), (false, false, Some(DType::U32))]
         );
+    }
+
+    #[test]
+    fn typedefs_and_macros_stand_for_their_types() {
+        use DType::*;
+        // What comes before the kernel, a parameter, and whether that is a pointer, to const, and of what.
+        let cases = [
+            ("typedef float real;", "global const real *x", (true, true, Some(F32))),
+            ("typedef double a; typedef a b;\n#define C b // c\n", "const C x", (false, true, Some(F64))),
+            ("#define A B\n#define B \\\n unsigned char\n", "A x", (false, false, Some(U8))),
+            ("typedef long *p, int64;", "int64 x", (false, false, Some(I64))),
+            ("typedef short4 v;", "global v *x", (true, false, Some(I16))),
+            ("typedef global int i, *p;", "const p x", (true, false, Some(I32))),
+            ("typedef global const int *p;", "p restrict x", (true, true, Some(I32))),
+            ("#define IN global const float *\n", "IN x", (true, true, Some(F32))),
+            ("#define T int\n#undef T\n#define T float\n", "T x", (false, false, Some(F32))),
+            ("#ifndef T\n#define T int\n#endif\n", "T x", (false, false, Some(I32))),
+            ("void f() { printf(\"}\"); typedef int T; } typedef float T;", "T x", (false, false, Some(F32))),
+            ("typedef double x;", "global int *x", (true, false, Some(I32))),
+            ("#if A\ntypedef int T;\n#else\ntypedef long T;\n#endif\n", "global T *x", (true, false, None)),
+            ("#if A\n#define double float\n#endif\n", "double x", (false, false, Some(F64))),
+            ("typedef struct { float a, b; } T;", "global T *x", (true, false, None)),
+            ("#define T U\n#define U T\n", "global T *x", (true, false, None)),
+        ];
+        for (before, declaration, expected) in cases {
+            let (_, parameters) = parse(&format!("{before} kernel void k({declaration}) {{}}"), "k").unwrap();
+            let Parameter { is_pointer, is_const, dtype, .. } = parameters[0];
+            assert_eq!((is_pointer, is_const, dtype), expected, "{before} {declaration}");
+        }
     }
 }

@@ -18,6 +18,7 @@ mod files;
 mod images;
 mod indexing;
 mod json;
+mod kernel_aliases;
 mod kernel_signature;
 mod linalg;
 mod nn;
