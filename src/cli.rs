@@ -114,14 +114,23 @@ fn run(options: &Options) -> ! {
     };
     let file_count = usize::from(options.eval.is_none()).min(options.script.len());
     let mut shell = Shell::new(runtime.clone(), &options.script[file_count..]);
-    let result = run_shell(&mut shell, options, &console).and_then(|()| {
+    let finish = |status: u8| {
         runtime.devices.synchronize()?;
-        Ok(world::leave(&console.interrupt)?)
-    });
-    let Err(failure) = result else {
-        // Dropping the variables is what warns of assignments that never ran.
-        drop(shell);
-        exit_now(0);
+        world::leave(status, &console.interrupt)?;
+        Ok(status)
+    };
+    let result = match run_shell(&mut shell, options, &console) {
+        Ok(()) => finish(0),
+        Err(Failure::Exit(status)) => finish(status),
+        Err(failure) => Err(failure),
+    };
+    let failure = match result {
+        Ok(status) => {
+            // Dropping the variables is what warns of assignments that never ran.
+            drop(shell);
+            exit_now(status.into())
+        }
+        Err(failure) => failure,
     };
     report(&console, &failure);
     abort(if matches!(failure, Failure::Interrupted) { INTERRUPTED } else { FAILED })
@@ -182,6 +191,7 @@ fn run_shell(shell: &mut Shell, options: &Options, console: &Console) -> Result<
     };
     match first {
         Some(result) if !options.interactive => return result,
+        Some(Err(Failure::Exit(0))) => {}
         Some(Err(failure)) => console.note(failure),
         _ => {}
     }

@@ -16,9 +16,9 @@ use super::engine::env::Env;
 use super::engine::errors::{ScriptError, interrupted};
 use super::engine::imports::{Importer, compile};
 use super::engine::limits::{self, StackGuard};
-use super::engine::numbers;
 use super::engine::report::{Failure, report};
 use super::engine::syntax::CLOSURE_PREFIX;
+use super::engine::{exit, numbers, sorting};
 use crate::error::{Result, invalid};
 use crate::evaluator::Registry;
 use crate::files;
@@ -82,6 +82,8 @@ fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer
     stop_when_asked(&mut engine, env.clone());
     env.parser.extend(&mut engine);
     numbers::register(&mut engine, &env.runtime.console);
+    exit::register(&mut engine, env);
+    sorting::register(&mut engine, env);
     bindings::register(&mut engine, env);
     define_globals(&mut engine, args, answer);
     engine

@@ -103,7 +103,7 @@ fn new_editor() -> rustyline::Result<Editor<EditorHelper, DefaultHistory>> {
 }
 
 impl Shell {
-    /// Reads and runs input until Ctrl-D or `:quit`. An error is shown, and the shell lives on.
+    /// Reads and runs input until Ctrl-D, `:quit` or `exit`. An error is shown, and the shell lives on.
     pub fn run_prompt(&mut self) -> Result<(), Failure> {
         let terminal_failure = |error: ReadlineError| Failure::from(invalid!("the terminal failed: {error}"));
         let mut editor = new_editor().map_err(terminal_failure)?;
@@ -115,7 +115,7 @@ impl Shell {
             "tensorsh {}. Type :help for help, and :quit or Ctrl-D to leave.",
             env!("CARGO_PKG_VERSION")
         ));
-        self.run_init_file();
+        self.run_init_file()?;
         self.describes_tensors = true;
         let mut pending: Vec<String> = Vec::new();
         while !self.has_quit {
@@ -142,23 +142,28 @@ impl Shell {
             if editor.add_history_entry(&input).map_err(terminal_failure)? {
                 history.add(&input);
             }
-            if let Err(failure) = pieces.iter().try_for_each(|piece| self.execute_typed(piece)) {
-                self.runtime.console.note(failure);
-            }
+            let result = pieces.iter().try_for_each(|piece| self.execute_typed(piece));
+            self.show_failure(result)?;
             self.runtime.console.interrupt.take();
             self.runtime.console.finish_line();
         }
         Ok(())
     }
 
-    fn run_init_file(&mut self) {
-        let Some(folder) = files::config_folder() else { return };
+    fn run_init_file(&mut self) -> Result<(), Failure> {
+        let Some(folder) = files::config_folder() else { return Ok(()) };
         let path = folder.join("init.rhai");
-        if path.exists()
-            && let Err(failure) = self.interpreter.run_init_file(&path)
-        {
-            self.runtime.console.note(failure);
+        let result = if path.exists() { self.interpreter.run_init_file(&path) } else { Ok(()) };
+        self.show_failure(result)
+    }
+
+    /// Only `exit` is passed on, to end the shell.
+    fn show_failure(&self, result: Result<(), Failure>) -> Result<(), Failure> {
+        match result {
+            Ok(()) | Err(Failure::Exit(_)) => return result,
+            Err(failure) => self.runtime.console.note(failure),
         }
+        Ok(())
     }
 
     /// A pasted block may hold `:` commands among its code.

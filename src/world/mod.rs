@@ -51,7 +51,7 @@ pub fn local_size() -> usize {
     MPI.get().map_or(1, |mpi| mpi.local.size)
 }
 
-/// The fingerprint of a rank that is leaving. That of a collective is odd and positive.
+/// The fingerprint of a rank that is leaving, less its exit status. That of a collective is odd and positive.
 const NO_COLLECTIVE: i64 = 0;
 const LEAVING: &str = "has reached the end of its script";
 
@@ -59,7 +59,12 @@ const LEAVING: &str = "has reached the end of its script";
 fn check_in_step(mpi: &OpenMpi, intent: &str, fingerprint: i64, interrupt: &Interrupt) -> Result<()> {
     let [max, negated_min] = mpi.all_reduce_max([fingerprint, -fingerprint], interrupt)?;
     let other = match -negated_min {
-        min if min == max => return Ok(()),
+        min if min == max || max <= NO_COLLECTIVE => return Ok(()),
+        // A rank gave up amid the exchanges. All name its status, since any may be the first to end the job.
+        min @ ..NO_COLLECTIVE => {
+            mpi.abort((NO_COLLECTIVE - min) as i32);
+            LEAVING
+        }
         _ if fingerprint == NO_COLLECTIVE => "is still exchanging values",
         NO_COLLECTIVE => LEAVING,
         _ => "has another op, root, shape or dtype",
@@ -78,10 +83,10 @@ pub fn sum(purpose: &str, compute_type: ComputeType, values: &mut [u8], interrup
     mpi.all_reduce_sum(compute_type, values)
 }
 
-/// Waits for the other ranks to finish too.
-pub fn leave(interrupt: &Interrupt) -> Result<()> {
+/// Waits for the other ranks to finish too. `status` is what this one will exit with.
+pub fn leave(status: u8, interrupt: &Interrupt) -> Result<()> {
     let Some(mpi) = MPI.get() else { return Ok(()) };
-    check_in_step(mpi, LEAVING, NO_COLLECTIVE, interrupt)?;
+    check_in_step(mpi, LEAVING, NO_COLLECTIVE - i64::from(status), interrupt)?;
     mpi.finalize()
 }
 

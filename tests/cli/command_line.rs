@@ -76,3 +76,26 @@ fn an_interrupt_has_status_130() {
     std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn exit_ends_the_process_with_its_status_from_anywhere() {
+    let sandbox = Sandbox::new();
+    sandbox.write("leave.rhai", "exit(3);");
+    for call in [
+        "exit(3)",
+        "try { import \"leave\" as leave; } catch {}",
+        "try { [1].map(|x| exit(3)); } catch {}",
+        "let pair = [2, 1]; pair.sort(|a, b| exit(3))",
+        "with_device(\"/cpu:0\", || exit(3))",
+    ] {
+        let code = format!("print(1);\n{call};\nprint(2);");
+        sandbox.write("main.rhai", &code);
+        for output in [sandbox.run(&["main.rhai"]), sandbox.eval(&code), sandbox.pipe(&code)] {
+            assert_eq!((output.status, &*output.stdout, &*output.stderr), (3, "1\n", ""), "{call}");
+        }
+    }
+    assert_eq!(sandbox.pipe("1\nexit()\n2").text(), "1");
+    assert_eq!(sandbox.eval("exit(\"done\"); 2").text(), "done");
+    sandbox.eval("exit(256)").fails_with(&["0 to 255", "256", ":1:"]);
+    sandbox.eval("exit(-1)").fails_with(&["0 to 255"]);
+}

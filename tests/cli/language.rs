@@ -148,3 +148,35 @@ fn a_closure_can_be_called_outside_the_module_that_made_it() {
         counter.up(); counter.up(); [layer.call(1), [2].map(layer), counter.n]"#;
     assert_eq!(sandbox.eval(code).text(), "[6, [12], 2]");
 }
+
+#[test]
+fn sorting_a_plain_array_warns_only_where_a_copy_was_meant() {
+    let run =
+        |code: &str| Sandbox::new().eval(&format!("let a = [3, 1, 2]; let m = #{{rows: [a]}};\n{code}"));
+    for code in [
+        "sort([3, 1, 2])",
+        "[3, 1, 2].sort()",
+        "let b = sort(a);",
+        "print(a.sort(|x, y| y - x))",
+        "m.keys().sort();",
+        "sort(m.rows[0]);",
+        "m.rows.map(|row| sort(row))",
+    ] {
+        let warning = run(code).stderr;
+        assert!(warning.contains(":2: `sort` sorts a plain array in place"), "{code}: {warning}");
+    }
+    for code in [
+        "a.sort(); a",
+        "sort(a); a",
+        "if true { a.sort(|x, y| x - y) } a",
+        "m.rows[0].sort(); m.rows[0]",
+        "m.rows.for_each(|| this.sort()); m.rows[0]",
+        "let tidy = || a.sort(); tidy.call(); a",
+        "fn sorted(x) { x.sort(); x } sorted(a)",
+        "sort(constant(a)).to_a()",
+        "order(a)",
+    ] {
+        let output = run(code);
+        assert_eq!((&*output.stdout, &*output.stderr), ("[1, 2, 3]\n", ""), "{code}");
+    }
+}

@@ -76,6 +76,15 @@ fn a_rank_that_fails_or_falls_out_of_step_ends_the_job() {
 }
 
 #[test]
+fn a_ranks_exit_status_is_the_jobs() {
+    let cases = ["exit(3 * world_rank())", "if world_rank() == 1 { exit(3); } all_reduce(1).eval()"];
+    for code in cases.into_iter().filter(|_| has_mpi()) {
+        let output = Sandbox::on(NATIVE).run_ranks(2, &["-e", code]);
+        assert_eq!(output.status, 3, "{}", output.stderr);
+    }
+}
+
+#[test]
 fn each_rank_resumes_its_own_random_numbers_from_one_checkpoint() {
     let code = r#"set_random_seed(1 + world_rank());
         let w = variable(1.0);

@@ -214,3 +214,12 @@ fn a_second_ctrl_c_warns_and_a_third_quits() {
     shell.wait_for("did not stop");
     assert_eq!(shell.child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn exit_leaves_the_prompt_with_its_status() {
+    let sandbox = plain();
+    let mut shell = Terminal::open(&sandbox, &[]);
+    assert!(shell.enter("exit(300)").contains("0 to 255"));
+    shell.press("exit(3)\r");
+    assert_eq!(shell.child.wait().unwrap().code(), Some(3));
+}

@@ -12,6 +12,7 @@ use super::convert::without_rust_paths;
 use super::declaration::{Function, Library};
 use super::env::Env;
 use super::errors::NOTE;
+use super::exit::ExitStatus;
 use super::habits::{assignment_hint, call_hint, hint_or, name_hint, operand_hint, syntax_hint};
 use super::limits;
 use super::syntax::{CLOSURE_PREFIX, EVAL_METHOD, first_word};
@@ -27,6 +28,8 @@ pub enum Failure {
     /// The whole report, ready to print.
     Error(String),
     Interrupted,
+    /// It called `exit` with this status.
+    Exit(u8),
 }
 
 impl From<Error> for Failure {
@@ -41,7 +44,11 @@ impl From<Error> for Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if let Failure::Error(report) = self { report } else { "interrupted" })
+        match self {
+            Failure::Error(report) => f.write_str(report),
+            Failure::Interrupted => f.write_str("interrupted"),
+            Failure::Exit(status) => write!(f, "the script exited with status {status}"),
+        }
     }
 }
 
@@ -92,6 +99,11 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
     let Backtrace { error, file, position, callers } = Backtrace::new(error, file, env);
     if matches!(&error, EvalAltResult::ErrorTerminated(token, _) if token.is_unit()) {
         return Failure::Interrupted;
+    }
+    if let EvalAltResult::ErrorTerminated(token, _) = &error
+        && let Some(ExitStatus(status)) = token.clone().try_cast()
+    {
+        return Failure::Exit(status);
     }
     let text = env.sources.text(&file);
     let text = text.as_deref().map_or("", String::as_str);

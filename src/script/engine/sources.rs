@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rhai::{AST, ASTNode, Expr, Position, Stmt};
 use rustc_hash::FxHashMap;
 
+use super::sorting::MisleadingSorts;
 use crate::error::Origin;
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Sources {
     texts: RefCell<FxHashMap<String, String>>,
     /// The files that have code at each position.
     files: RefCell<FxHashMap<Position, Vec<Arc<str>>>>,
+    pub misleading_sorts: MisleadingSorts,
 }
 
 impl Sources {
@@ -41,6 +43,7 @@ impl Sources {
 
     /// Notes where a file has code.
     pub fn record_positions(&self, file: &str, ast: &AST) {
+        self.misleading_sorts.record(file, ast);
         let file: Arc<str> = file.into();
         let mut files = self.files.borrow_mut();
         ast.walk(&mut |path| {
