@@ -4,11 +4,13 @@
 //! The command line joins before a script and leaves after it. Without a launcher the world has one rank, and
 //! no library is loaded.
 
+mod launcher;
 mod open_mpi;
 
 use std::sync::OnceLock;
 
-use open_mpi::OpenMpi;
+use launcher::Launcher;
+use open_mpi::{Membership, OpenMpi};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::array::ComputeType;
@@ -18,19 +20,31 @@ use crate::error::{Result, bail};
 /// MPI starts once in a process, so all its runtimes have the same rank.
 static MPI: OnceLock<OpenMpi> = OnceLock::new();
 
-fn env_number(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
-}
-
-/// Joins the other ranks, if a launcher started this process.
+/// Joins the other ranks, if a launcher started this process. Were that to fail in silence, each process
+/// would take itself for the only rank, train alone, and overwrite the others' files.
 pub fn join() -> Result<()> {
-    if env_number("OMPI_COMM_WORLD_SIZE").or(env_number("PMIX_RANK")).is_some() {
-        let started = OpenMpi::start()?;
-        MPI.get_or_init(|| started);
-    } else if env_number("PMI_SIZE").is_some_and(|size| size > 1) {
-        // Each process would take itself for the only rank, and train alone.
-        bail!("this launcher is not Open MPI's; use Open MPI's `mpirun`, or `srun --mpi=pmix`");
+    const OR_ALONE: &str = "To run each process by itself, set TENSORSH_NO_MPI=1";
+    let is_off = std::env::var_os("TENSORSH_NO_MPI").is_some_and(|value| !value.is_empty() && value != "0");
+    let Some(launcher) = Launcher::detect().filter(|_| !is_off) else { return Ok(()) };
+    let evidence = &launcher.evidence;
+    if !launcher.suits_open_mpi {
+        bail!(
+            "this is one of several processes ({evidence}), but their launcher cannot connect them; use Open \
+             MPI's `mpirun`, or `srun --mpi=pmix`. {OR_ALONE}"
+        );
     }
+    let mpi = OpenMpi::start()?;
+    let Membership { rank, size } = mpi.world;
+    if !launcher.agrees_with(rank, size) {
+        // Unloading the library would pull the code from under its threads.
+        std::mem::forget(mpi);
+        bail!(
+            "the launcher ({evidence}) does not match the MPI library, which makes this rank {rank} of \
+             {size}; use the `mpirun` that came with the library, or put the launcher's own `lib` folder \
+             first in LD_LIBRARY_PATH. {OR_ALONE}"
+        );
+    }
+    MPI.get_or_init(|| mpi);
     Ok(())
 }
 

@@ -114,8 +114,52 @@ fn the_example_trains_on_four_ranks() {
     }
 }
 
+fn with_variables(variables: &'static str) -> Sandbox {
+    let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+    pairs.fold(Sandbox::new(), |sandbox, (name, value)| sandbox.with(name, value))
+}
+
 #[test]
 fn another_launcher_is_refused() {
-    let output = Sandbox::new().with("PMI_SIZE", "2").eval("world_size()");
-    assert!(output.status == 2 && output.stderr.contains("Open MPI"), "{}", output.stderr);
+    let launchers = [
+        "PMI_SIZE=2",
+        "PMI_SIZE=2 PMI_RANK=0 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1",
+        "MV2_COMM_WORLD_SIZE=4",
+        "PMI_PORT=localhost:1 PMI_ID=1",
+        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0",
+        "SLURM_STEP_ID=3 SLURM_NTASKS=2 SLURM_PROCID=0",
+        "SLURM_NTASKS=2 SLURM_PROCID=1",
+    ];
+    for variables in launchers {
+        let output = with_variables(variables).eval("world_size()");
+        assert!(output.status == 2 && output.stderr.contains("Open MPI"), "{variables}: {}", output.stderr);
+        assert_eq!(with_variables(variables).with("TENSORSH_NO_MPI", "1").eval("world_size()").text(), "1");
+    }
+}
+
+#[test]
+fn one_process_in_a_larger_allocation_runs_alone() {
+    let settings = [
+        // `sbatch`, two kinds of `salloc`, `srun --pty`, and three launchers of one task.
+        "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0",
+        "SLURM_JOB_ID=7 SLURM_NTASKS=4",
+        "SLURM_STEP_ID=4294967290 SLURM_NTASKS=4 SLURM_PROCID=0",
+        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_PTY_PORT=1",
+        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 SLURM_NTASKS=4 SLURM_PROCID=0",
+        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
+        "PMI_SIZE=1 PMI_RANK=0",
+    ];
+    for variables in settings {
+        assert_eq!(with_variables(variables).eval("[world_rank(), world_size()]").text(), "[0, 1]");
+    }
+}
+
+#[test]
+fn a_launcher_that_the_library_does_not_know_is_refused() {
+    if has_mpi() {
+        // The library finds no launcher, and makes a world of one, with no daemon and no network.
+        let variables = "OMPI_COMM_WORLD_SIZE=2 OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_btl=self";
+        let output = with_variables(variables).eval("world_size()");
+        assert!(output.status == 2 && output.stderr.contains("rank 0 of 1"), "{}", output.stderr);
+    }
 }
