@@ -57,8 +57,8 @@ struct Options {
     #[arg(long)]
     log_device_placement: bool,
 
-    /// Run every op on the chosen device and on the host, and print how they compare
-    #[arg(long, conflicts_with_all = ["script", "eval"])]
+    /// Run every op, or the tensors that FILE ends with, on the chosen device and on the host, and compare
+    #[arg(long, conflicts_with = "eval")]
     check_device: bool,
 
     /// Print the function reference as Markdown
@@ -184,7 +184,7 @@ fn check_is_file(path: &Path) -> Result<()> {
 
 fn run_shell(shell: &mut Shell, options: &Options, console: &Console) -> Result<(), Failure> {
     let first = match (&options.eval, options.script.first()) {
-        _ if options.check_device => Some(check_device(shell)),
+        _ if options.check_device => Some(check_device(shell, options.script.first().map(Path::new))),
         (Some(code), _) => Some(shell.execute(code, false)),
         (None, Some(file)) => Some(shell.interpreter.run_file(Path::new(file)).map(drop)),
         (None, None) => None,

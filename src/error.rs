@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::array::{DType, Shape};
+use crate::array::{DType, DeviceId, Shape};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,6 +33,11 @@ pub enum Error {
     File { path: String, problem: String },
     #[error("OpenCL failed to {action}: {problem}")]
     OpenCl { action: &'static str, problem: String },
+    #[error("{}", .0.message)]
+    Unfit(Unfit),
+    /// An error in the work of a user's call.
+    #[error("{function}: {error}")]
+    Call { function: &'static str, error: Box<Error> },
     /// An error met while running, with the line that built the node at fault.
     #[error("{error} (built at {origin})")]
     Node { error: Box<Error>, origin: Origin },
@@ -47,6 +52,38 @@ pub enum Error {
     Invalid(String),
 }
 
+/// A device cannot do some work, which another might.
+#[derive(Clone, Debug)]
+pub struct Unfit {
+    pub device: DeviceId,
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cause {
+    Start,
+    Feature,
+    Build,
+    Launch,
+    Memory,
+    BufferSize,
+}
+
+impl Unfit {
+    pub fn new(device: DeviceId, name: &str, cause: Cause, detail: impl fmt::Display) -> Unfit {
+        let message = match cause {
+            Cause::Start => format!("{name} cannot start: {detail}"),
+            Cause::Feature => format!("{name} lacks {detail}"),
+            Cause::Build => format!("{name} cannot build a kernel: {detail}"),
+            Cause::Launch => format!("{name} cannot {detail}"),
+            Cause::Memory => format!("{name} is out of memory: {detail}"),
+            Cause::BufferSize => format!("a tensor is too large for the largest buffer of {name}: {detail}"),
+        };
+        Unfit { device, cause, message }
+    }
+}
+
 /// Errors cross threads, as from a kernel's build.
 const _: () = is_send::<Error>();
 const fn is_send<T: Send + Sync>() {}
@@ -54,6 +91,14 @@ const fn is_send<T: Send + Sync>() {}
 impl Error {
     pub fn file(path: &Path, problem: impl fmt::Display) -> Self {
         Error::File { path: path.display().to_string(), problem: problem.to_string() }
+    }
+
+    pub fn unfit(&self) -> Option<&Unfit> {
+        match self {
+            Error::Unfit(unfit) => Some(unfit),
+            Error::Call { error, .. } | Error::Node { error, .. } => error.unfit(),
+            _ => None,
+        }
     }
 
     pub fn built_at(self, origin: Option<&Origin>) -> Self {

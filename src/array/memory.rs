@@ -13,7 +13,8 @@ const MIN_POOLED_WORDS: usize = (64 << 10) / WORD;
 const MAX_POOLED_WORDS: usize = (1 << 30) / WORD;
 const MAX_POOLED_BLOCKS: usize = 512;
 
-/// Bytes that start at a cache line, so that no vector straddles two.
+/// Bytes that start at a cache line, so that no vector straddles two. A large block owns whole pages, so that
+/// a device that shares the host's memory can use it in place.
 pub struct Block {
     words: Vec<u64>,
     /// Taken once from `words`, so that a kernel may fill the block while it is shared.
@@ -24,6 +25,9 @@ pub struct Block {
 }
 
 impl Block {
+    pub const PAGE: usize = 4096;
+    pub const MIN_PAGED_BYTES: usize = 1 << 20;
+
     /// A block outside any pool.
     pub fn new(len: usize) -> Result<Block> {
         let words = allocate(words_for(len)).ok_or_else(|| out_of_memory(len))?;
@@ -32,8 +36,15 @@ impl Block {
 
     fn from_words(mut words: Vec<u64>, len: usize, pool: Option<HostPool>) -> Block {
         let start = words.as_mut_ptr().cast::<u8>();
-        let padding = if len > CACHE_LINE { start.addr().wrapping_neg() % CACHE_LINE } else { 0 };
+        let padding = start.addr().wrapping_neg() & (alignment_for(len) - 1);
         Block { start: start.wrapping_add(padding), words, len, pool }
+    }
+
+    /// For a block that is reused for data of another length, within the memory that it owns.
+    pub fn set_len(&mut self, len: usize) {
+        let padding = self.start.addr() - self.words.as_ptr().addr();
+        assert!(len <= self.words.len() * WORD - padding);
+        self.len = len;
     }
 
     /// Only the kernel that produces the block may write through this, before anything reads it.
@@ -94,9 +105,19 @@ impl HostPool {
     }
 }
 
-/// With room to align a block that is longer than a cache line.
+fn alignment_for(len: usize) -> usize {
+    match len {
+        ..=CACHE_LINE => WORD,
+        Block::MIN_PAGED_BYTES.. => Block::PAGE,
+        _ => CACHE_LINE,
+    }
+}
+
+/// With room to align both ends of the block.
 fn words_for(len: usize) -> usize {
-    len.div_ceil(WORD) + if len > CACHE_LINE { CACHE_LINE / WORD - 1 } else { 0 }
+    let alignment = alignment_for(len);
+    let unit = alignment / WORD;
+    len.div_ceil(alignment) * unit + unit - 1
 }
 
 fn allocate(count: usize) -> Option<Vec<u64>> {

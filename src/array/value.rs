@@ -19,18 +19,22 @@ impl DeviceId {
     pub const HOST: DeviceId = DeviceId(0);
 }
 
-/// A copy of a buffer that an evaluator holds outside host memory.
+/// A copy of a buffer that a device's evaluator holds.
 pub trait DeviceMemory: Any {
     fn device(&self) -> DeviceId;
 
-    /// Waits for the data, and copies it out.
-    fn download(&self) -> Result<Block>;
+    /// The host memory that it lies in, on a device that shares that. Only a download makes it fit to read.
+    fn host_block(&self) -> Option<&Rc<Block>>;
+
+    /// Waits for the data, and gives it in host memory.
+    fn download(&self) -> Result<Rc<Block>>;
 }
 
 pub struct Buffer {
     dtype: DType,
     len: usize,
     home: DeviceId,
+    /// Dropped before the copies, so that one that lies in the same block finds itself its last holder.
     host: OnceCell<Rc<Block>>,
     copies: RefCell<SmallVec<[Rc<dyn DeviceMemory>; 1]>>,
 }
@@ -64,7 +68,7 @@ impl Buffer {
             return Ok(block);
         }
         let block = self.copies.borrow()[0].download()?;
-        Ok(self.host.get_or_init(|| Rc::new(block)))
+        Ok(self.host.get_or_init(|| block))
     }
 
     pub fn copy_on(&self, device: DeviceId) -> Option<Rc<dyn DeviceMemory>> {
@@ -84,11 +88,21 @@ impl Buffer {
         self.copies.borrow_mut().push(memory);
     }
 
+    /// Frees the copy on a device, unless the data was made there.
+    pub fn drop_upload(&self, device: DeviceId) {
+        if device != self.home {
+            self.copies.borrow_mut().retain(|copy| copy.device() != device);
+        }
+    }
+
     /// A new buffer in this one's memory, for an update in place by a caller that will not read this one
     /// again. Declines if a host array still shows that memory.
     pub fn successor(&self) -> Option<Buffer> {
         if self.home != DeviceId::HOST {
-            return Some(Buffer::on_device(self.dtype, self.len, self.copies.borrow()[0].clone()));
+            let memory = self.copies.borrow()[0].clone();
+            let own_holders = 1 + usize::from(self.host.get().is_some());
+            let is_shown = memory.host_block().is_some_and(|block| Rc::strong_count(block) > own_holders);
+            return (!is_shown).then(|| Buffer::on_device(self.dtype, self.len, memory));
         }
         let block = self.host.get().filter(|block| Rc::strong_count(block) == 1)?;
         Some(Buffer::on_host(self.dtype, self.len, block.clone()))

@@ -1,10 +1,11 @@
 //! One device: what it reports of itself, and its evaluator, which starts when a plan first needs it.
 
 use std::cell::OnceCell;
+use std::fmt::Display;
 
 use super::{Evaluator, Registry, opencl};
 use crate::array::{DType, DeviceId};
-use crate::error::Result;
+use crate::error::{Cause, Error, Result, Unfit};
 use crate::graph::Op;
 use crate::plan::Target;
 
@@ -24,7 +25,15 @@ pub struct Limits {
     pub local_mem_size: usize,
     pub global_mem_size: usize,
     pub max_buffer_size: usize,
+    /// In bytes.
+    pub buffer_alignment: usize,
+    /// As a CPU or an integrated GPU does.
+    pub shares_host_memory: bool,
     pub has_float64: bool,
+    /// It has OpenCL's embedded profile, which allows less exact maths.
+    pub is_embedded: bool,
+    /// Something that every kernel needs.
+    pub missing_feature: Option<&'static str>,
     /// It has NVIDIA's compiler.
     pub is_nvidia: bool,
     /// It says that it is one of NVIDIA's Hopper GPUs, and the user allows kernels made for those.
@@ -43,16 +52,61 @@ pub struct Device {
     pub registry: &'static Registry,
     pub limits: Option<Limits>,
     pub(super) start: Box<StartEvaluator>,
-    pub(super) evaluator: OnceCell<Box<dyn Evaluator>>,
+    pub(super) evaluator: OnceCell<Result<Box<dyn Evaluator>, Unfit>>,
 }
 
 impl Device {
+    /// A device that fails to start is not tried again.
     pub fn evaluator(&self) -> Result<&dyn Evaluator> {
-        if let Some(evaluator) = self.evaluator.get() {
-            return Ok(evaluator.as_ref());
+        self.evaluator
+            .get_or_init(|| self.try_start())
+            .as_deref()
+            .map_err(|unfit| Error::Unfit(unfit.clone()))
+    }
+
+    /// Its evaluator, if it has been given work.
+    pub fn started(&self) -> Option<&dyn Evaluator> {
+        self.evaluator.get()?.as_deref().ok()
+    }
+
+    fn try_start(&self) -> Result<Box<dyn Evaluator>, Unfit> {
+        if let Some(feature) = self.missing_feature() {
+            let detail = format_args!("{feature}, as the embedded profile allows, and so can run no kernel");
+            return Err(self.unfit(Cause::Feature, detail));
         }
-        let evaluator = (self.start)(self)?;
-        Ok(self.evaluator.get_or_init(|| evaluator).as_ref())
+        (self.start)(self).map_err(|error| self.unfit(Cause::Start, error))
+    }
+
+    pub fn unfit(&self, cause: Cause, detail: impl Display) -> Unfit {
+        Unfit::new(self.id, &self.name, cause, detail)
+    }
+
+    pub fn missing_feature(&self) -> Option<&'static str> {
+        self.limits.as_ref()?.missing_feature
+    }
+
+    pub fn is_integrated_gpu(&self) -> bool {
+        self.kind == DeviceKind::Gpu && self.limits.as_ref().is_some_and(|limits| limits.shares_host_memory)
+    }
+
+    /// A line for each oddity that a user should know of. To find them, an idle device is started for a
+    /// moment.
+    pub fn remarks(&self) -> Vec<String> {
+        let Some(limits) = &self.limits else { return Vec::new() };
+        let has_working_timer = match self.started() {
+            Some(evaluator) => evaluator.has_working_timer(),
+            None => match self.try_start() {
+                Ok(evaluator) => evaluator.has_working_timer(),
+                Err(unfit) => return vec![unfit.message],
+            },
+        };
+        let remarks = [
+            (self.is_integrated_gpu(), "is integrated: it shares the host's memory"),
+            (limits.is_embedded, "has the embedded profile, so its maths may be less exact"),
+            (!limits.has_float64, "lacks float64, so such ops run on the host"),
+            (!has_working_timer, "has a timer that gives nonsense, so the host's clock times its kernels"),
+        ];
+        remarks.iter().filter(|(holds, _)| *holds).map(|(_, text)| format!("{} {text}", self.name)).collect()
     }
 
     /// Whether it can run an op whose inputs and result have these dtypes.

@@ -3,6 +3,7 @@
 //! OpenCL is loaded only when one of its devices may be needed, since that takes longer than small work does.
 
 use std::cell::{OnceCell, RefCell};
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::{Device, DeviceKind, Evaluator, Stats, native, opencl};
@@ -37,8 +38,7 @@ impl Resources {
 pub struct Devices {
     pub resources: Rc<Resources>,
     native: Device,
-    /// The OpenCL devices, or why there are none.
-    opencl: OnceCell<Result<Vec<Device>, String>>,
+    opencl: OnceCell<opencl::Discovery>,
 }
 
 impl Devices {
@@ -47,46 +47,52 @@ impl Devices {
         Devices { resources: Rc::new(resources), native, opencl: OnceCell::new() }
     }
 
-    fn opencl(&self) -> Result<&[Device], &String> {
-        self.opencl.get_or_init(|| opencl::discover(&self.resources)).as_deref()
+    fn opencl(&self) -> &opencl::Discovery {
+        self.opencl.get_or_init(|| opencl::discover(&self.resources))
     }
 
-    /// Why there is no OpenCL device, if there is none.
-    pub fn opencl_absence(&self) -> Option<&String> {
-        self.opencl().err()
+    /// Why there is no OpenCL device, if there is none, and a line for each driver that offers none.
+    pub fn opencl_problems(&self) -> Vec<String> {
+        let found = self.opencl();
+        let absence = found.absence.iter().map(|why| format!("OpenCL is absent: {why}"));
+        absence.chain(opencl::broken_drivers()).chain(found.left_out.clone()).collect()
     }
 
     pub fn get(&self, id: DeviceId) -> &Device {
         match id.0.checked_sub(1) {
             None => &self.native,
-            Some(position) => &self.opencl().expect("the id came from a device")[usize::from(position)],
+            Some(position) => &self.opencl().devices[usize::from(position)],
         }
     }
 
-    /// Best first: GPUs by score, then native, then the other OpenCL devices by score.
+    /// Best first: discrete GPUs, integrated ones, native, and the other OpenCL devices, each by score.
     pub fn ranked(&self) -> Vec<&Device> {
         let mut devices = vec![&self.native];
-        devices.extend(self.opencl().unwrap_or_default());
-        devices.sort_by_key(|device| {
-            (device.kind != DeviceKind::Gpu, device.id != DeviceId::HOST, u64::MAX - device.score)
-        });
+        devices.extend(&self.opencl().devices);
+        devices.sort_by_key(|device| (class(device), Reverse(device.score)));
         devices
     }
 
-    /// The best device. The ranks on one machine take its GPUs in turn.
-    pub fn best(&self) -> &Device {
-        round_robin(&self.ranked(), world::local_rank())
+    /// The order in which this process tries the devices. The ranks on one machine take its best GPUs in
+    /// turn.
+    pub fn by_preference(&self) -> impl Iterator<Item = &Device> {
+        let ranked = self.ranked();
+        std::iter::once(round_robin(&ranked, world::local_rank())).chain(ranked)
     }
 
-    pub fn best_opencl(&self) -> Option<DeviceId> {
-        let all = std::iter::once(self.best()).chain(self.ranked());
-        all.map(|device| device.id).find(|&id| id != DeviceId::HOST)
+    pub fn best(&self) -> &Device {
+        self.by_preference().find(|device| device.missing_feature().is_none()).unwrap_or(&self.native)
+    }
+
+    /// The OpenCL devices, in the order of preference.
+    pub fn opencl_ids(&self) -> impl Iterator<Item = DeviceId> {
+        self.by_preference().map(|device| device.id).filter(|&id| id != DeviceId::HOST)
     }
 
     /// The OpenCL devices that have been given work, with their evaluators.
     fn started(&self) -> impl Iterator<Item = (DeviceId, &dyn Evaluator)> {
-        let devices = self.opencl.get().and_then(|found| found.as_deref().ok()).unwrap_or_default();
-        devices.iter().filter_map(|device| Some((device.id, device.evaluator.get()?.as_ref())))
+        let devices = self.opencl.get().map_or(&[][..], |found| &found.devices);
+        devices.iter().filter_map(|device| Some((device.id, device.started()?)))
     }
 
     pub fn with_unverified_checks(&self) -> impl Iterator<Item = (DeviceId, &dyn Evaluator)> {
@@ -99,9 +105,17 @@ impl Devices {
     }
 }
 
+/// Lower is better. Scores compare only within a class: one vendor's compute unit may be a tenth of
+/// another's.
+fn class(device: &Device) -> [bool; 4] {
+    let is_gpu = device.kind == DeviceKind::Gpu;
+    [!is_gpu, device.id != DeviceId::HOST, device.missing_feature().is_some(), device.is_integrated_gpu()]
+}
+
+/// Among the best class alone, since ranks that train together go at the pace of the slowest.
 fn round_robin<'a>(ranked: &[&'a Device], local_rank: usize) -> &'a Device {
-    let gpus = ranked.iter().filter(|device| device.kind == DeviceKind::Gpu).count();
-    ranked[local_rank % gpus.max(1)]
+    let peers = ranked.iter().filter(|device| class(device) == class(ranked[0])).count();
+    ranked[local_rank % peers]
 }
 
 #[cfg(test)]

@@ -41,6 +41,16 @@ pub trait Evaluator {
     /// Waits for the queued work, and raises any error that it met.
     fn synchronize(&self) -> Result<()>;
 
+    /// Synchronizes, and gives the buffers that no value holds back to the system.
+    fn release_free_memory(&self) -> Result<()> {
+        self.synchronize()
+    }
+
+    /// Whether the device's own clock can time its steps.
+    fn has_working_timer(&self) -> bool {
+        true
+    }
+
     /// Whether the queued work holds a check whose outcome the host has not seen.
     fn has_unverified_checks(&self) -> bool {
         false

@@ -51,8 +51,9 @@ impl Devices {
     fn inventory(&self) -> String {
         let describe = |device: &Device| format!("{} ({})", device.name, device.kind.name());
         let names: Vec<String> = self.ranked().into_iter().map(describe).collect();
-        let absence = self.opencl_absence().map_or(String::new(), |why| format!(". OpenCL is absent: {why}"));
-        format!("the devices are {}{absence}", names.join(", "))
+        let mut lines = vec![format!("the devices are {}", names.join(", "))];
+        lines.extend(self.opencl_problems());
+        lines.join("\n")
     }
 }
 

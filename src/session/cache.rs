@@ -47,6 +47,8 @@ pub struct Compiled {
 pub struct Structure {
     pub trace: Rc<Trace>,
     plans: RefCell<FxHashMap<PlanKey, Rc<Compiled>>>,
+    /// For inputs of some shapes, the devices that failed to run it.
+    ruled_out: RefCell<FxHashMap<Vec<Input>, Vec<DeviceId>>>,
 }
 
 /// What some fetches were traced to. It holds its inputs weakly, so as not to keep their memory alive.
@@ -97,7 +99,11 @@ impl Cache {
             return structure.clone();
         }
         self.make_room(&trace);
-        let structure = Rc::new(Structure { trace: Rc::new(trace), plans: RefCell::default() });
+        let structure = Rc::new(Structure {
+            trace: Rc::new(trace),
+            plans: RefCell::default(),
+            ruled_out: RefCell::default(),
+        });
         self.structures.insert(structure.trace.clone(), structure.clone());
         structure
     }
@@ -120,5 +126,19 @@ impl Cache {
 impl Structure {
     pub fn plan(&self, key: &PlanKey) -> Option<Rc<Compiled>> {
         self.plans.borrow().get(key).cloned()
+    }
+
+    pub fn ruled_out(&self, inputs: &[Input]) -> Vec<DeviceId> {
+        self.ruled_out.borrow().get(inputs).cloned().unwrap_or_default()
+    }
+
+    pub fn rule_out(&self, inputs: &[Input], device: DeviceId) {
+        self.ruled_out.borrow_mut().entry(inputs.to_vec()).or_default().push(device);
+        self.plans.borrow_mut().retain(|key, _| key.inputs != inputs);
+    }
+
+    pub fn allow_all(&self, inputs: &[Input]) {
+        self.ruled_out.borrow_mut().remove(inputs);
+        self.plans.borrow_mut().retain(|key, _| key.inputs != inputs);
     }
 }

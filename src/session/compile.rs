@@ -25,6 +25,7 @@ impl Session {
             self.log(&Placement::new(prepared, &plan, &places, values));
         }
         let compiled = Rc::new(self.compile(plan, places)?);
+        self.warn_of_float64(&compiled.places);
         self.cache.borrow_mut().add_plan(&prepared.structure, key, compiled.clone());
 
         let mut stats = self.devices.resources.stats.borrow_mut();
@@ -57,7 +58,7 @@ impl Session {
         let blame = |(node, error)| prepared.blame(node, error);
         let trace = prepared.trace();
         let dims = trace.infer_dims(&key.inputs).map_err(blame)?;
-        let places = self.place(trace, &dims, key);
+        let places = self.place(prepared, &dims, key, &prepared.structure.ruled_out(&key.inputs));
         let devices: Vec<DeviceId> = places.iter().map(|place| place.device).collect();
         let targets = |id| self.devices.get(id).target();
         let plan =

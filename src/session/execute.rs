@@ -6,6 +6,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::cache::Compiled;
+use super::fallback::Failure;
 use super::feed::FedValues;
 use super::prepared::Prepared;
 use super::{Effects, Session};
@@ -14,7 +15,7 @@ use crate::console::Mask;
 use crate::error::{Error, Result, invalid};
 use crate::evaluator::{Evaluator, Executable};
 use crate::graph::Op;
-use crate::plan::{BufferId, BufferSpec, NodeId, Param, Step};
+use crate::plan::{BufferId, BufferSpec, NodeId, Param, Step, Task};
 
 impl Session {
     pub(super) fn execute(
@@ -24,14 +25,25 @@ impl Session {
         effects: Effects,
     ) -> Result<Vec<Option<Value>>> {
         let values = fed.values_of(&prepared.inputs, &self.devices.resources.console)?;
+        self.attempt(prepared, values, effects)
+            .or_else(|failure| self.fall_back(prepared, fed, effects, failure))
+    }
+
+    pub(super) fn attempt(
+        &self,
+        prepared: &Prepared,
+        values: Vec<Value>,
+        effects: Effects,
+    ) -> Result<Vec<Option<Value>>, Failure> {
         let compiled = self.compiled(prepared, &values)?;
         let mut run = Run::new(self, prepared, &compiled, values, effects)?;
-        run.launch_all()?;
-        let outputs = run.outputs()?;
-        if effects == Effects::Apply {
-            run.commit()?;
-        }
-        Ok(outputs)
+        let earlier_reports = self.reports.borrow().len();
+        run.complete().map_err(|error| {
+            if error.unfit().is_some() {
+                self.reports.borrow_mut().truncate(earlier_reports);
+            }
+            Failure { error, can_repeat: run.mask.is_none() && !run.has_exchanged }
+        })
     }
 }
 
@@ -46,6 +58,8 @@ pub(super) struct Run<'a> {
     effects: Effects,
     /// Holds off Ctrl-C once a variable may have changed in place.
     mask: Option<Mask>,
+    /// It has summed values with other ranks, which will not do so a second time.
+    has_exchanged: bool,
 }
 
 impl<'a> Run<'a> {
@@ -62,7 +76,16 @@ impl<'a> Run<'a> {
         let mut buffers = Vec::with_capacity(plan.buffers.len());
         buffers.extend(inputs.into_iter().map(|value| Some(value.buffer)));
         buffers.resize(plan.buffers.len(), None);
-        Ok(Run { session, prepared, compiled, buffers, params, effects, mask: None })
+        Ok(Run { session, prepared, compiled, buffers, params, effects, mask: None, has_exchanged: false })
+    }
+
+    fn complete(&mut self) -> Result<Vec<Option<Value>>> {
+        self.launch_all()?;
+        let outputs = self.outputs()?;
+        if self.effects == Effects::Apply {
+            self.commit()?;
+        }
+        Ok(outputs)
     }
 
     fn launch_all(&mut self) -> Result<()> {
@@ -77,6 +100,7 @@ impl<'a> Run<'a> {
                 Some(buffer) => self.buffers[step.buffers[1].0] = Some(Rc::new(buffer)),
                 None => self.launch(step, executable.as_ref()).map_err(|error| self.blame(step, error))?,
             }
+            self.has_exchanged |= matches!(step.task, Task::SumOverRanks(_));
             for &id in &step.frees {
                 self.buffers[id] = None;
             }
@@ -110,7 +134,7 @@ impl<'a> Run<'a> {
 
     pub fn blame(&self, step: &Step, error: Error) -> Error {
         match error {
-            Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } => {
+            Error::Invalid(_) | Error::OutOfMemory(_) | Error::OpenCl { .. } | Error::Unfit(_) => {
                 self.prepared.blame(step.node, error)
             }
             has_its_line => has_its_line,

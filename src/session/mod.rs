@@ -1,12 +1,14 @@
 //! A session runs graphs. It takes the tensors to fetch and a feed, and gives their values.
 //!
-//! A run goes through `feed`, `staging` (which traces the graph), `compile` (which asks `cache`, `placement` and
-//! the planner), `execute` and `commit`. `observe` and `probe` let users look at the nodes and the steps on the way.
+//! A run goes through `feed`, `staging` (which traces the graph), `compile` (which asks `cache`, `placement`
+//! and the planner), `execute` and `commit`; `fallback` repeats it if a device proves unfit. `observe` and
+//! `probe` let users look at the nodes and the steps on the way.
 
 mod cache;
 mod commit;
 mod compile;
 mod execute;
+mod fallback;
 mod feed;
 mod observe;
 mod placement;
@@ -16,6 +18,8 @@ mod staging;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
 
 pub use feed::{Feed, FeedKey};
 pub use observe::Record;
@@ -38,6 +42,9 @@ pub struct Session {
     pub device: Cell<Option<DeviceId>>,
     /// Keeps all work on the host, whatever the nodes ask for.
     pub is_native_only: bool,
+    /// If it is set, only the tensors with these ids leave the host. It serves to find an op that a device
+    /// gets wrong.
+    pub offloaded: Option<FxHashSet<u64>>,
     /// Its own, in place of the runtime's.
     pub threads: Option<Threads>,
     pub logs_placement: Cell<bool>,
@@ -69,6 +76,7 @@ impl Session {
             devices,
             device: Cell::new(None),
             is_native_only: false,
+            offloaded: None,
             threads: None,
             logs_placement: Cell::new(false),
             logs_intermediates: false,

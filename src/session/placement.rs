@@ -3,11 +3,13 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
+
 use super::cache::PlanKey;
 use super::prepared::Prepared;
 use super::{Feed, Session};
-use crate::array::{Block, Buffer, DeviceId, Dims, Value};
-use crate::error::Result;
+use crate::array::{Block, Buffer, DType, DeviceId, Dims, Value};
+use crate::error::{Cause, Result};
 use crate::graph::{Op, Tensor};
 use crate::plan::{NodeId, Plan, Staged, Trace, TraceNode, Traced};
 
@@ -21,11 +23,17 @@ const MATMUL_ADVANTAGE: usize = 16;
 pub struct Place {
     pub device: DeviceId,
     pub reason: &'static str,
+    /// The device that automatic placement passed over, for want of float64.
+    lacks_float64: Option<DeviceId>,
 }
 
 impl Place {
+    fn on(device: DeviceId, reason: &'static str) -> Place {
+        Place { device, reason, lacks_float64: None }
+    }
+
     fn host(reason: &'static str) -> Place {
-        Place { device: DeviceId::HOST, reason }
+        Place::on(DeviceId::HOST, reason)
     }
 }
 
@@ -59,35 +67,84 @@ fn is_large(trace: &Trace, dims: &[Dims]) -> bool {
 }
 
 impl Session {
-    pub(super) fn place(&self, trace: &Trace, dims: &[Dims], key: &PlanKey) -> Vec<Place> {
+    /// No node goes to a device that is `ruled_out`, unless it names that or can run nowhere else.
+    pub(super) fn place(
+        &self,
+        prepared: &Prepared,
+        dims: &[Dims],
+        key: &PlanKey,
+        ruled_out: &[DeviceId],
+    ) -> Vec<Place> {
+        let trace = prepared.trace();
         if self.is_native_only {
             return vec![Place::host("the session is native only"); trace.nodes.len()];
         }
-        let usual = if let Some(device) = key.session_device {
-            Place { device, reason: "the session's device" }
-        } else if let Some(device) = key.resident {
-            Place { device, reason: "its data is there" }
+        let usual = self.usual_place(trace, dims, key, ruled_out);
+        let places = trace.nodes.iter().map(|node| self.place_node(trace, node, usual, ruled_out)).collect();
+        match &self.offloaded {
+            Some(offloaded) => keep_on_host_except(offloaded, prepared, places),
+            None => places,
+        }
+    }
+
+    /// The place of the nodes that name none.
+    fn usual_place(&self, trace: &Trace, dims: &[Dims], key: &PlanKey, ruled_out: &[DeviceId]) -> Place {
+        let is_allowed = |device: &DeviceId| !ruled_out.contains(device);
+        if let Some(device) = key.session_device {
+            Place::on(device, "the session's device")
+        } else if let Some(device) = key.resident.filter(is_allowed) {
+            Place::on(device, "its data is there")
         } else if is_large(trace, dims) {
-            Place { device: self.devices.best().id, reason: "large work: the best device" }
+            let device = self.devices.by_preference().map(|device| device.id).find(is_allowed);
+            let reason =
+                if ruled_out.is_empty() { "large work: the best device" } else { "a better device failed" };
+            Place::on(device.unwrap_or(DeviceId::HOST), reason)
         } else {
             Place::host("small work")
-        };
-        trace.nodes.iter().map(|node| self.place_node(trace, node, usual)).collect()
+        }
     }
 
     /// The node's own device if it has one, or else `usual`; but another if that device cannot run it.
-    fn place_node(&self, trace: &Trace, node: &TraceNode, usual: Place) -> Place {
-        let wanted = node.device.map_or(usual, |device| Place { device, reason: "asked for" });
+    fn place_node(&self, trace: &Trace, node: &TraceNode, usual: Place, ruled_out: &[DeviceId]) -> Place {
+        let wanted = node.device.map_or(usual, |device| Place::on(device, "asked for"));
         let operands = &node.inputs[..node.op.data_inputs(node.inputs.len())];
         let dtypes = operands.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]);
-        if self.devices.get(wanted.device).runs(&node.op, dtypes) {
+        let device = self.devices.get(wanted.device);
+        if device.runs(&node.op, dtypes.clone()) {
             wanted
         } else if wanted.device == DeviceId::HOST {
-            let device = self.devices.best_opencl().unwrap_or(DeviceId::HOST);
-            Place { device, reason: "only OpenCL has this op" }
+            let best = self.devices.opencl_ids().min_by_key(|device| ruled_out.contains(device));
+            Place::on(best.unwrap_or(DeviceId::HOST), "only OpenCL has this op")
         } else {
-            Place::host("the device lacks this op or dtype")
+            let is_automatic = node.device.or(self.device.get()).is_none() && !node.op.is_input();
+            let lacks_only_float64 = device.runs(&node.op, dtypes.filter(|&dtype| dtype != DType::F64));
+            let lacks_float64 = (is_automatic && lacks_only_float64).then_some(wanted.device);
+            Place { lacks_float64, ..Place::host("the device lacks this op or dtype") }
         }
+    }
+
+    pub(super) fn warn_of_float64(&self, places: &[Place]) {
+        if let Some(device) = places.iter().find_map(|place| place.lacks_float64) {
+            self.warn_of_move(&self.devices.get(device).unfit(Cause::Feature, "float64"), DeviceId::HOST);
+        }
+    }
+
+    /// Where work would go if a device were ruled out too. `None` if all that it has must stay there.
+    pub(super) fn next_device(
+        &self,
+        prepared: &Prepared,
+        key: &PlanKey,
+        unfit: DeviceId,
+    ) -> Result<Option<DeviceId>> {
+        let trace = prepared.trace();
+        let dims = trace.infer_dims(&key.inputs).map_err(|(node, error)| prepared.blame(node, error))?;
+        let mut ruled_out = prepared.structure.ruled_out(&key.inputs);
+        let before = self.place(prepared, &dims, key, &ruled_out);
+        ruled_out.push(unfit);
+        let after = self.place(prepared, &dims, key, &ruled_out);
+        let moves = |&id: &NodeId| before[id].device == unfit && after[id].device != unfit;
+        let moved = (0..trace.nodes.len()).filter(|&id| !trace.nodes[id].op.is_input()).find(moves);
+        Ok(moved.map(|id| after[id].device))
     }
 
     /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.
@@ -106,6 +163,20 @@ impl Session {
         let (plan, places) = self.plan(&prepared, &self.plan_key(&prepared, &values))?;
         Ok(Placement::new(&prepared, &plan, &places, &values))
     }
+}
+
+fn keep_on_host_except(offloaded: &FxHashSet<u64>, prepared: &Prepared, usual: Vec<Place>) -> Vec<Place> {
+    let mut places = vec![Place::host("it is not under test"); usual.len()];
+    prepared.with_traced(|traced| {
+        // An identity has its input's node, which is not its own work.
+        let is_offloaded = |tensor: &Tensor| offloaded.contains(&tensor.id);
+        for (tensor, node) in traced.members.iter().filter(|(tensor, _)| is_offloaded(tensor)) {
+            if let Some(node) = node.filter(|&node| traced.sources[node].op == tensor.op) {
+                places[node] = usual[node];
+            }
+        }
+    });
+    places
 }
 
 /// A value with no data, which is enough to plan with.

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::cache::Structure;
-use crate::error::{Error, invalid};
+use crate::error::Error;
 use crate::graph::Tensor;
 use crate::plan::{NodeId, Staged, Trace, Traced, Tracing, trace};
 
@@ -47,6 +47,6 @@ impl Prepared<'_> {
     /// Adds the name and line of the node at fault.
     pub fn blame(&self, node: NodeId, error: Error) -> Error {
         let call = self.call_of(node);
-        invalid!("{}: {error}", call.function()).built_at(call.origin.as_ref())
+        Error::Call { function: call.function(), error: Box::new(error) }.built_at(call.origin.as_ref())
     }
 }

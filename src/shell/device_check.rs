@@ -1,14 +1,15 @@
 //! `--check-device` runs every op on one device and on the host, and prints how far they differ, so that
-//! users can vet a driver. The cases are in `device_check.rhai`.
+//! users can vet a driver. The cases are in `device_check.rhai`, and `device_diagnosis` runs them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::Shell;
-use crate::array::{Array, DType, DeviceId, Scalar, Value};
-use crate::error::{Error, Result, invalid};
-use crate::graph::{Tensor, post_order};
+use super::device_diagnosis::{Blame, Diagnosis, Finding, Outcome, ancestors};
+use crate::array::DeviceId;
+use crate::error::invalid;
+use crate::graph::Tensor;
 use crate::script::Failure;
-use crate::session::{Feed, Session};
 
 const CASES: &str = include_str!("device_check.rhai");
 /// More dtypes than this are only counted.
@@ -21,18 +22,27 @@ struct Row {
     dtypes: BTreeSet<&'static str>,
     max_error: f64,
     problem: Option<String>,
+    /// The problem is its own, rather than that of an op that it is composed from.
+    is_at_fault: bool,
 }
 
 impl Row {
-    fn record(&mut self, case: &Tensor, error: Result<f64>) {
-        let dtype = case.operands().first().map_or(case.dtype, |operand| operand.dtype);
+    fn record(&mut self, Finding { tensor, outcome, blame }: &Finding) {
+        let dtype = tensor.operands().first().map_or(tensor.dtype, |operand| operand.dtype);
         self.cases += 1;
         self.dtypes.insert(dtype.name());
-        match error {
-            Ok(error) if error <= tolerance(case.dtype) => self.max_error = self.max_error.max(error),
-            Ok(error) => self.problem = Some(format!("WRONG by {error:.1e} in {dtype}")),
-            Err(error) => self.problem = Some(format!("FAILED in {dtype}: {error}")),
-        }
+        let (verdict, detail) = match outcome {
+            Outcome::Right(error) => return self.max_error = self.max_error.max(*error),
+            Outcome::Wrong(error) => (format!("WRONG by {error:.1e} in {dtype}"), String::new()),
+            Outcome::Failed(error) => (format!("FAILED in {dtype}"), format!(": {error}")),
+        };
+        self.problem = Some(match blame {
+            Blame::Part(_) if self.is_at_fault => return,
+            Blame::Part(part) => format!("{verdict}, since it uses {}", op_name(part)),
+            Blame::Itself => format!("{verdict}{detail}"),
+            Blame::Neighbours => format!("{verdict}, but only if fused or bundled with other ops{detail}"),
+        });
+        self.is_at_fault = !matches!(blame, Blame::Part(_));
     }
 
     fn cells(&self, op: &str) -> [String; 5] {
@@ -46,87 +56,61 @@ impl Row {
     }
 }
 
-pub fn check_device(shell: &mut Shell) -> Result<(), Failure> {
+/// A script may give other cases, as its last value.
+pub fn check_device(shell: &mut Shell, script: Option<&Path>) -> Result<(), Failure> {
     let runtime = shell.runtime.clone();
     let session = &runtime.session;
-    let id = session.device.get().or_else(|| runtime.devices.best_opencl()).unwrap_or(DeviceId::HOST);
+    let id = session.device.get().or_else(|| runtime.devices.opencl_ids().next()).unwrap_or(DeviceId::HOST);
     let checked = runtime.devices.get(id);
     shell.print(format_args!(
         "Checking {} ({}) against the host, which runs each op apart.",
         checked.name, checked.model
     ));
+    checked.evaluator()?;
 
     // The inputs are made on the host, so that they do not rest on the device.
     session.device.set(Some(DeviceId::HOST));
-    let cases = shell.interpreter.run_text("<device check>", CASES)?.tensors();
-    for tensor in post_order(&cases, |tensor| &tensor.inputs[..]) {
+    let cases = match script {
+        Some(script) => shell.interpreter.run_file(script)?.tensors(),
+        None => shell.interpreter.run_text("<device check>", CASES)?.tensors(),
+    };
+    session.device.set(Some(id));
+    if cases.is_empty() {
+        return Err(invalid!("the script must end with the tensors to check, in an array").into());
+    }
+    for tensor in ancestors(&cases) {
         tensor.has_run.set(true);
     }
-    session.device.set(Some(checked.id));
 
+    let mut diagnosis = Diagnosis::new(&runtime, id);
     let mut rows: BTreeMap<String, Row> = BTreeMap::new();
-    // The slowest and plainest way to run.
-    let mut reference = runtime.new_session().native_only();
-    reference.is_unfused = true;
-    let expected = reference.dry_run(&cases, &Feed::new())?;
-    for ((case, got), expected) in cases.iter().zip(run_cases(session, &cases)?).zip(expected) {
-        let error = got.and_then(|got| match got.zip(expected) {
-            Some((got, expected)) => Ok(max_error(&got.to_host()?, &expected.to_host()?)),
-            None => Ok(0.0),
-        });
-        rows.entry(op_name(case)).or_default().record(case, error);
+    for finding in diagnosis.findings(&cases)? {
+        rows.entry(op_name(&finding.tensor)).or_default().record(&finding);
     }
-
     let header = ["op", "cases", "inputs", "largest error", "result"];
     shell.print_table(header, rows.iter().map(|(op, row)| row.cells(op)));
-    let failures = rows.values().filter(|row| row.problem.is_some()).count();
-    if failures > 0 {
-        return Err(invalid!("{failures} of {} ops are wrong on {}", rows.len(), checked.name).into());
+    if let Some(summary) = summary_of_failures(&rows, &checked.name) {
+        return Err(invalid!("{summary}").into());
+    }
+    if let Some(error) = diagnosis.joint_failure {
+        return Err(invalid!("each op is right, but a run of several together failed: {error}").into());
     }
     shell.print(format_args!("All {} ops agree, in {} cases.", rows.len(), cases.len()));
     Ok(())
 }
 
-/// Runs all cases at once, in one compilation. If that fails, each runs alone to show which is at fault.
-fn run_cases(session: &Session, cases: &[Tensor]) -> Result<Vec<Result<Option<Value>>>> {
-    let alone = |case: &Tensor| {
-        session.dry_run(std::slice::from_ref(case), &Feed::new()).map(|mut values| values.remove(0))
-    };
-    match session.dry_run(cases, &Feed::new()) {
-        Ok(values) => Ok(values.into_iter().map(Ok).collect()),
-        Err(Error::Interrupted) => Err(Error::Interrupted),
-        Err(_) => Ok(cases.iter().map(alone).collect()),
-    }
+fn summary_of_failures(rows: &BTreeMap<String, Row>, device: &str) -> Option<String> {
+    let wrong = rows.values().filter(|row| row.problem.is_some()).count();
+    let at_fault: Vec<&str> =
+        rows.iter().filter(|(_, row)| row.is_at_fault).map(|(op, _)| op.as_str()).collect();
+    let total = rows.len();
+    (wrong > 0)
+        .then(|| format!("{wrong} of {total} ops are wrong on {device}, because of: {}", at_fault.join(", ")))
 }
 
 fn op_name(case: &Tensor) -> String {
     match (case.function(), case.operands()) {
         ("gradients", [of, ..]) => format!("{} gradient", of.function()),
         (function, _) => function.into(),
-    }
-}
-
-/// The largest difference, relative to the expected value where that is above 1.
-fn max_error(got: &Array, expected: &Array) -> f64 {
-    let difference = |(got, expected): (Scalar, Scalar)| match (got.as_f64(), expected.as_f64()) {
-        (a, b) if got == expected || (a.is_nan() && b.is_nan()) => 0.0,
-        (a, b) if a.is_finite() && b.is_finite() && a != b => (a - b).abs() / b.abs().max(1.0),
-        _ => f64::INFINITY,
-    };
-    if got.dims() == expected.dims() {
-        got.scalars().zip(expected.scalars()).map(difference).fold(0.0, f64::max)
-    } else {
-        f64::INFINITY
-    }
-}
-
-/// Room for sums in another order, and for the error that OpenCL allows its maths functions.
-fn tolerance(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 1e-2,
-        DType::F16 => 2e-3,
-        DType::F32 => 1e-4,
-        DType::F64 => 1e-12,
-        _ => 0.0,
     }
 }

@@ -16,7 +16,7 @@ const MAX_DESCRIPTION_LEN: usize = 40;
 
 pub fn devices(shell: &mut Shell, _: &str) -> Result<(), Failure> {
     let devices = shell.runtime.devices.ranked();
-    let default = shell.runtime.session.device.get().unwrap_or(devices[0].id);
+    let default = shell.runtime.session.device.get().unwrap_or_else(|| shell.runtime.devices.best().id);
     let rows = devices.iter().map(|device| {
         let limits = device.limits.as_ref();
         [
@@ -29,8 +29,9 @@ pub fn devices(shell: &mut Shell, _: &str) -> Result<(), Failure> {
         ]
     });
     shell.print_table(["device", "type", "model", "score", "memory", "largest group"], rows);
-    if let Some(why) = shell.runtime.devices.opencl_absence() {
-        shell.print(format_args!("OpenCL is absent: {why}"));
+    let remarks = devices.iter().flat_map(|device| device.remarks());
+    for line in remarks.chain(shell.runtime.devices.opencl_problems()) {
+        shell.print(line);
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ mod arguments;
 mod commands;
 mod completion;
 mod device_check;
+mod device_diagnosis;
 mod editor;
 mod graph;
 mod highlight;

@@ -9,6 +9,7 @@ mod errors;
 mod examples;
 mod failed_runs;
 mod files;
+mod hardware;
 mod language;
 mod layers;
 mod limits;

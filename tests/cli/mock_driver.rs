@@ -1,4 +1,5 @@
-//! Builds `tests/driver/mock_opencl.c`, and gives sandboxes whose OpenCL devices are the ones that it makes up.
+//! Builds `tests/driver/mock_opencl.c`, and gives sandboxes whose OpenCL devices are the ones that it makes
+//! up.
 
 use std::process::Command;
 use std::sync::LazyLock;

@@ -11,7 +11,7 @@ use super::OpenCl;
 use super::codegen::{self, Variant};
 use super::launch::Launch;
 use super::trial::DryRun;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{Opcode, Step, Task};
 use crate::tuner::{Config, Effort, Freedom, Tuner, Tuning, Usage};
 
@@ -135,7 +135,13 @@ impl Launch {
         state.usage.set(usage);
         let due = self.tuner().due(usage);
         if let Some(effort) = due {
-            self.search(effort, buffers, params)?;
+            match self.search(effort, buffers, params) {
+                // The kernel itself may fit where the search's scratch outputs do not.
+                Err(Error::Unfit(_)) => {
+                    state.usage.set(Usage { lacks_size: false, lacks_variant: false, ..usage })
+                }
+                outcome => drop(outcome?),
+            }
         }
         let is_timed = self.tuner().tunes_new_kernels
             && usage.launches >= TIMED_LAUNCH

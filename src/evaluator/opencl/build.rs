@@ -28,7 +28,6 @@ pub struct Built {
 }
 
 pub struct BuildError {
-    pub action: &'static str,
     pub code: ClError,
     /// The compiler's messages.
     pub log: String,
@@ -67,12 +66,11 @@ impl BuildJob {
     }
 
     fn build(&self, created: Result<Program, ClError>, device: Device) -> Result<Program, BuildError> {
-        let mut program =
-            created.map_err(|code| BuildError { action: "create a program", code, log: String::new() })?;
+        let mut program = created.map_err(|code| BuildError { code, log: String::new() })?;
         if let Err(code) = program.build(&[device.id()], &self.options) {
             let log = program.get_build_log(device.id());
             let log = log.unwrap_or_else(|code| format!("reading the log gave {code}"));
-            return Err(BuildError { action: "compile a kernel", code, log });
+            return Err(BuildError { code, log });
         }
         Ok(program)
     }

@@ -10,7 +10,7 @@ use super::codegen::GROUP_SIZE;
 use super::launch::Launch;
 use super::sort::Sort;
 use super::unbundled::Unbundled;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::evaluator::{Executable, Limits};
 use crate::plan::{Step, Task};
 
@@ -73,7 +73,7 @@ impl<'a> Attempt<'a> {
             let Some(items) = launch.built(launch.chosen_variant())?.exceeded_limit else { continue };
             let limits = narrowed(&self.limits, items);
             if limits.max_work_group_size >= self.limits.max_work_group_size {
-                return Err(group_too_small(self.step, items));
+                return Err(group_too_small(launch, items));
             }
             return Ok(Some(limits));
         }
@@ -81,7 +81,9 @@ impl<'a> Attempt<'a> {
     }
 }
 
-pub fn group_too_small(step: &Step, items: usize) -> Error {
-    let problem = format!("work-groups of {items} items are too small for this {}", step.task.kind());
-    Error::OpenCl { action: "launch a kernel", problem }
+pub fn group_too_small(launch: &Launch, items: usize) -> Error {
+    let kind = launch.step.task.kind();
+    launch
+        .device
+        .unfit(Cause::Launch, format_args!("run this {kind}: work-groups of {items} items are too small"))
 }

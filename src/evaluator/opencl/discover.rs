@@ -3,10 +3,12 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device as Handle};
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_FP_INF_NAN, CL_FP_ROUND_TO_NEAREST,
+    Device as Handle,
+};
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 
@@ -18,41 +20,33 @@ use crate::evaluator::{Device, DeviceKind, Limits, Resources};
 /// The compute capability of NVIDIA's H100 and H200.
 const HOPPER: u32 = 9;
 
-/// The devices of one platform, and the context that they share once one of them is used.
-struct SharedContext {
-    handles: Vec<Handle>,
-    context: OnceCell<Arc<Context>>,
+#[derive(Default)]
+pub struct Discovery {
+    pub devices: Vec<Device>,
+    /// Why there is no device, if there is none.
+    pub absence: Option<String>,
+    /// A line for each platform or device that was left out.
+    pub left_out: Vec<String>,
 }
 
-impl SharedContext {
-    fn get(&self) -> Result<Arc<Context>> {
-        if let Some(context) = self.context.get() {
-            return Ok(context.clone());
-        }
-        let ids: Vec<_> = self.handles.iter().map(Handle::id).collect();
-        let context = Context::from_devices(&ids, &[], None, std::ptr::null_mut());
-        let context = Arc::new(context.map_err(failed("create a context"))?);
-        Ok(self.context.get_or_init(|| context).clone())
-    }
-}
-
-/// The usable devices, or why there are none.
-pub fn discover(resources: &Rc<Resources>) -> Result<Vec<Device>, String> {
+pub fn discover(resources: &Rc<Resources>) -> Discovery {
     // Some drivers cannot be started from two threads at once.
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock();
-    let platforms = platforms()?;
-    let mut devices = Vec::new();
+    let mut found = Discovery::default();
+    let platforms = match platforms() {
+        Ok(platforms) => platforms,
+        Err(why) => return Discovery { absence: Some(why), ..found },
+    };
     for platform in &platforms {
-        if let Err(code) = add_devices(platform, resources, &mut devices) {
+        if let Err(code) = found.add_platform(platform, resources) {
             resources.warn_once(&failed("list a platform's devices")(code));
         }
     }
-    if devices.is_empty() {
-        let names: Vec<String> = platforms.iter().filter_map(|platform| platform.name().ok()).collect();
-        return Err(format!("no platform has an available device (there is {})", names.join(", ")));
+    if found.devices.is_empty() {
+        found.absence = Some("no platform has an available device".into());
     }
-    Ok(devices)
+    found
 }
 
 fn platforms() -> Result<Vec<Platform>, String> {
@@ -68,90 +62,113 @@ fn platforms() -> Result<Vec<Platform>, String> {
     }
 }
 
-fn add_devices(
-    platform: &Platform,
-    resources: &Rc<Resources>,
-    devices: &mut Vec<Device>,
-) -> Result<(), ClError> {
-    let platform_name = platform.name()?;
-    let prefix = format!("ts:opencl:{}:", platform_name.trim().to_lowercase().replace([' ', ':', '/'], "_"));
-    let mut usable = Vec::new();
-    for id in platform.get_devices(CL_DEVICE_TYPE_ALL)? {
-        match Description::of(Handle::new(id), resources.is_portable) {
-            Ok(description) => usable.extend(description),
-            Err(code) => resources.warn_once(&failed("query a device")(code)),
+impl Discovery {
+    fn add_platform(&mut self, platform: &Platform, resources: &Rc<Resources>) -> Result<(), ClError> {
+        let name = platform.name()?;
+        let ids = platform.get_devices(CL_DEVICE_TYPE_ALL)?;
+        if ids.is_empty() {
+            self.left_out.push(format!("the platform \"{name}\" has no device"));
         }
+        for id in ids {
+            if let Err(code) = self.add_device(Handle::new(id), &name, resources) {
+                resources.warn_once(&failed("query a device")(code));
+            }
+        }
+        Ok(())
     }
-    let handles = usable.iter().map(|description| description.handle).collect();
-    let context = Rc::new(SharedContext { handles, context: OnceCell::new() });
-    for description in usable {
-        let handle = description.handle;
-        // Two platforms may have one name.
-        let index = devices.iter().filter(|device| device.name.starts_with(&prefix)).count();
-        let context = context.clone();
-        let resources = resources.clone();
-        devices.push(Device {
-            id: DeviceId(devices.len() as u16 + 1),
-            name: format!("{prefix}{index}"),
-            model: handle.name()?.trim().into(),
-            kind: description.kind,
-            score: description.score(&platform_name),
-            registry: &REGISTRY,
-            limits: Some(description.limits),
-            start: Box::new(move |device| {
-                Ok(Box::new(OpenCl::start(device, handle, context.get()?, resources.clone())?))
-            }),
-            evaluator: OnceCell::new(),
-        });
-    }
-    Ok(())
-}
 
-/// What a device says of itself.
-struct Description {
-    handle: Handle,
-    kind: DeviceKind,
-    megahertz: u64,
-    limits: Limits,
-}
-
-impl Description {
-    /// `None` if it cannot run our kernels.
-    fn of(handle: Handle, is_portable: bool) -> Result<Option<Description>, ClError> {
-        let has_our_byte_order = handle.endian_little()? == cfg!(target_endian = "little");
-        if !handle.available()? || !handle.compiler_available()? || !has_our_byte_order {
-            return Ok(None);
+    fn add_device(
+        &mut self,
+        handle: Handle,
+        platform: &str,
+        resources: &Rc<Resources>,
+    ) -> Result<(), ClError> {
+        let model: String = handle.name()?.trim().into();
+        if let Some(why) = reason_to_leave_out(handle)? {
+            self.left_out.push(format!("the device \"{model}\" is left out, since it {why}"));
+            return Ok(());
         }
         let kind = match handle.dev_type()? {
             bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
             bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
             _ => DeviceKind::Other,
         };
-        let extensions = handle.extensions()?;
-        let is_hopper = extensions.contains("cl_nv_device_attribute_query")
-            && handle.compute_capability_major_nv()? == HOPPER;
-        let limits = Limits {
-            compute_units: handle.max_compute_units()? as usize,
-            max_work_group_size: handle.max_work_group_size()?,
-            max_work_item_sizes: handle.max_work_item_sizes()?,
-            local_mem_size: handle.local_mem_size()? as usize,
-            global_mem_size: handle.global_mem_size()? as usize,
-            max_buffer_size: handle.max_mem_alloc_size()? as usize,
-            has_float64: extensions.contains("cl_khr_fp64"),
-            is_nvidia: extensions.contains("cl_nv_compiler_options"),
-            is_hopper: is_hopper && !is_portable,
-        };
-        Ok(Some(Description { handle, kind, megahertz: handle.max_clock_frequency()?.into(), limits }))
+        let prefix = format!("ts:opencl:{}:", platform.trim().to_lowercase().replace([' ', ':', '/'], "_"));
+        // Two platforms may have one name.
+        let index = self.devices.iter().filter(|device| device.name.starts_with(&prefix)).count();
+        let resources = resources.clone();
+        self.devices.push(Device {
+            id: DeviceId(self.devices.len() as u16 + 1),
+            name: format!("{prefix}{index}"),
+            model,
+            kind,
+            score: score(handle, kind, platform)?,
+            registry: &REGISTRY,
+            limits: Some(limits(handle, resources.is_portable)?),
+            start: Box::new(move |device| Ok(Box::new(OpenCl::start(device, handle, resources.clone())?))),
+            evaluator: OnceCell::new(),
+        });
+        Ok(())
     }
+}
 
-    /// As TensorStream scores devices.
-    fn score(&self, platform_name: &str) -> u64 {
-        let kind_bonus = match self.kind {
-            DeviceKind::Gpu => 4,
-            DeviceKind::Cpu => 1,
-            DeviceKind::Other => 0,
-        };
-        let platform_bonus = if platform_name == "NVIDIA CUDA" { 1000 } else { 0 };
-        self.limits.compute_units as u64 * self.megahertz + kind_bonus + platform_bonus
-    }
+fn reason_to_leave_out(handle: Handle) -> Result<Option<&'static str>, ClError> {
+    Ok(if !handle.available()? {
+        Some("is not available")
+    } else if !handle.compiler_available()? {
+        Some("has no compiler")
+    } else if handle.endian_little()? != cfg!(target_endian = "little") {
+        Some("has another byte order than the host")
+    } else {
+        None
+    })
+}
+
+fn limits(handle: Handle, is_portable: bool) -> Result<Limits, ClError> {
+    let extensions = handle.extensions()?;
+    let is_hopper = extensions.contains("cl_nv_device_attribute_query")
+        && handle.compute_capability_major_nv()? == HOPPER;
+    let is_embedded = handle.profile()?.contains("EMBEDDED_PROFILE");
+    Ok(Limits {
+        compute_units: handle.max_compute_units()? as usize,
+        max_work_group_size: handle.max_work_group_size()?,
+        max_work_item_sizes: handle.max_work_item_sizes()?,
+        local_mem_size: handle.local_mem_size()? as usize,
+        global_mem_size: handle.global_mem_size()? as usize,
+        max_buffer_size: handle.max_mem_alloc_size()? as usize,
+        buffer_alignment: handle.mem_base_addr_align()? as usize / 8,
+        // OpenCL 2.0 deprecated this query, so a driver may refuse it.
+        shares_host_memory: handle.host_unified_memory() == Ok(true),
+        has_float64: extensions.contains("cl_khr_fp64"),
+        is_embedded,
+        missing_feature: if is_embedded { missing_feature(handle, &extensions)? } else { None },
+        is_nvidia: extensions.contains("cl_nv_compiler_options"),
+        is_hopper: is_hopper && !is_portable,
+    })
+}
+
+/// What all our kernels need, and only the embedded profile lets a device lack.
+fn missing_feature(handle: Handle, extensions: &str) -> Result<Option<&'static str>, ClError> {
+    let float32 = handle.single_fp_config()?;
+    Ok(if !extensions.contains("cles_khr_int64") {
+        Some("64-bit integers")
+    } else if float32 & CL_FP_INF_NAN == 0 {
+        Some("infinity and NaN")
+    } else if float32 & CL_FP_ROUND_TO_NEAREST == 0 {
+        Some("rounding to nearest")
+    } else {
+        None
+    })
+}
+
+/// As TensorStream scores devices.
+fn score(handle: Handle, kind: DeviceKind, platform: &str) -> Result<u64, ClError> {
+    let kind_bonus = match kind {
+        DeviceKind::Gpu => 4,
+        DeviceKind::Cpu => 1,
+        DeviceKind::Other => 0,
+    };
+    let platform_bonus = if platform == "NVIDIA CUDA" { 1000 } else { 0 };
+    let speed = u64::from(handle.max_compute_units()?) * u64::from(handle.max_clock_frequency()?);
+    Ok(speed + kind_bonus + platform_bonus)
 }

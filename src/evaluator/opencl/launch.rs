@@ -16,7 +16,7 @@ use super::compile::{Compiled, group_too_small};
 use super::queue::UNKNOWN_WORK;
 use super::{OpenCl, failed};
 use crate::array::Buffer;
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Cause, Error, Result, Unfit};
 use crate::evaluator::{DeviceKind, Executable, Host, Limits};
 use crate::plan::{Step, Task};
 use crate::tuner::{Config, Freedom, Lws, Space, Tuning};
@@ -104,7 +104,7 @@ impl Launch {
     }
 
     fn space_of(&self, source: &Source, kernel: &Kernel, max_items: usize) -> Result<Space> {
-        let OpenCl { name, limits, handle, .. } = &*self.device;
+        let OpenCl { limits, handle, .. } = &*self.device;
         let required = kernel.get_compile_work_group_size(handle.id()).map_err(failed("query a kernel"))?;
         let mut space = source.geometry.space(max_items, &limits.max_work_item_sizes);
         if let [x @ (1..), y, z] = required[..] {
@@ -114,12 +114,10 @@ impl Launch {
         if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom) {
             let Limits { max_work_group_size, max_work_item_sizes, .. } = limits;
             if item_count(local) > *max_work_group_size {
-                bail!("the local size {local:?} is past the {max_work_group_size} items that {name} allows");
+                return Err(self.too_large(local, format!("{max_work_group_size} items")));
             }
             if local.iter().zip(max_work_item_sizes).any(|(size, max_size)| size > max_size) {
-                bail!(
-                    "the local size {local:?} is past the extents {max_work_item_sizes:?} that {name} allows"
-                );
+                return Err(self.too_large(local, format!("extents {max_work_item_sizes:?}")));
             }
         }
         Ok(space)
@@ -127,14 +125,17 @@ impl Launch {
 
     /// Names the cause, if the driver refused a user's kernel whose local size is past the kernel's own limit.
     pub fn explain(&self, refusal: Error, Config { variant, lws }: Config) -> Error {
-        let Error::OpenCl { action: "launch a kernel", problem } = &refusal else { return refusal };
+        let Error::Unfit(Unfit { cause: Cause::Launch, .. }) = &refusal else { return refusal };
         let is_custom = matches!(self.step.task, Task::Custom(_));
         let limit = self.built(variant).and_then(|built| self.max_items(&built.kernel)).ok();
         let Some(items) = limit.filter(|&items| is_custom && item_count(lws) > items) else { return refusal };
-        let device = &self.device.name;
-        invalid!(
-            "the local size {lws:?} is past the {items} items that {device} allows this kernel ({problem})"
-        )
+        self.too_large(lws, format!("{items} items"))
+    }
+
+    fn too_large(&self, local: Lws, limit: String) -> Error {
+        let OpenCl { id, name, .. } = &*self.device;
+        let message = format!("the local size {local:?} is past the {limit} that {name} allows this kernel");
+        Error::Unfit(Unfit { device: *id, cause: Cause::Launch, message })
     }
 
     fn handles(&self, buffers: &[&Buffer]) -> SmallVec<[cl_mem; 16]> {
@@ -145,7 +146,7 @@ impl Launch {
     pub fn bind(&self, variant: usize, buffers: &[cl_mem], params: &[u64]) -> Result<&BuiltVariant> {
         let built = self.built(variant)?;
         if let Some(items) = built.exceeded_limit {
-            return Err(group_too_small(&self.step, items));
+            return Err(group_too_small(self, items));
         }
         let set_all = || -> Result<(), ClError> {
             let kernel = &built.kernel;
@@ -187,7 +188,10 @@ impl Launch {
         self.device.resources.stats.borrow_mut().opencl_launches += 1;
         let refusal = match self.enqueue_as(chosen, buffers, params, is_timed) {
             Ok(time) => return Ok(time),
-            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            // No other variant would fare better.
+            Err(error @ (Error::Interrupted | Error::Unfit(Unfit { cause: Cause::Memory, .. }))) => {
+                return Err(error);
+            }
             Err(refusal) => refusal,
         };
         // A driver may refuse a size that its limits allow, or a variant that takes too many registers.

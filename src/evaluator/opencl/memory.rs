@@ -1,25 +1,36 @@
 //! Device buffers. A step takes its outputs from the pool here, and they go back when their last handle is
 //! dropped, which spares a warm loop every call to the driver's allocator.
+//!
+//! On a device that shares the host's memory, a large buffer lies in a host block, so that a tensor that both
+//! sides use is held once. The host sees such a block only after a download, which waits for the kernels that
+//! write it.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::ptr::null_mut;
 use std::rc::Rc;
 
-use opencl3::memory::{Buffer as Allocation, CL_MEM_READ_WRITE, ClMem};
+use opencl3::memory::{Buffer as ClBuffer, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
 use opencl3::types::cl_mem;
 use rustc_hash::FxHashMap;
 
-use super::{OpenCl, failed};
+use super::OpenCl;
 use crate::array::{Block, Buffer, DeviceId, DeviceMemory};
-use crate::error::{Error, Result, bail};
+use crate::error::{Cause, Result};
 
 /// Free buffers up to this total are always kept.
 const MIN_KEPT_BYTES: usize = 1 << 30;
 
+struct Allocation {
+    buffer: ClBuffer<u8>,
+    /// The host memory that it lies in, if any.
+    block: Option<Rc<Block>>,
+}
+
 #[derive(Default)]
 pub struct Pool {
     /// By capacity. The queue runs in order, so a freed buffer can be handed out before its last reader ran.
-    free: RefCell<FxHashMap<usize, Vec<Allocation<u8>>>>,
+    free: RefCell<FxHashMap<usize, Vec<Allocation>>>,
     free_bytes: Cell<usize>,
     used_bytes: Cell<usize>,
     peak_bytes: Cell<usize>,
@@ -28,9 +39,11 @@ pub struct Pool {
 pub struct Memory {
     device: Rc<OpenCl>,
     /// `None` only while it is dropped.
-    allocation: Option<Allocation<u8>>,
+    allocation: Option<Allocation>,
     len: usize,
     capacity: usize,
+    /// False if it lies in a block that the host made.
+    is_pooled: bool,
 }
 
 /// Rounds up by at most an eighth, so that nearby sizes share buffers.
@@ -39,7 +52,7 @@ fn capacity_for(len: usize) -> usize {
 }
 
 impl Pool {
-    fn take_free(&self, capacity: usize) -> Option<Allocation<u8>> {
+    fn take_free(&self, capacity: usize) -> Option<Allocation> {
         let allocation = self.free.borrow_mut().get_mut(&capacity)?.pop()?;
         self.free_bytes.update(|bytes| bytes - capacity);
         Some(allocation)
@@ -48,49 +61,105 @@ impl Pool {
 
 impl OpenCl {
     pub(super) fn take_memory(self: &Rc<Self>, len: usize) -> Result<Memory> {
+        self.check_size(len)?;
+        let capacity = capacity_for(len).min(self.limits.max_buffer_size);
+        let mut allocation = match self.pool.take_free(capacity) {
+            Some(allocation) => allocation,
+            None => {
+                self.make_room(capacity)?;
+                let block = self.shares(capacity).then(|| self.resources.host_pool.take(capacity));
+                self.allocate_in(block.transpose()?.map(Rc::new), capacity)?
+            }
+        };
+        if let Some(block) = &mut allocation.block {
+            Rc::get_mut(block).expect("a free block has no other holder").set_len(len);
+        }
+        Ok(self.account_for(allocation, len, capacity, true))
+    }
+
+    /// Memory that holds a host block's data: the block itself if the device can use it, or else a copy.
+    pub(super) fn memory_with(self: &Rc<Self>, block: &Rc<Block>) -> Result<Memory> {
+        let len = block.bytes().len();
+        let memory = if self.shares(len) {
+            self.check_size(len)?;
+            let capacity = len.next_multiple_of(Block::PAGE).min(self.limits.max_buffer_size);
+            self.make_room(capacity)?;
+            self.account_for(self.allocate_in(Some(block.clone()), capacity)?, len, capacity, false)
+        } else {
+            let memory = self.take_memory(len)?;
+            self.queue.upload(memory.handle(), block)?;
+            memory
+        };
+        self.resources.stats.borrow_mut().bytes_to_device += len;
+        Ok(memory)
+    }
+
+    /// Drivers use host memory without a copy only if it is aligned, and Intel's GPUs want whole pages.
+    fn shares(&self, len: usize) -> bool {
+        let limits = &self.limits;
+        limits.shares_host_memory && len >= Block::MIN_PAGED_BYTES && limits.buffer_alignment <= Block::PAGE
+    }
+
+    fn check_size(&self, len: usize) -> Result<()> {
         let max_len = self.limits.max_buffer_size;
         if len > max_len {
-            bail!(
-                "a tensor of {len} bytes is too large for {}, whose buffers hold {max_len} at most",
-                self.name
-            );
+            let detail = format_args!("it takes {len} bytes, and a buffer holds {max_len} at most");
+            return Err(self.unfit(Cause::BufferSize, detail));
         }
+        Ok(())
+    }
+
+    fn account_for(
+        self: &Rc<Self>,
+        allocation: Allocation,
+        len: usize,
+        capacity: usize,
+        is_pooled: bool,
+    ) -> Memory {
         let pool = &self.pool;
-        let capacity = capacity_for(len).min(max_len);
-        let allocation = match pool.take_free(capacity) {
-            Some(allocation) => allocation,
-            None => self.allocate_anew(capacity)?,
-        };
         pool.used_bytes.update(|bytes| bytes + capacity);
         pool.peak_bytes.update(|bytes| bytes.max(pool.used_bytes.get()));
         let mut stats = self.resources.stats.borrow_mut();
         stats.device_bytes += len;
         stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
-        Ok(Memory { device: self.clone(), allocation: Some(allocation), len, capacity })
+        Memory { device: self.clone(), allocation: Some(allocation), len, capacity, is_pooled }
     }
 
-    fn allocate_anew(&self, capacity: usize) -> Result<Allocation<u8>> {
-        // Drivers allocate lazily and fail only at a launch, so the books are kept here.
+    /// Drivers allocate lazily and fail only at a launch, so the books are kept here.
+    fn make_room(&self, capacity: usize) -> Result<()> {
         let pool = &self.pool;
         let total = self.limits.global_mem_size;
         let used = pool.used_bytes.get();
         let free = pool.free_bytes.get();
         if used + capacity > total {
-            return Err(Error::OutOfMemory(format!(
-                "{} has {total} bytes, {used} are in use, and {capacity} more are needed",
-                self.name
-            )));
+            let detail =
+                format_args!("it has {total} bytes, {used} are in use, and {capacity} more are needed");
+            return Err(self.unfit(Cause::Memory, detail));
         }
         // What a step needs at once is kept, so that a warm loop allocates nothing.
         let max_free = (4 * pool.peak_bytes.get()).max(MIN_KEPT_BYTES).min(total / 4);
         if used + free + capacity > total / 4 * 3 || free > max_free {
-            self.queue.finish()?;
-            pool.free.take();
-            pool.free_bytes.set(0);
+            self.empty_pool()?;
         }
-        // SAFETY: no host pointer is given.
-        unsafe { Allocation::create(&self.context, CL_MEM_READ_WRITE, capacity, std::ptr::null_mut()) }
-            .map_err(failed("allocate a buffer"))
+        self.queue.release_finished()
+    }
+
+    pub(super) fn empty_pool(&self) -> Result<()> {
+        self.queue.finish()?;
+        self.pool.free.take();
+        self.pool.free_bytes.set(0);
+        Ok(())
+    }
+
+    fn allocate_in(&self, block: Option<Rc<Block>>, capacity: usize) -> Result<Allocation> {
+        let (flags, start) = match &block {
+            Some(block) => (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, block.start().cast()),
+            None => (CL_MEM_READ_WRITE, null_mut()),
+        };
+        // SAFETY: a block owns whole pages, which cover the capacity, and is kept until the device is done
+        // with it.
+        let buffer = unsafe { ClBuffer::create(&self.context, flags, capacity, start) };
+        Ok(Allocation { buffer: buffer.map_err(self.queue.refused("allocate a buffer"))?, block })
     }
 
     /// The handle of a buffer that has been uploaded to this device. An empty one is null.
@@ -106,7 +175,7 @@ impl Memory {
     }
 
     pub fn handle(&self) -> cl_mem {
-        self.allocation.as_ref().expect("it is not being dropped").get()
+        self.allocation.as_ref().expect("it is not being dropped").buffer.get()
     }
 }
 
@@ -115,9 +184,19 @@ impl DeviceMemory for Memory {
         self.device.id
     }
 
-    fn download(&self) -> Result<Block> {
-        let mut block = self.device.resources.host_pool.take(self.len)?;
-        self.device.queue.download(self.handle(), block.bytes_mut())?;
+    fn host_block(&self) -> Option<&Rc<Block>> {
+        self.allocation.as_ref()?.block.as_ref()
+    }
+
+    fn download(&self) -> Result<Rc<Block>> {
+        let block = match self.host_block() {
+            Some(block) => block.clone(),
+            None => Rc::new(self.device.resources.host_pool.take(self.len)?),
+        };
+        // SAFETY: the block has this length, and the host has not seen it yet. OpenCL allows a buffer to be
+        // read into its own memory, which only makes that current.
+        let into = unsafe { std::slice::from_raw_parts_mut(block.start(), self.len) };
+        self.device.queue.download(self.handle(), into)?;
         Ok(block)
     }
 }
@@ -125,9 +204,20 @@ impl DeviceMemory for Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         let pool = &self.device.pool;
-        pool.free.borrow_mut().entry(self.capacity).or_default().extend(self.allocation.take());
-        pool.free_bytes.update(|bytes| bytes + self.capacity);
         pool.used_bytes.update(|bytes| bytes - self.capacity);
         self.device.resources.stats.borrow_mut().device_bytes -= self.len;
+        match self.allocation.take() {
+            // A host array may still show the block, so no later kernel may write to it.
+            Some(Allocation { buffer, block: Some(block) })
+                if !self.is_pooled || Rc::strong_count(&block) > 1 =>
+            {
+                drop(buffer);
+                self.device.queue.hold_until_done(block);
+            }
+            allocation => {
+                pool.free.borrow_mut().entry(self.capacity).or_default().extend(allocation);
+                pool.free_bytes.update(|bytes| bytes + self.capacity);
+            }
+        }
     }
 }

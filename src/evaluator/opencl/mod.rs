@@ -9,6 +9,7 @@ mod build;
 mod codegen;
 mod compile;
 mod discover;
+mod drivers;
 mod geometry;
 mod launch;
 mod memory;
@@ -18,14 +19,17 @@ mod queue;
 mod restore;
 mod sort;
 mod tensor_cores;
+mod timer;
 mod trial;
 mod unbundled;
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(super) use discover::discover;
+pub(super) use discover::{Discovery, discover};
+pub(super) use drivers::broken_drivers;
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
@@ -33,7 +37,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
 use crate::array::{Buffer, DType, DeviceId};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result, Unfit};
 use crate::graph::Op;
 use crate::plan::{BufferSpec, OpenClDevice, Step, Target};
 
@@ -76,9 +80,10 @@ impl OpenCl {
     fn start(
         device: &Device,
         handle: opencl3::device::Device,
-        context: Arc<Context>,
         resources: Rc<Resources>,
     ) -> Result<Rc<OpenCl>> {
+        // Each device has its own, so that one that fails takes no other with it.
+        let context = Arc::new(Context::from_device(&handle).map_err(failed("create a context"))?);
         Ok(Rc::new(OpenCl {
             id: device.id,
             name: device.name.clone(),
@@ -95,6 +100,10 @@ impl OpenCl {
             tensor_cores: RefCell::default(),
         }))
     }
+
+    fn unfit(&self, cause: Cause, detail: impl Display) -> Error {
+        Error::Unfit(Unfit::new(self.id, &self.name, cause, detail))
+    }
 }
 
 /// Buffers and launches keep their device alive.
@@ -109,9 +118,7 @@ impl Evaluator for Rc<OpenCl> {
 
     fn upload(&self, buffer: &Buffer) -> Result<()> {
         if buffer.byte_len() > 0 && buffer.copy_on(self.id).is_none() {
-            let memory = self.take_memory(buffer.byte_len())?;
-            self.queue.upload(memory.handle(), buffer.host()?)?;
-            buffer.add_copy(Rc::new(memory));
+            buffer.add_copy(Rc::new(self.memory_with(buffer.host()?)?));
         }
         Ok(())
     }
@@ -122,6 +129,14 @@ impl Evaluator for Rc<OpenCl> {
 
     fn synchronize(&self) -> Result<()> {
         self.queue.finish()
+    }
+
+    fn release_free_memory(&self) -> Result<()> {
+        self.empty_pool()
+    }
+
+    fn has_working_timer(&self) -> bool {
+        self.queue.has_working_timer()
     }
 
     fn has_unverified_checks(&self) -> bool {

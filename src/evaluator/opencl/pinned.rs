@@ -9,11 +9,11 @@ use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, ClMem};
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_int, cl_mem};
 
 use super::failed;
 use crate::console::Interrupt;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::threads::Threads;
 
 /// Less than this does not repay the pinning.
@@ -81,6 +81,7 @@ impl Ring {
         to: cl_mem,
         bytes: &[u8],
         is_busy: bool,
+        refused: impl Fn(cl_int) -> Error,
     ) -> Result<()> {
         for (chunk, at) in bytes.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             if is_busy {
@@ -95,7 +96,7 @@ impl Ring {
             let event = unsafe {
                 enqueue_write_buffer(queue.get(), to, CL_NON_BLOCKING, at, chunk.len(), from, 0, null())
             };
-            self.transfers[slot] = Some(Arc::new(Event::new(event.map_err(failed("copy to the device"))?)));
+            self.transfers[slot] = Some(Arc::new(Event::new(event.map_err(&refused)?)));
             queue.flush().map_err(failed("copy to the device"))?;
         }
         Ok(())

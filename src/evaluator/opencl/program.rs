@@ -12,7 +12,7 @@ use super::binary_cache::Entry;
 use super::build::{BuildError, BuildJob, Built};
 use super::codegen::{Argument, Dialect, Source, program_text};
 use super::{OpenCl, failed};
-use crate::error::{Error, Result, bail};
+use crate::error::{Cause, Error, Result};
 
 /// Past this many, those that no plan uses are released.
 const MAX_KERNELS: usize = 4096;
@@ -62,7 +62,7 @@ impl OpenCl {
         }
         let results = self.resources.console.interrupt.wait_for_all(builds)?;
         for (sources, result) in programs.iter().zip(results) {
-            self.keep_kernels(sources, result.map_err(|error| describe(error, sources[0]))?)?;
+            self.keep_kernels(sources, result.map_err(|error| self.describe(error, sources[0]))?)?;
         }
         Ok(())
     }
@@ -88,7 +88,8 @@ impl OpenCl {
         let bytes: usize = source.arguments.iter().map(size).sum();
         let allowed = self.handle.max_parameter_size().map_err(failed("query a device"))?;
         if bytes > allowed {
-            bail!("the kernel's arguments take {bytes} bytes, and {} allows {allowed}", self.name);
+            let detail = format_args!("its arguments take {bytes} bytes, and the device allows {allowed}");
+            return Err(self.unfit(Cause::Build, detail));
         }
         Ok(())
     }
@@ -143,7 +144,8 @@ impl OpenCl {
         }
         for source in sources {
             let entry = if let Dialect::User(user) = &source.dialect { &user.entry } else { &source.name };
-            let kernel = Kernel::create(&built.program, entry).map_err(failed("create a kernel"))?;
+            let kernel =
+                Kernel::create(&built.program, entry).map_err(|code| self.unfit(Cause::Build, code))?;
             self.kernels.borrow_mut().insert(source.name.clone(), Rc::new(kernel));
         }
         let mut stats = self.resources.stats.borrow_mut();
@@ -154,10 +156,10 @@ impl OpenCl {
         }
         Ok(())
     }
-}
 
-/// The log of a user's kernel names the user's file.
-fn describe(BuildError { action, code, log }: BuildError, source: &Source) -> Error {
-    let log = if let Dialect::User(user) = &source.dialect { user.relabel(&log) } else { log };
-    Error::OpenCl { action, problem: format!("{code}\n{log}").trim_end().into() }
+    /// The log of a user's kernel names the user's file.
+    fn describe(&self, BuildError { code, log }: BuildError, source: &Source) -> Error {
+        let log = if let Dialect::User(user) = &source.dialect { user.relabel(&log) } else { log };
+        self.unfit(Cause::Build, format!("{code}\n{log}").trim_end())
+    }
 }

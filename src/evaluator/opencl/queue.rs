@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cl3::command_queue::{
     enqueue_copy_buffer, enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer,
@@ -14,15 +14,19 @@ use cl3::command_queue::{
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::error_codes::{CL_SUCCESS, ClError, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::error_codes::{
+    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_SUCCESS, ClError,
+    DLOPEN_FUNCTION_NOT_AVAILABLE,
+};
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
+use super::timer::Timer;
 use super::{failed, pinned};
-use crate::array::Block;
-use crate::error::Result;
+use crate::array::{Block, DeviceId};
+use crate::error::{Cause, Error, Result, Unfit};
 use crate::evaluator::{self, DeviceKind, Resources};
 use crate::tuner::Lws;
 
@@ -38,15 +42,17 @@ type FaultRecord = [u32; 3];
 
 pub struct Queue {
     main: Arc<CommandQueue>,
-    /// For the tuner alone, since profiling slows every launch.
-    timed: CommandQueue,
+    timer: Timer,
+    device: DeviceId,
+    device_name: String,
+    /// The commands that have not been waited for.
     pending: Cell<usize>,
     /// The operations in the launches that have not been waited for.
     backlog: Cell<usize>,
     /// A backlog that the device surely clears within a blocking wait.
     max_blocking_backlog: usize,
-    /// Host memory that the driver may still be reading.
-    uploads: RefCell<VecDeque<(Event, Rc<Block>)>>,
+    /// Host memory that the driver may still be using, until each event.
+    in_use: RefCell<VecDeque<(Event, Rc<Block>)>>,
     context: Arc<Context>,
     resources: Rc<Resources>,
     /// Made at the first large transfer, unless the device shares the host's memory.
@@ -69,16 +75,19 @@ impl Queue {
         let flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
         // SAFETY: the driver copies from `clear`, which has this length, before it returns.
         let faults = unsafe { Buffer::create(&context, flags, clear.len(), clear.as_mut_ptr().cast()) };
+        let shares_host_memory = info.limits.as_ref().is_some_and(|limits| limits.shares_host_memory);
         Ok(Queue {
             main: Arc::new(create(0).map_err(failed("create a queue"))?),
-            timed: create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?,
+            timer: Timer::new(create(CL_QUEUE_PROFILING_ENABLE).map_err(failed("create a queue"))?),
+            device: info.id,
+            device_name: info.name.clone(),
             pending: Cell::new(0),
             backlog: Cell::new(0),
             max_blocking_backlog: (MAX_BLOCKING_SECONDS * slowest_rate(info)) as usize,
-            uploads: RefCell::default(),
+            in_use: RefCell::default(),
             context: context.clone(),
             resources,
-            ring: if device.host_unified_memory() == Ok(true) { None.into() } else { OnceCell::new() },
+            ring: if shares_host_memory { None.into() } else { OnceCell::new() },
             faults: faults.map_err(failed("allocate a buffer"))?,
             may_have_fault: Cell::new(false),
         })
@@ -102,7 +111,7 @@ impl Queue {
         if self.pending.get() >= MAX_PENDING {
             self.wait()?;
         }
-        enqueue(&self.main, kernel, range, null_mut())?;
+        enqueue(&self.main, kernel, range, null_mut()).map_err(self.refused("launch a kernel"))?;
         self.pending.update(|pending| pending + 1);
         self.backlog.update(|backlog| backlog.saturating_add(work));
         Ok(())
@@ -112,22 +121,40 @@ impl Queue {
     pub fn time(&self, kernel: &Kernel, range: ([usize; 3], Option<Lws>), work: usize) -> Result<Duration> {
         self.wait()?;
         let mut event = null_mut();
-        enqueue(&self.timed, kernel, range, &raw mut event)?;
+        let started = Instant::now();
+        enqueue(&self.timer.queue, kernel, range, &raw mut event).map_err(self.refused("launch a kernel"))?;
         let event = Event::new(event);
         if work > self.max_blocking_backlog {
             // If Ctrl-C ends the wait, later work must still follow this kernel.
-            self.timed.flush().map_err(failed("time a kernel"))?;
+            self.timer.queue.flush().map_err(failed("time a kernel"))?;
             // SAFETY: the event belongs to the queue's context.
             unsafe { self.main.enqueue_barrier_with_wait_list(&[event.get()]) }
                 .map_err(failed("time a kernel"))?;
             self.backlog.set(work);
             self.wait()?;
         }
-        let elapsed = || -> Result<u64, ClError> {
-            event.wait()?;
-            Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?))
-        };
-        elapsed().map(Duration::from_nanos).map_err(failed("time a kernel"))
+        event.wait().map_err(failed("time a kernel"))?;
+        Ok(self.timer.time_of(&event, started.elapsed(), &self.context))
+    }
+
+    pub fn has_working_timer(&self) -> bool {
+        self.timer.trusts_device(&self.context)
+    }
+
+    /// For a command that the driver would not take, which leaves earlier work unharmed. Drivers allocate a
+    /// buffer at its first use, so this is where they run out of memory.
+    pub fn refused<Code: Into<ClError>>(&self, action: &'static str) -> impl Fn(Code) -> Error {
+        move |code| {
+            let code = code.into();
+            let (cause, detail) = match code.0 {
+                CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY => {
+                    (Cause::Memory, format!("it cannot {action} ({code})"))
+                }
+                CL_INVALID_BUFFER_SIZE => (Cause::BufferSize, code.to_string()),
+                _ => (Cause::Launch, format!("{action}: {code}")),
+            };
+            Error::Unfit(Unfit::new(self.device, &self.device_name, cause, detail))
+        }
     }
 
     fn ring_for(&self, len: usize) -> Option<&RefCell<pinned::Ring>> {
@@ -142,7 +169,7 @@ impl Queue {
     }
 
     pub fn upload(&self, to: cl_mem, block: &Rc<Block>) -> Result<()> {
-        self.resources.stats.borrow_mut().bytes_to_device += block.bytes().len();
+        let refused = self.refused("take a copy of a tensor");
         if let Some(ring) = self.ring_for(block.bytes().len()) {
             return ring.borrow_mut().upload(
                 &self.main,
@@ -150,18 +177,38 @@ impl Queue {
                 to,
                 block.bytes(),
                 self.is_busy(),
+                refused,
             );
         }
-        let mut uploads = self.uploads.borrow_mut();
-        while uploads.front().map_or(Ok(false), |(event, _)| is_done(event))? {
-            uploads.pop_front();
-        }
+        self.release_finished()?;
+        self.pending.update(|pending| pending + 1);
         let from = block.bytes().as_ptr().cast();
         let len = block.bytes().len();
-        // SAFETY: `to` holds at least `len` bytes, and `uploads` keeps the block until the copy is done.
+        // SAFETY: `to` holds at least `len` bytes, and `in_use` keeps the block until the copy is done.
         let event =
             unsafe { enqueue_write_buffer(self.main.get(), to, CL_NON_BLOCKING, 0, len, from, 0, null()) };
-        uploads.push_back((Event::new(event.map_err(failed("copy to the device"))?), block.clone()));
+        self.in_use.borrow_mut().push_back((Event::new(event.map_err(refused)?), block.clone()));
+        Ok(())
+    }
+
+    /// Keeps host memory from being freed or updated in place, until the work that is queued now is done.
+    pub fn hold_until_done(&self, block: Rc<Block>) {
+        if self.pending.get() == 0 && self.backlog.get() == 0 {
+            return;
+        }
+        // SAFETY: the list of events is empty.
+        match unsafe { self.main.enqueue_marker_with_wait_list(&[]) } {
+            Ok(marker) => self.in_use.borrow_mut().push_back((marker, block)),
+            Err(_) => drop(self.main.finish()),
+        }
+    }
+
+    /// Lets go of the host memory that the device is done with.
+    pub fn release_finished(&self) -> Result<()> {
+        let mut in_use = self.in_use.borrow_mut();
+        while in_use.front().map_or(Ok(false), |(event, _)| is_done(event))? {
+            in_use.pop_front();
+        }
         Ok(())
     }
 
@@ -175,20 +222,22 @@ impl Queue {
         if len == 0 {
             return Ok(());
         }
+        self.pending.update(|pending| pending + 1);
         // SAFETY: `buffer` holds at least `len` bytes, and the driver copies the pattern before it returns.
         let event = unsafe {
             enqueue_fill_buffer(self.main.get(), buffer, (&raw const byte).cast(), 1, 0, len, 0, null())
         };
-        event.map(|event| drop(Event::new(event))).map_err(failed("fill a buffer"))
+        event.map(|event| drop(Event::new(event))).map_err(self.refused("fill a buffer"))
     }
 
     pub fn copy(&self, from: cl_mem, to: cl_mem, len: usize) -> Result<()> {
         if len == 0 {
             return Ok(());
         }
+        self.pending.update(|pending| pending + 1);
         // SAFETY: both buffers hold at least `len` bytes.
         let event = unsafe { enqueue_copy_buffer(self.main.get(), from, to, 0, 0, len, 0, null()) };
-        event.map(|event| drop(Event::new(event))).map_err(failed("copy a buffer"))
+        event.map(|event| drop(Event::new(event))).map_err(self.refused("copy a buffer"))
     }
 
     /// A download that is not counted, and raises no fault.
@@ -244,7 +293,7 @@ impl Queue {
     fn note_idle(&self) -> Result<()> {
         self.pending.set(0);
         self.backlog.set(0);
-        self.uploads.take().iter().try_for_each(|(event, _)| is_done(event).map(drop))
+        self.in_use.take().iter().try_for_each(|(event, _)| is_done(event).map(drop))
     }
 
     fn raise_fault(&self) -> Result<()> {
@@ -292,7 +341,7 @@ fn enqueue(
     kernel: &Kernel,
     (global, local): ([usize; 3], Option<Lws>),
     event: *mut cl_event,
-) -> Result<()> {
+) -> Result<(), ClError> {
     let local = local.as_ref().map_or(null(), |local| local.as_ptr());
     let status = cl3::load_library().as_ref().ok().and_then(|library| {
         library.clEnqueueNDRangeKernel(
@@ -309,6 +358,6 @@ fn enqueue(
     });
     match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
         CL_SUCCESS => Ok(()),
-        code => Err(failed("launch a kernel")(code)),
+        code => Err(ClError(code)),
     }
 }

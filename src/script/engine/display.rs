@@ -48,9 +48,7 @@ fn value_text(runtime: &Runtime, value: &Value, inline: bool) -> Result<String> 
             ends = ends.gather(&indices, axis, false)?;
         }
     }
-    let session = runtime.new_session();
-    session.device.set(value.buffer.device());
-    Ok(text_of(&session.value_of(&ends)?.to_host()?, value.len(), inline))
+    Ok(text_of(&runtime.new_session().value_of(&ends)?.to_host()?, value.len(), inline))
 }
 
 /// A tensor as the prompt shows it.
