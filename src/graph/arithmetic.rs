@@ -1,5 +1,5 @@
 //! Builds the nodes that compute: elementwise ops, reductions and matmul. Each builder picks the result's
-//! dtype and casts the operands to it, so a node's inputs always have the dtype that it computes in.
+//! dtype and casts the operands to it, so a node's inputs always have its compute type.
 
 use super::promotion::common_dtype;
 use super::{Binary, Op, Reduction, Tensor, TensorLike, Unary, promote_pair};
@@ -110,8 +110,17 @@ impl Tensor {
             }
             _ => {}
         }
-        let result = if op.compares() { DType::Bool } else { dtype };
-        self.graph.build(Op::Binary(op), result, [self.cast(dtype)?, other.cast(dtype)?])
+        if op.compares() {
+            return self.graph.build(Op::Binary(op), DType::Bool, [self.cast(dtype)?, other.cast(dtype)?]);
+        }
+        self.graph.build(Op::Binary(op), dtype, [self.operand_of(dtype)?, other.operand_of(dtype)?])
+    }
+
+    /// This tensor as an operand of arithmetic in `dtype`. Beside a 16-bit float a plain value is a float32,
+    /// so that only the result is rounded.
+    fn operand_of(&self, dtype: DType) -> Result<Tensor> {
+        let keeps_precision = dtype.is_float() && self.plain().is_some();
+        self.cast(if keeps_precision { dtype.compute_type().dtype() } else { dtype })
     }
 
     /// Compares exactly, also with a plain integer that `dtype` cannot hold.

@@ -14,6 +14,7 @@ mod gradient;
 mod indexing;
 mod leaves;
 mod names;
+mod norm;
 mod op;
 mod promotion;
 mod shape_rule;
@@ -31,6 +32,7 @@ pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Settin
 pub use exchange::Exchange;
 pub use gradient::gradients;
 pub use leaves::remarks_behind;
+pub use norm::{Along, NormRule, Polar, SquareScales, with_norm_gradient};
 pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
 pub use promotion::{TensorLike, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};

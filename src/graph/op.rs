@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{ConvKind, Convolution, CustomCall, Exchange};
+use super::{ConvKind, Convolution, CustomCall, Exchange, NormRule};
 use crate::array::resolve_axis;
 use crate::error::{Result, bail};
 
@@ -141,6 +141,8 @@ pub enum Op {
     StopGradient,
     /// `[value, surrogate]`: the first is computed, and the second gets the gradient.
     Surrogate,
+    /// A surrogate that has the gradient of a norm or a normalisation. It is never computed.
+    Norm(NormRule),
     /// A copy on the node's device.
     Transfer,
     /// Each element's sum over the ranks of an MPI job, in a dtype that kernels compute in.
@@ -214,6 +216,7 @@ impl Op {
             Op::Guard => "guard",
             Op::Cast => "cast",
             Op::Identity | Op::Surrogate | Op::After => "identity",
+            Op::Norm(_) => "norm",
             Op::StopGradient => "stop_gradient",
             Op::Transfer => "to_device",
             Op::SumOverRanks(Exchange::Broadcast(_)) => "broadcast",

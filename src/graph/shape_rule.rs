@@ -29,6 +29,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         | Op::Identity
         | Op::StopGradient
         | Op::Surrogate
+        | Op::Norm(_)
         | Op::Transfer
         | Op::SumOverRanks(_)
         | Op::After => Ok(inputs[0].clone()),

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
-use super::{Binary, Extent, Op, Reduction, Span, Tensor, TensorLike, Unary, convolution, custom};
+use super::{Binary, Extent, Op, Reduction, Span, Tensor, TensorLike, Unary, convolution, custom, norm};
 use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
 
@@ -39,7 +39,9 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
     };
     match &y.op {
         Op::Unary(op) => unary_vjp(*op, x, y, g),
-        Op::Binary(op) => binary_vjp(*op, y, g, index)?.sum_to(x),
+        // A plain operand of a 16-bit op is a float32, and so is what is computed from it.
+        Op::Binary(op) => binary_vjp(*op, y, g, index)?.sum_to(x)?.cast(x.dtype),
+        Op::Norm(rule) => norm::vjp(rule, y, g),
         Op::Select if index == 1 => y.inputs[0].select(g, 0)?.sum_to(x),
         Op::Select => y.inputs[0].select(&0.typed_like(g)?, g)?.sum_to(x),
         Op::Cast => g.cast(x.dtype),
@@ -94,7 +96,8 @@ fn unary_vjp(op: Unary, x: &Tensor, y: &Tensor, g: &Tensor) -> Result<Tensor> {
         Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round => x.full_like(0),
         Unary::Relu => y.less_equal(0)?.select(&0.typed_like(g)?, g),
         Unary::Sqrt => g.div(y.mul(2)?),
-        Unary::Rsqrt => g.mul(y.square()?.mul(y)?.mul(-0.5)?),
+        // One factor at a time, since the cube alone may be out of range.
+        Unary::Rsqrt => g.mul(-0.5)?.mul(y)?.mul(y)?.mul(y),
         Unary::Exp => g.mul(y),
         Unary::Expm1 => g.mul(x.exp()?),
         Unary::Log => g.div(x),
@@ -141,8 +144,11 @@ fn binary_vjp(op: Binary, y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor
             g.mul(y.mul(base.log()?)?)
         }
         (Binary::Atan2, _) => {
-            let squared_norm = a.square()?.add(b.square()?)?;
-            let slope = other.div(squared_norm)?;
+            // In units of the larger operand, whose square may be out of range. The origin has slope 0.
+            let larger = a.abs()?.maximum(b.abs()?)?.stop_gradient()?;
+            let unit = larger.not_equal(0)?.select(&larger, f64::INFINITY)?;
+            let squared_norm = a.div(&unit)?.square()?.add(b.div(&unit)?.square()?)?;
+            let slope = other.div(&unit)?.div(larger.not_equal(0)?.select(&squared_norm, 1)?)?.div(unit)?;
             g.mul(if index == 0 { slope } else { slope.neg()? })
         }
         (Binary::Maximum | Binary::Minimum, _) => {
@@ -164,8 +170,8 @@ fn reduce_vjp(op: Reduction, axes: Option<&[isize]>, x: &Tensor, y: &Tensor, g: 
         Reduction::Sum => g.broadcast_to(&x.extents()),
         Reduction::Max | Reduction::Min => {
             let is_extreme = x.equal(y)?.cast(g.dtype)?;
-            let ties = is_extreme.reduce(Reduction::Sum, axes)?;
-            is_extreme.mul(g.div(ties)?)
+            let ties = is_extreme.upcast()?.reduce(Reduction::Sum, axes)?;
+            is_extreme.mul(g.div(ties)?.cast(g.dtype)?)
         }
         Reduction::Prod => g.mul(products_of_others(x, axes)?),
     }

@@ -1,12 +1,12 @@
 //! Elementwise functions of more than one step.
 
 use crate::array::{DType, Kind, Scalar};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, TensorLike, promote_pair};
 
 /// `base ** exponent`. Common plain exponents become products and roots, which are exact and much faster.
 pub fn power(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
-    let general = base.pow(exponent)?;
+    let general = base.pow(checked_exponent(base, exponent)?)?;
     let Some(plain) = exponent.plain() else { return Ok(general) };
     if !plain.dims().is_empty() || general.dtype.width() < 4 {
         return Ok(general);
@@ -24,6 +24,21 @@ pub fn power(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
         -2.0 => x.reciprocal()?.square(),
         _ => Ok(general),
     }
+}
+
+/// A negative power of an integer is an error, as in NumPy, since the fraction would come out as 0.
+fn checked_exponent(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
+    const MESSAGE: &str = "an integer cannot be raised to the negative power {}; cast it to a float first";
+    if base.dtype.kind() > Kind::Int || exponent.dtype.kind() != Kind::Int || exponent.dtype.is_unsigned() {
+        return Ok(exponent.clone());
+    }
+    let Some(plain) = exponent.plain() else {
+        return exponent.guard(&exponent.greater_equal(0)?, MESSAGE.into());
+    };
+    if let Some(negative) = plain.scalars().find(|exponent| exponent.as_int() < 0) {
+        bail!("{}", MESSAGE.replace("{}", &negative.to_string()));
+    }
+    Ok(exponent.clone())
 }
 
 pub fn logical(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {

@@ -58,11 +58,54 @@ impl Pool2d {
         fill.broadcast_to(&extents)?.update_slice(&spans, x)
     }
 
+    /// A window with no pixel in it has neither a largest value nor a mean. PyTorch refuses it too.
+    fn check_padding(&self, x: &Tensor, dim: usize) -> Result<()> {
+        let Padding::Explicit(widths) = self.padding else { return Ok(()) };
+        let [before, after] = widths[dim];
+        let size = self.size[dim];
+        let ends_in_padding = match x.shape.extent(dim as isize + 1)? {
+            Some(pixels) => {
+                let end = before.saturating_add(pixels);
+                let last_start = end.saturating_add(after).saturating_sub(size);
+                pixels == 0 || last_start / self.strides[dim] * self.strides[dim] >= end
+            }
+            None => after >= size,
+        };
+        if before >= size || ends_in_padding {
+            bail!(
+                "with padding of [{before}, {after}], a window of {size} would lie wholly in the padding; \
+                 pad by less than the window"
+            );
+        }
+        Ok(())
+    }
+
+    /// The index within each window of its first pixel, unless that is always 0 or not known yet.
+    fn first_pixels(&self, x: &Tensor, windows: &Tensor, dtype: DType) -> Result<Option<Tensor>> {
+        let before = |dim| self.static_padding(x, dim).map_or(0, |[before, _]| before);
+        let (Some(rows), Some(columns)) = (windows.shape.extent(1)?, windows.shape.extent(3)?) else {
+            return Ok(None);
+        };
+        let [top, left] = [0, 1].map(before);
+        if top == 0 && left == 0 {
+            return Ok(None);
+        }
+        let indices = (0..rows * columns).map(|at| {
+            let row = top.saturating_sub(at / columns * self.strides[0]);
+            let column = left.saturating_sub(at % columns * self.strides[1]);
+            Scalar::Int((row * self.size[1] + column) as i128)
+        });
+        Ok(Some(x.graph.constant(Array::from_scalars(dtype, &[rows, 1, columns, 1, 1], indices)?)))
+    }
+
     /// A view of shape `[batch, output height, window height, output width, window width, channels]`.
     fn unfold(&self, x: &Tensor, fill: &Tensor) -> Result<Tensor> {
         let x = &as_images(x)?;
         if [self.size, self.strides].as_flattened().contains(&0) {
             bail!("windows and strides must be at least 1");
+        }
+        for dim in 0..2 {
+            self.check_padding(x, dim)?;
         }
         let window = |axis, dim: usize| Window { axis, size: self.size[dim], stride: self.strides[dim] };
         self.pad(x, fill)?.unfold(window(1, 0))?.unfold(window(3, 1))
@@ -77,7 +120,11 @@ impl Pool2d {
             return Ok(max);
         }
         let indices = reducer.indices(&windows)?;
-        let argmax = reducer.keepdims().arg_reduce(Reduction::Max, &windows)?.cast(indices.dtype)?;
+        let mut argmax = reducer.keepdims().arg_reduce(Reduction::Max, &windows)?.cast(indices.dtype)?;
+        // Padding ties with a pixel of -inf, and must not take its gradient.
+        if let Some(first_pixels) = self.first_pixels(x, &windows, indices.dtype)? {
+            argmax = argmax.maximum(first_pixels)?;
+        }
         let only_max = indices.equal(argmax)?.select(&windows, 0)?;
         max.with_gradient_of(&reducer.sum(&only_max)?)
     }
@@ -132,7 +179,8 @@ impl Interpolation {
             let centre = (index as f64 + 0.5) * old as f64 / new as f64;
             (centre - 0.5).max(0.0)
         } else {
-            (index * old / new) as f64
+            // PyTorch rounds both the scale and the product to float32, which moves some pixels.
+            f64::from(index as f32 * (old as f32 / new as f32))
         }
     }
 

@@ -99,12 +99,7 @@ pub fn layer_norm(
     reducer: &Reducer,
     epsilon: f64,
 ) -> Result<Tensor> {
-    in_full_precision(x, |x| {
-        let centred = reducer.subtract_mean(x)?;
-        let variance = reducer.keepdims().mean(&centred.square()?)?;
-        let inv_std = variance.add(epsilon)?.rsqrt()?;
-        affine(centred.mul(inv_std)?, scale, bias)
-    })
+    affine(reducer.standardise(x, epsilon)?, scale, bias)?.cast(x.dtype.floating())
 }
 
 pub fn batch_norm(
@@ -116,7 +111,10 @@ pub fn batch_norm(
 ) -> Result<Tensor> {
     in_full_precision(x, |x| {
         let inv_std = variance.cast(x.dtype)?.add(epsilon)?.rsqrt()?;
-        affine(x.sub(mean)?.mul(inv_std)?, scale, bias)
+        // In halves, since the difference may overflow.
+        let [x, mean] = promote_pair(x, mean)?;
+        let half_deviation = x.mul(0.5)?.sub(mean.mul(0.5)?)?;
+        affine(half_deviation.mul(inv_std.mul(2)?)?, scale, bias)
     })
 }
 

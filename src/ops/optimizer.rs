@@ -6,9 +6,6 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::elementwise::safe_sqrt;
-use super::in_full_precision;
-use super::reduce::Reducer;
 use super::state::{assign, group, on_device_of};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::{Result, bail};
@@ -278,21 +275,11 @@ pub fn exponential_decay(
     staircase: bool,
 ) -> Result<Tensor> {
     let dtype = if rate.plain().is_none() { rate.dtype.floating() } else { DType::F32 };
-    let periods = if staircase { step.floor_div(period)? } else { step.div(period)? };
-    let rate = rate.cast(dtype)?;
-    let decay = decay_rate.cast(dtype)?.pow(periods.cast(dtype)?)?;
-    rate.mul(decay)
-}
-
-/// The tensors, scaled together so that their joint norm is at most `limit`, and that norm before.
-pub fn clip_by_global_norm(tensors: &[Tensor], limit: &Tensor) -> Result<(Vec<Tensor>, Tensor)> {
-    let mut sum_of_squares = limit.graph.literal(DType::F32, Scalar::Float(0.0))?;
-    for x in tensors {
-        let squares = x.upcast()?.square()?;
-        sum_of_squares = sum_of_squares.add(Reducer::default().sum(&squares)?)?;
+    if period.plain().is_some_and(|periods| periods.scalars().any(|period| period.as_f64() == 0.0)) {
+        bail!("`decay_steps` cannot be 0");
     }
-    let norm = safe_sqrt(&sum_of_squares)?;
-    let scale = limit.div(norm.maximum(limit)?)?;
-    let clipped = tensors.iter().map(|x| in_full_precision(x, |x| x.mul(&scale))).collect::<Result<_>>()?;
-    Ok((clipped, norm))
+    let periods = if staircase { step.floor_div(period)? } else { step.div(period)? };
+    let wide = dtype.compute_type().dtype();
+    let decay = decay_rate.cast(wide)?.pow(periods.cast(wide)?)?;
+    rate.cast(wide)?.mul(decay)?.cast(dtype)
 }

@@ -1,6 +1,6 @@
-//! Reductions and orderings: sums, statistics, norms, `argmax`, sorting and `top_k`.
+//! Reductions and orderings: sums, `logsumexp`, `argmax`, sorting and `top_k`.
 
-use super::elementwise::{is_finite, lowest, safe_sqrt};
+use super::elementwise::{is_finite, lowest};
 use super::in_full_precision;
 use crate::array::{DType, resolve_axes};
 use crate::error::{Result, bail};
@@ -40,27 +40,6 @@ impl Reducer {
 
     pub fn sum(&self, x: &Tensor) -> Result<Tensor> {
         self.reduce(Reduction::Sum, x)
-    }
-
-    pub fn mean(&self, x: &Tensor) -> Result<Tensor> {
-        in_full_precision(x, |x| self.sum(x)?.div(x.count(self.axes.as_deref())?))
-    }
-
-    /// In two passes, since the mean of squares less the squared mean would cancel.
-    pub fn variance(&self, x: &Tensor, ddof: i64) -> Result<Tensor> {
-        in_full_precision(x, |x| {
-            let freedom = x.count(self.axes.as_deref())?.sub(ddof)?.maximum(0)?;
-            let deviations = self.subtract_mean(x)?;
-            self.sum(&deviations.square()?)?.div(freedom)
-        })
-    }
-
-    pub fn std(&self, x: &Tensor, ddof: i64) -> Result<Tensor> {
-        in_full_precision(x, |x| safe_sqrt(&self.variance(x, ddof)?))
-    }
-
-    pub fn subtract_mean(&self, x: &Tensor) -> Result<Tensor> {
-        x.sub(self.keepdims().mean(x)?)
     }
 
     /// The largest element, to subtract before `exp`. No gradient flows through it, since it cancels.
@@ -184,22 +163,4 @@ pub fn top_k(x: &Tensor, k: usize) -> Result<Vec<Tensor>> {
         argsort(x, -1, true)?.slice(&[(-1, Span::at(&x.graph, 0, k)?)])?
     };
     Ok(vec![x.gather(&indices, -1, true)?, indices])
-}
-
-/// The vector norm of order `ord` along the reduced axes.
-pub fn norm(x: &Tensor, ord: f64, reducer: &Reducer) -> Result<Tensor> {
-    in_full_precision(x, |x| match ord {
-        1.0 => reducer.sum(&x.abs()?),
-        2.0 => safe_sqrt(&reducer.sum(&x.square()?)?),
-        f64::INFINITY => reducer.reduce(Reduction::Max, &x.abs()?),
-        _ if ord > 0.0 => reducer.sum(&x.abs()?.pow(ord)?)?.pow(1.0 / ord),
-        _ => bail!("`ord` must be positive, not {ord}"),
-    })
-}
-
-pub fn l2_normalize(x: &Tensor, reducer: &Reducer, epsilon: f64) -> Result<Tensor> {
-    in_full_precision(x, |x| {
-        let squared_norm = reducer.keepdims().sum(&x.square()?)?;
-        x.mul(squared_norm.maximum(epsilon)?.rsqrt()?)
-    })
 }

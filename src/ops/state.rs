@@ -17,7 +17,13 @@ pub fn assign(variable: &Tensor, op: Option<Binary>, value: &Tensor) -> Result<T
         return Err(Error::DType { op: op.name(), dtype: variable.dtype });
     }
     on_device_of(variable, || {
-        let value = value.cast_to_store_in(variable)?;
+        // What is combined with a 16-bit float keeps its precision until the result is rounded.
+        let is_finer = value.plain().is_some() || value.dtype.width() > variable.dtype.width();
+        let value = if op.is_some() && variable.dtype.is_float() && is_finer {
+            value.cast(variable.dtype.compute_type().dtype())?
+        } else {
+            value.cast_to_store_in(variable)?
+        };
         variable.graph.build(Op::Assign(op), variable.dtype, [variable.clone(), value])
     })
 }

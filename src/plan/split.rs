@@ -7,7 +7,7 @@ use std::iter::once;
 
 use super::code::Code;
 use super::draft::Draft;
-use super::variance::{self, SquaredDeviations};
+use super::variance::DeviationSum;
 use super::{
     BufferId, BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Target, Targets, Task,
 };
@@ -78,9 +78,9 @@ fn column_segments(kernel: &Kernel) -> usize {
     (kernel.row_len() / MIN_SEGMENT_LEN).min(MAX_PARTIAL_RESULTS / kernel.rows()).min(MAX_SEGMENTS)
 }
 
-/// A later pass needs the result of a whole row, unless it only sums squared deviations.
+/// A later pass needs the result of a whole row, unless it only sums deviations or their squares.
 fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
-    let is_variance = |&reduction: &Reg| SquaredDeviations::recognise(kernel, reduction).is_some();
+    let is_variance = |&reduction: &Reg| DeviationSum::recognise(kernel, reduction).is_some();
     let has_only_variances = |pass: &Pass| pass.stores.is_empty() && pass.reductions.iter().all(is_variance);
     !passes[0].reductions.is_empty() && passes[1..].iter().all(has_only_variances)
 }
@@ -149,10 +149,10 @@ impl Split {
             if first_reductions.contains(&reg) {
                 inst.args[0] = self.pass_on(reg, buffers);
             } else if inst.is_reduction() {
-                let sum = SquaredDeviations::recognise(kernel, reg).expect("`can_split` recognised it");
-                let moments = variance::segment_moments(&mut self.partial.code, sum.x);
+                let sum = DeviationSum::recognise(kernel, reg).expect("`can_split` recognised it");
+                let moments = sum.segment_moments(&mut self.partial.code);
                 let moments = moments.map(|moment| self.pass_on(moment, buffers));
-                inst.args[0] = variance::segment_term(&mut self.combine.code, moments, renamed[sum.centre]);
+                inst.args[0] = sum.segment_term(&mut self.combine.code, moments, &renamed);
             }
             renamed.push(self.combine.code.push(inst));
         }
@@ -164,7 +164,11 @@ impl Split {
 
     /// Has `partial` store a value for each segment, and gives the register in which `combine` loads it.
     fn pass_on(&mut self, value: Reg, buffers: &mut Vec<BufferSpec>) -> Reg {
-        let compute_type = self.partial.insts()[value].compute_type;
+        let inst = &self.partial.insts()[value];
+        if let Opcode::Literal(_) = inst.opcode {
+            return self.combine.code.push(inst.clone());
+        }
+        let compute_type = inst.compute_type;
         let holds_value = |store: &&Store| store.value == value && store.buffer >= self.first_scratch;
         let buffer = match self.partial.stores.iter().find(holds_value) {
             Some(store) => store.buffer,

@@ -32,7 +32,7 @@ for dtype in integer_dtypes + ["float16", "bfloat16"] {
     };
     let a = variable(wide.cast(dtype)) * 1;
     let b = variable((arange(260) % 9 - 4).cast(dtype));
-    cases += [add(a, b), sub(a, b), mul(a, a), floor_div(a, b), mod(a, b), pow(b, b + a * 0), negate(a),
+    cases += [add(a, b), sub(a, b), mul(a, a), floor_div(a, b), mod(a, b), pow(b, abs(b) + a * 0), negate(a),
         abs(a), sign(a), maximum(a, b), less(a, b), cast(a, "float32"), reduce_max(a), sum(a)];
 }
 let p = data([33]) > 0;

@@ -13,6 +13,24 @@ fn edge_cases_are_right() {
 }
 
 #[test]
+fn long_rows_draws_and_slips_are_right() {
+    assert!(run_everywhere("tests/scripts/numbers.rhai", &[]).iter().all(|output| output == "numbers: ok"));
+}
+
+#[test]
+fn a_layer_warns_once_of_a_weight_that_is_missing_without_being_written_so() {
+    let code = "let p = #{scale: 2.0}; let x = constant([1.0, 3.0]);
+        layer_norm(x); layer_norm(x, (), 1); x.layer_norm(p.scale, ()).abs(); layer_norm(x, #{bias: ()});
+        for i in 0..3 { layer_norm(x, p.scale, p.bais); }
+        x.layer_norm((), p.bais, #{epsilon: 0.1});
+        batch_norm(x, 0, 1, #{scale: p.scael, bias: ()});";
+    let stderr = Sandbox::on(NATIVE).eval(code).stderr;
+    let expected = [":3: layer_norm: `bias` is ()", ":4: layer_norm: `bias`", ":5: batch_norm: `scale`"];
+    assert_eq!(stderr.lines().count(), expected.len(), "{stderr}");
+    assert!(stderr.lines().zip(expected).all(|(line, part)| line.contains(part)), "{stderr}");
+}
+
+#[test]
 fn state_and_control_work() {
     assert!(run_everywhere("tests/scripts/state.rhai", &[]).iter().all(|output| output == "state: ok"));
 }

@@ -26,6 +26,12 @@ fn second_order(y, shape, xs, shapes) {
     results + gradients(add_n(terms), xs)
 }
 
+// `first_order` for a function of `degree` 0 or 1, with the `sizes` that `x` was scaled by taken out again.
+fn unscaled(y, x, sizes, degree) {
+    let results = first_order(y, y.shape, [x]);
+    if degree == 1 { [y / sizes, results[1]] } else { [y, results[1] * sizes] }
+}
+
 fn flat(value) {
     if type_of(value) != "array" { return [value]; }
     let items = [];

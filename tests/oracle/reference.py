@@ -230,7 +230,7 @@ FUNCTIONS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "matmul": matmul,
     "einsum": torch.einsum,
     "norm": norm,
-    "l2_normalize": lambda t, axis=None: F.normalize(t, dim=axes(t, axis)),
+    "l2_normalize": lambda t, axis=None, epsilon=1e-24: F.normalize(t, dim=axes(t, axis), eps=epsilon**0.5),
     "shape_of": lambda t: torch.tensor(t.shape, dtype=torch.int64),
     "reshape": lambda t, shape: t.reshape([int(n) for n in shape]),
     "transpose": lambda t, perm=None: moved(t, lambda positions: positions.transpose(perm)),

@@ -15,7 +15,7 @@ pub const MAX_INLINE_ARGUMENTS: usize = 16;
 /// Work that may be recomputed for every point that a broadcast adds.
 const MAX_COST_PER_POINT: usize = 6;
 /// Work that may be recomputed in each consumer, if materialising the value would take more memory traffic.
-const MAX_COST_PER_CONSUMER: usize = 24;
+const MAX_COST_PER_CONSUMER: usize = 32;
 
 /// Materialising a shared value costs nothing if its consumers then fuse with it, so that is the default.
 pub fn is_worth_inlining(expr: &Expr, consumers: usize) -> bool {

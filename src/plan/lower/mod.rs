@@ -232,6 +232,7 @@ impl<'a> Lowering<'a> {
             Op::Identity
             | Op::StopGradient
             | Op::Surrogate
+            | Op::Norm(_)
             | Op::Host(_)
             | Op::After
             | Op::Group

@@ -148,7 +148,7 @@ fn arange(c: &Call) -> Result<Tensor> {
 }
 
 fn linspace(c: &Call) -> Result<Tensor> {
-    creation::linspace(c.graph(), c.get("start")?, c.get("stop")?, c.get("count")?, c.optional("dtype")?)
+    creation::linspace(c.graph(), &c.get("start")?, &c.get("stop")?, c.get("count")?, c.optional("dtype")?)
 }
 
 fn fill(c: &Call) -> Result<Tensor> {

@@ -87,8 +87,8 @@ pub const FUNCTIONS: &[Function] = &[
         "mod([-7], 2) => [1]",
         |c| binary(c, Binary::Mod)),
     maths("pow(a, b)",
-        "The same as `a ** b`. Integers stay integers, except that plain ones give a fraction for a negative \
-         power.",
+        "The same as `a ** b`. Integers stay integers, so a negative power of them is an error. Two plain \
+         numbers give a fraction.",
         "pow([2, 3], 4) => [16, 81]",
         pow),
     maths("atan2(a, b)",

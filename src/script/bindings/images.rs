@@ -15,7 +15,8 @@ pub const FUNCTIONS: &[Function] = &[
         "conv2d(ones([1, 3, 3, 1]), ones([2, 2, 1, 1])).flatten() => [4.0, 4.0, 4.0, 4.0]",
         conv2d),
     op("max_pool(images, window, #{strides, padding})",
-        "The largest value of each window. The strides default to the window.",
+        "The largest value of each window. The strides default to the window. In either pool, a window \
+         that lies wholly in the padding is an error.",
         "max_pool(arange(4.0).reshape([1, 2, 2, 1]), 2).flatten() => [3.0]",
         |c| pool_windows(c)?.max_pool(&c.tensor("images")?)),
     op("avg_pool(images, window, #{strides, padding})",

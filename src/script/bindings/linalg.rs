@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::graph::Tensor;
 use crate::ops::einsum::einsum;
 use crate::ops::linalg::{self, triangle};
-use crate::ops::reduce::{self, Reducer};
+use crate::ops::norms;
+use crate::ops::reduce::Reducer;
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, op};
 
@@ -28,11 +29,12 @@ pub const FUNCTIONS: &[Function] = &[
         "triu([[1, 2], [3, 4]], 1) => [[0, 2], [0, 0]]",
         |c| triangle(&c.tensor("t")?, c.get_or("k", 0)?, false)),
     op("norm(t, axis?, #{keepdims, ord})",
-        "The length of the elements as one vector, of order `ord` (2; it may be `inf`).",
+        "The length of the elements as one vector, of order `ord` (2; it may be 0, negative or infinite).",
         "norm([3, 4]) => 5.0",
-        |c| reduce::norm(&c.tensor("t")?, c.get_or("ord", 2.0)?, &over(c)?)),
+        |c| norms::norm(&c.tensor("t")?, c.get_or("ord", 2.0)?, &over(c)?)),
     op("l2_normalize(t, axis?, #{epsilon})",
-        "Scales to length 1, along an axis or as a whole.",
+        "Scales to length 1, along an axis or as a whole. Zero stays zero. An `epsilon` is a floor for the \
+         squared length.",
         "l2_normalize([3, 4]) => [0.6, 0.8]",
         l2_normalize),
 ];
@@ -49,5 +51,5 @@ fn matmul(c: &Call) -> Result<Tensor> {
 fn l2_normalize(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
     let over = Reducer { axes: axes(c)?, keepdims: true };
-    reduce::l2_normalize(&t, &over, c.get_or("epsilon", 1e-12)?)
+    norms::l2_normalize(&t, &over, c.optional("epsilon")?)
 }

@@ -23,7 +23,7 @@ pub const FUNCTIONS: &[Function] = &[
     maths("leaky_relu(t, slope?)",
         "`t` where it is positive, and `slope` (0.2) times `t` elsewhere.",
         "leaky_relu([-1.0, 2.0], 0.1) => [-0.1, 2.0]",
-        |c| nn::leaky_relu(&c.tensor("t")?, &c.tensor_or("slope", 0.2)?)),
+        leaky_relu),
     maths("sigmoid(t)", "`1 / (1 + exp(-t))`.", "sigmoid([0]) => [0.5]", |c| unary(c, Unary::Sigmoid)),
     maths("softplus(t)",
         "`log(1 + exp(t))`, without overflow.",
@@ -77,18 +77,29 @@ pub const FUNCTIONS: &[Function] = &[
         |c| nn::sigmoid_cross_entropy(&c.tensor("logits")?, &c.tensor("labels")?)),
 ];
 
+/// An optional tensor of a layer, which a misspelt map key would drop in silence.
+fn layer_tensor(c: &Call, name: &str) -> Result<Option<Tensor>> {
+    c.warn_of_stray_unit(name);
+    c.optional_tensor(name)
+}
+
+fn leaky_relu(c: &Call) -> Result<Tensor> {
+    c.warn_of_stray_unit("slope");
+    nn::leaky_relu(&c.tensor("t")?, &c.tensor_or("slope", 0.2)?)
+}
+
 fn dropout(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
     let rate = c.tensor("rate")?;
-    let training = c.optional_tensor("training")?;
+    let training = layer_tensor(c, "training")?;
     nn::dropout(&t, &rate, training.as_ref(), seed(c)?)
 }
 
 fn layer_norm(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
     let over = Reducer::along(&axes(c)?.unwrap_or(vec![-1]));
-    let scale = c.optional_tensor("scale")?;
-    let bias = c.optional_tensor("bias")?;
+    let scale = layer_tensor(c, "scale")?;
+    let bias = layer_tensor(c, "bias")?;
     nn::layer_norm(&t, scale.as_ref(), bias.as_ref(), &over, c.get_or("epsilon", 1e-5)?)
 }
 
@@ -96,7 +107,7 @@ fn batch_norm(c: &Call) -> Result<Tensor> {
     let t = c.tensor("t")?;
     let mean = c.tensor("mean")?;
     let variance = c.tensor("variance")?;
-    let scale = c.optional_tensor("scale")?;
-    let bias = c.optional_tensor("bias")?;
+    let scale = layer_tensor(c, "scale")?;
+    let bias = layer_tensor(c, "bias")?;
     nn::batch_norm(&t, [&mean, &variance], scale.as_ref(), bias.as_ref(), c.get_or("epsilon", 1e-5)?)
 }

@@ -13,7 +13,7 @@ use crate::script::engine::declaration::{Function, op, plain};
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
     op("random_uniform(shape, #{min, max, seed, dtype})",
-        "Values from `min` (0) up to `max` (1), drawn anew on every run.",
+        "Values from `min` (0) up to but never `max` (1), drawn anew on every run.",
         "all(random_uniform([9], #{min: 2, max: 3}) >= 2) => true",
         uniform),
     op("random_normal(shape, #{mean, stddev, seed, dtype})",
@@ -74,14 +74,41 @@ fn uniform(c: &Call) -> Result<Tensor> {
     }
     let low = c.tensor_or("min", 0i64)?;
     let high = c.tensor_or("max", 1i64)?;
-    let number =
-        |bound: &Tensor| bound.plain().filter(|plain| plain.len() == 1).map(|plain| plain.get(0).as_f64());
-    if let (Some(low), Some(high)) = (number(&low), number(&high))
-        && low > high
+    let numbers = |bound: &Tensor| bound.plain().map_or(Vec::new(), |plain| plain.scalars().collect());
+    let lows: Vec<Scalar> = numbers(&low);
+    let highs: Vec<Scalar> = numbers(&high);
+    for (name, bounds) in [("min", &lows), ("max", &highs)] {
+        bounds.iter().try_for_each(|bound| check_bound(name, bound, draw.dtype))?;
+    }
+    if let ([low], [high]) = (&lows[..], &highs[..])
+        && low.as_f64() > high.as_f64()
     {
         bail!("`min` is {low}, which is above `max`, {high}");
     }
+    // Arrays of bounds pair up by broadcasting, which this follows for a scalar or for equal shapes.
+    let pair_up = lows.len() == 1 || highs.len() == 1 || low.shape == high.shape;
+    let mut pairs = lows.iter().cycle().zip(highs.iter().cycle()).take(lows.len().max(highs.len()));
+    if draw.dtype.kind() == Kind::Int
+        && pair_up
+        && let Some((low, high)) = pairs.find(|(low, high)| low.as_int() >= high.as_int())
+    {
+        bail!("no integer lies from `min`, {low}, up to `max`, {high}, which is itself left out");
+    }
     draw.uniform(&low, &high)
+}
+
+/// Draws must fit the dtype, but `max` itself is never drawn.
+fn check_bound(name: &str, bound: &Scalar, dtype: DType) -> Result<()> {
+    let fits = match dtype.kind() {
+        Kind::Int if bound.as_f64().fract() != 0.0 => bail!("integers need a whole `{name}`, not {bound}"),
+        Kind::Int => dtype.range().contains(&bound.as_int().saturating_sub((name == "max").into())),
+        Kind::Float => bound.convert(dtype)?.as_f64().is_finite(),
+        _ => true,
+    };
+    if !fits {
+        bail!("`{name}` is {bound}, which does not fit in {dtype}");
+    }
+    Ok(())
 }
 
 fn randn(c: &Call) -> Result<Tensor> {
@@ -92,10 +119,15 @@ fn randn(c: &Call) -> Result<Tensor> {
 }
 
 fn permutation(c: &Call) -> Result<Tensor> {
-    let shape = vec![Extent::Fixed(c.get("count")?)];
+    let count: usize = c.get("count")?;
+    let dtype = c.get_or("dtype", DType::I64)?;
+    if dtype.kind() == Kind::Int {
+        Scalar::Int(count.saturating_sub(1) as i128).convert(dtype)?;
+    }
+    let shape = vec![Extent::Fixed(count)];
     let draw = Sampler { graph: c.graph().clone(), shape, dtype: DType::U64, seed: seed(c)? };
     let order = draw.bits()?.argsort(0)?;
-    draw_once(c, &order.cast(c.get_or("dtype", DType::I64)?)?)
+    draw_once(c, &order.cast(dtype)?)
 }
 
 /// Runs a random node, and gives its value as a constant.

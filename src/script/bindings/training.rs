@@ -8,8 +8,9 @@ use rhai::Dynamic;
 use super::checkpoints::PendingSlots;
 use super::distributed::broadcast_variables;
 use crate::error::{Result, bail};
-use crate::graph::{self, Tensor};
+use crate::graph::{self, Op, Tensor};
 use crate::ops::collectives::average_gradients;
+use crate::ops::norms;
 use crate::ops::optimizer::{self, Algorithm, Optimizer};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::OneOrMore;
@@ -65,7 +66,7 @@ pub const FUNCTIONS: &[Function] = &[
         exponential_decay),
     plain("clip_by_global_norm(list, limit, #{name})",
         "`[clipped, norm]`: the tensors scaled together to a joint norm of at most `limit`, and that norm \
-         before.",
+         before. `[gradient, variable]` pairs give pairs.",
         "clip_by_global_norm([[3.0], [4.0]], 1.0)[0] => [[0.6], [0.8]]",
         clip_by_global_norm),
 ];
@@ -149,7 +150,10 @@ fn rms_prop(c: &Call) -> Result<Dynamic> {
 }
 
 fn compute_gradients(c: &Call) -> Result<Dynamic> {
-    let pairs = sync_ranks(c, gradient_pairs(c)?)?;
+    labelled_pairs(c, sync_ranks(c, gradient_pairs(c)?)?)
+}
+
+fn labelled_pairs(c: &Call, pairs: impl IntoIterator<Item = (Tensor, Tensor)>) -> Result<Dynamic> {
     let as_array = |(gradient, variable)| Ok(Dynamic::from_iter([c.label(gradient)?, variable]));
     pairs.into_iter().map(as_array).collect()
 }
@@ -195,6 +199,29 @@ fn exponential_decay(c: &Call) -> Result<Tensor> {
 }
 
 fn clip_by_global_norm(c: &Call) -> Result<Dynamic> {
-    let (clipped, norm) = optimizer::clip_by_global_norm(&c.tensors("list")?, &c.tensor("limit")?)?;
-    Ok(vec![c.label_all(clipped)?, Dynamic::from(c.label(norm)?)].into())
+    let limit = c.tensor("limit")?;
+    let Some(pairs) = given_pairs(c)? else {
+        let (clipped, norm) = norms::clip_by_global_norm(&c.tensors("list")?, &limit)?;
+        return Ok(vec![c.label_all(clipped)?, Dynamic::from(c.label(norm)?)].into());
+    };
+    let (gradients, variables): (Vec<Tensor>, Vec<Tensor>) = pairs.into_iter().unzip();
+    let (clipped, norm) = norms::clip_by_global_norm(&gradients, &limit)?;
+    Ok(vec![labelled_pairs(c, clipped.into_iter().zip(variables))?, Dynamic::from(c.label(norm)?)].into())
+}
+
+/// The list, if it holds `[gradient, variable]` pairs. Read as tensors, each would be a stack of the two.
+fn given_pairs(c: &Call) -> Result<Option<Vec<(Tensor, Tensor)>>> {
+    let ends_in_variable = |item: &Dynamic| {
+        let pair = item.read_lock::<rhai::Array>().filter(|pair| pair.len() == 2);
+        pair.is_some_and(|pair| pair[1].read_lock::<Tensor>().is_some_and(|last| last.op == Op::Variable))
+    };
+    let items: Vec<Dynamic> = c.get("list")?;
+    if !items.iter().any(ends_in_variable) {
+        return Ok(None);
+    }
+    if !items.iter().all(ends_in_variable) {
+        bail!("`list` mixes `[gradient, variable]` pairs with other items");
+    }
+    let pairs: Vec<[Tensor; 2]> = c.get("list")?;
+    Ok(Some(pairs.into_iter().map(Into::into).collect()))
 }

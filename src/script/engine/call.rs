@@ -10,6 +10,7 @@ use super::convert::{FromScript, describe, to_dynamic};
 use super::env::Env;
 use super::limits;
 use super::signature::Signature;
+use super::sources::Place;
 use crate::array::{Array, DType, Kind};
 use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::{Graph, Tensor};
@@ -21,6 +22,8 @@ pub struct Call<'a> {
     signature: &'a Signature,
     args: &'a [&'a mut Dynamic],
     options: Map,
+    /// Whether a map of options follows `args`.
+    has_map: bool,
     /// The tensors that were read from the arguments, which formulas show.
     operands: RefCell<Vec<Tensor>>,
     /// While plain numbers alone are computed with: the dtype that integers are read as.
@@ -62,6 +65,7 @@ impl<'a> Call<'a> {
         mut args: &'a [&'a mut Dynamic],
     ) -> Result<Call<'a>> {
         let mut options = Map::new();
+        let argument_count = args.len();
         if let [rest @ .., last] = args
             && rest.len() >= signature.required
             && !signature.options.is_empty()
@@ -80,6 +84,7 @@ impl<'a> Call<'a> {
             signature,
             args,
             options,
+            has_map: args.len() < argument_count,
             operands: RefCell::default(),
             integers_as: Cell::new(None),
             first_id: env.runtime.graph.next_id(),
@@ -185,6 +190,26 @@ impl<'a> Call<'a> {
 
     pub fn optional_tensor(&self, name: &str) -> Result<Option<Tensor>> {
         self.given(name).map(|_| self.tensor(name)).transpose()
+    }
+
+    /// Warns, once for its line, of an argument that is `()` without being written so.
+    pub fn warn_of_stray_unit(&self, name: &str) {
+        if !self.raw(name).is_some_and(Dynamic::is_unit) {
+            return;
+        }
+        let Some(origin) = self.graph().context().origin.clone() else { return };
+        let place = match self.signature.params[..self.args.len()].iter().position(|param| *param == name) {
+            Some(position) => Place::FromEnd(self.args.len() - 1 - position + usize::from(self.has_map)),
+            None => Place::Key(name.into()),
+        };
+        if !self.env.sources.has_written_unit(&origin.file, self.context.call_position(), place) {
+            let function = self.signature.names[0];
+            let warning = format_args!(
+                "{origin}: {function}: `{name}` is (), as a misspelt map key would be, and so is left out; \
+                 write () in the call if that is meant"
+            );
+            self.runtime().console.warn_once(&format!("{origin} {name}"), warning);
+        }
     }
 
     /// A tensor argument that defaults to a plain number.

@@ -6,8 +6,8 @@
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
-use rhai::{AST, ASTNode, Expr, Position, Stmt};
-use rustc_hash::FxHashMap;
+use rhai::{AST, ASTNode, Expr, FnCallExpr, Position, Stmt};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sorting::MisleadingSorts;
 use crate::error::Origin;
@@ -18,6 +18,33 @@ pub struct Sources {
     /// The files that have code at each position.
     files: RefCell<FxHashMap<Position, Vec<Arc<str>>>>,
     pub misleading_sorts: MisleadingSorts,
+    /// The arguments that are written as `()`, by the file and position of their call.
+    written_units: RefCell<FxHashSet<(Arc<str>, Position, Place)>>,
+}
+
+/// Where an argument stands in a call.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Place {
+    /// How many arguments follow it, which is the same whether or not the call is written as a method.
+    FromEnd(usize),
+    /// In the map of options.
+    Key(String),
+}
+
+/// The places at which a call has a literal `()`.
+fn units_in(call: &FnCallExpr) -> Vec<Place> {
+    let mut places = Vec::new();
+    for (from_end, argument) in call.args.iter().rev().enumerate() {
+        match argument {
+            Expr::Unit(_) => places.push(Place::FromEnd(from_end)),
+            Expr::Map(map, _) => {
+                let units = map.0.iter().filter(|(_, value)| value.is_unit());
+                places.extend(units.map(|(key, _)| Place::Key(key.name.to_string())));
+            }
+            _ => {}
+        }
+    }
+    places
 }
 
 impl Sources {
@@ -48,7 +75,10 @@ impl Sources {
         let mut files = self.files.borrow_mut();
         ast.walk(&mut |path| {
             let position = match &path[path.len() - 1] {
-                ASTNode::Expr(Expr::FnCall(_, position)) | ASTNode::Stmt(Stmt::FnCall(_, position)) => {
+                ASTNode::Expr(Expr::FnCall(call, position) | Expr::MethodCall(call, position))
+                | ASTNode::Stmt(Stmt::FnCall(call, position)) => {
+                    let units = units_in(call).into_iter().map(|place| (file.clone(), *position, place));
+                    self.written_units.borrow_mut().extend(units);
                     *position
                 }
                 other => other.position(),
@@ -59,6 +89,10 @@ impl Sources {
             }
             true
         });
+    }
+
+    pub fn has_written_unit(&self, file: &Arc<str>, call: Position, place: Place) -> bool {
+        self.written_units.borrow().contains(&(file.clone(), call, place))
     }
 
     /// The running file, unless it has no code at this position and another file has.
