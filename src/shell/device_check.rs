@@ -14,6 +14,7 @@ use crate::script::Failure;
 const CASES: &str = include_str!("device_check.rhai");
 /// More dtypes than this are only counted.
 const MAX_LISTED_DTYPES: usize = 3;
+const MAX_LISTED_OPS: usize = 30;
 
 /// The results of one op's cases.
 #[derive(Default)]
@@ -103,9 +104,11 @@ fn summary_of_failures(rows: &BTreeMap<String, Row>, device: &str) -> Option<Str
     let wrong = rows.values().filter(|row| row.problem.is_some()).count();
     let at_fault: Vec<&str> =
         rows.iter().filter(|(_, row)| row.is_at_fault).map(|(op, _)| op.as_str()).collect();
-    let total = rows.len();
-    (wrong > 0)
-        .then(|| format!("{wrong} of {total} ops are wrong on {device}, because of: {}", at_fault.join(", ")))
+    let cause = match at_fault.len() {
+        ..=MAX_LISTED_OPS => format!("because of: {}", at_fault.join(", ")),
+        _ => "so the fault is in something that their kernels share".into(),
+    };
+    (wrong > 0).then(|| format!("{wrong} of {} ops are wrong on {device}, {cause}", rows.len()))
 }
 
 fn op_name(case: &Tensor) -> String {
