@@ -14,11 +14,18 @@ struct Launch {
     accepts_members: bool,
 }
 
-/// Gives the drafts of each launch. A draft joins the first launch with room after its dependencies.
-pub fn bundle(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<Vec<Draft>> {
+/// Gives the drafts of each launch. A draft joins the first launch with room after its dependencies, among
+/// which are the checks before it if it `follows_checks`.
+pub fn bundle(
+    drafts: Vec<Draft>,
+    buffer_count: usize,
+    targets: Targets,
+    follows_checks: &dyn Fn(&Draft) -> bool,
+) -> Vec<Vec<Draft>> {
     let mut launches: Vec<Launch> = Vec::new();
     // For each buffer, the first launch after its writers so far. All of those come before any reader.
     let mut ready_at = vec![0; buffer_count];
+    let mut checked_at = 0;
     for draft in drafts {
         let writes = draft.writes();
         let arguments = argument_count(&draft);
@@ -30,6 +37,7 @@ pub fn bundle(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<
                 dependencies.extend(&writes);
             }
             let ready = dependencies.iter().map(|&buffer| ready_at[buffer]).max().unwrap_or(0);
+            let ready = if follows_checks(&draft) { ready.max(checked_at) } else { ready };
             let earliest = ready.max(launches.len().saturating_sub(MAX_HOIST));
             (earliest..launches.len())
                 .find(|&position| launches[position].has_room(&draft, arguments, &limits))
@@ -41,6 +49,9 @@ pub fn bundle(drafts: Vec<Draft>, buffer_count: usize, targets: Targets) -> Vec<
 
         for buffer in writes {
             ready_at[buffer] = ready_at[buffer].max(position + 1);
+        }
+        if draft.has_guard() {
+            checked_at = checked_at.max(position + 1);
         }
         launches[position].arguments += arguments;
         launches[position].members.push(draft);
@@ -87,7 +98,7 @@ mod tests {
 
     /// The outputs of each launch.
     fn outputs(drafts: Vec<Draft>, targets: Targets) -> Vec<Vec<BufferId>> {
-        let launches = bundle(drafts, 64, targets);
+        let launches = bundle(drafts, 64, targets, &|_| false);
         launches.iter().map(|members| members.iter().flat_map(Draft::writes).collect()).collect()
     }
 

@@ -46,6 +46,10 @@ impl Draft {
         distinct(kernel.stores.iter().map(|store| store.buffer))
     }
 
+    pub fn has_guard(&self) -> bool {
+        self.task.kernel().is_some_and(|kernel| kernel.has_guard())
+    }
+
     fn first_output(&self) -> usize {
         let outputs = if let Task::Custom(custom) = &self.task { custom.outputs } else { 1 };
         self.buffers.len() - outputs

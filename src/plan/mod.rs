@@ -10,7 +10,7 @@
 //! | `fuse` | merges producers with their consumers |
 //! | `unroll` | unrolls a small axis of a reduction |
 //! | `split` | splits a reduction of few, long rows into two kernels |
-//! | `in_place` | moves checks before the updates of variables in place, and decides which of those are safe |
+//! | `updates` | moves checks before the updates of variables, so that a failed run changes none |
 //! | `bundle` | lets small, independent drafts share a launch |
 //! | `schedule` | numbers each step's arguments, and finds when buffers die |
 //! | `verify` | checks every access, in tests and debug builds |
@@ -24,7 +24,6 @@ mod dead_code;
 mod draft;
 mod expr;
 mod fuse;
-mod in_place;
 mod kernel;
 mod layout;
 mod listing;
@@ -39,6 +38,7 @@ mod target;
 mod testing;
 mod trace;
 mod unroll;
+mod updates;
 mod variance;
 #[cfg(any(test, debug_assertions))]
 mod verify;

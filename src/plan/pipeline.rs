@@ -1,11 +1,10 @@
 //! A plan, and the order of the passes that build it from a trace and its shapes.
 
-use rustc_hash::FxHashSet;
-
 use super::dead_code::eliminate_dead_code;
+use super::draft::Draft;
 use super::lower::{Lowered, lower};
 use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
-use super::{bundle, fuse, in_place, schedule, split, unroll};
+use super::{bundle, fuse, schedule, split, unroll, updates};
 use crate::array::{DeviceId, Dims};
 
 /// What a plan needs to know of an input.
@@ -28,6 +27,8 @@ pub struct Plan {
     pub updates: Vec<(usize, BufferId)>,
     /// No update gives a variable an input's buffer, or the one that another variable gets.
     pub has_private_updates: bool,
+    /// For each update, whether its own kernel keeps the old value after a fault.
+    pub restores_itself: Vec<bool>,
     /// From this step on, a variable's own memory may change.
     pub first_in_place_update: Option<usize>,
 }
@@ -62,17 +63,18 @@ impl Plan {
             unroll::unroll_small_axes(&mut drafts);
         }
         drafts = split::split_long_reductions(drafts, &mut plan.buffers, targets);
-        drafts = in_place::put_checks_first(drafts, &plan);
+        let olds = updates::old_buffers(&plan, inputs.len());
+        let follows_checks = |draft: &Draft| updates::can_keep_old_value(draft, &olds, targets);
+        drafts = updates::put_checks_first(drafts, &plan, &follows_checks);
         let launches = if fuse {
-            bundle::bundle(drafts, plan.buffers.len(), targets)
+            bundle::bundle(drafts, plan.buffers.len(), targets, &follows_checks)
         } else {
             drafts.into_iter().map(|draft| vec![draft]).collect()
         };
         plan.steps = schedule::schedule(launches, &plan.buffers, &results);
-        in_place::mark_updates(&mut plan, targets);
-        let mut new_buffers = FxHashSet::default();
-        plan.has_private_updates =
-            plan.updates.iter().all(|&(_, new)| new >= inputs.len() && new_buffers.insert(new));
+        updates::mark_updates_in_place(&mut plan, targets);
+        updates::mark_restoring_stores(&mut plan, &olds, targets);
+        plan.has_private_updates = olds.len() == plan.updates.len();
 
         #[cfg(any(test, debug_assertions))]
         if let Err(fault) = plan.verify(inputs.len()) {

@@ -44,6 +44,7 @@ pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
         frees: Vec::new(),
         can_donate: false,
         updates_in_place: false,
+        restores: Vec::new(),
         node: draft.node,
     }
 }
@@ -64,6 +65,7 @@ fn bundle_of(members: Vec<Step>) -> Step {
         frees: Vec::new(),
         can_donate: false,
         updates_in_place: false,
+        restores: Vec::new(),
         node,
     }
 }

@@ -24,6 +24,8 @@ pub struct Step {
     pub can_donate: bool,
     /// Its output may be a variable's own memory, which it must leave alone if an earlier check has failed.
     pub updates_in_place: bool,
+    /// Pairs of an output and an input. If an earlier check has failed, the one gets the other's elements.
+    pub restores: Vec<(BufferId, BufferId)>,
     /// A node that the step computes, to name it by.
     pub node: NodeId,
 }
@@ -92,6 +94,14 @@ pub struct CustomTask {
 }
 
 impl Step {
+    /// Whether it reads or writes its device's record of failed checks.
+    pub fn uses_fault_record(&self) -> bool {
+        match &self.task {
+            Task::Bundle(members) => members.iter().any(Step::uses_fault_record),
+            _ => self.has_guard() || self.updates_in_place || !self.restores.is_empty(),
+        }
+    }
+
     pub fn has_guard(&self) -> bool {
         match &self.task {
             Task::Bundle(members) => members.iter().any(Step::has_guard),

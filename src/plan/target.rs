@@ -36,6 +36,8 @@ pub struct Target {
     pub(super) min_size_to_split_pad: usize,
     /// The work that Ctrl-C may have to wait for. There is no limit where launches return at once.
     pub(super) max_uninterrupted_flops: usize,
+    /// A check that fails is reported only after the run has returned.
+    pub(super) has_late_faults: bool,
 
     /// The most segments that a reduction along contiguous rows is split into.
     pub(super) max_row_segments: usize,
@@ -97,6 +99,7 @@ impl Target {
             bundle_limits: None,
             min_size_to_split_pad: 1 << 20,
             max_uninterrupted_flops: 1 << 34,
+            has_late_faults: false,
             // It has few threads to fill, and each segment costs it a restart of its streams from memory.
             max_row_segments: 256,
             keeps_short_columns_whole: false,
@@ -127,6 +130,7 @@ impl Target {
             // In a bundle, the kernels of a pad cost no more launches than one.
             min_size_to_split_pad: if device.shares_launches { 0 } else { 1 << 20 },
             max_uninterrupted_flops: usize::MAX,
+            has_late_faults: true,
             max_row_segments: usize::MAX,
             keeps_short_columns_whole: true,
             splits_lines: true,

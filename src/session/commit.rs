@@ -83,13 +83,18 @@ impl Run<'_> {
         if !plan.has_private_updates {
             return None;
         }
-        let mut assignments = Vec::with_capacity(new_values.len());
-        for (&(input, _), new) in plan.updates.iter().zip(new_values).filter(|(_, new)| new.len() > 0) {
-            let old = self.prepared.inputs[input].stored()?.buffer;
-            if !old.is_on(device) || new.buffer.home() != device || new.buffer.is_on(DeviceId::HOST) {
+        let mut assignments = Vec::new();
+        for (position, new) in new_values.iter().enumerate().filter(|(_, new)| new.len() > 0) {
+            if new.buffer.home() != device || new.buffer.is_on(DeviceId::HOST) {
                 return None;
             }
-            assignments.push(Assignment { old, new: Rc::clone(&new.buffer) });
+            if !plan.restores_itself[position] {
+                let old = self.prepared.inputs[plan.updates[position].0].stored()?.buffer;
+                if !old.is_on(device) {
+                    return None;
+                }
+                assignments.push(Assignment { old, new: Rc::clone(&new.buffer) });
+            }
         }
         Some(assignments)
     }

@@ -51,9 +51,15 @@ let bad = variable([7], #{trainable: false});
     for i in 0..40 { vs.push(settled([3.0, 1.0])); }
     let small = variable(constant([3, 1], "uint8"));
     let on_host = with_device("/cpu:0", || settled([3.0, 1.0]));
+    let wide = settled(ones([64, 64], "bfloat16"));
+    let outer = variable(ones([2, 2]));
     let doubled = vs[1] * 2;
     let later = [
         vs.map(|v| v.assign_add(1)),
+        vs.map(|v| v.assign(outer[0] * 5)),
+        vs[0].assign_sub(sum(outer, 0)),
+        vs[0].assign_sub(vs[1] @ outer),
+        wide.assign(transpose(wide) + wide @ wide),
         vs[0].assign([7.0, 8.0]),
         vs[0].assign(doubled.eval()),
         [vs[0].assign(doubled), vs[1].assign(doubled)],
@@ -68,7 +74,7 @@ let bad = variable([7], #{trainable: false});
         fails(`queued ${position}`, [failing, nodes], "7");
         fails(`together ${position}`, [[nodes, failing]], "7");
         for v in vs + [on_host] { check::same(`after ${position}`, v, [3.0, 1.0]); }
-        check::same(`after ${position}`, small, [3, 1]);
+        check::same(`after ${position}`, [small, all(wide == 1)], [3, 1, true]);
     }
 }
 

@@ -144,8 +144,7 @@ impl Evaluator for Rc<OpenCl> {
     }
 
     fn restore_on_fault(&self, assignments: &[Assignment]) -> Result<()> {
-        self.enqueue_restore(assignments)?;
-        self.queue.flush()
+        self.enqueue_restore(assignments)
     }
 }
 

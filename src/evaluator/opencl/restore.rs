@@ -1,7 +1,8 @@
 //! Keeps a failed run from changing variables, without a wait for the device.
 //!
 //! The host gives variables their new buffers as soon as a run is queued, before it can know whether a check will
-//! fail. So one more kernel follows, which copies the old values over the new ones if the fault record is set.
+//! fail. Most kernels that compute a new value see to that themselves. For the other assignments one more kernel
+//! follows, which copies the old values over the new ones if the fault record is set.
 
 use std::ptr::null_mut;
 use std::rc::Rc;

@@ -133,16 +133,20 @@ impl<'a> Emitter<'a> {
         }
         let vector = self.vector_type(store.buffer, width);
         let values: Vec<String> = (0..width).map(|element| self.stored_value(store, element)).collect();
-        format!(
-            "*(__global {vector} *)(b{} + {}) = ({vector})({});\n",
-            store.buffer,
-            offset(0),
-            values.join(", ")
-        )
+        let at = |buffer| format!("*(__global {vector} *)(b{buffer} + {})", offset(0));
+        self.assignment(store, at, format!("({vector})({})", values.join(", ")))
     }
 
     pub fn store_at(&self, store: &Store, element: usize, offset: &str) -> String {
-        format!("b{}[{offset}] = {};\n", store.buffer, self.stored_value(store, element))
+        self.assignment(store, |buffer| format!("b{buffer}[{offset}]"), self.stored_value(store, element))
+    }
+
+    /// `at` names the stored elements in any buffer. After a failed check, a variable keeps its old ones.
+    fn assignment(&self, store: &Store, at: impl Fn(usize) -> String, value: String) -> String {
+        match self.addressing.step.restores.iter().find(|(new, _)| *new == store.buffer) {
+            Some(&(new, old)) => format!("{} = fault[0] == 0 ? {value} : {};\n", at(new), at(old)),
+            None => format!("{} = {value};\n", at(store.buffer)),
+        }
     }
 
     pub fn offset(&self, layout: &Layout, element: usize, width: usize) -> String {

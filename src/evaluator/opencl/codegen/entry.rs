@@ -30,7 +30,7 @@ impl Signature {
             buffers,
             reads: step.reads,
             params: step.params.len(),
-            has_fault_record: step.has_guard() || step.updates_in_place,
+            has_fault_record: step.uses_fault_record(),
         }
     }
 
