@@ -74,6 +74,8 @@ const WARP: usize = 32;
 const SECTOR: usize = 8;
 /// Terms that one work-item may add in sequence before float32 loses more than a few digits.
 const MAX_SERIAL_SUM: usize = 1 << 12;
+/// The work-items that share a long row, where there are rows enough to fill the device.
+const MAX_USUAL_LANES: usize = 128;
 const MAX_RAPID_CANDIDATES: usize = 4;
 
 impl Space {
@@ -108,11 +110,14 @@ impl Space {
         let wanted_x = match self.freedom {
             // Reducing across work-items is slow, so each takes several elements if the rows fill the device.
             Freedom::SharedAlong(0) => {
-                (work_x / USUAL_ELEMENTS_PER_ITEM).max(FULL_DEVICE / work_y).max(4).next_power_of_two()
+                // Rounded down, so that each has enough for a whole unrolled iteration.
+                let for_the_row = 1 << (work_x / USUAL_ELEMENTS_PER_ITEM).clamp(4, MAX_USUAL_LANES).ilog2();
+                (FULL_DEVICE / work_y).next_power_of_two().max(for_the_row)
             }
             // A few long rows are better split among many work-groups.
             Freedom::SharedAlong(1) if rows < FEW_ROWS && work_y >= group => SECTOR,
             Freedom::SharedAlong(1) if work_y <= group && rows >= FULL_DEVICE => group.div_ceil(2),
+            Freedom::SharedAlong(1) if rows >= FULL_DEVICE => 2 * WARP,
             _ if work_y > 1 => WARP,
             _ => group,
         };

@@ -12,7 +12,8 @@ use super::codegen::{self, Variant};
 use super::launch::Launch;
 use super::trial::DryRun;
 use crate::error::{Error, Result};
-use crate::plan::{Opcode, Step, Task};
+use crate::graph::Reduction;
+use crate::plan::{Inst, Opcode, Step, Task};
 use crate::tuner::{Config, Effort, Freedom, Tuner, Tuning, Usage};
 
 /// The launch at which a kernel is timed, to know when tuning it would pay. The first few are cold.
@@ -87,8 +88,8 @@ impl Launch {
         // Unless the user asked for tuning, it must not change the order of a sum.
         let may_reorder = self.tuner().is_eager;
         let is_matmul = matches!(self.step.task, Task::Matmul(..));
-        let lacks_size = row.is_none() && (may_reorder || !self.reduces_floats());
-        let lacks_variant = !has_variant && (may_reorder || !(self.reduces_floats() || is_matmul));
+        let lacks_size = row.is_none() && (may_reorder || !self.sums_floats());
+        let lacks_variant = !has_variant && (may_reorder || !(self.sums_floats() || is_matmul));
         state.usage.update(|usage| Usage { lacks_size, lacks_variant, ..usage });
         let config = Config { variant, lws: row.unwrap_or_else(|| space.first_guess()) };
         state.choice.set(Some((edition, config)));
@@ -104,12 +105,13 @@ impl Launch {
     }
 
     /// Its local size then decides how the terms are dealt among the work-items.
-    fn reduces_floats(&self) -> bool {
+    fn sums_floats(&self) -> bool {
         let Task::Fused(kernel) = &self.step.task else { return false };
-        kernel
-            .insts()
-            .iter()
-            .any(|inst| matches!(inst.opcode, Opcode::Reduce(_)) && inst.compute_type.is_float())
+        let rounds = |inst: &Inst| {
+            matches!(inst.opcode, Opcode::Reduce(Reduction::Sum | Reduction::Prod))
+                && inst.compute_type.is_float()
+        };
+        kernel.insts().iter().any(rounds)
     }
 
     /// Whether running it again on other outputs gives the same results, and its author allows that.
