@@ -1,5 +1,9 @@
 //! Asks the operating system for the machine's memory and cores, and for huge pages. The allocator, the file
-//! readers and the thread pool use it, and must do without where a system gives no answer.
+//! readers and the thread pool use it, and must do without where a system gives no answer. It also counts allocations.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(unix)]
 fn sysconf(name: libc::c_int) -> Option<u64> {
@@ -20,6 +24,71 @@ pub fn memory() -> Option<u64> {
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 pub fn memory() -> Option<u64> {
     None
+}
+
+/// The bytes that this process may still take, within [`memory`] and its container's limit.
+pub fn free_memory() -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    {
+        let numbers_in = |path: &str| -> Vec<u64> {
+            let text = std::fs::read_to_string(path).unwrap_or_default();
+            text.split_whitespace().map_while(|word| word.parse().ok()).collect()
+        };
+        let [mapped, resident, from_files, ..] = numbers_in("/proc/self/statm")[..] else { return None };
+        let page = sysconf(libc::_SC_PAGESIZE)?;
+        let physical = sysconf(libc::_SC_PHYS_PAGES)? * page;
+        let limit = numbers_in("/sys/fs/cgroup/memory.max").into_iter().fold(physical, u64::min);
+        let mut free = limit.saturating_sub(resident.saturating_sub(from_files) * page);
+        if let Some(cap) = memory().filter(|&memory| memory < physical) {
+            free = free.min(cap.saturating_sub(mapped * page));
+        }
+        free.try_into().ok()
+    }
+    #[cfg(not(target_os = "linux"))]
+    memory()?.try_into().ok()
+}
+
+/// The system's allocator, which counts all bytes but the zeroed ones that tensors take.
+struct CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+/// It is of the process, as memory is. Threads may lose each other's counts, since a locked addition would
+/// cost as much as the allocation.
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+pub fn count_allocated(bytes: usize) {
+    ALLOCATED.store(ALLOCATED.load(Relaxed).wrapping_add(bytes), Relaxed);
+}
+
+/// The bytes that were allocated since the last call, whether or not they were freed.
+#[inline]
+pub fn take_allocated() -> usize {
+    let bytes = ALLOCATED.load(Relaxed);
+    ALLOCATED.store(0, Relaxed);
+    bytes
+}
+
+// SAFETY: each method hands its arguments on to the system's allocator.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count_allocated(layout.size());
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        count_allocated(new_size.saturating_sub(layout.size()));
+        unsafe { System.realloc(block, layout, new_size) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(block, layout) }
+    }
 }
 
 /// All that are online, whether or not this process may use them.

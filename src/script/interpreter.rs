@@ -16,6 +16,7 @@ use super::engine::env::Env;
 use super::engine::errors::{ScriptError, interrupted};
 use super::engine::imports::{Importer, compile};
 use super::engine::limits::{self, StackGuard};
+use super::engine::memory::{self, MemoryGuard};
 use super::engine::report::{Failure, report};
 use super::engine::syntax::CLOSURE_PREFIX;
 use super::engine::{exit, numbers, sorting};
@@ -89,10 +90,14 @@ fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer
     engine
 }
 
-/// Stops a script at Ctrl-C, at a deferred error, and before the stack overflows.
+/// Stops a script at Ctrl-C, at a deferred error, and before the stack or the memory runs out.
 fn stop_when_asked(engine: &mut Engine, env: Rc<Env>) {
     let stack = StackGuard::here();
+    let memory = MemoryGuard::default();
     engine.on_progress(move |_| {
+        if let Err(refusal) = memory.check_step() {
+            return Some(refusal.into());
+        }
         if stack.is_exhausted() {
             return Some(limits::too_deep().into());
         }
@@ -224,6 +229,7 @@ impl Interpreter {
         &mut self,
         run: impl FnOnce(&mut Scope) -> Result<T, ScriptError>,
     ) -> Result<T, ScriptError> {
+        memory::excuse_step();
         let result = catch_unwind(AssertUnwindSafe(|| run(&mut self.scope))).unwrap_or_else(|_| {
             self.env.runtime.graph.clear_context();
             Err("this is a bug in tensorsh; please report it with the message above".into())
@@ -252,10 +258,12 @@ impl Interpreter {
     /// A repeated `let` would keep the old value, and its memory, alive.
     fn drop_shadowed(&mut self) {
         let mut seen = FxHashSet::default();
-        let newest = self.scope.iter_raw().filter(|(name, ..)| seen.insert(*name));
-        let entries: Vec<_> =
-            newest.map(|(name, is_constant, value)| (name.to_owned(), is_constant, value.clone())).collect();
-        self.scope = entries.into_iter().rev().collect();
+        let is_newest: Vec<bool> = self.scope.iter_raw().map(|(name, ..)| seen.insert(name)).collect();
+        if is_newest.contains(&false) {
+            let entries = std::mem::take(&mut self.scope).into_iter().zip(is_newest.into_iter().rev());
+            let newest = entries.filter_map(|(entry, is_newest)| is_newest.then_some(entry));
+            self.scope = newest.map(|(name, value, _)| (name, value.is_read_only(), value)).collect();
+        }
     }
 
     /// Each variable's name and value, oldest first.

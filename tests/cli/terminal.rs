@@ -87,6 +87,27 @@ fn plain() -> Sandbox {
 }
 
 #[test]
+fn the_shell_outlives_values_that_double_for_ever() {
+    let sandbox = plain();
+    let mut shell = Terminal::open(&sandbox, &["--device", "/cpu:0"]);
+    let cap = libc::rlimit { rlim_cur: 900 << 20, rlim_max: 900 << 20 };
+    // SAFETY: the pointers are valid or null.
+    assert_eq!(
+        unsafe { libc::prlimit(shell.child.id() as _, libc::RLIMIT_AS, &cap, std::ptr::null_mut()) },
+        0
+    );
+    shell.enter("let kept = 7; let a = ();");
+    for start in ["a = \"text\";", "a = [blob(9999)];"] {
+        shell.enter(start);
+        for _ in 0..4 {
+            assert!(shell.enter("loop { a += a; }").contains("too large for memory"));
+        }
+        assert_eq!(shell.enter("if a.len() > 1000 { kept }"), "7");
+    }
+    shell.leave();
+}
+
+#[test]
 fn tab_completes_and_ans_is_the_last_value() {
     let sandbox = plain();
     sandbox.write("numbers.txt", "hello");

@@ -10,6 +10,7 @@ use super::call::Call;
 use super::convert::tensors_in;
 use super::env::Env;
 use super::errors::{NOTE, ScriptError};
+use super::memory;
 use super::signature::Signature;
 use super::syntax::EVAL_METHOD;
 use crate::error::Result;
@@ -159,7 +160,9 @@ fn collect_tensors(value: &Dynamic, depth: usize, tensors: &mut Vec<Tensor>) {
 pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Native>) {
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
         let context = context.expect("it is registered with a context");
-        body(&context, args).map_err(|error| with_remarks(with_origins(error, args), args))
+        let result = body(&context, args);
+        memory::excuse_call(result.as_ref().ok());
+        result.map_err(|error| with_remarks(with_origins(error, args), args))
     };
     let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };
     FuncRegistration::new(name).with_namespace(FnNamespace::Global).set_into_module_raw(module, types, func);

@@ -4,6 +4,7 @@
 use rhai::{Array, Blob, Dynamic, Engine, ImmutableString};
 
 use super::errors::{ScriptError, to_script_error};
+use super::memory;
 use crate::error::{Result, bail};
 use crate::graph::Tensor;
 
@@ -77,27 +78,25 @@ fn plain_len(len: i64) -> Checked<usize> {
 
 fn pad<T: Clone>(items: &mut Vec<T>, len: i64, item: T) -> Checked<()> {
     let missing = plain_len(len)?.saturating_sub(items.len());
-    items.try_reserve(missing).map_err(|_| format!("out of memory for {len} items"))?;
-    items.resize(items.len() + missing, item);
-    Ok(())
+    memory::fill_with(item, missing, |item| items.resize(items.len() + missing, item))
 }
 
 fn pad_text(text: &mut ImmutableString, len: i64, padding: &str) -> Checked<()> {
     let missing = plain_len(len)?.saturating_sub(text.chars().count());
-    text.make_mut().extend(padding.chars().cycle().take(missing));
-    Ok(())
+    memory::fill_with(0u8, missing, |_| text.make_mut().extend(padding.chars().cycle().take(missing)))
 }
 
 fn blob(len: i64, byte: i64) -> Checked<Blob> {
-    Ok(vec![byte as u8; plain_len(len)?])
+    let mut bytes = Blob::new();
+    pad(&mut bytes, len, byte as u8)?;
+    Ok(bytes)
 }
 
 pub fn apply(engine: &mut Engine) {
     // Rhai counts a bracket or a block as up to three levels.
     let levels = 3 * MAX_EXPRESSION_DEPTH + 10;
     engine.set_max_call_levels(MAX_CALL_DEPTH).set_max_expr_depths(levels, levels);
-    // Rhai's own bound on sizes would scan a whole array at each `push`, so only the functions that take a
-    // length are checked.
+    memory::check_strings(engine);
     engine.register_fn("pad", |items: &mut Array, len: i64, item: Dynamic| pad(items, len, item));
     engine.register_fn("pad", |bytes: &mut Blob, len: i64, byte: i64| pad(bytes, len, byte as u8));
     engine.register_fn("pad", pad_text);

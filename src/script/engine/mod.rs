@@ -12,6 +12,7 @@ pub mod exit;
 pub mod habits;
 pub mod imports;
 pub mod limits;
+pub mod memory;
 pub mod numbers;
 pub mod report;
 pub mod signature;
