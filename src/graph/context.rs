@@ -3,8 +3,8 @@
 
 use std::cell::Ref;
 
-use super::{Graph, Tensor};
-use crate::array::DeviceId;
+use super::{Graph, Op, State, Tensor};
+use crate::array::{DType, DeviceId, Shape};
 use crate::error::Origin;
 
 #[derive(Clone, Default)]
@@ -15,7 +15,8 @@ pub struct Context {
     pub name_scope: String,
     /// Nodes get no names, as within one of our own functions.
     pub is_internal: bool,
-    pub dependencies: Vec<Tensor>,
+    /// One group of them all, so that a node takes one more input however many there are.
+    pub(super) dependencies: Option<Tensor>,
 }
 
 impl Graph {
@@ -39,5 +40,16 @@ impl Graph {
         let result = body();
         self.context.replace(outer);
         result
+    }
+
+    /// Runs `body`, whose nodes wait for `dependencies` as well as for those of the outer context.
+    pub fn with_dependencies<R>(&self, dependencies: Vec<Tensor>, body: impl FnOnce() -> R) -> R {
+        if dependencies.is_empty() {
+            return body();
+        }
+        let outer = self.context().dependencies.clone();
+        let all = outer.into_iter().chain(dependencies).collect();
+        let group = self.add_node(Op::Group, DType::Bool, Shape::known(&[]), all, State::None);
+        self.with_context(|context| context.dependencies = Some(group), body)
     }
 }

@@ -6,10 +6,15 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::branches::{Branch, Branches};
 use super::split_vjp::{self, Chunk};
 use super::vjp::{differentiable_inputs, vjp};
 use super::{Context, Op, Tensor, post_order};
 use crate::error::{Result, bail};
+
+/// A slice's cotangent is padded with zeros, which fuses well but takes a pass over the whole tensor. Past this
+/// many small slices and gathers of one tensor, each is added in place.
+const MAX_PADDED_PARTS: usize = 8;
 
 /// The gradient of the sum of `y` for each of `xs`, or `None` where `y` does not depend on it.
 pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
@@ -28,7 +33,7 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
     }
 
     let mut cotangents = Cotangents::default();
-    cotangents.accumulate(y, Cotangent::unconditional(y.full_like(1)?))?;
+    cotangents.accumulate(y, Cotangent { value: y.full_like(1)?, branch: Branch::ALWAYS })?;
     // For each tensor, the chunks of it whose cotangents wait for the other chunks'.
     let mut waiting: FxHashMap<u64, Vec<Chunk>> = FxHashMap::default();
     for &tensor in order.iter().rev() {
@@ -44,103 +49,108 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         }
         let Some(cotangent) = cotangents.get(tensor).cloned() else { continue };
         if let Some(chunk) = Chunk::new(tensor, &cotangent.value)
-            && cotangent.branches.is_empty()
+            && cotangent.branch == Branch::ALWAYS
         {
             waiting.entry(tensor.inputs[0].id).or_default().push(chunk);
         } else {
             cotangents.backpropagate(tensor, &cotangent, &needs_grad)?;
         }
     }
-    let gradient = |x| cotangents.get(x).map(|cotangent| cotangent.materialize(0, x)).transpose();
-    xs.iter().map(gradient).collect()
+    let whole = |x, cotangent| cotangents.materialize(cotangent, Branch::ALWAYS, x);
+    xs.iter().map(|x| cotangents.get(x).map(|cotangent| whole(x, cotangent)).transpose()).collect()
 }
 
-/// One side of a `cond`.
-#[derive(Clone)]
-struct Branch {
-    predicate: Tensor,
-    taken_if: bool,
-}
-
-impl PartialEq for Branch {
-    fn eq(&self, other: &Branch) -> bool {
-        self.predicate.id == other.predicate.id && self.taken_if == other.taken_if
-    }
-}
-
-/// A cotangent that exists only if certain branches are taken, outermost first. Carrying the conditions
-/// along, rather than zeros, keeps the backward work of an untaken branch from running.
+/// A cotangent that exists only if a branch is taken. Carrying the condition along, rather than zeros, keeps the
+/// backward work of an untaken branch from running.
 #[derive(Clone)]
 struct Cotangent {
     value: Tensor,
-    branches: Vec<Branch>,
+    branch: Branch,
 }
 
-impl Cotangent {
-    fn unconditional(value: Tensor) -> Cotangent {
-        Cotangent { value, branches: Vec::new() }
-    }
-
-    /// The value as it is within the first `depth` branches: zeros unless the deeper ones are taken.
-    fn materialize(&self, depth: usize, primal: &Tensor) -> Result<Tensor> {
-        let mut value = self.value.clone();
-        for Branch { predicate, taken_if } in self.branches[depth..].iter().rev() {
-            let zeros = primal.full_like(0)?;
-            value =
-                if *taken_if { predicate.cond(&value, &zeros)? } else { predicate.cond(&zeros, &value)? };
-        }
-        Ok(value)
-    }
-
-    fn add(&self, other: &Cotangent, primal: &Tensor) -> Result<Cotangent> {
-        let shared = self.branches.iter().zip(&other.branches).take_while(|(a, b)| a == b).count();
-        let value = self.materialize(shared, primal)?.add(other.materialize(shared, primal)?)?;
-        Ok(Cotangent { value, branches: self.branches[..shared].to_vec() })
-    }
-}
-
-/// Each tensor's cotangent so far, by id.
 #[derive(Default)]
-struct Cotangents(FxHashMap<u64, Cotangent>);
+struct Cotangents {
+    /// Each tensor's cotangent so far, by id.
+    sums: FxHashMap<u64, Cotangent>,
+    /// How many small slices and gathers of each tensor have added to that.
+    parts: FxHashMap<u64, usize>,
+    branches: Branches,
+}
 
 impl Cotangents {
     fn get(&self, primal: &Tensor) -> Option<&Cotangent> {
-        self.0.get(&primal.id)
+        self.sums.get(&primal.id)
+    }
+
+    /// The value as it is within an `outer` branch: zeros unless its own is taken.
+    fn materialize(&self, cotangent: &Cotangent, outer: Branch, primal: &Tensor) -> Result<Tensor> {
+        self.branches.choose(cotangent.branch, outer, &cotangent.value, || primal.full_like(0))
     }
 
     fn accumulate(&mut self, primal: &Tensor, mut cotangent: Cotangent) -> Result<()> {
         if let Some(earlier) = self.get(primal) {
-            cotangent = earlier.add(&cotangent, primal)?;
+            let branch = self.branches.around_both(earlier.branch, cotangent.branch);
+            let sum = self.materialize(earlier, branch, primal)?;
+            cotangent = Cotangent { value: sum.add(self.materialize(&cotangent, branch, primal)?)?, branch };
         }
-        self.0.insert(primal.id, cotangent);
+        self.sums.insert(primal.id, cotangent);
         Ok(())
     }
 
     /// Passes a node's cotangent on to those of its inputs that need one.
     fn backpropagate(&mut self, node: &Tensor, cotangent: &Cotangent, needs_grad: &[bool]) -> Result<()> {
         colocate_with(node, || {
-            for (index, value) in vjp(node, &cotangent.value, needs_grad)? {
-                let mut branches = cotangent.branches.clone();
-                if node.op == Op::Cond {
-                    branches.push(Branch { predicate: node.inputs[0].clone(), taken_if: index == 1 });
+            if is_small_part(node) {
+                let parts = self.parts.entry(node.inputs[0].id).or_default();
+                *parts += 1;
+                if *parts > MAX_PADDED_PARTS {
+                    return self.accumulate_in_place(node, cotangent);
                 }
-                self.accumulate(&node.inputs[index], Cotangent { value, branches })?;
+            }
+            for (index, value) in vjp(node, &cotangent.value, needs_grad)? {
+                let mut branch = cotangent.branch;
+                if node.op == Op::Cond {
+                    branch = self.branches.enter(branch, &node.inputs[0], index == 1)?;
+                }
+                self.accumulate(&node.inputs[index], Cotangent { value, branch })?;
             }
             Ok(())
         })
     }
 
+    /// For a slice or gather of a tensor that has a cotangent already.
+    fn accumulate_in_place(&mut self, part: &Tensor, cotangent: &Cotangent) -> Result<()> {
+        let whole = &part.inputs[0];
+        let earlier = &self.sums[&whole.id];
+        let branch = self.branches.around_both(earlier.branch, cotangent.branch);
+        let before = self.materialize(earlier, branch, whole)?;
+        let after = split_vjp::add_to_part(&before, part, &cotangent.value)?;
+        let value = self.branches.choose(cotangent.branch, branch, &after, || Ok(before))?;
+        self.sums.insert(whole.id, Cotangent { value, branch });
+        Ok(())
+    }
+
     fn accumulate_chunks(&mut self, whole: &Tensor, chunks: &[Chunk]) -> Result<()> {
         colocate_with(chunks[0].slice, || {
             if let Some(value) = split_vjp::concat_cotangents(whole, chunks)? {
-                return self.accumulate(whole, Cotangent::unconditional(value));
+                return self.accumulate(whole, Cotangent { value, branch: Branch::ALWAYS });
             }
             for chunk in chunks {
-                self.backpropagate(chunk.slice, &Cotangent::unconditional(chunk.cotangent.clone()), &[true])?;
+                let cotangent = Cotangent { value: chunk.cotangent.clone(), branch: Branch::ALWAYS };
+                self.backpropagate(chunk.slice, &cotangent, &[true])?;
             }
             Ok(())
         })
     }
+}
+
+/// A slice or gather, unless it is known to take much of its tensor, as each tap of a stencil does.
+fn is_small_part(node: &Tensor) -> bool {
+    if !matches!(node.op, Op::Slice(_) | Op::Gather { along: false, .. }) {
+        return false;
+    }
+    let sizes = node.shape.size().zip(node.inputs[0].shape.size());
+    sizes.is_none_or(|(part, whole)| part <= whole / MAX_PADDED_PARTS)
 }
 
 /// Backward work runs where its forward op does, and an error in it points at that op's line.

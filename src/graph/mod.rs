@@ -4,6 +4,7 @@
 //! computed here.
 
 mod arithmetic;
+mod branches;
 mod checks;
 mod context;
 mod convolution;

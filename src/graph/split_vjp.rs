@@ -76,3 +76,28 @@ pub fn concat_cotangents(whole: &Tensor, chunks: &[Chunk]) -> Result<Option<Tens
     }
     Tensor::concat(&parts, axis as isize).map(Some)
 }
+
+/// Adds the cotangent `g` of a slice or gather to `sum`, that of the whole, and touches no other element.
+pub fn add_to_part(sum: &Tensor, part: &Tensor, g: &Tensor) -> Result<Tensor> {
+    if let Op::Gather { axis, along } = part.op {
+        return sum.scatter_add(&part.inputs[1], g, axis, along);
+    }
+    let resolve =
+        |(axis, span): &(isize, Span<usize>)| (*axis, span.map(|&input| part.inputs[input].clone()));
+    let spans: Vec<_> = part.op.spans().iter().map(resolve).collect();
+    sum.update_slice(&spans, &sum.slice(&spans)?.add(g)?)
+}
+
+/// The tensor that `g` is an interval of along `axis`, and where it begins; or else `g` itself. The cotangents of
+/// nested concats are then all cut from the outermost, and not each from the last.
+pub fn uncut(g: &Tensor, axis: isize) -> (&Tensor, usize) {
+    if let Op::Slice(spans) = &g.op
+        && let [(own_axis, Span::Counted { begin, step: 1, .. })] = spans[..]
+        && own_axis == axis
+        && let Ok(Some(extent)) = g.inputs[0].shape.extent(axis)
+        && let Some(begin) = constant_index(&g.inputs[begin], extent)
+    {
+        return (&g.inputs[0], begin);
+    }
+    (g, 0)
+}

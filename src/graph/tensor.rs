@@ -82,13 +82,14 @@ impl Graph {
         if !takes_effects && let Some(effect) = inputs.iter().find(|input| !input.has_value) {
             bail!("`{}` has no value to compute with; it can only be run", effect.name());
         }
-        if op != Op::After && !self.context().dependencies.is_empty() {
-            let dependencies = self.context().dependencies.clone();
+        if op != Op::After
+            && let Some(dependencies) = &self.context().dependencies
+        {
             // An assignment's first input is the variable that it writes.
             let first_read = if matches!(op, Op::Assign(_)) { 1 } else { 0 };
             let data_inputs = op.data_inputs(inputs.len());
             for input in &mut inputs[first_read..data_inputs] {
-                *input = input.after(&dependencies)?;
+                *input = input.after(std::slice::from_ref(dependencies))?;
             }
         }
         let shapes: SmallVec<[&Shape; 4]> = inputs.iter().map(|input| &input.shape).collect();
@@ -146,7 +147,7 @@ impl Tensor {
         if self.graph.context().is_internal {
             return self;
         }
-        let must_wait = self.op == Op::Constant && !self.graph.context().dependencies.is_empty();
+        let must_wait = self.op == Op::Constant && self.graph.context().dependencies.is_some();
         let is_fresh = self.id >= since && self.label().is_none() && self.plain().is_none();
         let tensor = if is_fresh && !must_wait { self } else { self.identity() };
         let stem = given.unwrap_or(match function {
@@ -166,7 +167,7 @@ impl Tensor {
 
     pub fn identity(&self) -> Tensor {
         let dependencies = self.graph.context().dependencies.clone();
-        let op = if dependencies.is_empty() { Op::Identity } else { Op::After };
+        let op = if dependencies.is_none() { Op::Identity } else { Op::After };
         let inputs = std::iter::once(self.clone()).chain(dependencies).collect();
         self.graph.add_node(op, self.dtype, self.shape.clone(), inputs, State::None)
     }

@@ -233,8 +233,9 @@ fn cumprod_vjp_by_division(x: &Tensor, g: &Tensor, axis: isize) -> Result<Tensor
 }
 
 fn concat_vjp(y: &Tensor, g: &Tensor, axis: isize) -> Result<Vec<Tensor>> {
-    let mut known_end = Some(0);
-    let mut begin = g.graph.argument(DType::I64, Scalar::Int(0))?;
+    let (g, first) = super::split_vjp::uncut(g, axis);
+    let mut known_end = Some(first);
+    let mut begin = g.graph.argument(DType::I64, Scalar::Int(first as i128))?;
     let mut parts = Vec::new();
     for input in &y.inputs {
         let span = Span::Counted { begin: begin.clone(), len: input.extent_along(axis, 0), step: 1 };

@@ -8,6 +8,11 @@ impl Step {
         match &self.task {
             Task::Fused(kernel) => self.bytes_moved_by(kernel),
             Task::Bundle(members) => members.iter().map(Step::bytes_moved).sum(),
+            Task::Scatter(_) => {
+                let read: usize = self.inputs().iter().map(|(_, spec)| spec.byte_len()).sum();
+                let updates = self.buffers[1].1.byte_len();
+                read + updates.min(self.outputs()[0].1.byte_len())
+            }
             _ => self.buffers.iter().map(|(_, spec)| spec.byte_len()).sum(),
         }
     }

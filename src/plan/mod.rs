@@ -50,7 +50,7 @@ pub use matmul::{Bound, IndexMap, Matmul, Operand};
 pub use pipeline::{Input, Param, Plan};
 pub use step::{AxisView, BufferSpec, CustomTask, Scatter, Step, Task};
 pub use target::{OpenClDevice, Target, Targets};
-pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, trace};
+pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, sources, trace, trace_meeting_needs};
 
 /// A position in [`Plan::buffers`], or within a [`Task`], in its step's buffers.
 pub type BufferId = usize;

@@ -23,7 +23,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// One for each of the trace's outputs that has a value.
     pub outputs: Vec<Option<(BufferId, Dims)>>,
-    /// Each assigned variable's input position, with its new value.
+    /// Each assigned variable's input position, in rising order, with its new value.
     pub updates: Vec<(usize, BufferId)>,
     /// No update gives a variable an input's buffer, or the one that another variable gets.
     pub has_private_updates: bool,

@@ -30,10 +30,11 @@ impl Run<'_> {
         let mut donated = SmallVec::<[_; 16]>::new();
         for step in steps {
             if step.can_donate && self.donation(step).is_some() {
-                donated.push(step.buffers[1].0);
+                let id = step.buffers[1].0;
+                donated.insert(donated.partition_point(|&other| other < id), id);
                 continue;
             }
-            for &(id, spec) in step.buffers.iter().filter(|(id, _)| !donated.contains(id)) {
+            for &(id, spec) in step.buffers.iter().filter(|(id, _)| donated.binary_search(id).is_err()) {
                 self.provide(evaluator, id, spec).map_err(|error| self.blame(step, error))?;
             }
         }

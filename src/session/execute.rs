@@ -147,8 +147,8 @@ impl<'a> Run<'a> {
         let buffer = self.buffers[source].as_ref()?;
         let updates = &self.compiled.plan.updates;
         // A variable holds its buffer too, but gives it up if this run assigns to it.
-        let is_replaced =
-            self.effects == Effects::Apply && updates.iter().any(|(variable, _)| *variable == source);
+        let is_replaced = self.effects == Effects::Apply
+            && updates.binary_search_by_key(&source, |update| update.0).is_ok();
         if buffer.home() != step.device || Rc::strong_count(buffer) != 1 + usize::from(is_replaced) {
             return None;
         }

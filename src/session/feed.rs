@@ -1,6 +1,7 @@
 //! Gives a plan's inputs their values at the start of a run. It takes a script's feed, computes whatever in it is
 //! lazy, and checks each value against its placeholder.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Effects, Session};
@@ -9,12 +10,28 @@ use crate::console::Console;
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::{Op, Tensor};
 
+const MAX_SEARCHED_ENTRIES: usize = 16;
+
 pub enum FeedKey {
     Name(String),
     Placeholder(Tensor),
 }
 
+/// What a [`FeedKey`] is looked up by.
+#[derive(PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Name(&'a str),
+    Id(u64),
+}
+
 impl FeedKey {
+    fn key(&self) -> Key<'_> {
+        match self {
+            FeedKey::Name(name) => Key::Name(name),
+            FeedKey::Placeholder(tensor) => Key::Id(tensor.id),
+        }
+    }
+
     fn name(&self) -> &str {
         match self {
             FeedKey::Name(name) => name,
@@ -33,10 +50,18 @@ enum Fed<'a> {
 
 /// A feed whose entries are all computed.
 #[derive(Default)]
-pub(super) struct FedValues<'a>(Vec<(&'a FeedKey, Fed<'a>)>);
+pub(super) struct FedValues<'a> {
+    entries: Vec<(&'a FeedKey, Fed<'a>)>,
+    /// Each key's position. It is empty for a short feed, which is quicker to search.
+    positions: FxHashMap<Key<'a>, usize>,
+}
 
 fn known_value(tensor: &Tensor) -> Option<Value> {
     tensor.stored().or_else(|| tensor.folded.get().cloned())
+}
+
+fn variable_names(inputs: &[Tensor]) -> impl Iterator<Item = &str> {
+    inputs.iter().filter(|input| input.op == Op::Variable).filter_map(|variable| variable.given_name())
 }
 
 impl Session {
@@ -54,14 +79,15 @@ impl Session {
             self.run_fed(&lazy, &FedValues::default(), Effects::Apply)?
         };
 
+        let mut computed = lazy.iter().zip(computed).peekable();
         let mut entries = Vec::with_capacity(feed.len());
         for (key, tensor) in feed {
             if let Some(plain) = tensor.plain() {
                 entries.push((key, Fed::Plain(plain)));
                 continue;
             }
-            let value = match lazy.iter().position(|lazy| lazy.id == tensor.id) {
-                Some(position) => computed[position].clone(),
+            let value = match computed.next_if(|(lazy, _)| lazy.id == tensor.id) {
+                Some((_, value)) => value,
                 None => known_value(tensor),
             };
             let Some(value) = value else { bail!("`{}` has no value to feed", tensor.name()) };
@@ -70,7 +96,11 @@ impl Session {
             }
             entries.push((key, Fed::Value(value)));
         }
-        Ok(FedValues(entries))
+        let mut positions = FxHashMap::default();
+        if feed.len() > MAX_SEARCHED_ENTRIES {
+            positions.extend(feed.iter().map(|(key, _)| key.key()).zip(0..));
+        }
+        Ok(FedValues { entries, positions })
     }
 }
 
@@ -87,7 +117,7 @@ impl FedValues<'_> {
 
     /// Refuses an entry that fits two placeholders, and warns of one that names a variable.
     fn check_keys(&self, inputs: &[Tensor], console: &Console) -> Result<()> {
-        let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.0.iter().map(|_| None).collect();
+        let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.entries.iter().map(|_| None).collect();
         for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
             let Some(position) = self.position(input) else { continue };
             if let Some(other) = takers[position].replace(input) {
@@ -97,9 +127,15 @@ impl FedValues<'_> {
                 );
             }
         }
-        let unused = self.0.iter().zip(&takers).filter(|(_, taker)| taker.is_none());
+        let unused = self.entries.iter().zip(&takers).filter(|(_, taker)| taker.is_none());
+        let mut variables: Option<FxHashSet<&str>> = None;
         for name in unused.map(|((key, _), _)| key.name()) {
-            if inputs.iter().any(|input| input.op == Op::Variable && input.given_name() == Some(name)) {
+            let is_variable = if self.positions.is_empty() {
+                variable_names(inputs).any(|variable| variable == name)
+            } else {
+                variables.get_or_insert_with(|| variable_names(inputs).collect()).contains(name)
+            };
+            if is_variable {
                 let advice = "only placeholders are fed, and `assign` sets a variable";
                 console
                     .warn_once(name, format_args!("the feed for the variable `{name}` is unused: {advice}"));
@@ -117,7 +153,7 @@ impl FedValues<'_> {
             return Ok(Array::scalar(DType::U64, Scalar::Int(key.into()))?.into());
         }
         let position = self.position(input).ok_or_else(|| self.missing(input))?;
-        self.0[position].1.value_for(input)
+        self.entries[position].1.value_for(input)
     }
 
     pub fn has(&self, placeholder: &Tensor) -> bool {
@@ -125,18 +161,21 @@ impl FedValues<'_> {
     }
 
     fn position(&self, placeholder: &Tensor) -> Option<usize> {
-        let by_name = |wanted: Option<&str>| {
-            self.0.iter().position(|(key, _)| match key {
-                FeedKey::Name(name) => Some(name.as_str()) == wanted,
-                FeedKey::Placeholder(tensor) => tensor.id == placeholder.id,
-            })
+        let find = |wanted: Key| {
+            if self.positions.is_empty() {
+                self.entries.iter().position(|(key, _)| key.key() == wanted)
+            } else {
+                self.positions.get(&wanted).copied()
+            }
         };
-        by_name(Some(placeholder.name())).or_else(|| by_name(placeholder.given_name()))
+        find(Key::Name(placeholder.name()))
+            .or_else(|| find(Key::Id(placeholder.id)))
+            .or_else(|| find(Key::Name(placeholder.given_name()?)))
     }
 
     fn missing(&self, placeholder: &Tensor) -> Error {
         let name = placeholder.given_name().unwrap_or(placeholder.name());
-        let keys: Vec<&str> = self.0.iter().map(|(key, _)| key.name()).collect();
+        let keys: Vec<&str> = self.entries.iter().map(|(key, _)| key.name()).collect();
         let hint = match keys[..] {
             [] => String::new(),
             _ => format!(", and the feed has only `{}`", keys.join("`, `")),

@@ -14,9 +14,10 @@ mod observe;
 mod placement;
 mod prepared;
 mod probe;
+mod stages;
 mod staging;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
@@ -123,7 +124,11 @@ impl Session {
         let hooks_set = self.graph.hooks_set();
         let remembered = self.cache.borrow().recall(fetches, hooks_set);
         if let Some((structure, inputs)) = remembered {
-            return self.execute(&Prepared { fetches, structure, inputs, traced: None }, fed, effects);
+            return self.execute(
+                &Prepared { fetches, structure, inputs, traced: OnceCell::new() },
+                fed,
+                effects,
+            );
         }
         let mut staged = Staged::default();
         let traced = self.trace_in_stages(fetches, fed, &mut staged)?;
@@ -131,6 +136,7 @@ impl Session {
             return self.execute(&self.prepare(fetches, traced), fed, effects);
         }
         mark_as_run(fetches, &traced, &staged);
+        self.warn_of_overwritten(&traced);
         let observed = self.observed(&traced);
         if !observed.is_empty() && !self.graph.is_in_hook.get() {
             return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
@@ -145,7 +151,7 @@ impl Session {
     fn prepare<'a>(&self, fetches: &'a [Tensor], mut traced: Traced) -> Prepared<'a> {
         let inputs = traced.trace.inputs.iter().map(|&node| traced.sources[node].clone()).collect();
         let structure = self.cache.borrow_mut().structure(std::mem::take(&mut traced.trace));
-        Prepared { fetches, structure, inputs, traced: Some(traced) }
+        Prepared { fetches, structure, inputs, traced: traced.into() }
     }
 
     fn host(&self) -> Host<'_> {

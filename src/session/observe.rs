@@ -1,5 +1,5 @@
 //! Shows user-level nodes to breakpoints and to the history. It fetches them along with a run's own fetches, which
-//! keeps fusion from hiding them, and calls the hooks once the run is over.
+//! keeps fusion from hiding them, and calls the hooks once the run is over. It also warns of lost assignments.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,6 +23,22 @@ impl Session {
     /// The user-level nodes of the last run, under `logs_intermediates`.
     pub fn history(&self) -> Vec<Record> {
         self.history.borrow().clone()
+    }
+
+    /// Once for each pair of lines, since a loop may build its assignments anew.
+    pub(super) fn warn_of_overwritten(&self, traced: &Traced) {
+        let place = |tensor: &Tensor| tensor.origin.as_ref().map_or("?".into(), ToString::to_string);
+        for [lost, later] in &traced.overwritten {
+            let variable = lost.inputs[0].name();
+            let [first, second] = [lost, later].map(place);
+            self.devices.resources.console.warn_once(
+                &format!("{first} overwritten at {second}"),
+                format_args!(
+                    "{first}: this assignment to `{variable}` is lost, since the one at {second} overwrites it \
+                     in the same run; run them apart, or read `{variable}` under `control_dependencies`"
+                ),
+            );
+        }
     }
 
     pub(super) fn observed(&self, traced: &Traced) -> Vec<Tensor> {

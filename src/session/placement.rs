@@ -230,7 +230,7 @@ fn transfers(trace: &Trace, traced: &Traced, plan: &Plan, inputs: &[Value]) -> V
     for (position, &node) in trace.inputs.iter().enumerate() {
         producers[position] = Some((node, inputs[position].buffer.home()));
     }
-    let mut copied = Vec::new();
+    let mut copied = FxHashSet::default();
     let mut transfers = Vec::new();
     for step in &plan.steps {
         let to = step.device;
@@ -238,8 +238,7 @@ fn transfers(trace: &Trace, traced: &Traced, plan: &Plan, inputs: &[Value]) -> V
         for &(buffer, spec) in reads {
             let Some((node, from)) = producers[buffer] else { continue };
             let is_there = from == to || inputs.get(buffer).is_some_and(|input| input.buffer.is_on(to));
-            if !is_there && !copied.contains(&(buffer, to)) {
-                copied.push((buffer, to));
+            if !is_there && copied.insert((buffer, to)) {
                 transfers.push(Transfer { name: names[node].into(), from, to, bytes: spec.byte_len() });
             }
         }

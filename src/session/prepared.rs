@@ -1,6 +1,7 @@
 //! `Prepared`: a run's graph after tracing, in the form that plans are looked up by. It also leads from a node of
 //! the trace back to the user's call, for errors and reports.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::cache::Structure;
@@ -13,8 +14,8 @@ pub struct Prepared<'a> {
     pub structure: Rc<Structure>,
     /// One for each of the trace's inputs.
     pub inputs: Vec<Tensor>,
-    /// `None` if the cache knew the fetches, so that they were not traced.
-    pub traced: Option<Traced>,
+    /// Empty at first if the cache knew the fetches, so that they were not traced.
+    pub traced: OnceCell<Traced>,
 }
 
 impl Prepared<'_> {
@@ -24,23 +25,19 @@ impl Prepared<'_> {
 
     /// Looks at the graph's tensors, which only errors and reports need.
     pub fn with_traced<R>(&self, look: impl FnOnce(&Traced) -> R) -> R {
-        if let Some(traced) = &self.traced {
-            return look(traced);
-        }
-        match trace(self.fetches, &Staged::default()) {
-            Ok(Tracing::Done(traced)) => look(&traced),
+        look(self.traced.get_or_init(|| match trace(self.fetches, &Staged::default()) {
+            Ok(Tracing::Done(traced)) => traced,
             _ => unreachable!("the cache knows only fetches that were traced with no stages"),
-        }
+        }))
     }
 
     /// The user-level node that a node of the trace is part of: the next one that its line built.
     pub fn call_of(&self, node: NodeId) -> Tensor {
         self.with_traced(|traced| {
             let source = &traced.sources[node];
-            let calls =
-                traced.members.iter().map(|(member, _)| member).filter(|member| member.label().is_some());
-            let later = calls.filter(|call| call.id >= source.id && call.origin == source.origin);
-            later.min_by_key(|call| call.id).unwrap_or(source).clone()
+            let calls = traced.calls.get_or_init(|| calls_by_line(traced));
+            let first_later = calls.partition_point(|call| line_and_id(call) < line_and_id(source));
+            calls.get(first_later).filter(|call| call.origin == source.origin).unwrap_or(source).clone()
         })
     }
 
@@ -49,4 +46,15 @@ impl Prepared<'_> {
         let call = self.call_of(node);
         Error::Call { function: call.function(), error: Box::new(error) }.built_at(call.origin.as_ref())
     }
+}
+
+fn line_and_id(tensor: &Tensor) -> (Option<(u32, &str)>, u64) {
+    (tensor.origin.as_ref().map(|origin| (origin.line, &*origin.file)), tensor.id)
+}
+
+fn calls_by_line(traced: &Traced) -> Vec<Tensor> {
+    let members = traced.members.iter().map(|(member, _)| member);
+    let mut calls: Vec<Tensor> = members.filter(|member| member.label().is_some()).cloned().collect();
+    calls.sort_unstable_by(|a, b| line_and_id(a).cmp(&line_and_id(b)));
+    calls
 }

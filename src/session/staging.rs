@@ -4,11 +4,15 @@
 use rustc_hash::FxHashSet;
 
 use super::feed::FedValues;
+use super::stages::Stages;
 use super::{Effects, Session};
 use crate::array::{Array, DType, Scalar, Value};
 use crate::error::Result;
 use crate::graph::{HostOp, Op, Tensor};
-use crate::plan::{Staged, Traced, Tracing, trace};
+use crate::plan::{Staged, Traced, Tracing, sources, trace, trace_meeting_needs};
+
+/// A wave meets all the needs that are ready in one run, but traces and computes from the start.
+const MAX_WAVES: usize = 4;
 
 impl Session {
     pub(super) fn trace_in_stages(
@@ -17,36 +21,51 @@ impl Session {
         fed: &FedValues,
         staged: &mut Staged,
     ) -> Result<Traced> {
-        loop {
-            match trace(fetches, staged)? {
+        for _ in 0..MAX_WAVES {
+            let needs = match trace(fetches, staged)? {
                 Tracing::Done(traced) => return Ok(traced),
-                Tracing::Needs(needs) => self.run_stage(&needs, fed, staged)?,
+                Tracing::Needs(needs) => needs,
+            };
+            if !self.run_wave(&needs, fed, staged)? {
+                break;
             }
         }
+        let mut stages = Stages::default();
+        trace_meeting_needs(fetches, staged, |need, traced, nodes| {
+            let run = |stage| self.run_stage(stage, fed);
+            value_of_need(need, &stages.compute(traced, nodes, run)?)
+        })
     }
 
-    fn run_stage(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<()> {
+    /// Declines if a need rests on an assignment, whose value may depend on those that the run makes before it.
+    fn run_wave(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<bool> {
         let fetches: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
         let Tracing::Done(traced) = trace(&fetches, staged)? else {
             unreachable!("a need can be met at once")
         };
-        let values = self.execute(&self.prepare(&fetches, traced), fed, Effects::Discard)?;
-        let mut arrays = values.into_iter().flatten().map(|value| value.to_host());
-        for need in needs {
-            let own: Vec<Array> = arrays.by_ref().take(sources(need).len()).collect::<Result<_>>()?;
-            let array = match need.op {
-                Op::Host(op) => run_on_host(op, &own)?,
-                _ => own[0].clone(),
-            };
-            staged.insert(need.id, Value::from(array));
+        if !traced.trace.updates.is_empty() || traced.trace.outputs.contains(&None) {
+            return Ok(false);
         }
-        Ok(())
+        let mut values = self.run_stage(traced, fed)?.into_iter();
+        for need in needs {
+            let own: Vec<Value> = values.by_ref().take(sources(need).len()).collect();
+            staged.insert(need.id, value_of_need(need, &own)?);
+        }
+        Ok(true)
+    }
+
+    fn run_stage(&self, stage: Traced, fed: &FedValues) -> Result<Vec<Value>> {
+        let values = self.execute(&self.prepare(&[], stage), fed, Effects::Discard)?;
+        Ok(values.into_iter().flatten().collect())
     }
 }
 
-/// What must be computed to meet a need.
-fn sources(need: &Tensor) -> &[Tensor] {
-    if matches!(need.op, Op::Host(_)) { &need.inputs } else { std::slice::from_ref(need) }
+fn value_of_need(need: &Tensor, sources: &[Value]) -> Result<Value> {
+    let arrays: Vec<Array> = sources.iter().map(Value::to_host).collect::<Result<_>>()?;
+    Ok(Value::from(match need.op {
+        Op::Host(op) => run_on_host(op, &arrays)?,
+        _ => arrays[0].clone(),
+    }))
 }
 
 fn run_on_host(op: HostOp, inputs: &[Array]) -> Result<Array> {

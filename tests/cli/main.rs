@@ -9,6 +9,7 @@ mod errors;
 mod examples;
 mod failed_runs;
 mod files;
+mod growth;
 mod hardware;
 mod language;
 mod layers;

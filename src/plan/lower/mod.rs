@@ -3,6 +3,7 @@
 //! Each node becomes an expression, which is inlined into its consumers for as long as that pays. A value
 //! that is *materialised* gets a buffer and a draft that writes it, and its consumers load it.
 
+mod chains;
 mod contract;
 mod convolution;
 mod custom;
@@ -26,6 +27,7 @@ use super::{
 use crate::array::{DType, DeviceId, Dims, resolve_axes, resolve_axis};
 use crate::error::Result;
 use crate::graph::{Binary, CustomCall, Exchange, Op};
+use chains::Chains;
 
 pub struct Lowered {
     /// It lacks only its steps.
@@ -46,6 +48,7 @@ struct Lowering<'a> {
     drafts: Vec<Draft>,
     /// The results of each call of a user's op so far, by its inputs.
     custom_outputs: FxHashMap<(Rc<CustomCall>, Vec<NodeId>), Vec<BufferId>>,
+    chains: Chains,
     /// The node being lowered.
     node: NodeId,
 }
@@ -68,6 +71,7 @@ pub fn lower(
         plan: Plan::default(),
         drafts: Vec::new(),
         custom_outputs: FxHashMap::default(),
+        chains: Chains::default(),
         node: 0,
     };
     let mut buffers: Vec<Option<BufferId>> = vec![None; trace.nodes.len()];
@@ -127,22 +131,31 @@ impl<'a> Lowering<'a> {
             }
         }
 
-        for node in 0..node_count {
-            if uses_left[node] == 0 || self.trace.nodes[node].op.is_input() {
-                continue;
-            }
-            self.node = node;
-            let expr = self.lower_node().map_err(|error| (node, error))?;
-            let is_inlined =
-                expr.is_leaf() || (fuse && materialise::is_worth_inlining(&expr, uses_left[node]));
-            self.values[node] = Some(expr);
-            if is_result[node] || !is_inlined {
-                buffers[node] = Some(self.materialise_node(node));
-            }
-            for input in self.data_inputs(node) {
-                uses_left[input] -= 1;
-                if uses_left[input] == 0 {
-                    self.values[input] = None;
+        if fuse {
+            self.find_chains(&uses_left, &is_result);
+        }
+
+        let mut is_lowered = vec![false; node_count];
+        for next in 0..node_count {
+            let early_reads = self.chains.early_reads.remove(&next).unwrap_or_default();
+            for node in early_reads.into_iter().chain([next]) {
+                if is_lowered[node] || uses_left[node] == 0 || self.trace.nodes[node].op.is_input() {
+                    continue;
+                }
+                is_lowered[node] = true;
+                self.node = node;
+                let expr = self.lower_node().map_err(|error| (node, error))?;
+                let is_inlined =
+                    expr.is_leaf() || (fuse && materialise::is_worth_inlining(&expr, uses_left[node]));
+                self.values[node] = Some(expr);
+                if is_result[node] || !is_inlined {
+                    buffers[node] = Some(self.materialise_node(node));
+                }
+                for input in self.data_inputs(node) {
+                    uses_left[input] -= 1;
+                    if uses_left[input] == 0 {
+                        self.values[input] = None;
+                    }
                 }
             }
         }

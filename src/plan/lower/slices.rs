@@ -2,13 +2,14 @@
 //! have several drafts write one buffer.
 
 use super::Lowering;
+use super::chains::ConcatBuffer;
 use super::materialise::MAX_INLINE_ARGUMENTS;
 use crate::array::resolve_axis;
 use crate::error::Result;
 use crate::graph::{Extent, Span, resolve_range};
 use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
-use crate::plan::{AxisView, Layout, Param, ParamId};
+use crate::plan::{AxisView, Layout, NodeId, Param, ParamId};
 
 /// The elements of the vectors that kernels load and store.
 const VECTOR_WIDTH: usize = 4;
@@ -88,7 +89,13 @@ impl Lowering<'_> {
         let operand = self.operand_materialised_if(0, |expr| {
             expr.code.has_guard() || expr.code.argument_count() > MAX_INLINE_ARGUMENTS
         });
-        Ok(operand.restrided(self.result_dims(), |layout| sliced(layout, &slices)))
+        let view = operand.restrided(self.result_dims(), |layout| sliced(layout, &slices));
+        if !self.chains.copied_slices.contains(&self.node) {
+            return Ok(view);
+        }
+        // Fusion would move an exclusive draft down to its consumer.
+        let buffer = self.mutable_copy(&view, self.dtype());
+        Ok(Expr::load(&view.dims, buffer, self.dtype()))
     }
 
     pub(super) fn update_slice(&mut self, spans: &[(isize, Span<usize>)]) -> Result<Expr> {
@@ -135,22 +142,54 @@ impl Lowering<'_> {
         Expr::load(dims, buffer, self.dtype())
     }
 
+    /// A concat that is only a part of another writes straight into the outermost one's buffer.
     pub(super) fn concat(&mut self, axis: usize) -> Expr {
-        let dims = self.result_dims();
-        let part_count = self.trace.nodes[self.node].inputs.len();
-        let parts: Vec<Expr> = (0..part_count).map(|position| self.operand(position)).collect();
-        let buffer = self.new_buffer(self.dtype(), dims);
+        let node = self.node;
+        let (outermost, begin) = self.chains.nested_concats.get(&node).copied().unwrap_or((node, 0));
+        let dims = &self.dims[outermost];
+        let inputs = &self.trace.nodes[node].inputs;
+        let parts: Vec<Expr> = (0..inputs.len()).map(|position| self.operand(position)).collect();
+        let mut target = self.concat_buffer(outermost);
         let stride = AxisView::of(dims, axis).inner;
-        let mut offset: usize = 0;
-        for part in parts {
-            // The step tells code generation how the part is aligned.
-            let step = if offset.is_multiple_of(VECTOR_WIDTH) { VECTOR_WIDTH } else { 1 };
-            let param = self.new_param(Param::Fixed((offset / step) as i64));
-            let mut layout = Layout::contiguous(dims);
-            layout.dynamic_offsets.push((param, step as isize));
-            self.write(&part, buffer, layout, WriteMode::Disjoint);
+        let mut offset = begin * stride;
+        for (part, input) in parts.iter().zip(inputs) {
+            if !self.chains.nested_concats.contains_key(input) {
+                let layout = self.offset_layout(dims, offset);
+                self.write(part, target.buffer, layout, target.write_mode);
+            }
             offset += part.dims[axis] * stride;
         }
-        Expr::load(dims, buffer, self.dtype())
+        let whole = Expr::load(dims, target.buffer, self.dtype());
+        if node == outermost {
+            return whole;
+        }
+        target.is_read = self.chains.concat_slices.contains_key(&node);
+        self.chains.concat_buffers.insert(outermost, target);
+        let layout = self.offset_layout(dims, begin * stride);
+        whole.restrided(self.result_dims(), |_| layout.clone())
+    }
+
+    /// Where the next parts of a concat go.
+    fn concat_buffer(&mut self, outermost: NodeId) -> ConcatBuffer {
+        let dims = &self.dims[outermost];
+        let dtype = self.dtype();
+        let (buffer, write_mode) = match self.chains.concat_buffers.remove(&outermost) {
+            None => (self.new_buffer(dtype, dims), WriteMode::Disjoint),
+            Some(started) if started.is_read => {
+                (self.mutable_copy(&Expr::load(dims, started.buffer, dtype), dtype), WriteMode::Ordered)
+            }
+            Some(started) => return started,
+        };
+        ConcatBuffer { buffer, write_mode, is_read: false }
+    }
+
+    /// The offset is a parameter, so that parts of one shape share a kernel.
+    fn offset_layout(&mut self, dims: &[usize], offset: usize) -> Layout {
+        // The step tells code generation how the part is aligned.
+        let step = if offset.is_multiple_of(VECTOR_WIDTH) { VECTOR_WIDTH } else { 1 };
+        let param = self.new_param(Param::Fixed((offset / step) as i64));
+        let mut layout = Layout::contiguous(dims);
+        layout.dynamic_offsets.push((param, step as isize));
+        layout
     }
 }

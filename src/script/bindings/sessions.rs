@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use rhai::{Dynamic, Map};
+use smallvec::SmallVec;
 
 use super::devices::registry_named;
 use super::properties::input_values;
@@ -91,16 +92,16 @@ fn feed(c: &Call) -> Result<Feed> {
         );
     };
     let mut feed = Feed::new();
-    let mut has_duplicate = false;
+    let mut ids = SmallVec::<[u64; 8]>::new();
     for [key, fed] in &pairs {
         let Some(placeholder) = key.read_lock::<Tensor>().filter(|key| key.op == Op::Placeholder) else {
             bail!("only a placeholder can be fed, not {}", describe(key));
         };
-        let is_same = |key: &FeedKey| matches!(key, FeedKey::Placeholder(t) if t.id == placeholder.id);
-        has_duplicate |= feed.iter().any(|(earlier, _)| is_same(earlier));
+        ids.push(placeholder.id);
         feed.push((FeedKey::Placeholder(placeholder.clone()), value(fed)?));
     }
-    if has_duplicate {
+    ids.sort_unstable();
+    if ids.windows(2).any(|pair| pair[0] == pair[1]) {
         bail!("a placeholder is fed twice");
     }
     Ok(feed)

@@ -108,7 +108,7 @@ fn message(c: &Call) -> Result<Option<String>> {
 
 fn control_dependencies(c: &Call) -> Result<Dynamic> {
     let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
-    c.graph().with_context(|context| context.dependencies.extend(dependencies), || c.invoke("body", ()))
+    c.graph().with_dependencies(dependencies, || c.invoke("body", ()))
 }
 
 fn cond(c: &Call) -> Result<Dynamic> {

@@ -1,0 +1,251 @@
+//! Flattens a graph into a `Trace`: its structure alone, which is the key of the plan cache.
+//!
+//! This is the first thing that a run does. Where the structure depends on a value, tracing stops and asks
+//! the session to *stage* that value: to compute it ahead of the run.
+
+mod assignments;
+mod needs;
+mod overwritten;
+
+use std::cell::OnceCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Input, NodeError, NodeId};
+use crate::array::{DType, DeviceId, Dims, Shape, Value};
+use crate::error::{Result, bail, invalid};
+use crate::graph::{Extent, Op, Tensor, infer_shape, post_order};
+use assignments::Assignments;
+pub use needs::sources;
+use needs::{active_inputs, first_needs, known_scalar, prerequisites, taken_branch};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TraceNode {
+    pub op: Op,
+    pub dtype: DType,
+    pub device: Option<DeviceId>,
+    pub inputs: SmallVec<[NodeId; 2]>,
+}
+
+/// Nodes in an order that can run, with equal ones shared.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Trace {
+    pub nodes: Vec<TraceNode>,
+    /// The nodes whose values come from outside.
+    pub inputs: Vec<NodeId>,
+    pub outputs: Vec<Option<NodeId>>,
+    /// Nodes that run for their effects.
+    pub kept: Vec<NodeId>,
+    /// Each assigned variable, with its last value.
+    pub updates: Vec<(NodeId, NodeId)>,
+}
+
+/// A trace, with the tensors that it came from.
+#[derive(Default)]
+pub struct Traced {
+    pub trace: Trace,
+    /// For each node, the first tensor that gave it.
+    pub sources: Vec<Tensor>,
+    /// Every tensor that takes part, with the node that holds its value.
+    pub members: Vec<(Tensor, Option<NodeId>)>,
+    /// Each assignment that nothing reads, with the one that overwrites it.
+    pub overwritten: Vec<[Tensor; 2]>,
+    /// The user-level members by line, once an error or a report has asked for them.
+    pub calls: OnceCell<Vec<Tensor>>,
+}
+
+pub enum Tracing {
+    Done(Traced),
+    /// The structure depends on these tensors' values: predicates, computed shapes and host ops.
+    Needs(Vec<Tensor>),
+}
+
+/// Values that were computed ahead of a run, by tensor id.
+pub type Staged = FxHashMap<u64, Value>;
+
+pub fn trace(fetches: &[Tensor], staged: &Staged) -> Result<Tracing> {
+    let order = post_order(fetches, |tensor| active_inputs(tensor, staged));
+    let needs = first_needs(&order, staged);
+    if !needs.is_empty() {
+        return Ok(Tracing::Needs(needs));
+    }
+    let mut tracer = Tracer::default();
+    for tensor in order {
+        tracer.add(tensor, staged)?;
+    }
+    Ok(Tracing::Done(tracer.finish(fetches)))
+}
+
+/// Traces in one pass however many stages there are, by meeting each need as it comes. `meet` takes the need, the
+/// trace so far, and the nodes there of the need's [`sources`].
+pub fn trace_meeting_needs(
+    fetches: &[Tensor],
+    staged: &mut Staged,
+    mut meet: impl FnMut(&Tensor, &Traced, &[NodeId]) -> Result<Value>,
+) -> Result<Traced> {
+    let mut tracer = Tracer::default();
+    let mut seen = FxHashSet::default();
+    let mut stack: Vec<_> = fetches.iter().rev().map(|fetch| (fetch, false)).collect();
+    while let Some((tensor, inputs_done)) = stack.pop() {
+        if inputs_done {
+            let mut is_ready = true;
+            for need in prerequisites(tensor) {
+                if !staged.contains_key(&need.id) {
+                    let nodes = tracer.nodes_of(sources(need))?;
+                    staged.insert(need.id, meet(need, &tracer.traced, &nodes)?);
+                }
+                // Only now is it known which branch of a `cond` to trace.
+                is_ready = active_inputs(tensor, staged).all(|input| seen.contains(&input.id));
+            }
+            if is_ready {
+                tracer.add(tensor, staged)?;
+                continue;
+            }
+        } else if !seen.insert(tensor.id) {
+            continue;
+        }
+        stack.push((tensor, true));
+        stack.extend(active_inputs(tensor, staged).rev().map(|input| (input, false)));
+    }
+    Ok(tracer.finish(fetches))
+}
+
+/// By tensor id, the node that holds the tensor's value.
+type NodeOf = FxHashMap<u64, Option<NodeId>>;
+
+#[derive(Default)]
+struct Tracer {
+    traced: Traced,
+    node_of: NodeOf,
+    /// The nodes so far, for common subexpression elimination.
+    shared: FxHashMap<TraceNode, NodeId>,
+    assignments: Assignments,
+}
+
+impl Tracer {
+    /// Its inputs must have been added.
+    fn add(&mut self, tensor: &Tensor, staged: &Staged) -> Result<()> {
+        let node = self.visit(tensor, staged).map_err(|error| error.built_at(tensor.origin.as_ref()))?;
+        self.node_of.insert(tensor.id, node);
+        self.traced.members.push((tensor.clone(), node));
+        Ok(())
+    }
+
+    fn finish(self, fetches: &[Tensor]) -> Traced {
+        let mut traced = self.traced;
+        let output = |fetch: &Tensor| self.node_of[&fetch.id].filter(|_| fetch.has_value);
+        traced.trace.outputs = fetches.iter().map(output).collect();
+        traced.trace.updates = self.assignments.updates();
+        if self.assignments.has_repeats() {
+            traced.overwritten = overwritten::find(&traced, &self.node_of);
+        }
+        traced
+    }
+
+    fn nodes_of(&self, tensors: &[Tensor]) -> Result<Vec<NodeId>> {
+        let node = |tensor: &Tensor| {
+            self.node_of[&tensor.id].ok_or_else(|| invalid!("`{}` has no value", tensor.name()))
+        };
+        tensors.iter().map(node).collect()
+    }
+
+    fn visit(&mut self, tensor: &Tensor, staged: &Staged) -> Result<Option<NodeId>> {
+        let node_of = |position: usize| self.node_of[&tensor.inputs[position].id];
+        Ok(match tensor.op {
+            Op::Identity | Op::StopGradient | Op::Surrogate => node_of(0),
+            Op::Cond => node_of(taken_branch(tensor, staged).expect("the predicate was staged")?),
+            Op::Group => {
+                self.keep(&tensor.inputs);
+                None
+            }
+            Op::After => {
+                let dependencies = &tensor.inputs[1..];
+                let value = node_of(0).map(|node| self.assignments.value_after(node, dependencies, staged));
+                self.keep(dependencies);
+                value
+            }
+            Op::Host(_) => Some(self.add_staged(tensor, staged)),
+            _ => Some(self.add_op(tensor, staged)?),
+        })
+    }
+
+    fn keep(&mut self, tensors: &[Tensor]) {
+        self.traced.trace.kept.extend(tensors.iter().filter_map(|tensor| self.node_of[&tensor.id]));
+    }
+
+    fn add_staged(&mut self, tensor: &Tensor, staged: &Staged) -> NodeId {
+        let node = TraceNode { op: Op::Constant, dtype: tensor.dtype, device: None, inputs: SmallVec::new() };
+        self.push(node, &tensor.graph.constant(staged[&tensor.id].clone()))
+    }
+
+    fn add_op(&mut self, tensor: &Tensor, staged: &Staged) -> Result<NodeId> {
+        let inputs = tensor.inputs.iter().map(|input| self.node_of[&input.id].expect("it has a value"));
+        let mut node = TraceNode {
+            op: tensor.op.clone(),
+            dtype: tensor.dtype,
+            device: tensor.device,
+            inputs: inputs.collect(),
+        };
+        for extent in node.op.extents_mut() {
+            if let Extent::Value(position) = *extent {
+                *extent = staged_extent(&tensor.inputs[position], staged)?;
+            }
+        }
+        for position in tensor.op.host_scalars() {
+            if !tensor.inputs[position].op.is_input() {
+                node.inputs[position] = self.add_staged(&tensor.inputs[position], staged);
+            }
+        }
+
+        let next_id = self.traced.trace.nodes.len();
+        if let Op::Assign(_) = node.op {
+            // Each assignment starts from the value that the one before it left.
+            node.inputs[0] = self.assignments.add(tensor, node.inputs[0], next_id);
+        } else if !node.op.is_input() {
+            if let Some(&equal) = self.shared.get(&node) {
+                return Ok(equal);
+            }
+            self.shared.insert(node.clone(), next_id);
+        }
+        Ok(self.push(node, tensor))
+    }
+
+    fn push(&mut self, node: TraceNode, source: &Tensor) -> NodeId {
+        let id = self.traced.trace.nodes.len();
+        if node.op.is_input() {
+            self.traced.trace.inputs.push(id);
+        }
+        self.traced.trace.nodes.push(node);
+        self.traced.sources.push(source.clone());
+        id
+    }
+}
+
+fn staged_extent(scalar: &Tensor, staged: &Staged) -> Result<Extent<usize>> {
+    let scalar = known_scalar(scalar, staged).expect("it was staged")?;
+    match scalar.as_int() {
+        -1 => Ok(Extent::Rest),
+        value if value < 0 => bail!("an extent cannot be {value}"),
+        value => Ok(Extent::Fixed(value as usize)),
+    }
+}
+
+impl Trace {
+    /// Every node's extents, given the inputs'.
+    pub fn infer_dims(&self, inputs: &[Input]) -> Result<Vec<Dims>, NodeError> {
+        let mut inputs = inputs.iter();
+        let mut shapes: Vec<Shape> = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            let shape = if node.op.is_input() {
+                Shape::known(&inputs.next().expect("one for each input node").dims)
+            } else {
+                let operands: SmallVec<[&Shape; 4]> =
+                    node.inputs.iter().map(|&input| &shapes[input]).collect();
+                infer_shape(&node.op, &operands).map_err(|error| (id, error))?
+            };
+            shapes.push(shape);
+        }
+        Ok(shapes.iter().map(|shape| shape.dims().expect("known inputs give known shapes")).collect())
+    }
+}
