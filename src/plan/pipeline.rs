@@ -71,7 +71,10 @@ impl Plan {
         } else {
             drafts.into_iter().map(|draft| vec![draft]).collect()
         };
-        plan.steps = schedule::schedule(launches, &plan.buffers, &results);
+        // A result that runs only for its effects is freed like any other value.
+        let outputs = plan.outputs.iter().flatten().map(|&(buffer, _)| buffer);
+        let lasting: Vec<BufferId> = outputs.chain(plan.updates.iter().map(|&(_, new)| new)).collect();
+        plan.steps = schedule::schedule(launches, &plan.buffers, &lasting);
         updates::mark_updates_in_place(&mut plan, targets);
         updates::mark_restoring_stores(&mut plan, &olds, targets);
         plan.has_private_updates = olds.len() == plan.updates.len();

@@ -45,8 +45,10 @@ fn loops_over_rows_move_bytes_in_proportion() {
     let gathered = "let all = zeros([n, 64]) + x; let t = x; for i in 1..n { t = t + gather(all, [i]) * i; }";
     let with_gradient =
         [grown, filled, sliced, gathered].map(|body| format!("{body} t = gradients(sum(t * t), [x]);"));
-    let read_back = "let t = stack([x]); for i in 1..n { t = concat([t, [t[-1] + 1]]); }".to_owned();
-    for body in with_gradient.into_iter().chain([read_back]) {
+    let read_back = "let t = stack([x]); for i in 1..n { t = concat([t, [t[-1] + 1]]); }";
+    let assigned = "let v = variable(zeros([n, 64])); let t = v;
+        for i in 0..n { t = control_dependencies([t], || v.assign(update_slice(v, [x], [i, 0]))); }";
+    for body in with_gradient.into_iter().chain([read_back, assigned].map(String::from)) {
         let bytes = |n: usize| -> usize {
             let code = format!(
                 "let n = {n}; let x = variable(ones([64])); {body}

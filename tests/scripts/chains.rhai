@@ -61,6 +61,16 @@ let want = [];
 for i in 0..20 { want.push(if i < 5 { 2 * i + 20 } else { i }); }
 check::same("dependencies", run([links[40], seen])[1], want);
 
+// Assignments that update a variable in turn, of which one is fetched.
+let cells = variable(zeros([12]));
+let writes = [cells];
+for i in 0..12 {
+    let write = || cells.assign(update_slice(cells, cells[0..1] + 1, [i]));
+    writes.push(control_dependencies([writes[i]], write));
+}
+let third = run([writes[3], writes[12]])[0];
+check::same("in turn", [third[0..4], sum(cells)], [1.0, 2.0, 2.0, 0.0, 23.0]);
+
 // A concat that grows at both ends, of which one link is fetched and one is used twice.
 let w = variable([[1.0], [2.0]]);
 let t = w;
