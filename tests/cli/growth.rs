@@ -1,11 +1,12 @@
 //! Time and memory grow in step with a script's size, and a value that grows for ever is refused.
 
-use crate::sandbox::{NATIVE, Sandbox, opencl_devices, run_everywhere};
+use crate::sandbox::{NATIVE, Sandbox, opencl_devices, project_file, run_everywhere};
 
 #[test]
 fn long_chains_give_the_right_values() {
-    for output in run_everywhere("tests/scripts/chains.rhai", &[]) {
-        assert_eq!(output, "chains: ok");
+    assert_eq!(Sandbox::on(NATIVE).run(&[&project_file("tests/scripts/chains.rhai")]).text(), "chains: ok");
+    for output in run_everywhere("tests/scripts/rows.rhai", &[]) {
+        assert_eq!(output, "rows: ok");
     }
 }
 

@@ -8,6 +8,7 @@ mod needs;
 mod overwritten;
 
 use std::cell::OnceCell;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -91,9 +92,9 @@ pub fn trace_meeting_needs(
         if inputs_done {
             let mut is_ready = true;
             for need in prerequisites(tensor) {
-                if !staged.contains_key(&need.id) {
+                if let Entry::Vacant(entry) = staged.entry(need.id) {
                     let nodes = tracer.nodes_of(sources(need))?;
-                    staged.insert(need.id, meet(need, &tracer.traced, &nodes)?);
+                    entry.insert(meet(need, &tracer.traced, &nodes)?);
                 }
                 // Only now is it known which branch of a `cond` to trace.
                 is_ready = active_inputs(tensor, staged).all(|input| seen.contains(&input.id));
