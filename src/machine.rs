@@ -1,5 +1,6 @@
 //! Asks the operating system for the machine's memory and cores, and for huge pages. The allocator, the file
-//! readers and the thread pool use it, and must do without where a system gives no answer. It also counts allocations.
+//! readers and the thread pool use it, and must do without where a system gives no answer. It also counts
+//! allocations.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
@@ -116,8 +117,8 @@ pub fn ask_for_huge_pages<T>(memory: &mut [T]) {
     let _ = memory;
 }
 
-/// Ends the process without the libraries' exit handlers, in which a driver that is still at work may crash or
-/// wait. Output must have been flushed.
+/// Ends the process without the libraries' exit handlers, in which a driver that is still at work may crash
+/// or wait. Output must have been flushed.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: it takes any status, and does not return.
     #[cfg(unix)]

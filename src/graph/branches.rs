@@ -1,5 +1,5 @@
-//! The tree of `cond` branches that a backward pass has entered. It builds the nodes that choose a value by whether
-//! a branch is taken, one `cond` each however deep the branch lies.
+//! The tree of `cond` branches that a backward pass has entered. It builds the nodes that choose a value by
+//! whether a branch is taken, one `cond` each however deep the branch lies.
 
 use rustc_hash::FxHashMap;
 

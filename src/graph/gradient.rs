@@ -12,8 +12,8 @@ use super::vjp::{differentiable_inputs, vjp};
 use super::{Context, Op, Tensor, post_order};
 use crate::error::{Result, bail};
 
-/// A slice's cotangent is padded with zeros, which fuses well but takes a pass over the whole tensor. Past this
-/// many small slices and gathers of one tensor, each is added in place.
+/// A slice's cotangent is padded with zeros, which fuses well but takes a pass over the whole tensor. Past
+/// this many small slices and gathers of one tensor, each is added in place.
 const MAX_PADDED_PARTS: usize = 8;
 
 /// The gradient of the sum of `y` for each of `xs`, or `None` where `y` does not depend on it.
@@ -60,8 +60,8 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
     xs.iter().map(|x| cotangents.get(x).map(|cotangent| whole(x, cotangent)).transpose()).collect()
 }
 
-/// A cotangent that exists only if a branch is taken. Carrying the condition along, rather than zeros, keeps the
-/// backward work of an untaken branch from running.
+/// A cotangent that exists only if a branch is taken. Carrying the condition along, rather than zeros, keeps
+/// the backward work of an untaken branch from running.
 #[derive(Clone)]
 struct Cotangent {
     value: Tensor,

@@ -88,8 +88,8 @@ pub fn add_to_part(sum: &Tensor, part: &Tensor, g: &Tensor) -> Result<Tensor> {
     sum.update_slice(&spans, &sum.slice(&spans)?.add(g)?)
 }
 
-/// The tensor that `g` is an interval of along `axis`, and where it begins; or else `g` itself. The cotangents of
-/// nested concats are then all cut from the outermost, and not each from the last.
+/// The tensor that `g` is an interval of along `axis`, and where it begins; or else `g` itself. The
+/// cotangents of nested concats are then all cut from the outermost, and not each from the last.
 pub fn uncut(g: &Tensor, axis: isize) -> (&Tensor, usize) {
     if let Op::Slice(spans) = &g.op
         && let [(own_axis, Span::Counted { begin, step: 1, .. })] = spans[..]

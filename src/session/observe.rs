@@ -1,5 +1,6 @@
-//! Shows user-level nodes to breakpoints and to the history. It fetches them along with a run's own fetches, which
-//! keeps fusion from hiding them, and calls the hooks once the run is over. It also warns of lost assignments.
+//! Shows user-level nodes to breakpoints and to the history. It fetches them along with a run's own fetches,
+//! which keeps fusion from hiding them, and calls the hooks once the run is over. It also warns of lost
+//! assignments.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,8 +35,8 @@ impl Session {
             self.devices.resources.console.warn_once(
                 &format!("{first} overwritten at {second}"),
                 format_args!(
-                    "{first}: this assignment to `{variable}` is lost, since the one at {second} overwrites it \
-                     in the same run; run them apart, or read `{variable}` under `control_dependencies`"
+                    "{first}: this assignment to `{variable}` is lost, since the one at {second} overwrites \
+                     it in the same run; run them apart, or read `{variable}` under `control_dependencies`"
                 ),
             );
         }

@@ -1,7 +1,8 @@
 //! Computes nodes of a trace that is still growing, for a long series of stages such as a chain of `cond`.
 //!
-//! Each stage is cut out as a small trace of its own, which starts from values that earlier stages saved. A value
-//! is saved once a second stage wants it, so the first loses no fusion and a chain is computed about twice.
+//! Each stage is cut out as a small trace of its own, which starts from values that earlier stages saved. A
+//! value is saved once a second stage wants it, so the first loses no fusion and a chain is computed about
+//! twice.
 
 use std::collections::VecDeque;
 

@@ -1,5 +1,6 @@
-//! Traces a run's graph, and first computes the values that its structure depends on: the predicates of `cond`,
-//! shapes that are data, and host ops. These stages change nothing, so the run sees the same state as they did.
+//! Traces a run's graph, and first computes the values that its structure depends on: the predicates of
+//! `cond`, shapes that are data, and host ops. These stages change nothing, so the run sees the same state as
+//! they did.
 
 use rustc_hash::FxHashSet;
 
@@ -37,7 +38,8 @@ impl Session {
         })
     }
 
-    /// Declines if a need rests on an assignment, whose value may depend on those that the run makes before it.
+    /// Declines if a need rests on an assignment, whose value may depend on those that the run makes before
+    /// it.
     fn run_wave(&self, needs: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<bool> {
         let fetches: Vec<Tensor> = needs.iter().flat_map(sources).cloned().collect();
         let Tracing::Done(traced) = trace(&fetches, staged)? else {

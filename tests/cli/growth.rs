@@ -10,7 +10,8 @@ fn long_chains_give_the_right_values() {
     }
 }
 
-/// If each read went through all that it waits for, these would pass their caps on time or memory many times over.
+/// If each read went through all that it waits for, these would pass their caps on time or memory many times
+/// over.
 #[cfg(target_os = "linux")]
 #[test]
 fn many_reads_of_many_dependencies_finish() {
@@ -53,7 +54,8 @@ fn loops_over_rows_move_bytes_in_proportion() {
         let bytes = |n: usize| -> usize {
             let code = format!(
                 "let n = {n}; let x = variable(ones([64])); {body}
-                let s = session(#{{profile: true}}); s.run(t); s.profile().reduce(|sum, kernel| sum + kernel.bytes, 0)"
+                let s = session(#{{profile: true}}); s.run(t);
+                s.profile().reduce(|sum, kernel| sum + kernel.bytes, 0)"
             );
             Sandbox::on(NATIVE).eval(&code).text().parse().unwrap()
         };

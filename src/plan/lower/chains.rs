@@ -1,5 +1,5 @@
-//! Finds, before lowering, the chains that a script's loop builds and that would copy a whole tensor at each link:
-//! `t = concat([t, x])` and `t[i] = x`, with slices of `t` read in between.
+//! Finds, before lowering, the chains that a script's loop builds and that would copy a whole tensor at each
+//! link: `t = concat([t, x])` and `t[i] = x`, with slices of `t` read in between.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -40,7 +40,8 @@ impl Lowering<'_> {
     /// `uses` counts each node's consumers, and one more for a result.
     pub(super) fn find_chains(&mut self, uses: &[usize], is_result: &[bool]) {
         let mut updates = 0;
-        // For each concat, the outermost one that it may be part of and its place there, or `None` if it is joined twice.
+        // For each concat, the outermost one that it may be part of and its place there, or `None` if it is
+        // joined twice.
         let mut joins: FxHashMap<NodeId, Option<(NodeId, usize)>> = FxHashMap::default();
         for node in (0..uses.len()).rev().filter(|&node| uses[node] > 0) {
             updates += usize::from(matches!(self.trace.nodes[node].op, Op::UpdateSlice(_)));

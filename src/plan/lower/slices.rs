@@ -102,7 +102,8 @@ impl Lowering<'_> {
         let slices = self.resolve_spans(spans)?;
         let base = self.operand(0);
         let base_buffer = base.root().buffer();
-        // An update that reads the base, or holds a check, is computed first, so that the base can then change in place.
+        // An update that reads the base, or holds a check, is computed first, so that the base can then
+        // change in place.
         let reads_base = self.peek(1).insts().iter().any(|inst| inst.buffer() == base_buffer);
         if base_buffer.is_some() && (reads_base || self.peek(1).code.has_guard()) {
             self.materialise_input(1);

@@ -1,7 +1,8 @@
 //! Follows the assignments of a trace, and finds which of them a read under control dependencies sees.
 //!
-//! What a tensor rests on is a map from each variable to its last assignment among the tensor's ancestors. These
-//! maps are persistent binary tries, which share what they have in common, so a long chain costs `n log n`.
+//! What a tensor rests on is a map from each variable to its last assignment among the tensor's ancestors.
+//! These maps are persistent binary tries, which share what they have in common, so a long chain costs `n log
+//! n`.
 
 use rustc_hash::FxHashMap;
 
@@ -48,7 +49,8 @@ impl Assignments {
         updates
     }
 
-    /// A variable's value after the last assignment to it that `dependencies` rest on. Any other node is its own.
+    /// A variable's value after the last assignment to it that `dependencies` rest on. Any other node is its
+    /// own.
     pub fn value_after(&mut self, node: NodeId, dependencies: &[Tensor], staged: &Staged) -> NodeId {
         let Some(&Variable { key, .. }) = self.variables.get(&node) else { return node };
         let last_in = |dependency| {

@@ -78,8 +78,8 @@ pub fn trace(fetches: &[Tensor], staged: &Staged) -> Result<Tracing> {
     Ok(Tracing::Done(tracer.finish(fetches)))
 }
 
-/// Traces in one pass however many stages there are, by meeting each need as it comes. `meet` takes the need, the
-/// trace so far, and the nodes there of the need's [`sources`].
+/// Traces in one pass however many stages there are, by meeting each need as it comes. `meet` takes the need,
+/// the trace so far, and the nodes there of the need's [`sources`].
 pub fn trace_meeting_needs(
     fetches: &[Tensor],
     staged: &mut Staged,

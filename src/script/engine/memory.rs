@@ -1,8 +1,8 @@
 //! Stops a script whose plain values keep growing, while there is still memory to report that in.
 //!
-//! Rhai cannot survive a failed allocation, and its own bound on sizes would scan a whole array at each `push`. So
-//! we watch how much each step of a script allocates. A step makes a few copies of its operands at most, so the
-//! next is safe if a few times as much is still free.
+//! Rhai cannot survive a failed allocation, and its own bound on sizes would scan a whole array at each
+//! `push`. So we watch how much each step of a script allocates. A step makes a few copies of its operands at
+//! most, so the next is safe if a few times as much is still free.
 
 use std::cell::Cell;
 
@@ -76,7 +76,8 @@ pub fn excuse_step() {
     machine::take_allocated();
 }
 
-/// After one of our own functions, whose graphs and tensors have their own limits. Only a string result counts.
+/// After one of our own functions, whose graphs and tensors have their own limits. Only a string result
+/// counts.
 pub fn excuse_call(result: Option<&Dynamic>) {
     excuse_step();
     if let Some(text) = result.and_then(Dynamic::read_lock::<ImmutableString>) {
@@ -97,7 +98,8 @@ pub fn fill_with<T: Clone>(item: T, count: usize, fill: impl FnOnce(T)) -> Resul
     Ok(())
 }
 
-/// An array is copied before it is joined, which the guard sees in time. A string is shared, so it is checked here.
+/// An array is copied before it is joined, which the guard sees in time. A string is shared, so it is checked
+/// here.
 pub fn check_strings(engine: &mut Engine) {
     engine.register_fn("+", join).register_fn("+=", append).register_fn("append", append);
     engine.register_fn("replace", replace);
