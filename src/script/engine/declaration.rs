@@ -161,7 +161,7 @@ pub fn register(module: &mut Module, name: &str, types: &[TypeId], body: Rc<Nati
     let func = move |context: Option<NativeCallContext>, args: &mut [&mut Dynamic]| {
         let context = context.expect("it is registered with a context");
         let result = body(&context, args);
-        memory::excuse_call(result.as_ref().ok());
+        memory::excuse_call(args, result.as_ref().ok());
         result.map_err(|error| with_remarks(with_origins(error, args), args))
     };
     let func = RhaiFunc::Pure { func: Rc::new(func), has_context: true, is_pure: true, is_volatile: true };

@@ -76,12 +76,14 @@ pub fn excuse_step() {
     machine::take_allocated();
 }
 
-/// After one of our own functions, whose graphs and tensors have their own limits. Only a string result
-/// counts.
-pub fn excuse_call(result: Option<&Dynamic>) {
+/// After one of our own functions, whose graphs and tensors have their own limits. Only the text of a map or
+/// array counts, since it may be the next call's argument. Making it takes several copies.
+pub fn excuse_call(args: &[&mut Dynamic], result: Option<&Dynamic>) {
     excuse_step();
-    if let Some(text) = result.and_then(Dynamic::read_lock::<ImmutableString>) {
-        machine::count_allocated(text.len());
+    if let Some(text) = result.and_then(Dynamic::read_lock::<ImmutableString>)
+        && args.iter().any(|arg| arg.is_map() || arg.is_array())
+    {
+        machine::count_allocated(GROWTH * text.len());
     }
 }
 
