@@ -83,7 +83,7 @@ def corners(g):
 
     for old, new in [(26, 22), (14, 46), (2, 82), (3, 123)]:
         name = f"pixels_{old}"
-        g.lines.append(f'let {name} = arange({old}.0).reshape([1, 1, {old}, 1]);')
+        g.lines.append(f"let {name} = arange({old}.0).reshape([1, 1, {old}, 1]);")
         g.wide[name] = g.narrow[name] = torch.arange(float(old)).reshape(1, 1, old, 1)
         g.values(f'resize({name}, [1, {new}], #{{method: "nearest"}})')
 
