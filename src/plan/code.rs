@@ -109,7 +109,7 @@ impl Inst {
         }
     }
 
-    pub(super) fn is_reduction(&self) -> bool {
+    pub fn is_reduction(&self) -> bool {
         matches!(self.opcode, Opcode::Reduce(_))
     }
 

@@ -209,7 +209,7 @@ impl Kernel {
     }
 
     /// The registers that a pass must compute for each element, in order. An earlier pass may have too.
-    fn element_work(&self, pass: &Pass, levels: &[Level]) -> Vec<Reg> {
+    pub fn element_work(&self, pass: &Pass, levels: &[Level]) -> Vec<Reg> {
         let mut needed = vec![false; levels.len()];
         for &reduction in &pass.reductions {
             // An evaluator may have given a sum of products both factors as its operands.

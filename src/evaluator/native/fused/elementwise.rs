@@ -92,3 +92,47 @@ impl WithSimd for Elementwise<'_> {
         }
     }
 }
+
+/// Float arithmetic between a tile of `rows` by `len` elements and one value for each row.
+pub struct WithRowOperand<'a> {
+    pub op: Binary,
+    pub compute_type: ComputeType,
+    pub out: &'a mut [u8],
+    pub tile: &'a [u8],
+    pub row_values: &'a [u8],
+    pub rows: usize,
+    pub len: usize,
+}
+
+impl WithRowOperand<'_> {
+    #[inline(always)]
+    fn fill<T: Number>(self, op: Binary) {
+        let WithRowOperand { rows, len, .. } = self;
+        let out_rows = elements_mut::<T>(self.out, rows * len).chunks_exact_mut(len);
+        let tile_rows = elements::<T>(self.tile, rows * len).chunks_exact(len);
+        for ((out_row, row), &value) in out_rows.zip(tile_rows).zip(elements::<T>(self.row_values, rows)) {
+            for (out, element) in out_row.iter_mut().zip(row) {
+                *out = element.binary(op, value);
+            }
+        }
+    }
+}
+
+impl WithSimd for WithRowOperand<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        match (self.compute_type, self.op) {
+            (ComputeType::F32, Binary::Add) => self.fill::<f32>(Binary::Add),
+            (ComputeType::F32, Binary::Sub) => self.fill::<f32>(Binary::Sub),
+            (ComputeType::F32, Binary::Mul) => self.fill::<f32>(Binary::Mul),
+            (ComputeType::F32, Binary::Div) => self.fill::<f32>(Binary::Div),
+            (ComputeType::F64, Binary::Add) => self.fill::<f64>(Binary::Add),
+            (ComputeType::F64, Binary::Sub) => self.fill::<f64>(Binary::Sub),
+            (ComputeType::F64, Binary::Mul) => self.fill::<f64>(Binary::Mul),
+            (ComputeType::F64, Binary::Div) => self.fill::<f64>(Binary::Div),
+            _ => unreachable!("only float arithmetic takes a row's value as it is"),
+        }
+    }
+}

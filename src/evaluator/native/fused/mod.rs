@@ -1,11 +1,12 @@
 //! A vectorised interpreter for fused kernels. It takes a [`Kernel`], and runs each instruction over a tile
 //! of about 1,024 points at a time, so that intermediate values never leave the cache.
 //!
-//! A [`Program`] is all that can be worked out beforehand: `tiling` picks the tile, and `regalloc` gives each
-//! value a register that holds one. At a launch, each thread's `worker` goes through its share of the tiles.
-//! The inner loops are in `strided`, `elementwise` and `reduce`.
+//! A [`Program`] is all that can be worked out beforehand: `tiling` picks the tile, `passes` orders the work on
+//! it, and `regalloc` gives each value a register that holds one. At a launch, each thread's `worker` goes
+//! through its share of the tiles. The inner loops are in `strided`, `elementwise` and `reduce`.
 
 mod elementwise;
+mod passes;
 mod reduce;
 mod regalloc;
 mod registers;
@@ -16,6 +17,7 @@ mod worker;
 
 use std::sync::{Arc, OnceLock};
 
+use passes::ConditionalPass;
 use pulp::Arch;
 use regalloc::Allocation;
 pub use registers::RegisterPool;
@@ -27,18 +29,22 @@ use crate::array::DType;
 use crate::error::Result;
 use crate::evaluator::Host;
 use crate::graph::{Binary, Reduction};
-use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, StridedAxes};
+use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Pass, Reg, StridedAxes};
 
 /// A result of this many elements, 24 MB of float32, would leave the cache before it is read again.
 const MIN_NON_TEMPORAL_LEN: usize = 6 << 20;
 const MIN_DOT_LEN: usize = 256;
+/// A tile's rows must be this long for a loop over each to beat one loop with a broadcast operand.
+const MIN_ROW_OPERAND_LEN: usize = 128;
 
 /// A kernel, with all that can be worked out before its data is known.
 pub struct Program {
     kernel: Kernel,
     dtypes: Vec<DType>,
     levels: Vec<Level>,
-    passes: Vec<Pass>,
+    passes: Vec<ConditionalPass>,
+    /// For each instruction, whether it reads its last operand once for each row, with no broadcast.
+    has_row_operand: Vec<bool>,
     /// One for each instruction, if it has a layout or gathers whole rows.
     loads: Vec<Option<Access>>,
     /// One for each of the kernel's stores.
@@ -122,15 +128,19 @@ fn rewrite_dot_products(kernel: &mut Kernel) {
     }
 }
 
-/// Computes each value in the first pass that needs it alone. That is right if a tile holds whole rows.
-fn remove_recomputation(passes: &mut [Pass], inst_count: usize) {
-    let mut is_computed = vec![false; inst_count];
-    for pass in passes {
-        pass.elements.retain(|&reg| !is_computed[reg]);
-        for &reg in &pass.elements {
-            is_computed[reg] = true;
+/// Marks the float arithmetic between the elements of a row and one value for that row, which it puts last.
+fn rewrite_row_operands(kernel: &mut Kernel, levels: &[Level]) -> Vec<bool> {
+    let rewrite = |inst: &mut Inst| {
+        let Opcode::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)) = inst.opcode else {
+            return false;
+        };
+        let varies = |reg: Reg| levels[reg] == Level::Element;
+        if matches!(op, Binary::Add | Binary::Mul) && !varies(inst.args[0]) && varies(inst.args[1]) {
+            inst.args.swap(0, 1);
         }
-    }
+        inst.compute_type.is_float() && varies(inst.args[0]) && !varies(inst.args[1])
+    };
+    kernel.code.0.iter_mut().map(rewrite).collect()
 }
 
 fn work(kernel: &Kernel) -> usize {
@@ -148,10 +158,12 @@ impl Program {
             row_gathers = rewrite_row_gathers(&mut kernel, &levels);
             rewrite_dot_products(&mut kernel);
         }
-        let mut passes = kernel.passes_given(&levels);
-        if tiling.len >= kernel.segment.unwrap_or(kernel.row_len()) {
-            remove_recomputation(&mut passes, levels.len());
+        let mut has_row_operand = vec![false; levels.len()];
+        if !tiling.is_column_major && tiling.len >= MIN_ROW_OPERAND_LEN {
+            has_row_operand = rewrite_row_operands(&mut kernel, &levels);
         }
+        let tiles_hold_rows = tiling.len >= kernel.segment.unwrap_or(kernel.row_len());
+        let passes = passes::arrange(&kernel, &levels, tiles_hold_rows);
 
         let access = |layout: &Layout| Access::new(&kernel, tiling, layout);
         let mut loads = Vec::with_capacity(levels.len());
@@ -161,8 +173,9 @@ impl Program {
         let stores = kernel.stores.iter().map(|store| access(&store.layout)).collect();
 
         let is_periodic = |reg: usize| loads[reg].as_ref().is_some_and(|load| load.period.is_some());
-        let is_row_gather = |reg: usize| row_gathers[reg].is_some();
-        let allocation = regalloc::allocate(&kernel, &levels, &passes, is_periodic, is_row_gather);
+        let reads_by_row = |reg: usize| row_gathers[reg].is_some() || has_row_operand[reg];
+        let all_passes: Vec<&Pass> = passes.iter().map(|conditional| &conditional.pass).collect();
+        let allocation = regalloc::allocate(&kernel, &levels, &all_passes, is_periodic, reads_by_row);
         Program {
             work: work(&kernel),
             rows: kernel.rows(),
@@ -172,6 +185,7 @@ impl Program {
             dtypes,
             levels,
             passes,
+            has_row_operand,
             loads,
             stores,
             tiling,

@@ -14,14 +14,14 @@ pub struct Allocation {
     pub slot_count: usize,
 }
 
-/// `is_periodic` marks the loads whose register serves several tiles, and `is_row_gather` the gathers that
-/// read their operand once for each row.
+/// `is_periodic` marks the loads whose register serves several tiles, and `reads_by_row` the instructions that
+/// read a row's value once, and not for each element.
 pub fn allocate(
     kernel: &Kernel,
     levels: &[Level],
-    passes: &[Pass],
+    passes: &[&Pass],
     is_periodic: impl Fn(Reg) -> bool,
-    is_row_gather: impl Fn(Reg) -> bool,
+    reads_by_row: impl Fn(Reg) -> bool,
 ) -> Allocation {
     let insts = kernel.insts();
     // A basic block is the instructions that run one after another on a tile.
@@ -60,7 +60,7 @@ pub fn allocate(
             }
         }
     }
-    let needs_broadcast = broadcast_values(kernel, levels, passes, is_row_gather);
+    let needs_broadcast = broadcast_values(kernel, levels, passes, reads_by_row);
     let broadcast_slots = needs_broadcast.into_iter().map(|needed| needed.then(&mut new_slot)).collect();
     Allocation { slots, broadcast_slots, slot_count }
 }
@@ -83,12 +83,12 @@ fn last_uses(kernel: &Kernel, blocks_of: &[Vec<usize>]) -> Vec<Reg> {
 fn broadcast_values(
     kernel: &Kernel,
     levels: &[Level],
-    passes: &[Pass],
-    is_row_gather: impl Fn(Reg) -> bool,
+    passes: &[&Pass],
+    reads_by_row: impl Fn(Reg) -> bool,
 ) -> Vec<bool> {
     let mut needed = vec![false; levels.len()];
     for pass in passes {
-        let readers = pass.elements.iter().chain(&pass.reductions).filter(|&&reg| !is_row_gather(reg));
+        let readers = pass.elements.iter().chain(&pass.reductions).filter(|&&reg| !reads_by_row(reg));
         let operands = readers.flat_map(|&reg| kernel.insts()[reg].args.iter().copied());
         let stored = pass.stores.iter().map(|&store| kernel.stores[store].value);
         for reg in operands.chain(stored) {

@@ -134,17 +134,24 @@ impl<'a> Emitter<'a> {
         let vector = self.vector_type(store.buffer, width);
         let values: Vec<String> = (0..width).map(|element| self.stored_value(store, element)).collect();
         let at = |buffer| format!("*(__global {vector} *)(b{buffer} + {})", offset(0));
-        self.assignment(store, at, format!("({vector})({})", values.join(", ")))
+        self.assignment(store, &vector, at, format!("({vector})({})", values.join(", ")))
     }
 
     pub fn store_at(&self, store: &Store, element: usize, offset: &str) -> String {
-        self.assignment(store, |buffer| format!("b{buffer}[{offset}]"), self.stored_value(store, element))
+        let scalar = c::storage_type(buffer_dtype(self.addressing.step, store.buffer));
+        let at = |buffer| format!("b{buffer}[{offset}]");
+        self.assignment(store, scalar, at, self.stored_value(store, element))
     }
 
     /// `at` names the stored elements in any buffer. After a failed check, a variable keeps its old ones.
-    fn assignment(&self, store: &Store, at: impl Fn(usize) -> String, value: String) -> String {
+    fn assignment(&self, store: &Store, c_type: &str, at: impl Fn(usize) -> String, value: String) -> String {
         match self.addressing.step.restores.iter().find(|(new, _)| *new == store.buffer) {
-            Some(&(new, old)) => format!("{} = fault[0] == 0 ? {value} : {};\n", at(new), at(old)),
+            // Loaded ahead of the choice, which is then a select. A branch would keep loads from overlapping.
+            Some(&(new, old)) => format!(
+                "{{ const {c_type} old = {}; {} = fault[0] == 0 ? {value} : old; }}\n",
+                at(old),
+                at(new)
+            ),
             None => format!("{} = {value};\n", at(store.buffer)),
         }
     }

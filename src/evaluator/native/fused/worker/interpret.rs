@@ -6,13 +6,14 @@ use pulp::Arch;
 use super::Worker;
 use crate::array::{ComputeType, DType, with_element};
 use crate::evaluator::native::cache_hints::{CACHE_LINE, copy_non_temporal};
-use crate::evaluator::native::fused::elementwise::Elementwise;
+use crate::evaluator::native::fused::elementwise::{Elementwise, WithRowOperand};
 use crate::evaluator::native::fused::registers::{Tile, elements, elements_mut};
 use crate::evaluator::native::fused::simd::vectorised;
 use crate::evaluator::native::fused::strided::{Region, TileStrides, gather};
 use crate::evaluator::native::fused::{Access, Arguments, Fault};
 use crate::evaluator::native::launch::Address;
 use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
+use crate::graph::Binary;
 use crate::plan::{BufferId, Level, Opcode, Reg};
 
 /// A shorter run has too few whole cache lines for non-temporal stores.
@@ -89,6 +90,7 @@ impl<'a> Worker<'a> {
                     guard::<T>(arguments, args, elements_mut(out, region.len()))
                 });
             }
+            Opcode::Binary(op) if program.has_row_operand[reg] => self.with_row_operand(reg, *op, region),
             opcode => {
                 let operand_type = self.compute_type(inst.args[0]);
                 let (out, args) = self.operands(reg);
@@ -102,6 +104,36 @@ impl<'a> Worker<'a> {
                 });
             }
         }
+    }
+
+    fn with_row_operand(&mut self, reg: Reg, op: Binary, region: &Region) {
+        let inst = &self.program.kernel.insts()[reg];
+        let tile = self.tiles[inst.args[0]];
+        let row_values = self.tiles[inst.args[1]];
+        let rows = region.outer.len();
+        // The scale that keeps a row's squares in range is nearly always 1. The product is then the tile
+        // itself, unless that is in a register, which may be reused before the product is read.
+        if op == Binary::Mul && matches!(tile, Tile::InPlace(_)) {
+            let factors = self.registers.read(row_values);
+            let are_ones = match inst.compute_type {
+                ComputeType::F32 => elements::<f32>(factors, rows).iter().all(|&factor| factor == 1.0),
+                _ => elements::<f64>(factors, rows).iter().all(|&factor| factor == 1.0),
+            };
+            if are_ones {
+                self.tiles[reg] = tile;
+                return;
+            }
+        }
+        let (out, sources) = self.registers.split(self.slot(reg));
+        self.program.arch.dispatch(WithRowOperand {
+            op,
+            compute_type: inst.compute_type,
+            out,
+            tile: sources.read(tile),
+            row_values: sources.read(row_values),
+            rows,
+            len: region.inner.len(),
+        });
     }
 
     /// An instruction's register, and its operands' tiles.

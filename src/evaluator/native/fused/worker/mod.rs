@@ -11,6 +11,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
+use super::passes::{Condition, ConditionalPass};
 use super::reduce::{Reduce, is_widened};
 use super::registers::{Registers, Tile, elements, elements_mut};
 use super::simd::vectorised;
@@ -121,13 +122,16 @@ impl<'a> Worker<'a> {
             Some(len) => segment * len..program.row_len.min((segment + 1) * len),
             None => 0..program.row_len,
         };
-        for pass in &program.passes {
+        for ConditionalPass { pass, condition } in &program.passes {
             for &reg in &pass.before {
                 // SAFETY: the region is the task's rows, and the instruction has a value for each row.
                 unsafe { self.compute(reg, &row_region) };
                 self.broadcast(reg, rows.len(), program.tiling.len.min(columns.len()));
             }
-            if pass.sweeps() {
+            if condition.is_some_and(|condition| !self.holds_for_any_row(condition, rows.len())) {
+                // The select reads what the register happens to hold, and chooses none of it.
+                self.tiles[pass.reductions[0]] = Tile::Register(self.slot(pass.reductions[0]));
+            } else if pass.sweeps() {
                 // SAFETY: these are the task's rows and columns.
                 unsafe { self.run_pass(pass, &rows, &columns) };
             }
@@ -138,6 +142,11 @@ impl<'a> Worker<'a> {
                 unsafe { self.store(position, &row_region, Level::Row, segment * program.rows) };
             }
         }
+    }
+
+    fn holds_for_any_row(&self, Condition { flag, arm }: Condition, rows: usize) -> bool {
+        let flags = elements::<i32>(self.registers.read(self.tiles[flag]), rows);
+        flags.iter().any(|&flag| (flag != 0) == arm)
     }
 
     /// # Safety
