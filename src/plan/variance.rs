@@ -20,7 +20,7 @@ pub struct DeviationSum {
     is_squared: bool,
 }
 
-/// A segment's count, its pivot, the sums of its deviations and of their squares, and the scale of those.
+/// A segment's count, its pivot, the sums of its deviations and of their squares, and the unit of those.
 pub type Moments = [Reg; 5];
 
 impl DeviationSum {
@@ -58,9 +58,11 @@ impl DeviationSum {
         let one = literal(code, 1.0, compute_type);
         let count = sum(code, one);
         let mut x = self.x;
-        let mut scale = one;
+        let mut unit = one;
         let pivot = if self.scale.is_some() {
-            scale = segment_scale(code, x);
+            let scale = segment_scale(code, x);
+            // The reciprocal is exact, and spares the kernel that combines segments a division for each.
+            unit = binary(code, Binary::Div, one, scale);
             let shrink = literal(code, SHRINK, compute_type);
             let shrunk = binary(code, Binary::Mul, x, shrink);
             let total = sum(code, shrunk);
@@ -74,14 +76,14 @@ impl DeviationSum {
         };
         let deviation = binary(code, Binary::Sub, x, pivot);
         let square = binary(code, Binary::Mul, deviation, deviation);
-        [count, pivot, sum(code, deviation), sum(code, square), scale]
+        [count, pivot, sum(code, deviation), sum(code, square), unit]
     }
 
     /// Emits a segment's term of the whole sum. `renamed` gives the kernel's registers in `code`.
     pub fn segment_term(&self, code: &mut Code, moments: Moments, renamed: &[Reg]) -> Reg {
-        let [count, mut pivot, mut deviations, mut squares, own_scale] = moments;
+        let [count, mut pivot, mut deviations, mut squares, unit] = moments;
         if let Some(scale) = self.scale {
-            let ratio = binary(code, Binary::Div, renamed[scale], own_scale);
+            let ratio = binary(code, Binary::Mul, renamed[scale], unit);
             pivot = binary(code, Binary::Mul, pivot, ratio);
             deviations = binary(code, Binary::Mul, deviations, ratio);
             squares = binary(code, Binary::Mul, squares, ratio);

@@ -66,6 +66,8 @@ pub struct Space {
 const USUAL_GROUP_SIZE: usize = 256;
 const USUAL_ELEMENTS_PER_ITEM: usize = 8;
 const FEW_ROWS: usize = 1 << 14;
+/// About one work-group for each compute unit of a large GPU.
+const ENOUGH_GROUPS: usize = 128;
 /// Work-items that keep a large GPU busy.
 const FULL_DEVICE: usize = 1 << 17;
 /// Work-items that run in lockstep on most GPUs. A smaller work-group wastes lanes.
@@ -115,7 +117,9 @@ impl Space {
                 (FULL_DEVICE / work_y).next_power_of_two().max(for_the_row)
             }
             // A few long rows are better split among many work-groups.
-            Freedom::SharedAlong(1) if rows < FEW_ROWS && work_y >= group => SECTOR,
+            Freedom::SharedAlong(1) if rows < FEW_ROWS && work_y >= group => {
+                (rows / ENOUGH_GROUPS).next_power_of_two().min(SECTOR)
+            }
             Freedom::SharedAlong(1) if work_y <= group && rows >= FULL_DEVICE => group.div_ceil(2),
             Freedom::SharedAlong(1) if rows >= FULL_DEVICE => 2 * WARP,
             _ if work_y > 1 => WARP,

@@ -11,6 +11,8 @@ const TILE: usize = 1024;
 const MEMORY_BOUND_TILE: usize = 4 * TILE;
 const MAX_MEMORY_BOUND_INSTS: usize = 5;
 const MIN_MEMORY_BOUND_SIZE: usize = 1 << 20;
+/// With more instructions than this for each row, a tile takes several rows, to dispatch them less often.
+const MAX_ROW_INSTS_FOR_SMALL_TILES: usize = 12;
 /// A row up to this long can stay in registers from pass to pass, rather than being computed again.
 const MAX_RESIDENT_ROW: usize = 16 * TILE;
 /// It does so if computing it again would take this many additions for each element.
@@ -124,7 +126,9 @@ fn reduction_tiling(kernel: &Kernel) -> Tiling {
     // Such a kernel uses no register, so that its tiles may be as large as lie dense in memory.
     let only_reduces = matches!(kernel.insts(), [Inst { opcode: Opcode::Load(..), .. }, _]);
     if kernel.is_column_reduction() {
-        if only_reduces && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
+        // A mean scales its terms too.
+        let does_little = inst_count(kernel, Level::Element) <= 2;
+        if does_little && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
             return Tiling::column_major(rows, UNROLLED_LEN);
         }
         let width = split_evenly(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });
@@ -141,6 +145,9 @@ fn reduction_tiling(kernel: &Kernel) -> Tiling {
     match kernel.segment {
         Some(segment) if segment <= max_whole_row => Tiling::row_major(1, segment),
         Some(_) if only_reduces => along_rows(kernel, max_whole_row, max_whole_row),
+        None if inst_count(kernel, Level::Row) > MAX_ROW_INSTS_FOR_SMALL_TILES => {
+            along_rows(kernel, MEMORY_BOUND_TILE, max_whole_row.max(MEMORY_BOUND_TILE))
+        }
         _ => along_rows(kernel, tile, max_whole_row),
     }
 }
@@ -160,9 +167,13 @@ fn split_evenly(extent: usize, target: usize) -> usize {
 
 /// The elements in a tile, for a kernel whose inner loop runs the instructions of this level.
 fn tile_size(kernel: &Kernel, inner_level: Level) -> usize {
-    let inner_insts = kernel.levels().into_iter().filter(|level| *level == inner_level).count();
+    let inner_insts = inst_count(kernel, inner_level);
     let is_memory_bound = inner_insts <= MAX_MEMORY_BOUND_INSTS && kernel.size() >= MIN_MEMORY_BOUND_SIZE;
     if is_memory_bound { MEMORY_BOUND_TILE } else { TILE }
+}
+
+fn inst_count(kernel: &Kernel, level: Level) -> usize {
+    kernel.levels().into_iter().filter(|&other| other == level).count()
 }
 
 fn layouts(kernel: &Kernel) -> impl Iterator<Item = &Layout> {
