@@ -109,7 +109,7 @@ impl Inst {
         }
     }
 
-    pub fn is_reduction(&self) -> bool {
+    pub(super) fn is_reduction(&self) -> bool {
         matches!(self.opcode, Opcode::Reduce(_))
     }
 
@@ -159,6 +159,11 @@ impl Code {
             }
         }
         needed
+    }
+
+    /// Whether `root`, or anything that it needs, is such an instruction.
+    pub(super) fn depends_on(&self, root: Reg, is_such: impl Fn(&Inst) -> bool) -> bool {
+        self.0.iter().zip(self.needed_by([root])).any(|(inst, is_needed)| is_needed && is_such(inst))
     }
 
     /// Copies what `roots` depend on into `destination`, and gives their new registers. `emit` gets each

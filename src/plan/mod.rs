@@ -23,6 +23,7 @@ mod cost;
 mod dead_code;
 mod draft;
 mod expr;
+mod fallback;
 mod fuse;
 mod kernel;
 mod layout;
@@ -44,6 +45,7 @@ mod variance;
 mod verify;
 
 pub use code::{Inst, Opcode, Reg};
+pub use fallback::Condition;
 pub use kernel::{Kernel, Level, Pass, Store};
 pub use layout::{Layout, StridedAxes};
 pub use matmul::{Bound, IndexMap, Matmul, Operand};

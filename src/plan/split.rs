@@ -7,6 +7,7 @@ use std::iter::once;
 
 use super::code::Code;
 use super::draft::Draft;
+use super::fallback::{self, Condition};
 use super::variance::DeviationSum;
 use super::{
     BufferId, BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Target, Targets, Task,
@@ -25,15 +26,23 @@ pub fn split_long_reductions(
     targets: Targets,
 ) -> Vec<Draft> {
     let mut result = Vec::with_capacity(drafts.len());
-    for mut draft in drafts {
-        if let Task::Fused(kernel) = &draft.task
-            && let Some(segment_len) = segment_len(kernel, &targets(draft.device))
-        {
-            let Split { partial, combine, .. } = Split::new(kernel, segment_len, buffers);
-            result.push(Draft { task: Task::Fused(partial), buffers: Vec::new(), ..draft });
-            draft.task = Task::Fused(combine);
+    for draft in drafts {
+        let target = targets(draft.device);
+        let Task::Fused(kernel) = &draft.task else {
+            result.push(draft);
+            continue;
+        };
+        let Some(segment_len) = segment_len(kernel, &target) else {
+            result.push(draft);
+            continue;
+        };
+        let separated = target.skips_fallbacks.then(|| fallback::separate(kernel, buffers)).flatten();
+        for part in separated.as_ref().map_or(std::slice::from_ref(kernel), |parts| &parts[..]) {
+            let Split { partial, combine, .. } = Split::new(part, segment_len, buffers);
+            for kernel in [partial, combine] {
+                result.push(Draft { task: Task::Fused(kernel), buffers: Vec::new(), ..draft });
+            }
         }
-        result.push(draft);
     }
     result
 }
@@ -140,6 +149,8 @@ impl Split {
             layout.with_strides(once(0).chain(kernel.axes(false).map(|axis| layout.strides[axis])))
         };
         let first_reductions = kernel.passes().swap_remove(0).reductions;
+        let mut fallbacks = kernel.fallbacks(&kernel.levels());
+        fallbacks.retain(|fallback| !kernel.code.depends_on(fallback.condition.flag, Inst::is_reduction));
         let mut renamed: Vec<Reg> = Vec::with_capacity(kernel.insts().len());
         for (reg, inst) in kernel.insts().iter().enumerate() {
             let mut inst = inst.renamed(&renamed);
@@ -147,7 +158,9 @@ impl Split {
                 *layout = over_segments(layout);
             }
             if first_reductions.contains(&reg) {
-                inst.args[0] = self.pass_on(reg, buffers);
+                let fallback = fallbacks.iter().find(|fallback| fallback.reduction == reg);
+                let value = fallback.map_or(reg, |fallback| self.only_if(fallback.condition, reg));
+                inst.args[0] = self.pass_on(value, buffers);
             } else if inst.is_reduction() {
                 let sum = DeviationSum::recognise(kernel, reg).expect("`can_split` recognised it");
                 let moments = sum.segment_moments(&mut self.partial.code);
@@ -160,6 +173,15 @@ impl Split {
             let layout = over_segments(&store.layout);
             self.combine.stores.push(Store { buffer: store.buffer, layout, value: renamed[store.value] });
         }
+    }
+
+    /// Makes a segment's reduction a fallback too. What it gives is 0 for a row that does not choose it.
+    fn only_if(&mut self, Condition { flag, arm }: Condition, reduction: Reg) -> Reg {
+        let code = &mut self.partial.code;
+        let compute_type = code.0[reduction].compute_type;
+        let zero = code.push(Inst::new(Opcode::Literal(0), compute_type, &[]));
+        let args = if arm { [flag, reduction, zero] } else { [flag, zero, reduction] };
+        code.push(Inst::new(Opcode::Select, compute_type, &args))
     }
 
     /// Has `partial` store a value for each segment, and gives the register in which `combine` loads it.

@@ -41,6 +41,8 @@ pub struct Target {
 
     /// The most segments that a reduction along contiguous rows is split into.
     pub(super) max_row_segments: usize,
+    /// It skips a reduction that no row chooses, which saves more than the two further launches cost.
+    pub(super) skips_fallbacks: bool,
     /// It reduces many short columns in less time than the second launch of a split reduction takes.
     keeps_short_columns_whole: bool,
     /// It has so many threads that one for each line of a scan or a scatter would leave most of them idle.
@@ -102,6 +104,7 @@ impl Target {
             has_late_faults: false,
             // It has few threads to fill, and each segment costs it a restart of its streams from memory.
             max_row_segments: 256,
+            skips_fallbacks: true,
             keeps_short_columns_whole: false,
             splits_lines: false,
             has_narrow_matmul: false,
@@ -132,6 +135,7 @@ impl Target {
             max_uninterrupted_flops: usize::MAX,
             has_late_faults: true,
             max_row_segments: usize::MAX,
+            skips_fallbacks: false,
             keeps_short_columns_whole: true,
             splits_lines: true,
             has_narrow_matmul: true,

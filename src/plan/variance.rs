@@ -30,9 +30,7 @@ impl DeviationSum {
             [left, right] if insts[reg].opcode == Opcode::Binary(op) => Some([left, right]),
             _ => None,
         };
-        let needs_a_reduction = |reg: Reg| {
-            insts.iter().zip(kernel.code.needed_by([reg])).any(|(inst, needed)| needed && inst.is_reduction())
-        };
+        let needs_a_reduction = |reg: Reg| kernel.code.depends_on(reg, Inst::is_reduction);
         let total = &insts[reduction];
         if total.opcode != Opcode::Reduce(Reduction::Sum) || !total.compute_type.is_float() {
             return None;

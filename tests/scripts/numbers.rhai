@@ -16,6 +16,18 @@ check::same("std", spreads, [1.0, 1.0, 1.0, 0.7071068, 1.0, 0.0]);
 check::same("norm", in_units.call(results[1], units), [root, root, inf, 128.0, root, root]);
 check::same("mean", in_units.call(results[2], units), [1.0, 1.0, 1.0, 0.5, 1.0, 1.0]);
 
+// Each alone, where only some rows need the second sum: split or whole, along rows or down columns.
+for len in [n, 512] {
+    let short = host.run(rows[`:, ${(n - len) / 2}:${(n + len) / 2}`]);
+    let root = sqrt(len * 1.0);
+    for (x, axis) in [variable(host.run(transpose(short))), variable(short)] {
+        let norms = in_units.call(run(norm(x, axis)), units);
+        check::same(`norm of ${x.shape}`, norms, [root, root, inf, root / sqrt(2.0), root, root]);
+        let means = in_units.call(run(mean(abs(x), axis)), units);
+        check::same(`mean of ${x.shape}`, means, [1.0, 1.0, 1.0, 0.5, 1.0, 1.0]);
+    }
+}
+
 // Each case is the options, and a point with the share of draws that lie below it.
 set_random_seed(1);
 let top = 9223372036854775807;

@@ -1,32 +1,16 @@
-//! Arranges a kernel's passes for the interpreter. It takes the planner's passes, moves each reduction that only
-//! one arm of a select needs into a pass that can be skipped, and drops the work that passes would repeat.
-//!
-//! Means and norms have such a reduction: they sum again at another scale, in case the plain sum overflows.
+//! Arranges a kernel's passes for the interpreter. It takes the planner's passes, moves each fallback reduction
+//! into a pass that can be skipped, and drops the work that passes would repeat.
 
-use crate::plan::{Kernel, Level, Opcode, Pass, Reg};
+use crate::plan::{Condition, Kernel, Level, Pass};
 
-/// A pass, which may be skipped for rows that do not need it.
+/// A pass, which is skipped if it has a condition that no row of the tile meets.
 pub struct ConditionalPass {
     pub pass: Pass,
     pub condition: Option<Condition>,
 }
 
-/// A row needs the pass if the truth of `flag` is `arm`.
-#[derive(Clone, Copy)]
-pub struct Condition {
-    pub flag: Reg,
-    pub arm: bool,
-}
-
-/// A reduction whose one use is as an arm of `select`.
-struct Fallback {
-    reduction: Reg,
-    select: Reg,
-    condition: Condition,
-}
-
 pub fn arrange(kernel: &Kernel, levels: &[Level], tiles_hold_rows: bool) -> Vec<ConditionalPass> {
-    let fallbacks = find_fallbacks(kernel, levels);
+    let fallbacks = kernel.fallbacks(levels);
     let mut passes = Vec::new();
     for mut pass in kernel.passes_given(levels) {
         let mut before = Vec::new();
@@ -49,38 +33,6 @@ pub fn arrange(kernel: &Kernel, levels: &[Level], tiles_hold_rows: bool) -> Vec<
         remove_recomputation(&mut passes, levels.len());
     }
     passes
-}
-
-fn find_fallbacks(kernel: &Kernel, levels: &[Level]) -> Vec<Fallback> {
-    let insts = kernel.insts();
-    let mut uses = vec![0; insts.len()];
-    for reg in insts.iter().flat_map(|inst| inst.args.iter().copied()).chain(kernel.stored_values()) {
-        uses[reg] += 1;
-    }
-    // A check must run whether or not its result is chosen.
-    let has_guard = kernel.has_guard();
-    let is_unchecked = |reg: Reg| {
-        !has_guard || {
-            let needed = kernel.code.needed_by([reg]);
-            !insts.iter().zip(needed).any(|(inst, is_needed)| is_needed && inst.opcode == Opcode::Guard)
-        }
-    };
-    let mut fallbacks = Vec::new();
-    for (select, inst) in insts.iter().enumerate() {
-        if inst.opcode != Opcode::Select || levels[select] != Level::Row {
-            continue;
-        }
-        for (reduction, arm) in [(inst.args[1], true), (inst.args[2], false)] {
-            if insts[reduction].is_reduction() && uses[reduction] == 1 && is_unchecked(reduction) {
-                fallbacks.push(Fallback {
-                    reduction,
-                    select,
-                    condition: Condition { flag: inst.args[0], arm },
-                });
-            }
-        }
-    }
-    fallbacks
 }
 
 /// Computes each value in the first pass that needs it and is sure to run. That is right if a tile holds whole rows.

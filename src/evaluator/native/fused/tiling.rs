@@ -126,9 +126,7 @@ fn reduction_tiling(kernel: &Kernel) -> Tiling {
     // Such a kernel uses no register, so that its tiles may be as large as lie dense in memory.
     let only_reduces = matches!(kernel.insts(), [Inst { opcode: Opcode::Load(..), .. }, _]);
     if kernel.is_column_reduction() {
-        // A mean scales its terms too.
-        let does_little = inst_count(kernel, Level::Element) <= 2;
-        if does_little && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
+        if only_reduces && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
             return Tiling::column_major(rows, UNROLLED_LEN);
         }
         let width = split_evenly(rows, if kernel.segment.is_some() { tile } else { TILE / 2 });

@@ -11,7 +11,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::passes::{Condition, ConditionalPass};
+use super::passes::ConditionalPass;
 use super::reduce::{Reduce, is_widened};
 use super::registers::{Registers, Tile, elements, elements_mut};
 use super::simd::vectorised;
@@ -22,7 +22,7 @@ use crate::console::Interrupt;
 use crate::evaluator::native::cache_hints::store_fence;
 use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
 use crate::graph::Reduction;
-use crate::plan::{Level, Opcode, Pass, Reg};
+use crate::plan::{Condition, Level, Opcode, Pass, Reg};
 
 struct Worker<'a> {
     program: &'a Program,
