@@ -119,12 +119,7 @@ fn restorable(step: &Step, olds: &FxHashMap<BufferId, BufferId>) -> Vec<(BufferI
         let old = olds.get(&new)?;
         let old = step.inputs().iter().position(|(buffer, _)| buffer == old)?;
         // Any other value might be an index that later steps trust.
-        let needed = kernel.code.needed_by([store.value]);
-        let follows_from_old = kernel
-            .insts()
-            .iter()
-            .zip(needed)
-            .any(|(inst, is_needed)| is_needed && inst.buffer() == Some(old));
+        let follows_from_old = kernel.code.depends_on(store.value, |inst| inst.buffer() == Some(old));
         let is_whole = store.layout.footprint(&kernel.dims) == spec.len;
         (follows_from_old && is_whole).then_some((store.buffer, old))
     };
