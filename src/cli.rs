@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 
-use crate::console::{Console, Terminal, catch_ctrl_c, raw_output};
+use crate::console::{Console, Terminal, catch_ctrl_c, piped_line, raw_output};
 use crate::error::{Error, Result};
 use crate::evaluator::{KernelForm, opencl};
 use crate::machine::exit_now;
@@ -221,5 +221,5 @@ fn run_shell(shell: &mut Shell, options: &Options, console: &Console) -> Result<
         Some(Err(failure)) => console.note(failure),
         _ => {}
     }
-    if stdin().is_terminal() { shell.run_prompt() } else { shell.run_piped(stdin().lock()) }
+    if stdin().is_terminal() { shell.run_prompt() } else { shell.run_piped(std::iter::from_fn(piped_line)) }
 }

@@ -32,6 +32,12 @@ pub fn expand_home(path: &str) -> PathBuf {
     }
 }
 
+/// Whether a name that came from elsewhere, with `/` between its parts, leads only downward on every system.
+pub fn stays_in_folder(name: &str) -> bool {
+    let is_special = |c: char| c == '\\' || c == ':' || c.is_control();
+    name.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(is_special))
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| Error::file(path, error))
 }

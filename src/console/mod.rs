@@ -4,6 +4,7 @@
 //! Every layer that has something to say is handed a [`Console`]. The front end chooses the [`Sink`] behind it,
 //! so nothing else knows whether there is a terminal.
 
+mod input;
 mod interrupt;
 mod terminal;
 
@@ -11,6 +12,7 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::rc::Rc;
 
+pub use input::piped_line;
 pub use interrupt::{Interrupt, Mask};
 use rustc_hash::FxHashSet;
 pub use terminal::{Terminal, allows_colour, catch_ctrl_c, raw_output};
@@ -71,6 +73,11 @@ pub trait Sink {
 
     /// Moves to a fresh line, if output has left one unfinished where a prompt would follow it.
     fn finish_line(&self) {}
+
+    /// Asks the user for a line. `None` if there is no more input.
+    fn read_line(&self, _prompt: &str, _interrupt: &Interrupt) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// A shared handle to a runtime's sink and its interrupt flag.
@@ -126,6 +133,10 @@ impl Console {
 
     pub fn finish_line(&self) {
         self.sink.finish_line();
+    }
+
+    pub fn read_line(&self, prompt: &str) -> Result<Option<String>> {
+        self.sink.read_line(prompt, &self.interrupt)
     }
 }
 

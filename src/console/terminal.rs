@@ -1,6 +1,6 @@
 //! The sink of the command line: results go to stdout, and messages and progress bars to stderr.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 use std::time::Instant;
@@ -9,7 +9,9 @@ use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, P
 use terminal_size::terminal_size_of;
 use unicode_width::UnicodeWidthStr;
 
+use super::input::{LineEditor, piped_line};
 use super::{Interrupt, Progress, Screen, Sink, Stream};
+use crate::error::{Result, invalid};
 use crate::machine::exit_now;
 
 const MAX_BAR_COLUMNS: usize = 24;
@@ -47,6 +49,7 @@ struct State {
     tasks: Cell<usize>,
     /// The last line holds output, which a bar would erase.
     is_mid_line: Cell<bool>,
+    editor: RefCell<LineEditor>,
 }
 
 impl Terminal {
@@ -140,6 +143,19 @@ impl Sink for Terminal {
         if self.0.is_mid_line.get() {
             self.write(Stream::Messages, "\n");
         }
+    }
+
+    fn read_line(&self, prompt: &str, interrupt: &Interrupt) -> Result<Option<String>> {
+        if io::stdin().is_terminal() {
+            // The editor would erase what is on its line.
+            self.finish_line();
+            return self.0.editor.borrow_mut().read(prompt);
+        }
+        if !prompt.is_empty() {
+            self.write(Stream::Messages, &format!("{prompt}\n"));
+        }
+        let line = interrupt.wait_for(piped_line)?;
+        line.transpose().map_err(|error| invalid!("the input cannot be read: {error}"))
     }
 }
 

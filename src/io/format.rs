@@ -1,10 +1,13 @@
 //! Tells the binary formats apart by a file's name, and hands a read or a write to the format's module.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 
+use serde_json::{Value, json};
+
 use super::source::{Member, Source};
-use super::{extension, gzip, idx, jpeg, npy, npz, png, safetensors};
+use super::{extension, gzip, idx, jpeg, json, npy, npz, png, safetensors, shards};
 use crate::array::Array;
 use crate::console::Console;
 use crate::error::{Error, Result, invalid};
@@ -30,6 +33,8 @@ pub enum ArrayFormat {
 pub enum ArchiveFormat {
     Npz,
     Safetensors,
+    /// An index of safetensors files.
+    Shards,
 }
 
 impl Format {
@@ -40,6 +45,7 @@ impl Format {
             "jpg" | "jpeg" => Format::Single(ArrayFormat::Jpeg),
             "npz" => Format::Archive(ArchiveFormat::Npz),
             "safetensors" => Format::Archive(ArchiveFormat::Safetensors),
+            _ if shards::has_index_name(path) => Format::Archive(ArchiveFormat::Shards),
             _ if idx::has_idx_name(path) => Format::Single(ArrayFormat::Idx),
             _ => return None,
         })
@@ -91,11 +97,13 @@ impl ArchiveFormat {
             }
             Ok(())
         };
-        let outcome = Source::open(path).and_then(|source| match self {
-            ArchiveFormat::Npz => npz::decode(source, take),
-            ArchiveFormat::Safetensors => safetensors::decode(source, take),
-        });
-        outcome.map_err(|error| Error::file(path, error))?;
+        let in_file = |error| Error::file(path, error);
+        let open = || Source::open(path).map_err(in_file);
+        match self {
+            ArchiveFormat::Npz => npz::decode(open()?, take).map_err(in_file)?,
+            ArchiveFormat::Safetensors => safetensors::decode(open()?, take).map_err(in_file)?,
+            ArchiveFormat::Shards => shards::decode(path, take)?,
+        }
         for (cause, names) in left_out {
             console.warn(Error::file(path, format!("left out `{}`: {cause}", names.join("`, `"))));
         }
@@ -106,6 +114,23 @@ impl ArchiveFormat {
         write_atomically(path, |file| match self {
             ArchiveFormat::Npz => npz::encode(file, arrays),
             ArchiveFormat::Safetensors => safetensors::encode(file, arrays, None),
+            ArchiveFormat::Shards => {
+                Err(io::Error::other("shards are only read; save one .safetensors file"))
+            }
         })
+    }
+
+    /// What the file says of itself, as an object. It reads no tensor.
+    pub fn metadata(self, path: &Path) -> Result<Value> {
+        match self {
+            ArchiveFormat::Npz => Ok(json!({})),
+            ArchiveFormat::Safetensors => {
+                let reader = Source::open(path).and_then(safetensors::Reader::new);
+                Ok(reader.map_err(|error| Error::file(path, error))?.all_metadata())
+            }
+            ArchiveFormat::Shards => {
+                Ok(json::read(path, None)?.get("metadata").cloned().unwrap_or(json!({})))
+            }
+        }
     }
 }

@@ -15,6 +15,7 @@ mod npz;
 mod pixels;
 mod png;
 mod safetensors;
+mod shards;
 mod source;
 mod text_file;
 

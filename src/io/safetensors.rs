@@ -111,6 +111,10 @@ impl Reader {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
+    pub fn all_metadata(&self) -> Value {
+        json!(self.header.metadata().clone().unwrap_or_default())
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.header.info(name).is_some()
     }

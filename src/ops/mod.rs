@@ -21,6 +21,8 @@ pub mod products;
 pub mod random;
 pub mod rearrange;
 pub mod reduce;
+pub mod rotary;
+pub mod sampling;
 pub mod search;
 pub mod shape;
 pub mod signals;

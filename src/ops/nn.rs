@@ -2,13 +2,14 @@
 //! at least float32.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::rc::Rc;
 
 use super::in_full_precision;
 use super::random::Sampler;
 use super::reduce::Reducer;
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Tensor, TensorLike, Unary, promote_pair};
+use crate::graph::{Along, Extent, Polar, Tensor, TensorLike, Unary, promote_pair};
 
 pub fn relu6(x: &Tensor) -> Result<Tensor> {
     x.greater_equal(6)?.select(&6.typed_like(x)?, x.unary(Unary::Relu)?)
@@ -100,6 +101,26 @@ pub fn layer_norm(
     epsilon: f64,
 ) -> Result<Tensor> {
     affine(reducer.standardise(x, epsilon)?, scale, bias)?.cast(x.float_dtype())
+}
+
+pub fn rms_norm(x: &Tensor, scale: Option<&Tensor>, epsilon: f64) -> Result<Tensor> {
+    if !(0.0..f64::INFINITY).contains(&epsilon) {
+        bail!("`epsilon` must be finite, and 0 or more, not {epsilon}");
+    }
+    in_full_precision(x, |x| {
+        let values = x.stop_gradient()?;
+        let count = x.count(Some(&[-1]))?.cast(x.dtype)?;
+        let squares = Reducer::along(&[-1]).keepdims().sum(&values.square()?)?;
+        let mean_square = squares.div(&count)?.add(epsilon)?;
+        let polar = Polar {
+            x: x.clone(),
+            along: Rc::new(Along { axes: Some(vec![-1]), is_centred: false }),
+            length: mean_square.sqrt()?,
+            direction: values.mul(mean_square.rsqrt()?)?,
+            weight: count.reciprocal()?,
+        };
+        affine(polar.direction()?, scale, None)
+    })
 }
 
 pub fn batch_norm(

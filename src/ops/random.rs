@@ -51,6 +51,14 @@ impl Sampler {
         self.bits_to_unit(&self.bits()?, self.dtype)
     }
 
+    /// Always finite. Its upper tail comes from the uniform numbers near 0, which floats tell apart best.
+    pub fn standard_gumbel(&self) -> Result<Tensor> {
+        let uniform = self.bits()?.or(1)?.cast(self.compute_dtype()?)?.mul(0.5f64.powi(64))?;
+        let below_one = uniform.minimum(1.0 - f64::from(f32::EPSILON))?;
+        let exponential = below_one.neg()?.unary(Unary::Log1p)?.neg()?;
+        exponential.log()?.neg()
+    }
+
     /// From `low` up to, but never, `high`.
     pub fn uniform(&self, low: &Tensor, high: &Tensor) -> Result<Tensor> {
         if self.dtype.kind() == Kind::Int {

@@ -54,6 +54,7 @@ let differentiated = [mean(x, [0, 2]), prod(x, 1), variance(x, -1), std(x, 0), l
     sort(x, 1), log_softmax(x, 1), layer_norm(x, x[0, 0], x[1, 1]), sparse_softmax_cross_entropy(x, classes),
     sigmoid_cross_entropy(x, sigmoid(x)), softmax_cross_entropy(x, softmax(x * 2)), gather(x, classes, 2),
     take_along_axis(x, classes[:, :, None], 2), pad(x, [[1, 0], [0, 2], [3, 1]]), x[::-2, 1:5, None, -1]];
+cases += [rope(rms_norm(data([2, 5, 8])), arange(5)), sample(data([3, 300]), #{top_p: 0.9, seed: 1})];
 cases += [max(x), min(x), argmin(x, 1), argsort(data([2, 777])), cumsum(data([3, 2500]) / 8, 1)];
 // Large enough for a radix sort, for selection, and for atomics.
 cases += [argsort(data([270000])), top_k(data([2, 777]), 9)[1], scatter_add(data([3000]), integers([9000], 3000, "int32"), data([9000]))];

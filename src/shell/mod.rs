@@ -17,7 +17,7 @@ mod tables;
 mod tune;
 
 use std::fmt::Display;
-use std::io::BufRead;
+use std::io;
 use std::rc::Rc;
 
 pub use device_check::check_device;
@@ -106,15 +106,14 @@ impl Shell {
     }
 
     /// Runs lines as the prompt would, but stops at the first error.
-    pub fn run_piped(&mut self, lines: impl BufRead) -> Result<(), Failure> {
+    pub fn run_piped(&mut self, lines: impl Iterator<Item = io::Result<String>>) -> Result<(), Failure> {
         self.interpreter.input_name = "<stdin>";
         let mut pending: Vec<String> = Vec::new();
-        for (number, line) in (1..).zip(lines.lines()) {
+        for (number, line) in (1..).zip(lines) {
             let line =
                 line.map_err(|error| invalid!("line {number} of the input cannot be read: {error}"))?;
-            let line = line.trim_start_matches('\u{feff}');
             let is_shebang = number == 1 && line.starts_with("#!");
-            pending.push(if is_shebang { String::new() } else { line.into() });
+            pending.push(if is_shebang { String::new() } else { line });
             let input = pending.join("\n");
             if !self.needs_more(&input) {
                 pending.clear();

@@ -23,6 +23,7 @@ mod loops;
 mod manual;
 mod memory;
 mod mock_driver;
+mod model_parts;
 mod models;
 mod numpy_habits;
 mod ops;

@@ -188,6 +188,25 @@ def host_attention(g):
     g.second("attention(a, keys, values, #{causal: true})")
 
 
+def host_decoders(g):
+    g.draw("x", [2, 3, 4])
+    g.draw("d", [2, 6], dtype="float64")
+    g.draw("h", [2, 4], dtype="bfloat16")
+    g.draw("open", [3, 4], known=[-1, 4])
+    g.draw("scale", [4])
+    g.draw("speeds", [2], 0, 1)
+    g.input("at", [0, 7, 3], "int32")
+    g.input("each", [[5], [9]], "int64")
+    g.input("zero", [[0, 0], [1e-4, -2e-4]])
+    g.first("""
+        rms_norm(x, scale); rms_norm(open, #{epsilon: 0.5}); rms_norm(zero); rope(x, at); rope(open, at)
+        rope(x, each, #{base: 50, interleaved: true}); rope(x, at, #{frequencies: speeds})
+    """)
+    g.first("rope(d, 100000)")
+    g.second("rms_norm(d)")
+    g.values("rms_norm(h); rope(h, [1, 300])")
+
+
 def images(g):
     g.draw("x", [2, 4, 5, 2])
     g.draw("y", [1, 5, 4, 1])
@@ -262,6 +281,7 @@ GROUPS = [
     indexing,
     networks,
     host_attention,
+    host_decoders,
     images,
     unknown_extents,
     empty_and_scalar,

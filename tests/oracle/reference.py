@@ -121,6 +121,22 @@ def layer_norm(t, scale=None, bias=None, epsilon=1e-5, axis=-1):
     return F.layer_norm(t, t.shape[-1:], scale, bias, epsilon).movedim(-1, axis)
 
 
+def rms_norm(t, scale=None, epsilon=1e-5):
+    return F.rms_norm(t, t.shape[-1:], scale, epsilon)
+
+
+def rope(t, positions, base=10000, frequencies=None, interleaved=False):
+    """As products of complex numbers."""
+    depth = t.shape[-1]
+    if frequencies is None:
+        frequencies = base ** (-torch.arange(0, depth, 2).double() / depth)
+    angles = torch.as_tensor(positions).double()[..., None] * frequencies
+    first, second = (t[..., ::2], t[..., 1::2]) if interleaved else t.chunk(2, -1)
+    turned = torch.complex(first.double(), second.double()) * torch.exp(1j * angles)
+    parts = [turned.real, turned.imag]
+    return (torch.stack(parts, -1).flatten(-2) if interleaved else torch.cat(parts, -1)).to(t.dtype)
+
+
 def batch_norm(t, mean, variance, scale=1, bias=0, epsilon=1e-5):
     # F.batch_norm has no gradient for the statistics that it is given.
     return (t - mean) / (variance + epsilon).sqrt() * scale + bias
@@ -274,6 +290,8 @@ FUNCTIONS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "dropout": lambda t, rate, training=True: F.dropout(t, rate, bool(training)),
     "embedding_lookup": lambda table, ids: F.embedding(ids, table),
     "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+    "rope": rope,
     "batch_norm": batch_norm,
     "softmax_cross_entropy": cross_entropy,
     "sparse_softmax_cross_entropy": cross_entropy,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rhai::Dynamic;
 
+use super::json::from_json;
 use super::{binary_files, tables};
 use crate::error::{Error, Result, bail};
 use crate::io::Format;
@@ -17,7 +18,8 @@ pub const FUNCTIONS: &[Function] = &[
         "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json \
          file as plain values, or a .csv, .tsv, .txt or .dat table of numbers as a float32 matrix without \
          its header. `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
-         too. A float `dtype` leaves an archive's integers as they are.",
+         too. A float `dtype` leaves an archive's integers as they are. A .safetensors.index.json file gives \
+         all its shards as one map.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#,
         load),
     plain("save(path, value, #{columns})",
@@ -25,6 +27,10 @@ pub const FUNCTIONS: &[Function] = &[
          `columns` names a matrix's columns, or picks and orders a map's.",
         r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#,
         save),
+    plain("metadata(path)",
+        "A map of what a .safetensors file, or an index of them, says of itself. It reads no tensor.",
+        r#"save_variables("v.safetensors"); metadata("v.safetensors")["tensorsh.checkpoint"] => "1""#,
+        metadata),
     plain("file_exists(path)",
         "Whether there is a file or folder of this name.",
         r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#,
@@ -52,7 +58,8 @@ fn file_exists(c: &Call) -> Result<Dynamic> {
 
 fn load(c: &Call) -> Result<Dynamic> {
     let path: PathBuf = c.get("path")?;
-    if tables::handles(&path) {
+    // An index of shards is JSON too.
+    if tables::handles(&path) && !matches!(Format::of(&path), Some(Format::Archive(_))) {
         return tables::load(c, &path);
     }
     tables::refuse_options(c, tables::LOAD_OPTIONS)?;
@@ -69,6 +76,14 @@ fn save(c: &Call) -> Result<Dynamic> {
     }
     tables::refuse_options(c, tables::SAVE_OPTIONS)?;
     binary_files::save(c, &path, binary_format(&path)?).map(Dynamic::from)
+}
+
+fn metadata(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    let Some(Format::Archive(format)) = Format::of(&path) else {
+        return Err(Error::file(&path, "this kind of file has no metadata; a .safetensors file has"));
+    };
+    Ok(from_json(format.metadata(&path)?, &Dynamic::UNIT))
 }
 
 fn binary_format(path: &Path) -> Result<Format> {

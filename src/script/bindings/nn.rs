@@ -6,7 +6,7 @@ use super::reductions::{along_axis, axes};
 use crate::error::Result;
 use crate::graph::{Tensor, Unary};
 use crate::ops::reduce::Reducer;
-use crate::ops::{attention, nn, slicing};
+use crate::ops::{attention, nn, rotary, slicing};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
 
@@ -59,6 +59,10 @@ pub const FUNCTIONS: &[Function] = &[
         "Brings the last axis to mean 0 and variance 1, then scales and shifts. `epsilon` is 1e-5.",
         "layer_norm([10, 30]) => [-1.0, 1.0]",
         layer_norm),
+    op("rms_norm(t, scale?, #{epsilon})",
+        "`t / sqrt(mean(t ** 2) + epsilon) * scale`, with the mean along the last axis. `epsilon` is 1e-5.",
+        "rms_norm([10, -70], 5) => [1.0, -7.0]",
+        |c| nn::rms_norm(&c.tensor("t")?, layer_tensor(c, "scale")?.as_ref(), c.get_or("epsilon", 1e-5)?)),
     op("batch_norm(t, mean, variance, scale?, bias?, #{epsilon})",
         "Normalises by the given statistics, then scales and shifts. `epsilon` is 1e-5.",
         "batch_norm([30], 10, 100, 3, 1) => [7.0]",
@@ -70,6 +74,12 @@ pub const FUNCTIONS: &[Function] = &[
          zeros.",
         "attention([[0], [0]], [[1], [2]], [[10], [30]], #{causal: true}) => [[10.0], [20.0]]",
         attention),
+    op("rope(t, positions, #{base, frequencies, interleaved})",
+        "Rotary position embedding of `[…, length, depth]`: turns pair `i` of each row by its position times \
+         `base ** (-2 * i / depth)`, or times `frequencies[i]`. `base` is 10000, and `positions` broadcasts to \
+         `[…, length]`. A pair is a channel from each half, or two neighbours if `interleaved`.",
+        "rope([[1, 0], [1, 0]], [0, 1]) => [[1.0, 0.0], [0.540302, 0.841471]]",
+        rope),
     op("softmax_cross_entropy(logits, labels)",
         "The loss against probabilities, along the last axis.",
         "softmax_cross_entropy([0, 0], [1, 0]) => 0.693147",
@@ -130,4 +140,14 @@ fn batch_norm(c: &Call) -> Result<Tensor> {
     let scale = layer_tensor(c, "scale")?;
     let bias = layer_tensor(c, "bias")?;
     nn::batch_norm(&t, [&mean, &variance], scale.as_ref(), bias.as_ref(), c.get_or("epsilon", 1e-5)?)
+}
+
+fn rope(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let positions = c.tensor("positions")?;
+    let frequencies = match layer_tensor(c, "frequencies")? {
+        Some(given) => given,
+        None => rotary::frequencies(&t, c.get_or("base", 10_000.0)?)?,
+    };
+    rotary::rope(&t, &positions, &frequencies, c.get_or("interleaved", false)?)
 }

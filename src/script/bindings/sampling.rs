@@ -9,6 +9,7 @@ use crate::graph::{Extent, Tensor};
 use crate::ops::nn::softmax;
 use crate::ops::random::{Sampler, pick_by_weight};
 use crate::ops::reduce::{Reducer, top_k};
+use crate::ops::sampling;
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, op};
 
@@ -28,6 +29,12 @@ pub const FUNCTIONS: &[Function] = &[
          every run.",
         "multinomial([[-inf, 0.0]], 3) => [[1, 1, 1]]",
         multinomial),
+    op("sample(logits, #{temperature, top_k, top_p, seed})",
+        "One class for each row of logits, drawn anew on every run from `softmax(logits / temperature)`. Only \
+         the `top_k` likeliest count, and of those the fewest whose share reaches `top_p`. `temperature` is 1, \
+         and may be a tensor; 0 takes the likeliest class.",
+        "sample([[0, 1, 9], [9, 1, 0]], #{temperature: 0.7, top_p: 0.9}) => [2, 0]",
+        sample),
 ];
 
 fn draw(c: &Call, kind: FixedDraw, count: usize, dtype: DType) -> Result<Tensor> {
@@ -90,4 +97,15 @@ fn multinomial(c: &Call) -> Result<Tensor> {
     shape.push(Extent::Fixed(c.get("count")?));
     let sampler = Sampler { key: c.graph().random_key(seed(c)?)?, shape, dtype: logits.dtype };
     pick_by_weight(&softmax(&logits, &Reducer::along(&[-1]))?, &sampler.standard_uniform()?)
+}
+
+fn sample(c: &Call) -> Result<Tensor> {
+    let logits = c.tensor("logits")?;
+    let options = sampling::Options {
+        temperature: c.tensor_or("temperature", 1.0)?,
+        top_k: c.get_or("top_k", 0)?,
+        top_p: c.get_or("top_p", 1.0)?,
+        seed: seed(c)?,
+    };
+    sampling::sample(&logits, &options)
 }

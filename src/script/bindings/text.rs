@@ -1,5 +1,6 @@
 //! Reads and writes text files, formats values, prints without Rhai's `print`, and tells what Rhai's strings cannot.
 
+use std::env::VarError;
 use std::path::PathBuf;
 
 use rhai::Dynamic;
@@ -28,6 +29,15 @@ pub const FUNCTIONS: &[Function] = &[
         "Prints a line to stderr, apart from the results.",
         r#"if false { eprint("slow"); } => ()"#,
         eprint),
+    plain("read_line(prompt?)",
+        "The next line of standard input without its ending, or `()` at the end of the input. The prompt stays \
+         apart from the results.",
+        r#"if false { let name = read_line("name: "); } => ()"#,
+        read_line),
+    plain("env(name)",
+        "The text of an environment variable, or `()` if it is not set.",
+        r#"env("NO_SUCH_VARIABLE") ?? "unset" => "unset""#,
+        environment_variable),
     plain("format(value, spec?)",
         "A number, a string or a tensor of one element as text, by one of Python's format specs. In a string \
          in backticks, `${value:.3f}` does the same.",
@@ -65,6 +75,20 @@ fn write(c: &Call) -> Result<Dynamic> {
 fn eprint(c: &Call) -> Result<Dynamic> {
     c.runtime().console.note(stringify(c, "text")?);
     Ok(Dynamic::UNIT)
+}
+
+fn read_line(c: &Call) -> Result<Dynamic> {
+    let line = c.runtime().console.read_line(&c.get_or("prompt", String::new())?)?;
+    Ok(line.map_or(Dynamic::UNIT, Dynamic::from))
+}
+
+fn environment_variable(c: &Call) -> Result<Dynamic> {
+    let name: String = c.get("name")?;
+    match std::env::var(&name) {
+        Ok(text) => Ok(text.into()),
+        Err(VarError::NotPresent) => Ok(Dynamic::UNIT),
+        Err(VarError::NotUnicode(_)) => bail!("the value of {name} is not UTF-8 text"),
+    }
 }
 
 fn format(c: &Call) -> Result<Dynamic> {

@@ -1,0 +1,66 @@
+//! Reads a model that is saved as several safetensors files, through the index that names each tensor's file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::source::{Member, Source};
+use super::{json, safetensors};
+use crate::error::{Error, Result, bail};
+use crate::files::stays_in_folder;
+
+pub fn has_index_name(path: &Path) -> bool {
+    path.to_string_lossy().to_lowercase().ends_with(".safetensors.index.json")
+}
+
+/// The file of each tensor, relative to the index's folder.
+pub struct Index(BTreeMap<String, String>);
+
+impl Index {
+    pub fn read(path: &Path) -> Result<Index> {
+        let weight_map = json::read(path, None)?.get_mut("weight_map").map(serde_json::Value::take);
+        let Ok(files) = serde_json::from_value::<BTreeMap<String, String>>(weight_map.unwrap_or_default())
+        else {
+            return Err(Error::file(
+                path,
+                "an index needs a `weight_map` from tensors' names to files' names",
+            ));
+        };
+        if let Some(file) = files.values().find(|file| !stays_in_folder(file)) {
+            return Err(Error::file(path, format!("the shard {file:?} is not within the index's folder")));
+        }
+        Ok(Index(files))
+    }
+
+    pub fn files(&self) -> BTreeSet<&str> {
+        self.0.values().map(String::as_str).collect()
+    }
+
+    fn open_shard(&self, path: &Path, file: &str) -> Result<safetensors::Reader> {
+        let reader = safetensors::Reader::new(Source::open(path)?)?;
+        if let Some((name, _)) = self.0.iter().find(|(name, home)| *home == file && !reader.contains(name)) {
+            bail!("it lacks `{name}`, which the index puts there");
+        }
+        Ok(reader)
+    }
+}
+
+/// Hands each tensor to `take`, with its name. Every shard's header is checked before any data is read.
+pub fn decode(path: &Path, mut take: impl FnMut(String, Member) -> Result<()>) -> Result<()> {
+    let index = Index::read(path)?;
+    let mut shards = Vec::new();
+    for file in index.files() {
+        let shard = path.with_file_name(file);
+        index.open_shard(&shard, file).map_err(|error| Error::file(&shard, error))?;
+        shards.push((shard, file));
+    }
+    for (shard, file) in shards {
+        // The index decides between two copies of a tensor.
+        let take_own = |name: String, member| match index.0.get(&name) {
+            Some(home) if home != file => Ok(()),
+            _ => take(name, member),
+        };
+        let outcome = Source::open(&shard).and_then(|source| safetensors::decode(source, take_own));
+        outcome.map_err(|error| Error::file(&shard, error))?;
+    }
+    Ok(())
+}
