@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use memmap2::Mmap;
 use ndarray::ArrayViewD;
 use num_complex::{Complex32, Complex64};
 
@@ -108,6 +109,15 @@ impl Array {
     ) -> Result<Array> {
         let mut block = Block::new(element_count(dims)? * dtype.width())?;
         fill(block.bytes_mut())?;
+        Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
+    }
+
+    /// The elements that lie in a mapped file from `offset` on, which is a multiple of 8.
+    pub fn mapped(dtype: DType, dims: &[usize], file: &Rc<Mmap>, offset: usize) -> Result<Array> {
+        let block = match element_count(dims)? * dtype.width() {
+            0 => Block::new(0)?,
+            len => Block::mapped(file, offset, len),
+        };
         Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
     }
 

@@ -4,6 +4,8 @@ use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use memmap2::Mmap;
+
 use crate::error::{Error, Result};
 use crate::machine;
 
@@ -17,7 +19,7 @@ const MIN_CHECKED_WORDS: usize = (4 << 20) / WORD;
 const MAX_POOLED_BLOCKS: usize = 512;
 
 /// Bytes that start at a cache line, so that no vector straddles two. A large block owns whole pages, so that
-/// a device that shares the host's memory can use it in place.
+/// a device that shares the host's memory can use it in place. Neither holds for a part of a mapped file.
 pub struct Block {
     words: Vec<u64>,
     /// Taken once from `words`, so that a kernel may fill the block while it is shared.
@@ -25,6 +27,8 @@ pub struct Block {
     len: usize,
     /// Where the memory goes when the block is dropped.
     pool: Option<HostPool>,
+    /// The file that holds the bytes in place of `words`. They cannot be written.
+    file: Option<Rc<Mmap>>,
 }
 
 impl Block {
@@ -45,7 +49,18 @@ impl Block {
     fn from_words(mut words: Vec<u64>, len: usize, pool: Option<HostPool>) -> Block {
         let start = words.as_mut_ptr().cast::<u8>();
         let padding = start.addr().wrapping_neg() & (alignment_for(len) - 1);
-        Block { start: start.wrapping_add(padding), words, len, pool }
+        Block { start: start.wrapping_add(padding), words, len, pool, file: None }
+    }
+
+    /// Part of a mapped file, from a multiple of 8 bytes.
+    pub fn mapped(file: &Rc<Mmap>, offset: usize, len: usize) -> Block {
+        assert!(offset.is_multiple_of(WORD));
+        let start = file[offset..][..len].as_ptr().cast_mut();
+        Block { words: Vec::new(), start, len, pool: None, file: Some(file.clone()) }
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.file.is_some()
     }
 
     /// For a block that is reused for data of another length, within the memory that it owns.
@@ -61,11 +76,12 @@ impl Block {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: `words` owns at least `len` initialised bytes, and no kernel runs during the borrow.
+        // SAFETY: `words` or `file` owns at least `len` initialised bytes, and no kernel runs during the borrow.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
+        assert!(!self.is_mapped());
         // SAFETY: as in `bytes`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }

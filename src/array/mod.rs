@@ -1,6 +1,7 @@
 //! The data that tensors hold: dtypes, shapes, host arrays, values that may live on a device, and their
 //! printing. It is the lowest layer, and knows nothing of graphs.
 
+mod blocks;
 mod dtype;
 mod format;
 mod format_spec;
@@ -11,6 +12,7 @@ mod shape;
 mod text;
 mod value;
 
+pub use blocks::{BlockType, quantize};
 pub use dtype::{ComputeType, DType, DefaultDTypes, Kind};
 pub use format::PrintOptions;
 pub use format_spec::FormatSpec;

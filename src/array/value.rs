@@ -100,7 +100,7 @@ impl Buffer {
     }
 
     /// A new buffer in this one's memory, for an update in place by a caller that will not read this one
-    /// again. Declines if a host array still shows that memory.
+    /// again. Declines if a host array still shows that memory, or if it is a file's.
     pub fn successor(&self) -> Option<Buffer> {
         if self.home != DeviceId::HOST {
             let memory = self.copies.borrow()[0].clone();
@@ -108,7 +108,7 @@ impl Buffer {
             let is_shown = memory.host_block().is_some_and(|block| Rc::strong_count(block) > own_holders);
             return (!is_shown).then(|| Buffer::on_device(self.dtype, self.len, memory));
         }
-        let block = self.host.get().filter(|block| Rc::strong_count(block) == 1)?;
+        let block = self.host.get().filter(|block| Rc::strong_count(block) == 1 && !block.is_mapped())?;
         Some(Buffer::on_host(self.dtype, self.len, block.clone()))
     }
 }

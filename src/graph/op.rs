@@ -8,7 +8,7 @@ use super::{
     AttentionPart, AttentionRule, ConvKind, Convolution, CustomCall, Exchange, Fourier, Linalg, NormRule,
     Part,
 };
-use crate::array::resolve_axis;
+use crate::array::{BlockType, resolve_axis};
 use crate::error::{Result, bail};
 
 /// Declares a fieldless enum whose variants have names.
@@ -148,6 +148,8 @@ pub enum Op {
     /// `[value, holds, site]`: the value, or zero and a fault where the condition fails.
     Guard,
     Cast,
+    /// The float32 elements of a quantised tensor, from the bytes of each row's blocks. It counts as a view of those.
+    Unpack(BlockType),
     /// `[real, imaginary]`, of one shape. `complex/` says which other nodes may be complex.
     Complex,
     Part(Part),
@@ -239,6 +241,7 @@ impl Op {
             Op::Select => "where",
             Op::Guard => "guard",
             Op::Cast => "cast",
+            Op::Unpack(_) => "unpack",
             Op::Complex => "complex",
             Op::Part(Part::Real) => "real",
             Op::Part(Part::Imaginary) => "imag",

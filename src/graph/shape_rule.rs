@@ -71,6 +71,11 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
             extents[axis] = extents[axis].map(|len| transform.output_len(len)).transpose()?;
             Ok(())
         }),
+        Op::Unpack(block_type) => map_extents(inputs[0], |extents| {
+            let last = resolve_axis(-1, extents.len())?;
+            extents[last] = extents[last].map(|bytes| block_type.elements_in(bytes));
+            Ok(())
+        }),
         Op::TopK(_) => Ok(inputs[1].clone()),
         Op::Gather { axis, along } => gather(inputs[0], inputs[1], *axis, *along),
         Op::ScatterAdd { axis, along } => {

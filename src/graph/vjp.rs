@@ -17,7 +17,7 @@ use crate::error::{Result, bail};
 /// The inputs that a gradient can flow back to.
 pub fn differentiable_inputs(tensor: &Tensor) -> &[Tensor] {
     match tensor.op {
-        Op::StopGradient => &[],
+        Op::StopGradient | Op::Unpack(_) => &[],
         Op::Factor(..) => &tensor.inputs[..1],
         _ if !tensor.dtype.is_inexact() => &[],
         _ => &tensor.inputs[..tensor.op.data_inputs(tensor.inputs.len())],
@@ -104,6 +104,7 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Count(_)
         | Op::ShapeOf
         | Op::StopGradient
+        | Op::Unpack(_)
         | Op::ArgSort { .. }
         | Op::TopK(_)
         | Op::Host(_)

@@ -17,6 +17,8 @@ use crate::files::write_atomically;
 pub enum Format {
     Single(ArrayFormat),
     Archive(ArchiveFormat),
+    /// An archive that is mapped, and whose tensors may be quantised. It is only read.
+    Gguf,
 }
 
 /// A file of one array.
@@ -45,6 +47,7 @@ impl Format {
             "jpg" | "jpeg" => Format::Single(ArrayFormat::Jpeg),
             "npz" => Format::Archive(ArchiveFormat::Npz),
             "safetensors" => Format::Archive(ArchiveFormat::Safetensors),
+            "gguf" => Format::Gguf,
             _ if shards::has_index_name(path) => Format::Archive(ArchiveFormat::Shards),
             _ if idx::has_idx_name(path) => Format::Single(ArrayFormat::Idx),
             _ => return None,

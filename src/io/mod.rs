@@ -6,6 +6,7 @@ mod checkpoint;
 pub mod csv;
 mod float8;
 mod format;
+mod gguf;
 mod gzip;
 mod idx;
 mod jpeg;
@@ -23,6 +24,7 @@ use std::path::Path;
 
 pub use checkpoint::Checkpoint;
 pub use format::Format;
+pub use gguf::{StoredTensor, gguf_metadata, gguf_tensors};
 pub use text_file::{encoding_named, text_format};
 
 fn extension(path: &Path) -> String {

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::args::Args;
 use super::{BufferId, Layout, ParamId, position_or_push};
-use crate::array::{ComputeType, DType, Scalar};
+use crate::array::{BlockType, ComputeType, DType, Scalar};
 use crate::graph::{Binary, Reduction, Unary};
 
 /// An instruction's position, which also names its result.
@@ -25,6 +25,8 @@ pub enum Opcode {
     Index(Layout),
     /// Loads from the address in its operand.
     Gather(BufferId),
+    /// The element of a quantised tensor whose number is in its operand. The buffer has the bytes of the blocks.
+    Unpack(BufferId, BlockType),
     Param(ParamId),
     /// The bits of a value of the instruction's compute type.
     Literal(u64),
@@ -62,6 +64,7 @@ impl Opcode {
             Opcode::Load(..) => "load",
             Opcode::Index(_) => "index",
             Opcode::Gather(_) => "gather",
+            Opcode::Unpack(_, block_type) => block_type.name(),
             Opcode::Param(_) | Opcode::Literal(_) | Opcode::Size(_) => "scalar",
             Opcode::Accumulator => "product",
             Opcode::Unary(op) => op.name(),
@@ -131,7 +134,7 @@ impl Inst {
     /// The buffer that it reads.
     pub fn buffer(&self) -> Option<BufferId> {
         match self.opcode {
-            Opcode::Load(buffer, _) | Opcode::Gather(buffer) => Some(buffer),
+            Opcode::Load(buffer, _) | Opcode::Gather(buffer) | Opcode::Unpack(buffer, _) => Some(buffer),
             _ => None,
         }
     }
@@ -144,7 +147,7 @@ impl Inst {
     pub(super) fn elements_read(&self, dims: &[usize]) -> usize {
         match &self.opcode {
             Opcode::Load(_, layout) => layout.footprint(dims),
-            Opcode::Gather(_) => dims.iter().product(),
+            Opcode::Gather(_) | Opcode::Unpack(..) => dims.iter().product(),
             _ => 0,
         }
     }
@@ -154,7 +157,7 @@ impl Inst {
         match self.opcode {
             Opcode::Unary(op) if !op.keeps_integers() => 4,
             Opcode::Binary(Binary::Pow | Binary::Atan2 | Binary::FloorDiv | Binary::Mod) => 7,
-            Opcode::Gather(_) => 7,
+            Opcode::Gather(_) | Opcode::Unpack(..) => 7,
             Opcode::Binary(Binary::Threefry) => 30,
             _ if self.args.is_empty() => 0,
             _ => 1,
@@ -267,6 +270,13 @@ impl Code {
             scalars += usize::from(matches!(inst.opcode, Opcode::Param(_)));
         }
         buffers.len() + offsets.len() + scalars
+    }
+
+    /// The buffer, the block type and the layout of a register that is a strided view of a quantised tensor.
+    pub fn packed_view(&self, reg: Reg) -> Option<(BufferId, BlockType, &Layout)> {
+        let Opcode::Unpack(buffer, block_type) = self.0[reg].opcode else { return None };
+        let Opcode::Index(layout) = &self.0[self.0[reg].args[0]].opcode else { return None };
+        Some((buffer, block_type, layout))
     }
 
     pub(super) fn has_guard(&self) -> bool {

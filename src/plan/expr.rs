@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::args::Args;
 use super::code::Code;
 use super::{BufferId, Inst, Layout, Opcode, Reg};
-use crate::array::{ComputeType, DType, Dims, Scalar};
+use crate::array::{BlockType, ComputeType, DType, Dims, Scalar};
 use crate::graph::{Binary, Reduction};
 
 /// Most expressions grow to a few instructions, which then need no second allocation.
@@ -217,6 +217,16 @@ impl Expr {
             Opcode::Load(buffer, layout) => Some((*buffer, layout)),
             _ => None,
         }
+    }
+
+    /// The same, if it is only a view of a quantised tensor.
+    pub fn as_packed(&self) -> Option<(BufferId, BlockType, &Layout)> {
+        self.code.packed_view(self.result)
+    }
+
+    /// Whether each consumer takes it as it is, since a buffer of its own would gain nothing.
+    pub fn is_always_inlined(&self) -> bool {
+        self.is_leaf() || self.as_packed().is_some()
     }
 
     fn is_one(&self) -> bool {

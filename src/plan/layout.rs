@@ -196,6 +196,15 @@ impl Layout {
         self.offset % count == 0 && self.dynamic_offsets.iter().all(|(_, step)| step % count == 0)
     }
 
+    /// Whether each line along an axis is contiguous, and starts at a multiple of `block_len` past the first line.
+    pub fn has_blocks_along(&self, axis: usize, block_len: usize) -> bool {
+        let block_len = block_len as isize;
+        let fits = |(own, &stride): (usize, &isize)| {
+            if own == axis { stride == 1 } else { stride >= 0 && stride % block_len == 0 }
+        };
+        self.starts_aligned(block_len) && self.strides.iter().enumerate().all(fits)
+    }
+
     /// The axis along which its elements lie closest.
     pub fn densest_axis(&self) -> Option<usize> {
         (0..self.strides.len())

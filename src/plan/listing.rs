@@ -88,7 +88,7 @@ fn operands(inst: &Inst) -> String {
     match &inst.opcode {
         Opcode::Load(buffer, layout) => format!("b{buffer}, strides {:?}", layout.strides),
         Opcode::Index(layout) => format!("strides {:?}", layout.strides),
-        Opcode::Gather(buffer) => format!("b{buffer}, v{}", inst.args[0]),
+        Opcode::Gather(buffer) | Opcode::Unpack(buffer, _) => format!("b{buffer}, v{}", inst.args[0]),
         Opcode::Param(param) => format!("p{param}"),
         Opcode::Literal(bits) | Opcode::Size(bits) => format!("{bits:#x}"),
         _ => inst.args.iter().map(|arg| format!("v{arg}")).collect::<Vec<_>>().join(", "),

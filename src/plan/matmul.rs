@@ -6,7 +6,7 @@ use super::draft::Draft;
 use super::expr::Expr;
 use super::schedule::step_of;
 use super::{BufferId, BufferSpec, Kernel, Layout, Opcode, Step, StridedAxes, Task};
-use crate::array::{DType, DeviceId};
+use crate::array::{BlockType, DType, DeviceId};
 
 /// `batch` products of `[m, k]` by `[k, n]`, summed in float32 or float64.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +30,9 @@ pub struct Operand {
     pub address: IndexMap,
     /// An element outside any of these reads as zero.
     pub bounds: Vec<Bound>,
+    /// If the buffer holds blocks, whose elements the addresses count. Each line then starts a block. Only the host
+    /// has such an operand.
+    pub block_type: Option<BlockType>,
 }
 
 /// A sum of three terms, one for each coordinate of an element.
@@ -100,7 +103,7 @@ impl Operand {
     fn matrix(buffer: BufferId, outer: (usize, usize), inner: (usize, usize)) -> Operand {
         let axis = |(extent, stride): (usize, usize)| StridedAxes::new([(extent, stride as isize)]);
         let address = IndexMap { batch: StridedAxes::new([]), outer: axis(outer), inner: axis(inner) };
-        Operand { buffer, start: Layout::contiguous(&[]), address, bounds: Vec::new() }
+        Operand { buffer, start: Layout::contiguous(&[]), address, bounds: Vec::new(), block_type: None }
     }
 
     /// Whether neighbours along the inner dimension lie closer in memory than those along the outer one.

@@ -109,7 +109,9 @@ fn renumber_buffers(task: &mut Task, buffers: &[BufferId]) {
     }
     let renumber_loads = |insts: &mut [Inst]| {
         for inst in insts {
-            if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) = &mut inst.opcode {
+            if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) | Opcode::Unpack(buffer, _) =
+                &mut inst.opcode
+            {
                 *buffer = local(*buffer);
             }
         }

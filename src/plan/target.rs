@@ -64,6 +64,10 @@ pub struct Target {
     /// Its matmuls take a vector if the matrix has contiguous lines of this length. Shorter ones fill no
     /// SIMD registers. `None` if a product with a vector is always a fused reduction.
     pub(super) min_matvec_line: Option<usize>,
+    /// Its matmuls read 16-bit and quantised operands as they are, whatever the other one is.
+    pub(super) widens_operands: bool,
+    /// A product of a quantised matrix with up to this many vectors is a fused reduction.
+    pub(super) max_vectors_to_unpack_for: usize,
     /// Up to this many rows or columns, a large product is quicker with a running sum for each than in tiles.
     max_skinny_side: usize,
     split_k: SplitK,
@@ -139,6 +143,8 @@ impl Target {
             splits_lines: false,
             pads_convolutions: true,
             min_matvec_line: Some(32),
+            widens_operands: true,
+            max_vectors_to_unpack_for: 0,
             max_skinny_side: 0,
             split_k: SplitK { tiles_to_fill: 32, narrow_tiles_to_fill: 32, min_slice_len: 1024 },
             tensor_cores: None,
@@ -181,6 +187,8 @@ impl Target {
             splits_lines: true,
             pads_convolutions: false,
             min_matvec_line: None,
+            widens_operands: false,
+            max_vectors_to_unpack_for: 8,
             max_skinny_side: 4,
             split_k: SplitK {
                 tiles_to_fill: compute_units,
@@ -223,6 +231,10 @@ impl Target {
         const MIN_K: usize = 2048;
 
         let Matmul { batch, m, n, k, .. } = *matmul;
+        // A slice could end within a block.
+        if matmul.operands.iter().any(|operand| operand.block_type.is_some()) {
+            return 1;
+        }
         let matrix = &matmul.operands[usize::from(m == 1)];
         if matmul.is_matvec() && !matrix.is_k_major() {
             return matvec_k_slices(matmul);

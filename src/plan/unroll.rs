@@ -24,7 +24,8 @@ pub fn unroll_small_axes(drafts: &mut [Draft]) {
 
 fn unrolled(kernel: &Kernel, axis: usize) -> Option<Kernel> {
     let is_shared = |layout: &Layout| layout.strides[axis] == 0 && kernel.level_of(layout) == Level::Element;
-    let shares_loads = kernel.insts().iter().filter_map(Inst::load_layout).any(is_shared);
+    let packed = (0..kernel.insts().len()).filter_map(|reg| Some(kernel.code.packed_view(reg)?.2));
+    let shares_loads = kernel.insts().iter().filter_map(Inst::load_layout).chain(packed).any(is_shared);
     if kernel.dims[axis] > MAX_UNROLLED_EXTENT || !shares_loads {
         return None;
     }

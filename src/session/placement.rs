@@ -61,6 +61,7 @@ fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
         }
         Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
+        Op::Unpack(_) => 0,
         // Only the host computes these, and the others are views.
         Op::Linalg(_) | Op::Fourier(_) | Op::Factor(..) | Op::Part(_) | Op::Complex => 0,
         _ if node.inputs.is_empty() => 0,

@@ -111,6 +111,12 @@ cases += [positive(w), moveaxis(x, 0, -1), matrix_transpose(x), take(w, order), 
     choice(w, 3), multinomial(w, 3), bitwise_and(order, 6), bitwise_or(order, 6), bitwise_xor(order, 6),
     bitwise_invert(order)] + broadcast_arrays(w, w[0]) + shape_n([w]);
 
+// Quantised matrices: gathered, and multiplied by one vector, by a few and by many.
+for block_type in ["q8_0", "q4_0"] {
+    let packed = quantize(randn([301, 288]), block_type);
+    cases += [packed[classes]] + [1, 3, 20].map(|rows| data([rows, 288]) @ packed.T / 16);
+}
+
 // Special functions and complex arithmetic, which are composed from the ops above.
 let u = variable(rand([40]) * 1.8 - 0.9) * 1.0;
 let z = complex(u, u * u - 0.3);

@@ -14,6 +14,7 @@ mod examples;
 mod failed_runs;
 mod files;
 mod general_kernels;
+mod gguf;
 mod growth;
 mod hardware;
 mod language;

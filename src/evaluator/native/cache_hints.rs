@@ -12,23 +12,34 @@ pub fn list_cache_lines(start: Address, len: usize, list: &mut Vec<Address>) {
     list.extend((0..count).map(|line| start.byte_offset((line * CACHE_LINE) as isize)));
 }
 
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch never faults, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!(
-            "prfm pldl2keep, [{}]",
-            in(reg) address,
-            options(nostack, readonly, preserves_flags),
-        );
-    }
-    let _ = address;
+/// Defines a prefetch by its names on x86-64 and on AArch64.
+macro_rules! prefetch {
+    ($(#[$doc:meta])* $name:ident, $hint:ident, $instruction:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(address: *const u8) {
+            // SAFETY: a prefetch never faults, whatever the address.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::$hint }>(address.cast());
+            }
+            // SAFETY: as above.
+            #[cfg(target_arch = "aarch64")]
+            unsafe {
+                std::arch::asm!($instruction, in(reg) address, options(nostack, readonly, preserves_flags));
+            }
+            let _ = address;
+        }
+    };
+}
+
+prefetch! {
+    /// Into the second-level cache.
+    prefetch, _MM_HINT_T1, "prfm pldl2keep, [{}]"
+}
+prefetch! {
+    /// Into the first-level cache.
+    prefetch_for_now, _MM_HINT_T0, "prfm pldl1keep, [{}]"
 }
 
 /// Copies past the cache, which spares reading the cache lines that are overwritten.

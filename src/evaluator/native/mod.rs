@@ -12,6 +12,7 @@ mod launch;
 mod linalg;
 mod math;
 mod matmul;
+mod packed;
 mod scalar_kernel;
 mod scalar_ops;
 mod scan;

@@ -4,6 +4,7 @@
 use smallvec::SmallVec;
 
 use super::launch::{Address, HostTask};
+use super::packed::Blocks;
 use super::scalar_ops::{Number, Stored, with_compute_type};
 use crate::array::{DType, with_element};
 use crate::error::Result;
@@ -50,6 +51,12 @@ impl HostTask for ScalarKernel {
                 Opcode::Load(buffer, layout) => load(*buffer, layout.start(params)),
                 Opcode::Index(layout) => layout.start(params) as u64,
                 Opcode::Gather(buffer) => load(*buffer, arg(0) as isize),
+                &Opcode::Unpack(buffer, block_type) => {
+                    let mut element = [0.0];
+                    // SAFETY: as for `load`.
+                    unsafe { Blocks::new(buffers[buffer], block_type).unpack(arg(0) as usize, &mut element) };
+                    element[0].bits()
+                }
                 Opcode::Param(param) => params[*param],
                 Opcode::Literal(bits) | Opcode::Size(bits) => *bits,
                 Opcode::Unary(op) => {

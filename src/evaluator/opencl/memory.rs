@@ -80,7 +80,7 @@ impl OpenCl {
     /// Memory that holds a host block's data: the block itself if the device can use it, or else a copy.
     pub(super) fn memory_with(self: &Rc<Self>, block: &Rc<Block>) -> Result<Memory> {
         let len = block.bytes().len();
-        let memory = if self.shares(len) {
+        let memory = if self.shares(len) && !block.is_mapped() {
             self.check_size(len)?;
             let capacity = len.next_multiple_of(Block::PAGE).min(self.limits.max_buffer_size);
             self.make_room(capacity)?;

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
 use super::reduce::only_axis;
-use crate::array::{ComputeType, DType, Dims};
+use crate::array::{BlockType, ComputeType, DType, Dims};
 use crate::graph::Binary;
 use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
@@ -43,6 +43,8 @@ pub(super) struct View {
     pub layout: Layout,
     /// Indices, each with a limit. The view is zero where one of them is outside `0..limit`.
     pub bounds: Vec<(Layout, usize)>,
+    /// If the buffer holds blocks. Only a matmul takes such a view.
+    pub block_type: Option<BlockType>,
 }
 
 impl Space {
@@ -89,11 +91,17 @@ impl Space {
             start: view.layout.with_strides([]),
             address: self.index_map(&view.layout, outer),
             bounds: view.bounds.iter().map(bound).collect(),
+            block_type: view.block_type,
         }
     }
 }
 
 impl View {
+    /// One without bounds, of a buffer of plain elements.
+    pub fn whole(buffer: BufferId, layout: Layout) -> View {
+        View { buffer, layout, bounds: Vec::new(), block_type: None }
+    }
+
     pub fn as_expr(&self, dims: &[usize], compute_type: ComputeType) -> Expr {
         let holds = |(index, limit): &(Layout, usize)| {
             // A negative index becomes a huge one.

@@ -68,7 +68,8 @@ impl Lowering<'_> {
             return Ok(sorted);
         }
         let dims = self.result_dims();
-        let source = self.operand_materialised_if(0, |expr| expr.as_load().is_none());
+        let source =
+            self.operand_materialised_if(0, |expr| expr.as_load().is_none() && expr.as_packed().is_none());
         let mut indices = self.reused_operand(1, dims.iter().product());
         let index_axes = if along { 1 } else { indices.dims.len() };
         if !along {
@@ -80,13 +81,20 @@ impl Lowering<'_> {
     }
 }
 
-/// `source` is a load, and `indices` have the result's shape, of which `index_axes` stand for `axis`.
+/// `source` is a load or a view of a quantised tensor. `indices` have the result's shape, of which `index_axes` stand
+/// for `axis`.
 pub(super) fn gathered(source: &Expr, indices: Expr, axis: usize, index_axes: usize) -> Expr {
-    let (buffer, layout) = source.as_load().expect("a gather's source is materialised");
+    let (opcode, layout) = match source.as_packed() {
+        Some((buffer, block_type, layout)) => (Opcode::Unpack(buffer, block_type), layout),
+        None => {
+            let (buffer, layout) = source.as_load().expect("a gather's source is materialised");
+            (Opcode::Gather(buffer), layout)
+        }
+    };
     let before = &layout.strides[..axis];
     let after = &layout.strides[axis + 1..];
     let line_strides = before.iter().chain(repeat_n(&0, index_axes)).chain(after).copied();
     let line_start = Expr::index(&indices.dims, layout.with_strides(line_strides));
     let distance = indices.with_size(Binary::Mul, layout.strides[axis] as i64);
-    line_start.binary(Binary::Add, &distance).apply(Opcode::Gather(buffer), source.compute_type(), &[])
+    line_start.binary(Binary::Add, &distance).apply(opcode, source.compute_type(), &[])
 }

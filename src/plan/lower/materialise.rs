@@ -31,7 +31,7 @@ fn is_worth_inlining(expr: &Expr, consumers: usize) -> bool {
 fn is_costly_to_repeat(expr: &Expr, points: usize) -> bool {
     // Unrolling can share the work among so few points.
     let repeats_little = || points <= MAX_UNROLLED_EXTENT * expr.size();
-    !expr.is_leaf()
+    !expr.is_always_inlined()
         && expr.size() < points
         && expr.cost() > MAX_COST_PER_POINT
         && !(expr.is_mostly_broadcast() && repeats_little())
@@ -47,7 +47,8 @@ impl Lowering<'_> {
     ) -> Option<BufferId> {
         let node = self.node;
         let may_inline = fuse && can_inline(&expr);
-        let is_inlined = expr.is_leaf() || (may_inline && is_worth_inlining(&expr, self.uses_left[node]));
+        let is_inlined =
+            expr.is_always_inlined() || (may_inline && is_worth_inlining(&expr, self.uses_left[node]));
         let is_recomputable = !is_inlined && may_inline && self.suits_recomputing(node, &expr);
         let is_recomputed = is_recomputable && self.sharing == Sharing::Recompute;
         self.values[node] = Some(expr);
@@ -102,7 +103,7 @@ impl Lowering<'_> {
     fn make_ready(&mut self, position: usize, must_materialise: impl Fn(&Expr) -> bool) {
         let value = self.peek(position);
         let is_on_other_device = self.devices[self.input(position)] != self.devices[self.node];
-        if must_materialise(value) || (is_on_other_device && !value.is_leaf()) {
+        if must_materialise(value) || (is_on_other_device && !value.is_always_inlined()) {
             self.materialise_input(position);
         }
     }

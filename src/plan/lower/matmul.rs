@@ -28,7 +28,8 @@ impl Lowering<'_> {
         space.add_axis(k, Dimension::K);
         let n_axis = space.add_axis(n, Dimension::N);
 
-        if !self.suits_tiles(&space) && !self.suits_matvec(m, n, k) {
+        let suits_matmul = self.suits_tiles(&space) || self.suits_matvec(m, n, k);
+        if !suits_matmul || self.suits_packed_reduction(m, n) {
             let left = self.reduction_operand(0, &space, n_axis);
             let right = self.reduction_operand(1, &space, m_axis);
             return self.sum_into_result(left.binary(Binary::Mul, &right), &space.contracted());
@@ -43,13 +44,19 @@ impl Lowering<'_> {
     /// that is still to be computed gains more from fusion.
     fn suits_matvec(&self, m: usize, n: usize, k: usize) -> bool {
         let Some(min_line_len) = self.target().min_matvec_line else { return false };
-        let matrix = self.peek(usize::from(m == 1));
-        let Some((buffer, layout)) = matrix.as_load() else { return false };
+        if (m == 1) == (n == 1) || k == 1 {
+            return false;
+        }
+        let position = usize::from(m == 1);
+        let matrix = self.peek(position);
+        let Some((buffer, layout)) = matrix.as_load() else { return self.has_packed_rows(position) };
+        // A narrow matrix is streamed only as dot products.
+        if matches!(self.buffer_dtype(buffer), DType::F16 | DType::BF16) {
+            return layout.strides[matrix.dims.len() - 1 - position] == 1 && k >= min_line_len;
+        }
         let matrix_axes = layout.strides.iter().zip(&matrix.dims).rev().take(2);
         let line_len = matrix_axes.filter(|(stride, _)| **stride == 1).map(|(_, &extent)| extent).min();
-        let has_one_vector = (m == 1) != (n == 1) && k > 1;
-        has_one_vector
-            && matches!(self.dtype(), DType::F32 | DType::F64)
+        matches!(self.dtype(), DType::F32 | DType::F64)
             && self.buffer_dtype(buffer) == self.dtype()
             && line_len.is_some_and(|len| len >= min_line_len)
     }
@@ -75,18 +82,37 @@ impl Lowering<'_> {
 
     /// An operand of a tiled matmul. `missing_axis` is the one along which only the other operand moves.
     fn matrix_view(&mut self, position: usize, space: &Space, missing_axis: usize) -> View {
-        self.materialise_if_transposed(self.input(position));
-        let (mut buffer, mut layout) = self.strided_operand(position);
+        let mut view = self.matrix_operand(position);
+        let View { buffer, ref layout, .. } = view;
         if let Some(TensorCores { alignment, min_reuse_to_align, .. }) = self.target().tensor_cores
             && self.buffer_dtype(buffer).width() == 2
             && space.dims[missing_axis] >= min_reuse_to_align
-            && !is_aligned(&layout, alignment)
+            && !is_aligned(layout, alignment)
         {
-            (buffer, layout) = self.aligned_copy(buffer, layout, self.input_dims(position), alignment);
+            (view.buffer, view.layout) =
+                self.aligned_copy(buffer, view.layout, self.input_dims(position), alignment);
         }
-        layout.add_leading_axes(space.dims.len() - 1);
-        layout.strides.insert(missing_axis, 0);
-        View { buffer, layout, bounds: Vec::new() }
+        view.layout.add_leading_axes(space.dims.len() - 1);
+        view.layout.strides.insert(missing_axis, 0);
+        view
+    }
+
+    /// The same over its own axes. Where the target widens operands, a matrix may be narrower than the result.
+    fn matrix_operand(&mut self, position: usize) -> View {
+        let dims = self.input_dims(position);
+        let is_vector = dims[dims.len() - 2 + position] == 1;
+        if let Some(view) = self.quantised_view(position, is_vector) {
+            return view;
+        }
+        if let Some((buffer, layout)) = self.peek(position).as_load()
+            && self.target().widens_operands
+            && !is_vector
+        {
+            return View::whole(buffer, layout.clone());
+        }
+        self.materialise_if_transposed(self.input(position));
+        let (buffer, layout) = self.strided_operand(position);
+        View::whole(buffer, layout)
     }
 
     /// Materialises an operand in the order of its transposed source, as for the cast of a weight that is stored as

@@ -14,6 +14,7 @@ mod library;
 mod materialise;
 mod matmul;
 mod nodes;
+mod packed;
 mod phases;
 mod recompute;
 mod reduce;

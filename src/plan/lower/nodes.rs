@@ -39,6 +39,7 @@ impl Lowering<'_> {
                 self.store_before_widening();
                 self.operand(0).cast(dtype)
             }
+            Op::Unpack(block_type) => self.unpack(*block_type),
             Op::Complex => self.interleave(),
             Op::Part(part) => self.part(*part),
             Op::Linalg(routine) => self.linalg(*routine),

@@ -45,6 +45,7 @@ impl Verifier<'_> {
             (Opcode::Load(buffer, _), []) | (Opcode::Gather(buffer), [I64]) => {
                 Some(self.input(*buffer)?.dtype.compute_type())
             }
+            (Opcode::Unpack(..), [I64]) => Some(ComputeType::F32),
             (Opcode::Index(_), []) => Some(inst.compute_type).filter(|own| matches!(own, I32 | I64)),
             (Opcode::Param(_) | Opcode::Literal(_) | Opcode::Size(_), []) | (Opcode::Convert, [_]) => {
                 Some(inst.compute_type)
@@ -76,6 +77,15 @@ impl Verifier<'_> {
             }
             // Where a guard or a bound fails, a gather still loads.
             Opcode::Gather(buffer) => check_within(0..=0, buffer, self.input(buffer)?)?,
+            Opcode::Unpack(buffer, block_type) => {
+                let addresses = match &kernel.insts()[inst.args[0]].opcode {
+                    Opcode::Index(layout) => {
+                        self.starts(layout)?.along(layout.strided_axes(&kernel.dims).0).range()
+                    }
+                    _ => 0..=0,
+                };
+                check_within(addresses, buffer, self.elements_of(buffer, Some(block_type))?)?;
+            }
             Opcode::Param(param) => {
                 ensure!(param < self.step.params.len(), "the step has no p{param}");
             }

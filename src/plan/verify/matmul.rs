@@ -20,7 +20,7 @@ impl Verifier<'_> {
         ensure!(covers_result, "the epilogue needs one point for each element of the result");
 
         for (operand, outer) in operands.iter().zip([m, n]) {
-            let spec = self.input(operand.buffer)?;
+            let spec = self.elements_of(operand.buffer, operand.block_type)?;
             ensure!(
                 spec.dtype.compute_type().dtype() == dtype,
                 "b{} is not summed in {dtype}",

@@ -28,7 +28,7 @@ use super::{
     AxisView, BufferId, BufferSpec, CustomTask, Layout, Param, Plan, Scatter, ScatterPass, Sort, Step, Task,
     TopK,
 };
-use crate::array::DType;
+use crate::array::{BlockType, DType};
 
 /// The error says what is wrong.
 type Verdict<T = ()> = Result<T, String>;
@@ -143,6 +143,14 @@ struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
+    /// What an input holds once it is unpacked, if it has a block type.
+    fn elements_of(&self, buffer: BufferId, block_type: Option<BlockType>) -> Verdict<BufferSpec> {
+        let spec = self.input(buffer)?;
+        let Some(block_type) = block_type else { return Ok(spec) };
+        ensure!(spec.dtype == DType::U8, "b{buffer} holds no blocks");
+        Ok(BufferSpec { dtype: DType::F32, len: block_type.elements_in(spec.len) })
+    }
+
     /// Gives what the stores of the step's kernels write.
     fn verify(&self) -> Verdict<Vec<Written>> {
         self.arguments()?;

@@ -6,6 +6,7 @@ use std::path::Path;
 use rhai::{Dynamic, Map};
 
 use super::creation::{constant_map, labelled_constant};
+use super::quantised::load_gguf;
 use crate::array::{Array, DType, Kind};
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::{Reduction, Tensor};
@@ -30,6 +31,7 @@ pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
     match format {
         Format::Single(format) => labelled_constant(c, format.read(path, convert)?),
         Format::Archive(format) => constant_map(c, format.read(path, &runtime.console, convert_member)?),
+        Format::Gguf => load_gguf(c, path, dtype, convert_member),
     }
 }
 
@@ -61,6 +63,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
             format.write(path, &c.runtime().evaluate(&tensor)?.convert(tensor.dtype)?)
         }
         (Format::Archive(format), Some(map)) => format.write(path, &evaluate_members(c, &map)?),
+        (Format::Gguf, _) => Err(Error::file(path, "GGUF files are only read; save a map as .safetensors")),
         (Format::Single(_), Some(_)) => {
             Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
         }

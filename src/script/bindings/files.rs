@@ -8,14 +8,14 @@ use rhai::Dynamic;
 use super::json::from_json;
 use super::{binary_files, tables};
 use crate::error::{Error, Result, bail};
-use crate::io::Format;
+use crate::io::{Format, gguf_metadata};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
     plain("load(path, #{dtype, header, delimiter, decimal, skip, encoding, name})",
-        "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz or .safetensors file as a map, a .json \
+        "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz, .safetensors or .gguf file as a map, a .json \
          file as plain values, or a .csv, .tsv, .txt or .dat table of numbers as a float32 matrix without \
          its header. `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
          too. A float `dtype` leaves an archive's integers as they are. A .safetensors.index.json file gives \
@@ -23,12 +23,12 @@ pub const FUNCTIONS: &[Function] = &[
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#,
         load),
     plain("save(path, value, #{columns})",
-        "Evaluates a value, and writes it in any format that `load` reads; .npz and .safetensors take a map. \
-         `columns` names a matrix's columns, or picks and orders a map's.",
+        "Evaluates a value, and writes it in any format that `load` reads but .gguf; .npz and .safetensors \
+         take a map. `columns` names a matrix's columns, or picks and orders a map's.",
         r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#,
         save),
     plain("metadata(path)",
-        "A map of what a .safetensors file, or an index of them, says of itself. It reads no tensor.",
+        "A map of what a .gguf file, a .safetensors file or an index of those says of itself. It reads no tensor.",
         r#"save_variables("v.safetensors"); metadata("v.safetensors")["tensorsh.checkpoint"] => "1""#,
         metadata),
     plain("file_exists(path)",
@@ -80,13 +80,20 @@ fn save(c: &Call) -> Result<Dynamic> {
 
 fn metadata(c: &Call) -> Result<Dynamic> {
     let path: PathBuf = c.get("path")?;
-    let Some(Format::Archive(format)) = Format::of(&path) else {
-        return Err(Error::file(&path, "this kind of file has no metadata; a .safetensors file has"));
+    let metadata = match Format::of(&path) {
+        Some(Format::Archive(format)) => format.metadata(&path)?,
+        Some(Format::Gguf) => gguf_metadata(&path)?,
+        _ => {
+            return Err(Error::file(
+                &path,
+                "this kind of file has no metadata; a .safetensors file has, or a .gguf",
+            ));
+        }
     };
-    Ok(from_json(format.metadata(&path)?, &Dynamic::UNIT))
+    Ok(from_json(metadata, &Dynamic::UNIT))
 }
 
 fn binary_format(path: &Path) -> Result<Format> {
-    let known = ".csv, .tsv, .txt, .dat, .json, .npy, .npz, .safetensors, .png, .jpg and .idx";
+    let known = ".csv, .tsv, .txt, .dat, .json, .npy, .npz, .safetensors, .gguf, .png, .jpg and .idx";
     Format::of(path).ok_or_else(|| Error::file(path, format!("unknown kind of file; the kinds are {known}")))
 }

@@ -31,6 +31,7 @@ mod pictures;
 mod printing;
 mod progress;
 mod properties;
+mod quantised;
 mod random;
 mod reductions;
 mod rewritten;
@@ -70,6 +71,7 @@ pub const LIBRARY: Library = Library(&[
     ("Random numbers", random::FUNCTIONS),
     ("Sampling", sampling::FUNCTIONS),
     ("Dtypes", dtypes::FUNCTIONS),
+    ("Quantised tensors", quantised::FUNCTIONS),
     ("Looking at tensors", properties::FUNCTIONS),
     ("Running", sessions::FUNCTIONS),
     ("Elementwise maths", elementwise::FUNCTIONS),

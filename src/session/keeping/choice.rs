@@ -45,7 +45,7 @@ impl Member<'_> {
     fn can_be_kept(&self, purpose: Purpose) -> bool {
         let volatility = self.tensor.volatility;
         let is_allowed = volatility.is_fixed() || purpose != Purpose::Flush { variables: false };
-        self.is_held && !self.has_value() && volatility.is_settled() && is_allowed
+        self.is_held && !self.has_value() && !self.is_packed && volatility.is_settled() && is_allowed
     }
 
     /// It is no broadcast far beyond the data that it comes from.

@@ -17,6 +17,8 @@ pub struct Member<'a> {
     pub is_kept: bool,
     pub is_held: bool,
     pub is_root: bool,
+    /// It is a quantised tensor or a view of one, whose value would take many times the memory.
+    pub is_packed: bool,
     /// In elements. A size that is not known yet is taken to be that of the largest input.
     pub size: usize,
     /// The size of the largest stored tensor that it is computed from.
@@ -105,6 +107,8 @@ impl<'a> Cone<'a> {
             is_kept,
             is_held: tensor.is_held() || is_decomposition(tensor),
             is_root: false,
+            is_packed: matches!(tensor.op, Op::Unpack(_))
+                || (passes_of(&tensor.op) == 0 && inputs().next().is_some_and(|input| input.is_packed)),
             size,
             source_size: size,
             work: 0,

@@ -40,7 +40,7 @@ pub struct Workspace {
     current: [Submatrix; 2],
     upcoming: [Submatrix; 2],
     packed: [Scratch; 2],
-    staging: Scratch,
+    pub staging: Scratch,
     a_panels: Scratch,
     sums: Scratch,
     a_rows: Vec<Address>,

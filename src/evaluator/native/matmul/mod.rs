@@ -1,13 +1,14 @@
 //! Matrix products. It takes a [`Matmul`] and its epilogue, and shares out `blocks` of the result among the
 //! threads. Each goes to `gemv` if an operand is a vector, and else to `gemm`, but `winograd` takes large
-//! convolutions of 3 by 3 taps. The epilogue is a fused kernel, which takes the sums a few rows at a time, while
-//! they are in the cache.
+//! convolutions of 3 by 3 taps, and `narrow` a quantised or 16-bit matrix with a few vectors. The epilogue is a fused
+//! kernel, which takes the sums a few rows at a time, while they are in the cache.
 
 mod blocks;
 mod float;
 mod gemm;
 mod gemv;
 mod micro_kernel;
+mod narrow;
 mod pack;
 mod sinks;
 mod submatrix;
@@ -21,12 +22,14 @@ use std::sync::Arc;
 use blocks::Blocking;
 use gemm::{GROUP_ROWS, Gemm, Sink};
 use micro_kernel::MicroKernel;
+use narrow::NarrowProduct;
 use pulp::Arch;
 use sinks::{EpilogueSink, ProductSink, TransposingSink};
 use winograd::{Context, Winograd};
 
 use super::fused::{Arguments, Program, RegisterPool};
 use super::launch::{Address, HostTask};
+use super::packed::Blocks;
 use super::spares::Spares;
 use crate::array::DType;
 use crate::error::Result;
@@ -48,6 +51,7 @@ pub struct MatmulTask {
     output: Output,
     blocking: Blocking,
     winograd: Option<Winograd>,
+    narrow: Option<NarrowProduct>,
     kernel: MicroKernel,
     workspaces: Arc<WorkspacePool>,
 }
@@ -118,11 +122,15 @@ impl MatmulTask {
         let is_transposed = transposed.is_some();
         let matmul = transposed.as_ref().unwrap_or(matmul);
         let operand_dtypes = matmul.operands.each_ref().map(|operand| dtypes[operand.buffer]);
-        let kernel = MicroKernel::new(Arch::new(), operand_dtypes);
+        // A quantised operand has the dtype of its bytes.
+        let unpacked_dtypes = operand_dtypes.map(|dtype| if dtype.is_float() { dtype } else { DType::F32 });
+        let kernel = MicroKernel::new(Arch::new(), unpacked_dtypes);
+        let narrow = NarrowProduct::recognise(matmul, operand_dtypes).filter(|_| !is_transposed);
         let blocking = Blocking::new(matmul, kernel.element.width(), threads);
         let winograd = Winograd::recognise(matmul, kernel, threads);
         let block_shape = match winograd {
             Some(_) => Some([matmul.m, matmul.n.min(winograd::WIDTH)]),
+            None if narrow.is_some() => None,
             None => (!is_transposed && !matmul.is_matvec()).then_some([blocking.height, blocking.width]),
         };
         let output = Output::new(matmul, block_shape, epilogue, dtypes, registers);
@@ -133,22 +141,27 @@ impl MatmulTask {
             output,
             blocking,
             winograd,
+            narrow,
             kernel,
             workspaces,
         }
     }
 
     fn uses_gemv(&self) -> bool {
-        self.matmul.is_matvec()
-            || (self.operand_dtypes == [self.matmul.dtype; 2] && gemv::is_few_dots(&self.matmul))
+        self.operand_dtypes == [self.matmul.dtype; 2]
+            && (self.matmul.is_matvec() || gemv::is_few_dots(&self.matmul))
     }
 
     /// Where each operand starts.
     fn origins(&self, buffers: &[Address], params: &[u64]) -> [Address; 2] {
         [0, 1].map(|position| {
             let operand = &self.matmul.operands[position];
-            let width = self.operand_dtypes[position].width() as isize;
-            buffers[operand.buffer].byte_offset(operand.start.start(params) * width)
+            let buffer = buffers[operand.buffer];
+            let start = operand.start.start(params);
+            match operand.block_type {
+                Some(block_type) => Blocks::new(buffer, block_type).block_of(start as usize),
+                None => buffer.byte_offset(start * self.operand_dtypes[position].width() as isize),
+            }
         })
     }
 
@@ -203,6 +216,12 @@ impl MatmulTask {
     /// The origins are the operands', and `out` has room for all products, which nothing else uses.
     unsafe fn store_products(&self, threads: &Threads, origins: [Address; 2], out: Address) {
         let matmul = &self.matmul;
+        if let Some(narrow) = &self.narrow {
+            // SAFETY: the caller's promise.
+            return self.workspaces.lend(|(workspace, _)| unsafe {
+                narrow.run(matmul, origins, out, threads, &mut workspace.staging)
+            });
+        }
         // SAFETY: the caller's promise, and each block goes to one thread.
         self.share(threads, |numbers| unsafe {
             if self.is_transposed {

@@ -1,5 +1,5 @@
 //! Copies a submatrix into a small, dense matrix of the micro-kernel's words. On the way it converts the
-//! elements, so a 16-bit operand needs no pass of its own.
+//! elements, so a 16-bit or quantised operand needs no pass of its own.
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
@@ -128,6 +128,19 @@ impl Packer {
     unsafe fn copy(&self, source: &Submatrix, lines: &[isize], to: Matrix) {
         let words = if source.is_k_major { self.depth(source) } else { source.outer.len() };
         let row_bytes = (words * self.kernel.word_bytes()).next_multiple_of(CACHE_LINE);
+        if let Some(blocks) = source.blocks {
+            for (row, line) in lines.iter().enumerate() {
+                // SAFETY: the caller's promise.
+                let mut rest = unsafe { to.from(row, 0).start.slice_mut(0, row_bytes / size_of::<f32>()) };
+                for run in source.lines().1 {
+                    let out = rest.split_off_mut(..run.len).expect("the runs make up a line");
+                    // SAFETY: as above.
+                    unsafe { blocks.unpack(source.element_number(line + run.offset), out) };
+                }
+                rest.fill(0.0);
+            }
+            return;
+        }
         let copy = LineCopy { start: source.start, lines, runs: source.lines().1, to, row_bytes };
         let is_paired = self.kernel.element == DType::BF16;
         // SAFETY: the caller's promise, and each arm reads the submatrix's dtype.

@@ -7,6 +7,7 @@ use super::blocks::Block;
 use crate::array::DType;
 use crate::evaluator::native::cache_hints::list_cache_lines;
 use crate::evaluator::native::launch::Address;
+use crate::evaluator::native::packed::Blocks;
 use crate::plan::{Bound, Matmul, StridedAxes};
 
 /// Neighbours in memory.
@@ -67,6 +68,8 @@ impl Offsets {
 pub struct Submatrix {
     pub start: Address,
     pub dtype: DType,
+    /// If it is quantised. An element then counts as a byte, and its address less `origin` is its number.
+    pub blocks: Option<Blocks>,
     pub is_k_major: bool,
     pub outer: Offsets,
     pub inner: Offsets,
@@ -82,6 +85,7 @@ impl Default for Submatrix {
         Submatrix {
             start: nowhere,
             dtype: DType::F32,
+            blocks: None,
             is_k_major: false,
             outer: Offsets::default(),
             inner: Offsets::default(),
@@ -98,6 +102,7 @@ impl Submatrix {
         self.operand = operand;
         self.origin = origin;
         self.dtype = dtype;
+        self.blocks = matmul.operands[operand].block_type.map(|block_type| Blocks::new(origin, block_type));
         self.is_k_major = matmul.operands[operand].is_k_major();
         self.outer.clear();
         self.inner.clear();
@@ -152,9 +157,20 @@ impl Submatrix {
         let width = self.dtype.width();
         for &line in lines {
             for run in runs {
-                list_cache_lines(self.start.byte_offset(line + run.offset), run.len * width, list);
+                let Some(blocks) = self.blocks else {
+                    list_cache_lines(self.start.byte_offset(line + run.offset), run.len * width, list);
+                    continue;
+                };
+                let first = self.element_number(line + run.offset);
+                let [start, end] = [first, first + run.len].map(|element| blocks.block_of(element));
+                list_cache_lines(start, end.0.addr() - start.0.addr(), list);
             }
         }
+    }
+
+    /// Of the element of a quantised operand that lies this far from `start`.
+    pub fn element_number(&self, offset: isize) -> usize {
+        self.start.byte_offset(offset).0.addr() - self.origin.0.addr()
     }
 }
 

@@ -51,7 +51,7 @@ pub unsafe fn emulate_pairs(group: &Group) {
 fn operand([outer, inner]: [Axes; 2]) -> Operand {
     let [batch, outer, inner] = [&[], outer, inner].map(|axes| StridedAxes::new(axes.iter().copied()));
     let address = IndexMap { batch, outer, inner };
-    Operand { buffer: 0, start: Layout::contiguous(&[]), address, bounds: Vec::new() }
+    Operand { buffer: 0, start: Layout::contiguous(&[]), address, bounds: Vec::new(), block_type: None }
 }
 
 /// Both operands are views of one buffer. It holds small integers, whose sums are exact in any order.

@@ -25,6 +25,7 @@ pub fn generate(step: &Step, task: &CustomTask, setting: &Setting) -> Source {
         geometry: geometry(task, setting),
         // The program has no prelude, and so enables what it needs itself.
         uses_float64: false,
+        unpacks: false,
     }
 }
 

@@ -43,7 +43,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::geometry::Geometry;
 use crate::array::{ComputeType, DType};
 use crate::evaluator::Limits;
-use crate::plan::{Inst, Step, Task};
+use crate::plan::{Inst, Opcode, Step, Task};
 use crate::tuner::Lws;
 
 /// The size of a work-group whose kernel fixes it, unless that has a reason for another.
@@ -66,6 +66,7 @@ pub struct Source {
     pub arguments: Vec<Argument>,
     pub geometry: Geometry,
     uses_float64: bool,
+    unpacks: bool,
 }
 
 /// Only kernels of one dialect can share a program.
@@ -196,6 +197,7 @@ fn source(step: &Step, variant: &Variant, function: &DeviceFunction) -> Source {
         arguments: signature.arguments().chain(extents).collect(),
         geometry: function.geometry,
         uses_float64: uses_float64(step),
+        unpacks: unpacks(step),
     }
 }
 
@@ -214,6 +216,7 @@ fn specialised_function<'a>(step: &'a Step, variant: &Variant, limits: &Limits) 
         (Task::Fused(kernel), &Variant::AdjacentRows { width, unroll }) => {
             reduce::adjacent::specialised(step, kernel, width, unroll)
         }
+        (_, &Variant::PackedRows(tiling)) => reduce::packed::generate(step, tiling, limits, FORM),
         (Task::Matmul(matmul, _), _) => matmul::generate(step, matmul, variant, limits, FORM),
         (Task::Attention(task), Variant::Attention(tiling)) => attention::generate(step, task, tiling, FORM),
         (Task::Sort(task), Variant::SortTiles) => sort::merge::specialised_tiles(step, task, limits),
@@ -234,6 +237,9 @@ fn general_function<'a>(request: Request<'a, '_>, choice: usize) -> Option<Devic
         ),
         (Task::Fused(kernel), Variant::AdjacentRows { .. }) => {
             reduce::general(step, kernel, reduce::Order::OF_ADJACENT_ROWS, limits, choice)
+        }
+        (_, &Variant::PackedRows(tiling)) => {
+            (choice == 0).then(|| reduce::packed::generate(step, tiling, limits, Form::General))
         }
         (Task::Fused(kernel), _) => elementwise::general(step, kernel, variant, limits, choice),
         (Task::Matmul(matmul, _), _) => matmul::general(step, matmul, variant, limits, choice),
@@ -284,6 +290,14 @@ fn insts_of(task: &Task) -> &[Inst] {
     match task {
         Task::Attention(attention) => &attention.scores.code.0,
         _ => task.kernel().map_or(&[], |kernel| kernel.insts()),
+    }
+}
+
+/// Whether it reads a quantised tensor.
+fn unpacks(step: &Step) -> bool {
+    match &step.task {
+        Task::Bundle(members) => members.iter().any(unpacks),
+        task => insts_of(task).iter().any(|inst| matches!(inst.opcode, Opcode::Unpack(..))),
     }
 }
 

@@ -30,6 +30,9 @@ pub fn program_text(sources: &[&Source]) -> String {
         prelude.push_str("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
         prelude.push_code(&FloatOps { T: "double" }.fill());
     }
+    if sources.iter().any(|source| source.unpacks) {
+        prelude.push_str(kernel_file!("unpack.cl"));
+    }
     if sources.iter().any(|source| matches!(source.dialect, Dialect::Mma | Dialect::Hopper | Dialect::Wgmma))
     {
         prelude.push_str(kernel_file!("mma.cl"));

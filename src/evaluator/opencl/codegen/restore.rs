@@ -29,5 +29,6 @@ pub fn restore_kernel(variables: usize) -> Source {
         arguments: Vec::new(),
         geometry: Geometry::Items(ITEMS),
         uses_float64: false,
+        unpacks: false,
     }
 }

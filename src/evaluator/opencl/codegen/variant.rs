@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::matmul::{hopper, mma, persistent, portable};
+use super::reduce::packed;
 use super::{Dialect, attention};
 use crate::graph::Setting;
 
@@ -32,6 +33,8 @@ pub enum Variant {
         width: usize,
         unroll: usize,
     },
+    /// A reduction of products with the rows of quantised matrices.
+    PackedRows(packed::Tiling),
     Matmul(portable::Tiling),
     MmaMatmul(mma::Tiling),
     HopperMatmul(hopper::Tiling),
@@ -90,6 +93,7 @@ impl fmt::Display for Variant {
             Variant::HopperMatmul(hopper::Tiling { m, n, stages }) => {
                 write!(f, "rows={m},columns={n},stages={stages}")
             }
+            Variant::PackedRows(tiling) => tiling.fmt(f),
             Variant::Attention(tiling) => tiling.fmt(f),
             Variant::PersistentMatmul(persistent::Tiling { n, stages, uses_tma }) => {
                 write!(f, "columns={n},stages={stages},tma={uses_tma}")

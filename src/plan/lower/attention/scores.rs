@@ -69,7 +69,8 @@ impl Lowering<'_> {
 
     fn score_operand(&mut self, position: usize, dims: &[usize]) -> Expr {
         let points: usize = dims.iter().product();
-        let is_indirect = |inst: &Inst| matches!(inst.opcode, Opcode::Gather(_) | Opcode::Guard);
+        let is_indirect =
+            |inst: &Inst| matches!(inst.opcode, Opcode::Gather(_) | Opcode::Unpack(..) | Opcode::Guard);
         let must_materialise = |expr: &Expr| {
             let is_costly = expr.size() < points && expr.cost() > MAX_REPEATED_COST;
             is_costly || expr.insts().iter().any(is_indirect)

@@ -82,7 +82,7 @@ impl Tensor4 {
             coordinate.add_to(&mut layout, self.layout.strides[axis], space);
             bounds.extend(coordinate.bound(self.dims[axis], space));
         }
-        View { buffer: self.buffer, layout, bounds }
+        View { buffer: self.buffer, layout, bounds, block_type: None }
     }
 }
 

@@ -13,6 +13,7 @@ use crate::evaluator::native::fused::registers::{Tile, elements, elements_mut};
 use crate::evaluator::native::fused::strided::{Region, TileStrides, gather};
 use crate::evaluator::native::fused::{Access, Arguments, Fault};
 use crate::evaluator::native::launch::Address;
+use crate::evaluator::native::packed::Blocks;
 use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
 use crate::evaluator::native::simd::vectorised;
 use crate::graph::Binary;
@@ -84,6 +85,12 @@ impl<'a> Worker<'a> {
                 with_element!(program.dtypes[*buffer], T => unsafe {
                     gather::<T>(from.at(0), offsets, elements_mut(out, region.len()))
                 });
+            }
+            &Opcode::Unpack(buffer, block_type) => {
+                let blocks = Blocks::new(self.arguments.buffers[buffer], block_type);
+                let (out, [numbers, ..]) = self.operands(reg);
+                // SAFETY: the numbers are a layout's, or guarded as a gather's are.
+                unsafe { blocks.gather(elements(numbers, region.len()), elements_mut(out, region.len())) };
             }
             Opcode::Guard => {
                 let arguments = self.arguments;

@@ -56,6 +56,7 @@ impl Hash for Emitter<'_> {
                 Opcode::Load(number, _) | Opcode::Gather(number) | Opcode::Param(number) => {
                     number.hash(state)
                 }
+                Opcode::Unpack(buffer, block_type) => (buffer, block_type).hash(state),
                 Opcode::Size(_) if matches!(source, Source::Bits(_)) => {}
                 Opcode::Literal(bits) | Opcode::Size(bits) => bits.hash(state),
                 Opcode::Unary(op) => op.hash(state),
@@ -137,6 +138,11 @@ impl<'a> Emitter<'a> {
         self.store_address(store.expect("it is the layout of an access"))
     }
 
+    /// The value of an index at the start of the row.
+    pub fn start_of_row(&self, index: Reg) -> String {
+        c::sum(&self.address(index).start_of_row("long"))
+    }
+
     /// A reduction's operand, the function that it folds with, and that function's identity.
     pub fn reduction(&self, reg: Reg) -> (Reg, String, &'static str) {
         let inst = &self.kernel.insts()[reg];
@@ -169,7 +175,7 @@ impl<'a> Emitter<'a> {
         let statements = |reg: Reg| match self.kernel.insts()[reg].opcode {
             // A guard starts with its check, so the condition covers only that.
             Opcode::Guard => format!("if (is_active) {}", self.inst(reg, 1)),
-            Opcode::Gather(_) => {
+            Opcode::Gather(_) | Opcode::Unpack(..) => {
                 self.define(reg, 1, |_| format!("is_active ? {} : 0", self.expression(reg, 0)))
             }
             _ => self.inst(reg, 1),
@@ -214,6 +220,9 @@ impl<'a> Emitter<'a> {
             Opcode::Load(buffer, _) => self.load(*buffer, &self.offset(self.address(reg), element)),
             Opcode::Index(_) => self.address(reg).offset(element, "long"),
             Opcode::Gather(buffer) => self.load(*buffer, &args[0]),
+            Opcode::Unpack(buffer, block_type) => {
+                format!("unpack_{}(b{buffer}, {})", block_type.name(), args[0])
+            }
             Opcode::Literal(_) | Opcode::Size(_) => match self.sources[reg] {
                 Source::Bits(field) => c::from_bits(inst.compute_type, &field.to_string()),
                 _ => c::operation(inst, self.kernel.insts(), &args),

@@ -57,8 +57,12 @@ template! {
 
 pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
     // An item without a row would check and gather at the reductions' identities.
-    let has_indices =
-        || kernel.insts().iter().any(|inst| matches!(inst.opcode, Opcode::Guard | Opcode::Gather(_)));
+    let has_indices = || {
+        kernel
+            .insts()
+            .iter()
+            .any(|inst| matches!(inst.opcode, Opcode::Guard | Opcode::Gather(_) | Opcode::Unpack(..)))
+    };
     if kernel.segment.is_none()
         || kernel.size() < MIN_SIZE
         || limits.max_work_group_size < GROUP_SIZE

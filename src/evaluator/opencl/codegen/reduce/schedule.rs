@@ -1,7 +1,7 @@
 //! Chooses the variants of a reduction: how wide its vectors are, and how work-items share its rows.
 
-use super::adjacent;
 use super::register_cache::RegisterCache;
+use super::{adjacent, packed};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::codegen::addressing::{Addressing, VECTOR};
 use crate::evaluator::opencl::codegen::elementwise::MIN_SIZE_FOR_VECTORS;
@@ -38,6 +38,10 @@ pub fn has_lanes_along_y(kernel: &Kernel) -> bool {
 }
 
 pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
+    let for_packed_rows = packed::variants(kernel, limits);
+    if !for_packed_rows.is_empty() {
+        return for_packed_rows;
+    }
     let vectors = Vectors::of(step, kernel);
     let cached_bytes = RegisterCache::plan(kernel, &kernel.passes()).peak_bytes;
     let mut variants = adjacent::variants(step, kernel, limits);

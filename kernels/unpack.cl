@@ -1,0 +1,146 @@
+// One element of a quantised tensor, by its number among all that the blocks hold. src/evaluator/native/packed/formats.rs
+// describes each block type. A buffer starts at a multiple of 16 bytes, so each field is aligned.
+
+#define FIELD(T, block, offset) (*(__global const T *)((block) + (offset)))
+INLINE float half_at(__global const uchar *block, uint offset) { return vload_half(0, (__global const half *)(block + offset)); }
+
+INLINE float unpack_q8_0(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 32 * 34;
+    return half_at(block, 0) * (char)block[2 + (uint)element % 32];
+}
+
+INLINE float unpack_q4_0(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 32 * 18;
+    const uint at = (uint)element % 32;
+    return half_at(block, 0) * ((block[2 + at % 16] >> at / 16 * 4 & 15) - 8);
+}
+
+INLINE float unpack_q5_0(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 32 * 22;
+    const uint at = (uint)element % 32;
+    const int fifth_bit = block[2 + at / 8] >> at % 8 & 1;
+    return half_at(block, 0) * ((block[6 + at % 16] >> at / 16 * 4 & 15) + 16 * fifth_bit - 16);
+}
+
+// The scale and the minimum of the first or `second` group of a pair in a Q4_K or Q5_K block, from its first 16 bytes.
+INLINE float2 group_scales(uint4 head, uint pair, uint second) {
+    const uint2 late = ((uint2)(head.w, head.w >> 4) & 0x0F0F0F0Fu) | (head.yz >> 2 & 0x30303030u);
+    const uint2 numbers = (pair < 2 ? head.yz : late) >> pair % 2 * 16 >> second * 8 & 63u;
+    return (float2)(from_float16(head.x), from_float16(head.x >> 16)) * convert_float2(numbers);
+}
+
+INLINE float unpack_q4_k(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 256 * 144;
+    const uint at = (uint)element % 256;
+    const float2 scales = group_scales(FIELD(uint4, block, 0), at / 64, at / 32 % 2);
+    return scales.x * (block[16 + at / 64 * 32 + at % 32] >> at / 32 % 2 * 4 & 15) - scales.y;
+}
+
+INLINE float unpack_q5_k(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 256 * 176;
+    const uint at = (uint)element % 256;
+    const float2 scales = group_scales(FIELD(uint4, block, 0), at / 64, at / 32 % 2);
+    const int fifth_bit = block[16 + at % 32] >> at / 32 & 1;
+    return scales.x * ((block[48 + at / 64 * 32 + at % 32] >> at / 32 % 2 * 4 & 15) + 16 * fifth_bit) - scales.y;
+}
+
+INLINE float unpack_q6_k(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 256 * 210;
+    const uint at = (uint)element % 256;
+    const int low = block[at / 128 * 64 + at % 64] >> at / 64 % 2 * 4 & 15;
+    const int high = block[128 + at / 128 * 32 + at % 32] >> at / 32 % 4 * 2 & 3;
+    return half_at(block, 208) * (char)block[192 + at / 16] * (low + 16 * high - 32);
+}
+
+// The rest gives four neighbours at once, for reduce_packed.cl. Each element has a nibble, or in Q8_0 counts as having
+// one. A lane takes `words` words of a block's nibbles, from their byte `first` on, and gets the low or `high` nibbles of
+// one `word` at a time. The compiler shares the loads and the scales between the calls.
+//
+// Conversions from integers are slow on a GPU, so a quant is placed in the mantissa of a constant instead. One
+// multiply-add then removes the constant and scales it. That is exact but for the rounding of a minimum.
+
+#define QUAD_PARAMETERS __global const uchar *block, uint first, uint words, uint word, uint high
+
+// The float with this top byte, and with one of `bytes` as its byte number `place`.
+INLINE float with_byte(uint top, uint place, uint bytes, uint number) {
+#ifdef __NV_CL_C_VERSION
+    uint bits;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(top << 24), "r"((0x7444 & ~(15 << 4 * place)) | number << 4 * place));
+    return as_float(bits);
+#else
+    return as_float(top << 24 | (bytes >> 8 * number & 255) << 8 * place);
+#endif
+}
+
+INLINE float4 with_each_byte(uint top, uint place, uint bytes) {
+    return (float4)(with_byte(top, place, bytes, 0), with_byte(top, place, bytes, 1),
+                    with_byte(top, place, bytes, 2), with_byte(top, place, bytes, 3));
+}
+
+// `scale * (quant - centre) - minimum`. Each quant has `bits` bits, which lie just below the top bit of its byte.
+INLINE float4 scaled_quants(uint bytes, uint bits, float scale, float centre, float minimum) {
+    const float range = 1 << bits;
+    const float4 two_to_four = with_each_byte(0x40, 2, bytes);
+    return fma(two_to_four, (float4)(scale * (range / 2)), (float4)(fma(scale, -range - centre, -minimum)));
+}
+
+// The low or high nibbles, as the lowest bits of such quants.
+INLINE uint placed_nibbles(uint nibbles, uint high, uint bits) {
+    return (high ? nibbles >> (bits - 3) : nibbles << (7 - bits)) & 0x0F0F0F0Fu << (7 - bits);
+}
+
+// From a block that is aligned to two bytes only.
+INLINE uint word_at(__global const uchar *block, uint offset) {
+    return upsample(FIELD(ushort, block + offset, 2), FIELD(ushort, block + offset, 0));
+}
+
+// One of `words` that are loaded together.
+INLINE uint word_among(__global const uchar *start, uint words, uint word) {
+    const uint4 all = words == 4 ? FIELD(uint4, start, 0) : words == 2 ? FIELD(uint2, start, 0).xyxy : (uint4)(FIELD(uint, start, 0));
+    return word == 0 ? all.x : word == 1 ? all.y : word == 2 ? all.z : all.w;
+}
+
+INLINE float4 quad_q8_0(QUAD_PARAMETERS) {
+    const float scale = half_at(block, 0);
+    const float4 raised = with_each_byte(0x47, 1, word_at(block + first, 2 + 16 * high + 4 * word) ^ 0x80808080u);
+    return fma(raised, (float4)(scale), (float4)(scale * -(0x1p15f + 128)));
+}
+
+INLINE float4 quad_q4_0(QUAD_PARAMETERS) {
+    return scaled_quants(placed_nibbles(word_at(block + first, 2 + 4 * word), high, 4), 4, half_at(block, 0), 8, 0);
+}
+
+INLINE float4 quad_q5_0(QUAD_PARAMETERS) {
+    const uint four_bits = FIELD(ushort, block, 2 + 2 * high) >> (first + 4 * word) & 15;
+    // The product has a copy of the four bits for each byte.
+    const uint fifth_bits = four_bits * (0x00204081u << 6) & 0x40404040u;
+    const uint quants = placed_nibbles(word_at(block + first, 6 + 4 * word), high, 5) | fifth_bits;
+    return scaled_quants(quants, 5, half_at(block, 0), 16, 0);
+}
+
+INLINE float4 quad_q4_k(QUAD_PARAMETERS) {
+    const float2 scales = group_scales(FIELD(uint4, block, 0), first / 32, high);
+    return scaled_quants(placed_nibbles(word_among(block + 16 + first, words, word), high, 4), 4, scales.x, 0, scales.y);
+}
+
+INLINE float4 quad_q5_k(QUAD_PARAMETERS) {
+    const float2 scales = group_scales(FIELD(uint4, block, 0), first / 32, high);
+    const uint fifth_bits = word_among(block + 16 + first % 32, words, word) >> first / 32 * 2 << (6 - high) & 0x40404040u;
+    const uint quants = placed_nibbles(word_among(block + 48 + first, words, word), high, 5) | fifth_bits;
+    return scaled_quants(quants, 5, scales.x, 0, scales.y);
+}
+
+INLINE float4 quad_q6_k(QUAD_PARAMETERS) {
+    const float scale = half_at(block, 208) * (char)(block + first / 64 * 8 + first % 64 / 16)[192 + 4 * high];
+    const uint all_upper_bits = word_at(block + first / 64 * 32 + first % 32, 128 + 4 * word) >> first / 32 % 2 * 2;
+    const uint upper_bits = all_upper_bits << (high ? 1 : 5) & 0x60606060u;
+    return scaled_quants(placed_nibbles(word_at(block + first, 4 * word), high, 6) | upper_bits, 6, scale, 32, 0);
+}
+
+// Sets `total` to the fold of `count` floats in local memory that lie `stride` apart.
+#define FOLD_LOCAL(total, combine, start, count, stride) {                                              \
+    float folded = (start)[0];                                                                          \
+    _Pragma("unroll")                                                                                   \
+    for (uint other = 1; other < count; other++) folded = combine(folded, (start)[other * stride]);     \
+    total = folded;                                                                                     \
+}
