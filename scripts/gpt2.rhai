@@ -1,17 +1,22 @@
 // Continues a prompt with GPT-2, taking the likeliest token each time.
-//   tensorsh scripts/gpt2.rhai MODEL_DIR "PROMPT" COUNT [LOGITS.npy]
-// The last argument saves each new token's logits.
+//   tensorsh scripts/gpt2.rhai MODEL "PROMPT" COUNT [LOGITS.npy]
+// The model is a folder, or a name on the Hugging Face hub. The last argument saves each new token's logits.
 
 import "gpt2/model" as model;
-import "gpt2/tokenizer" as tokenizer;
 
 if ARGS.len() !in 3..=4 || ARGS[2] == "" || !ARGS[2].to_chars().all(|digit| digit in "0123456789") {
-    throw `usage: tensorsh gpt2.rhai MODEL_DIR "PROMPT" COUNT [LOGITS.npy], where COUNT is a whole number`;
+    throw `usage: tensorsh gpt2.rhai MODEL "PROMPT" COUNT [LOGITS.npy], where COUNT is a whole number`;
 }
 let count = parse_int(ARGS[2]);
-let words = tokenizer::open(ARGS[0]);
+let folder = hub(ARGS[0], "config.json");
+folder.truncate(folder.len() - "config.json".len());
+if hub(ARGS[0], "tokenizer.json", #{optional: true}) == () {
+    for file in ["vocab.json", "merges.txt"] { hub(ARGS[0], file); }
+}
+let words = tokenizer(folder);
+let stream = words.stream();
 // With no prompt, it begins a new text.
-let ids = words.encode(if ARGS[1] == "" { tokenizer::END_OF_TEXT } else { ARGS[1] });
+let ids = words.encode(if ARGS[1] == "" { "<|endoftext|>" } else { ARGS[1] });
 let gpt = model::open(ARGS[0], ids.len() + count);
 
 write(ARGS[1]);
@@ -34,13 +39,13 @@ for made in 1..=count {
     unread.push(ids);
     // Reading a token waits for the device, so a fast one is left to run ahead for a moment.
     if made <= 2 || made == count || last_read.elapsed > 0.02 {
-        for id in take(unread) { write(words.decode(id.to_i())); }
+        for id in take(unread) { write(stream.push(id.to_i())); }
         unread = [];
         last_read = timestamp();
     }
     // By now, both graphs are compiled.
     if made == 2 { clock = timestamp(); }
 }
-print(words.unfinished.as_string());
+print(stream.finish());
 if count > 2 { eprint(`${(count - 2) / clock.elapsed:.1f} tokens/s`); }
 if all_logits.len() > 0 { save(ARGS[3], stack(all_logits)); }

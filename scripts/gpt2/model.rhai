@@ -1,15 +1,15 @@
 // GPT-2's network, with a cache of keys and values.
 
-// The model in a folder, with room for `length` tokens.
-fn open(folder, length) {
-    let config = load(`${folder}/config.json`);
+// The model in a folder or on the hub, with room for `length` tokens.
+fn open(source, length) {
+    let config = load(hub(source, "config.json"));
     if (config.activation_function ?? "gelu_new") != "gelu_new" {
         throw `this script has only the activation gelu_new, not ${config.activation_function}`;
     }
     if length > config.n_positions {
         throw `the model sees ${config.n_positions} tokens at most, but the prompt and COUNT come to ${length}`;
     }
-    let stored = load(`${folder}/model.safetensors`, #{dtype: "float32"});
+    let stored = load(hub(source, "model.safetensors"), #{dtype: "float32"});
     let weights = #{};
     for name in stored.keys() {
         // `attn.bias` is a causal mask, which costs less to compute than to keep.

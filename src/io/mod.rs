@@ -8,6 +8,7 @@ mod float8;
 mod format;
 mod gguf;
 mod gzip;
+pub mod hub;
 mod idx;
 mod jpeg;
 pub mod json;
@@ -19,6 +20,7 @@ mod safetensors;
 mod shards;
 mod source;
 mod text_file;
+pub mod tokenizer;
 
 use std::path::Path;
 

@@ -17,11 +17,7 @@ fn gpt2(sandbox: &Sandbox, args: &[&str]) -> crate::sandbox::Output {
 #[test]
 fn gpt2_reads_and_continues_any_prompt_as_transformers_does() {
     let sandbox = Sandbox::on(NATIVE);
-    let open = format!(
-        "import {:?} as tokenizer; let words = tokenizer::open({:?});",
-        project_file("scripts/gpt2/tokenizer"),
-        project_file("tests/data/gpt2")
-    );
+    let open = format!("let words = tokenizer({:?});", project_file("tests/data/gpt2"));
     for case in gpt2_cases() {
         let [prompt, text] = ["prompt", "text"].map(|key| case[key].as_str().unwrap());
         let ids = sandbox.run(&["-e", &format!("{open} words.encode(ARGS[0])"), "--", prompt]).text();

@@ -86,6 +86,10 @@ impl Sandbox {
         {
             command.env(variable, self.path(folder));
         }
+        for (variable, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("HF_"))
+        {
+            command.env_remove(variable);
+        }
         // PoCL's compiler is most of the tests' time: it keeps its own cache, and builds each kernel once.
         command.env("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl"));
         command.env("POCL_WORK_GROUP_SPECIALIZATION", "0").envs(self.variables.iter().cloned());

@@ -29,7 +29,7 @@ pub const FUNCTIONS: &[Function] = &[
         save),
     plain("metadata(path)",
         "A map of what a .gguf file, a .safetensors file or an index of those says of itself. It reads no tensor.",
-        r#"save_variables("v.safetensors"); metadata("v.safetensors")["tensorsh.checkpoint"] => "1""#,
+        r#"let v = variable(1); save_variables("v.safetensors"); metadata("v.safetensors")["tensorsh.checkpoint"] => "1""#,
         metadata),
     plain("file_exists(path)",
         "Whether there is a file or folder of this name.",

@@ -25,6 +25,7 @@ mod json;
 mod kernel_aliases;
 mod kernel_signature;
 mod linalg;
+mod models;
 mod nn;
 mod operators;
 mod pictures;
@@ -55,6 +56,7 @@ use std::any::TypeId;
 use std::rc::Rc;
 
 pub use devices::op_names;
+use models::StreamHandle;
 use rhai::{Engine, Module};
 use tuning::TunerHandle;
 
@@ -62,6 +64,7 @@ use super::engine::declaration::{Library, register_library};
 use super::engine::env::Env;
 use super::engine::rewrite::subscripts::SUBSCRIPT_TYPE;
 use crate::graph::Tensor;
+use crate::io::tokenizer::Tokenizer;
 use crate::ops::optimizer::Optimizer;
 use crate::session::Session;
 
@@ -100,6 +103,7 @@ pub const LIBRARY: Library = Library(&[
     ("Checkpoints", checkpoints::FUNCTIONS),
     ("Tables", tables::FUNCTIONS),
     ("JSON", json::FUNCTIONS),
+    ("Models from elsewhere", models::FUNCTIONS),
 ]);
 
 pub fn register(engine: &mut Engine, env: &Rc<Env>) {
@@ -107,6 +111,8 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
     engine.register_type_with_name::<Rc<Session>>("Session");
     engine.register_type_with_name::<Rc<Optimizer>>("Optimizer");
     engine.register_type_with_name::<TunerHandle>("Tuner");
+    engine.register_type_with_name::<Rc<Tokenizer>>("Tokenizer");
+    engine.register_type_with_name::<StreamHandle>("Stream");
     engine.register_type_with_name::<indexing::Subscript>(SUBSCRIPT_TYPE);
 
     let mut module = Module::new();
@@ -127,6 +133,8 @@ fn receiver_type(name: &str) -> TypeId {
         "Session" => TypeId::of::<Rc<Session>>(),
         "Optimizer" => TypeId::of::<Rc<Optimizer>>(),
         "Tuner" => TypeId::of::<TunerHandle>(),
+        "Tokenizer" => TypeId::of::<Rc<Tokenizer>>(),
+        "Stream" => TypeId::of::<StreamHandle>(),
         _ => unreachable!("{name} has no methods"),
     }
 }
