@@ -14,7 +14,9 @@ fn config(path) {
     for key in all.keys() {
         if key.starts_with(`${architecture}.`) { own[key - `${architecture}.`] = all[key]; }
     }
-    if (all["split.count"] ?? 1) > 1 { throw `${path} is one of several parts; join them with llama-gguf-split --merge`; }
+    if (all["split.count"] ?? 1) > 1 {
+        throw `${path} is one of several parts; join them with llama-gguf-split --merge`;
+    }
     if (own.expert_count ?? 0) > 0 { throw `${path} is a mixture of experts, which is not computed here`; }
 
     let depth = own["attention.key_length"];

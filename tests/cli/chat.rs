@@ -119,6 +119,11 @@ fn a_bad_tokenizer_or_id_is_named() {
         sandbox.write("m/tokenizer.json", text);
         sandbox.eval(r#"tokenizer("m")"#).fails_with(&["error: m"]);
     }
+    sandbox.write("vocab.json", r#"{"a": 4000000000}"#);
+    for (merges, words) in [("", "merges.txt: the file is empty"), ("#version: 0.2", "past the limit")] {
+        sandbox.write("merges.txt", merges);
+        sandbox.eval(r#"tokenizer(".")"#).fails_with(&[words]);
+    }
     let mut file = std::fs::read(data("smollm.gguf")).unwrap();
     let place = file.windows(6).position(|bytes| bytes == b"smollm").unwrap();
     file[place] = b'x';

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use super::{Parts, description};
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, bail, invalid};
 use crate::io::{extension, text_file};
 
 /// GPT-2's one special token, which has every role unless a configuration says otherwise.
@@ -53,18 +53,21 @@ fn roles(config: &Value) -> BTreeMap<String, String> {
     named.filter_map(|(role, token)| Some((role.clone(), text_of(token)?.into()))).collect()
 }
 
+/// The crate skips a first line such as `#version: 0.2`.
+fn merges_in(text: &str) -> Result<Value> {
+    if text.trim().is_empty() {
+        bail!("the file is empty");
+    }
+    let lines = text.split(['\r', '\n']).map(|line| line.trim_matches([' ', '\t']));
+    Ok(lines.filter(|line| !line.is_empty()).collect())
+}
+
 fn from_vocabulary(folder: &Path, config: &Value, roles: &mut BTreeMap<String, String>) -> Result<Value> {
     if !folder.join("vocab.json").exists() {
         return Err(Error::file(folder, "it holds neither tokenizer.json, nor vocab.json and merges.txt"));
     }
     let vocab = read_object(&folder.join("vocab.json"))?;
-    let merges = text_file::parse(&folder.join("merges.txt"), None, |text| {
-        Ok(text
-            .split(['\r', '\n'])
-            .map(|line| line.trim_matches([' ', '\t']))
-            .filter(|line| !line.is_empty())
-            .collect())
-    })?;
+    let merges = text_file::parse(&folder.join("merges.txt"), None, merges_in)?;
     if vocab.contains_key(END_OF_TEXT) {
         for role in ["bos_token", "eos_token"] {
             roles.entry(role.into()).or_insert(END_OF_TEXT.into());

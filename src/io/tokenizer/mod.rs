@@ -19,6 +19,9 @@ use tokenizers::{DecodeOptions, EncodeOptions};
 use super::extension;
 use crate::error::{Error, Result, bail, invalid};
 
+/// The crate keeps tables as long as the largest id, so a lying one would take gigabytes.
+const MAX_ID: u64 = 1 << 22;
+
 /// What a model's files say of its tokenizer.
 struct Parts {
     /// In the form of `tokenizer.json`.
@@ -99,9 +102,18 @@ fn build(mut description: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
         fields.insert("truncation".into(), Value::Null);
         fields.insert("padding".into(), Value::Null);
     }
+    if let Some(id) = largest_id(&description).filter(|&id| id > MAX_ID) {
+        return Err(format!("a token has the id {id}, past the limit of {MAX_ID}").into());
+    }
     tokenizers::canonicalize_value(&mut description)?;
     let text = description.to_string();
     // As a tree, a large vocabulary takes tens of megabytes.
     drop(description);
     tokenizers::from_json(&text)
+}
+
+fn largest_id(description: &Value) -> Option<u64> {
+    let in_vocab = description["model"]["vocab"].as_object().into_iter().flat_map(Map::values);
+    let added = description["added_tokens"].as_array().into_iter().flatten().map(|token| &token["id"]);
+    in_vocab.chain(added).filter_map(Value::as_u64).max()
 }
