@@ -1,9 +1,12 @@
 //! The host's worker threads, which native kernels, large copies and file readers spread their work over.
 //! None starts until some work is large enough to share.
 
-use std::ops::Range;
-use std::sync::OnceLock;
+mod crew;
 
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crew::Crew;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -24,6 +27,7 @@ pub struct Threads {
     count: Option<usize>,
     /// It holds `None` if the system gave no threads.
     pool: OnceLock<Option<ThreadPool>>,
+    crew: Arc<Crew>,
 }
 
 fn check_count(count: usize) -> Result<usize> {
@@ -45,14 +49,14 @@ impl Threads {
     /// A runtime's usual pool, which starts when it is first needed.
     pub fn on_demand(count: Option<usize>, interrupt: Interrupt) -> Result<Threads> {
         let count = count.or_else(share_of_cores).map(check_count).transpose()?;
-        Ok(Threads { interrupt, count, pool: OnceLock::new() })
+        Ok(Threads { interrupt, count, pool: OnceLock::new(), crew: Arc::default() })
     }
 
     /// A pool that starts now, for a session that has its own.
     pub fn start(count: usize, interrupt: Interrupt) -> Result<Threads> {
         let pool = ThreadPoolBuilder::new().num_threads(check_count(count)?).build();
         let pool = pool.map_err(|error| invalid!("cannot start {count} threads: {error}"))?;
-        Ok(Threads { interrupt, count: Some(count), pool: Some(pool).into() })
+        Ok(Threads { interrupt, count: Some(count), pool: Some(pool).into(), crew: Arc::default() })
     }
 
     fn pool(&self) -> Option<&ThreadPool> {
@@ -70,6 +74,11 @@ impl Threads {
         if tasks < 2 || work < 2 * WORTH_A_THREAD { None } else { self.pool() }
     }
 
+    /// The same for work that goes through the pool's own queues.
+    fn free_pool_for(&self, tasks: usize, work: usize) -> Option<&ThreadPool> {
+        self.pool_for(tasks, work).inspect(|_| self.crew.dismiss())
+    }
+
     pub fn count(&self) -> usize {
         self.pool().map_or(1, ThreadPool::current_num_threads)
     }
@@ -79,12 +88,12 @@ impl Threads {
         let Some(pool) = self.pool_for(tasks, work) else { return body(0..tasks) };
         let parts = tasks.min(work / WORTH_A_THREAD).min(TASKS_PER_THREAD * pool.current_num_threads());
         let run_part = |part: usize| body(part * tasks / parts..(part + 1) * tasks / parts);
-        pool.install(|| (0..parts).into_par_iter().with_max_len(1).for_each(run_part));
+        self.crew.run(pool, parts.try_into().expect("there are few for each thread"), &run_part);
     }
 
     /// As [`Threads::share`], for items that each go to one thread.
     pub fn share_items<T: Send>(&self, items: Vec<T>, work: usize, body: impl Fn(T) + Sync + Send) {
-        match self.pool_for(items.len(), work) {
+        match self.free_pool_for(items.len(), work) {
             Some(pool) => pool.install(|| items.into_par_iter().for_each(body)),
             None => items.into_iter().for_each(body),
         }
@@ -93,7 +102,7 @@ impl Threads {
     /// Calls both, side by side if the `work` of the shorter repays that.
     #[cfg(target_arch = "x86_64")]
     pub fn join(&self, work: usize, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
-        match self.pool_for(2, 2 * work) {
+        match self.free_pool_for(2, 2 * work) {
             Some(pool) => pool.join(first, second),
             None => (first(), second()),
         };
@@ -101,7 +110,7 @@ impl Threads {
 
     /// Runs a library's routine where its parallel parts find this pool, and tells it how many threads to use.
     pub fn lend<R: Send>(&self, work: usize, body: impl FnOnce(usize) -> R + Send) -> R {
-        match self.pool_for(2, work) {
+        match self.free_pool_for(2, work) {
             Some(pool) => pool.install(|| body(pool.current_num_threads())),
             None => body(1),
         }
