@@ -130,6 +130,15 @@ for dtype in ["float32", "bfloat16"] {
     cases.push([`NaN value ${dtype}`, || check(poisoned(usual.call(), 2, 77, nan), |q, k, v| attention(q, k, v), 1)]);
 }
 
+// A few queries, for which the host has a pass of its own.
+let few = |dtype| inputs([2], [2], 3, 260, [16, 80], dtype);
+let few_options = #{mask: mask[:, :3], bias: bias, scale: -0.3};
+cases.push(["few, options", || check(few.call("float32"), |q, k, v| attention(q, k, v, few_options))]);
+cases.push(["few, gain", || check(few.call("float16"), |q, k, v| (softmax(scores(q, k)) * kept[:, :3].cast(q.dtype)) @ v)]);
+cases.push(["few, alibi", || check(few.call("bfloat16"), formulas.alibi)]);
+cases.push(["few, huge scores", || check(few.call("float32"), |q, k, v| attention(q, k, v, #{scale: 1e30}), 1)]);
+cases.push(["few, NaN key", || check(poisoned(few.call("float32"), 1, 259, nan), causal, 1)]);
+
 let failures = [];
 for at in range(first, cases.len(), every) {
     let [label, action] = cases[at];

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matrix::{Earlier, LANES, Line, Matrix, QueryBlock, multiply};
 use super::rows::Item;
 use super::scores::{Formula, Interpreter, Results};
-use super::{ByQuery, QUERY_TILE, max_tile_len};
+use super::{ByQuery, KEY_TILE, QUERY_TILE, few, max_tile_len};
 use crate::evaluator::native::math::float32::softmax_exp;
 use crate::evaluator::native::simd::vectorised;
 use crate::plan::{AttentionPass, BufferId};
@@ -22,9 +22,9 @@ pub struct Forward<'a> {
 }
 
 /// For each query, over the keys so far.
-struct Statistics {
-    maxima: ByQuery,
-    sums: ByQuery,
+pub struct Statistics {
+    pub maxima: ByQuery,
+    pub sums: ByQuery,
     /// What the last tile's new maximum multiplied the earlier weights by.
     corrections: ByQuery,
 }
@@ -32,8 +32,10 @@ struct Statistics {
 impl<'a> Forward<'a> {
     pub fn new(formula: &'a Formula, item: &Item) -> Forward<'a> {
         let attention = item.attention;
+        let tile_len =
+            if few::suits(attention) { attention.queries * KEY_TILE } else { max_tile_len(attention) };
         Forward {
-            interpreter: Interpreter::new(formula, item, max_tile_len(attention)),
+            interpreter: Interpreter::new(formula, item, tile_len),
             q: QueryBlock::new(attention.depth),
             k: Matrix::zeros(0, attention.depth),
             v: Matrix::zeros(0, attention.value_depth),
@@ -90,6 +92,12 @@ impl<'a> Forward<'a> {
         let mut statistics =
             Statistics { maxima: filled(f32::NEG_INFINITY), sums: filled(0.0), corrections: filled(0.0) };
         for tile in item.tiles(queries.clone(), keys) {
+            if few::suits(attention) {
+                let Forward { q, interpreter, outputs, .. } = self;
+                // SAFETY: a tile's keys are among the caller's.
+                unsafe { few::accumulate(item, tile, &q.rows, interpreter, &mut statistics, outputs) };
+                continue;
+            }
             // SAFETY: a tile's keys are among the caller's.
             unsafe {
                 item.load(&attention.k, tile.keys.clone(), &mut self.k);

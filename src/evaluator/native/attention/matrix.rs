@@ -1,13 +1,13 @@
 //! Small float32 matrices that stay in the cache, and the products of attention on them.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::evaluator::native::simd::vectorised;
-
 pub const LANES: usize = 16;
 /// With no more queries than this, dot products beat vectors that are mostly padding.
-const MAX_DOT_QUERIES: usize = 4;
+pub const MAX_DOT_QUERIES: usize = 4;
 
 /// One cache line, and a whole number of vectors on every processor.
 #[derive(Clone, Copy)]
@@ -148,28 +148,51 @@ impl QueryBlock {
             return multiply(arch, keys.view(), &self.transposed, tile, Earlier::Overwritten);
         }
         let len = keys.lines_per_row();
-        vectorised!(arch, {
-            for (key, products) in keys.lines().chunks_exact(len).zip(&mut *tile) {
-                *products = Line::zeroed();
-                for (query, product) in self.rows.lines().chunks_exact(len).zip(&mut products.0) {
-                    *product = dot(query, key);
-                }
-            }
-        });
+        let key_lines = keys.lines();
+        tile[..keys.rows].fill(Line::zeroed());
+        for (number, query) in self.rows.lines().chunks_exact(len).enumerate() {
+            let line_of = |key: usize, line: usize| key_lines[key * len + line];
+            dots(arch, query, 0..keys.rows, line_of, |key, product| tile[key].0[number] = product);
+        }
     }
 }
 
-#[inline(always)]
-fn dot(a: &[Line], b: &[Line]) -> f32 {
-    let mut sums = [0.0; LANES];
-    for (a, b) in a.iter().zip(b) {
-        for (lane, sum) in sums.iter_mut().enumerate() {
-            *sum = a.0[lane].mul_add(b.0[lane], *sum);
+/// The dot products of a query with some keys. Both passes make them here, and so agree to the last bit.
+///
+/// `line_of` gives a line of a key, by the numbers of both. `take` gets each key's number and product.
+pub fn dots(
+    arch: Arch,
+    query: &[Line],
+    keys: Range<usize>,
+    line_of: impl Fn(usize, usize) -> Line,
+    take: impl FnMut(usize, f32),
+) {
+    arch.dispatch(Dots { query, keys, line_of, take });
+}
+
+struct Dots<'a, L, T> {
+    query: &'a [Line],
+    keys: Range<usize>,
+    line_of: L,
+    take: T,
+}
+
+impl<L: Fn(usize, usize) -> Line, T: FnMut(usize, f32)> WithSimd for Dots<'_, L, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        for key in self.keys {
+            let mut sums = simd.splat_f32s(0.0);
+            for (line, own) in self.query.iter().enumerate() {
+                let other = (self.line_of)(key, line);
+                for (&own, &other) in S::as_simd_f32s(&own.0).0.iter().zip(S::as_simd_f32s(&other.0).0) {
+                    sums = simd.mul_add_e_f32s(own, other, sums);
+                }
+            }
+            (self.take)(key, simd.reduce_sum_f32s(sums));
         }
     }
-    let sums: [f32; 8] = std::array::from_fn(|lane| sums[lane] + sums[lane + 8]);
-    let sums: [f32; 4] = std::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
-    (sums[0] + sums[2]) + (sums[1] + sums[3])
 }
 
 /// What becomes of the elements that a product is stored over.

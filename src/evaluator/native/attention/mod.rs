@@ -1,9 +1,10 @@
 //! Fused attention on the host. This file shares the work among threads; `forward` and `backward` do it.
 //!
 //! A tile of scores has the queries along its vectors. A softmax's maxima and sums are then elementwise, and keys
-//! and values are multiplied as they lie in memory.
+//! and values are multiplied as they lie in memory. For a few queries, `few` has the keys along the vectors instead.
 
 mod backward;
+mod few;
 mod forward;
 mod matrix;
 mod rows;

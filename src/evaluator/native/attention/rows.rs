@@ -28,6 +28,7 @@ macro_rules! with_float {
         }
     };
 }
+pub(super) use with_float;
 
 /// One point of the batch, with the arguments of a launch. Those are as `HostTask::run` requires, so any of the
 /// task's rows and layouts may be read at it.
@@ -69,7 +70,7 @@ impl<'a> Item<'a> {
     }
 
     /// Gives the address of each row, by its number.
-    fn locate<T>(&self, rows: &Rows, offset: usize) -> impl Fn(usize) -> *mut T + use<T> {
+    pub fn locate<T>(&self, rows: &Rows, offset: usize) -> impl Fn(usize) -> *mut T + use<T> {
         let first: *mut T = self.buffers[rows.buffer].at(self.start_of(&rows.layout) + offset as isize);
         let stride = rows.layout.strides[self.coordinates.len()];
         move |row| first.wrapping_offset(row as isize * stride)
@@ -135,7 +136,7 @@ impl<'a> Item<'a> {
         boundaries.map(move |tile| {
             let keys = start.max(tile * KEY_TILE)..end.min((tile + 1) * KEY_TILE);
             let is_masked = keys.start < seen_by_all.start || keys.end > seen_by_all.end;
-            Tile { queries: queries.clone(), keys, is_masked }
+            Tile { queries: queries.clone(), keys, is_masked, has_keys_in_rows: false }
         })
     }
 

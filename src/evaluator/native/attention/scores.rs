@@ -1,4 +1,5 @@
-//! Interprets attention's formula on a tile, which has a row for each key and in that a column for each query.
+//! Interprets attention's formula on a tile, which has a row for each key and in that a column for each query, or
+//! the reverse.
 
 use std::ops::Range;
 
@@ -34,15 +35,22 @@ pub struct Tile {
     pub queries: Range<usize>,
     pub keys: Range<usize>,
     pub is_masked: bool,
+    /// Each row is a query's, with a column for each key.
+    pub has_keys_in_rows: bool,
 }
 
 impl Tile {
-    fn width(&self) -> usize {
-        self.queries.len().next_multiple_of(LANES)
+    /// Of something for the queries and something for the keys: that for the rows, and that for the columns.
+    fn arranged<T>(&self, queries: T, keys: T) -> [T; 2] {
+        if self.has_keys_in_rows { [queries, keys] } else { [keys, queries] }
+    }
+
+    pub fn width(&self) -> usize {
+        self.arranged(&self.queries, &self.keys)[1].len().next_multiple_of(LANES)
     }
 
     fn len(&self) -> usize {
-        self.keys.len() * self.width()
+        self.arranged(&self.queries, &self.keys)[0].len() * self.width()
     }
 }
 
@@ -135,18 +143,20 @@ impl<'a> Interpreter<'a> {
         value_at: impl Fn(isize) -> T,
     ) {
         let [.., query_stride, key_stride] = layout.strides[..] else { unreachable!("it has both") };
-        let start = item.start_of(layout) + tile.queries.start as isize * query_stride;
+        let [row_stride, column_stride] = tile.arranged(query_stride, key_stride);
+        let [rows, columns] = tile.arranged(&tile.queries, &tile.keys);
+        let start = item.start_of(layout) + columns.start as isize * column_stride;
         let register: &mut [T] = bytemuck::cast_slice_mut(&mut self.registers[reg]);
         vectorised!(item.arch, {
-            for (key, row) in tile.keys.clone().zip(register.chunks_exact_mut(tile.width())) {
-                let first = start + key as isize * key_stride;
-                let row = &mut row[..tile.queries.len()];
-                if query_stride == 0 {
+            for (number, row) in rows.clone().zip(register.chunks_exact_mut(tile.width())) {
+                let first = start + number as isize * row_stride;
+                let row = &mut row[..columns.len()];
+                if column_stride == 0 {
                     row.fill(value_at(first));
                     continue;
                 }
-                for (query, element) in row.iter_mut().enumerate() {
-                    *element = value_at(first + query as isize * query_stride);
+                for (column, element) in row.iter_mut().enumerate() {
+                    *element = value_at(first + column as isize * column_stride);
                 }
             }
         });
