@@ -97,4 +97,18 @@ for shape in [[4099], [70, 64], [41, 100], [20, 131], [9, 1100]] {
         assert(all((got == expected) | (is_nan(got) & is_nan(expected))).item(), `chain ${at} of ${shape}`);
     }
 }
+
+// Views whose last axis is a pair: swapped, repeated and strided, in tiles that do and do not end between pairs.
+for rows in [5, 3001] {
+    let pairs = variable(arange(rows * 6).reshape([rows, 3, 2]));
+    let numbers = arange(rows * 6);
+    let firsts = numbers - numbers % 2;
+    let views = [
+        [pairs[..., ::-1], firsts + 1 - numbers % 2],
+        [pairs[..., :1] + arange(2), numbers],
+        [variable(arange(rows * 3)).reshape([-1, 1]) * 2 + zeros([2], "int32"), firsts],
+        [pairs[::-1], numbers % 6 + (rows - 1 - floor_div(numbers, 6)) * 6],
+    ];
+    for (view, at) in views { assert(all(flatten((view[0] * 1).eval()) == view[1]).item(), `pairs ${at} of ${rows}`); }
+}
 print("host loops: ok");

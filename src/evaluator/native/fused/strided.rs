@@ -18,6 +18,8 @@ pub struct TileStrides {
     /// Both as one, for a tile that spans the inner axis.
     flattened: StridedAxes,
     inner_len: usize,
+    /// If its runs have only two elements: the axes before them, and the stride within one.
+    pairs: Option<(StridedAxes, isize)>,
 }
 
 /// A tile's positions along those axes.
@@ -59,7 +61,13 @@ fn has_one_stride(axes: &StridedAxes, positions: &Range<usize>) -> bool {
 impl TileStrides {
     pub fn new(outer: StridedAxes, inner: StridedAxes) -> TileStrides {
         let flattened = StridedAxes::new(outer.0.iter().chain(&inner.0).copied());
-        TileStrides { inner_len: inner.len(), outer, inner, flattened }
+        let pairs = match flattened.0[..] {
+            [ref before @ .., (2, stride)] if !before.is_empty() => {
+                Some((StridedAxes(before.into()), stride))
+            }
+            _ => None,
+        };
+        TileStrides { inner_len: inner.len(), outer, inner, flattened, pairs }
     }
 
     /// After how many positions it repeats itself, if it does.
@@ -118,10 +126,41 @@ impl TileStrides {
         }
     }
 
+    /// Fills a tile of whole pairs with a function of each offset, and says whether it is one. A loop for each pair
+    /// would take many times as long, as in a rotation of neighbours.
+    #[inline(always)]
+    fn fill_pairs<T>(&self, region: &Region, tile: &mut [T], value_at: impl Fn(isize) -> T) -> bool {
+        let Some((axes, within)) = &self.pairs else { return false };
+        let first = region.outer.start * self.inner_len;
+        if region.inner.len() != self.inner_len || !first.is_multiple_of(2) || !region.len().is_multiple_of(2)
+        {
+            return false;
+        }
+        let (pairs, _) = tile[..region.len()].as_chunks_mut::<2>();
+        axes.for_each_run(
+            first / 2..first / 2 + pairs.len(),
+            #[inline(always)]
+            |indices, offset, stride| {
+                let run = &mut pairs[indices];
+                // With constant strides, swapped and repeated neighbours become shuffles.
+                match [stride, *within] {
+                    [2, -1] => fill_run_of_pairs(run, offset, [2, -1], &value_at),
+                    [1, 0] => fill_run_of_pairs(run, offset, [1, 0], &value_at),
+                    strides => fill_run_of_pairs(run, offset, strides, &value_at),
+                }
+            },
+        );
+        true
+    }
+
     /// # Safety
     /// Each offset of the region, counted from `from`, is an element that nothing writes during the call.
     #[inline(always)]
     pub unsafe fn load<T: Stored>(&self, region: &Region, from: *const T, tile: &mut [T::Compute]) {
+        // SAFETY: it is given only offsets of the region.
+        if self.fill_pairs(region, tile, |offset| unsafe { from.wrapping_offset(offset).read() }.load()) {
+            return;
+        }
         if let Some(Matrix { offset, outer_stride: 1, inner_stride }) = self.as_matrix(region)
             && inner_stride.unsigned_abs() >= MIN_TRANSPOSED_STRIDE
         {
@@ -186,6 +225,9 @@ impl TileStrides {
     /// Fills the tile with the offsets themselves.
     #[inline(always)]
     pub fn iota<T>(&self, region: &Region, start: isize, tile: &mut [T], convert: impl Fn(isize) -> T) {
+        if self.fill_pairs(region, tile, |offset| convert(start + offset)) {
+            return;
+        }
         self.for_each_run(
             region,
             #[inline(always)]
@@ -197,6 +239,20 @@ impl TileStrides {
                 }
             },
         );
+    }
+}
+
+/// The strides lead from one pair to the next, and from a pair's first element to its second.
+#[inline(always)]
+fn fill_run_of_pairs<T>(
+    run: &mut [[T; 2]],
+    offset: isize,
+    strides: [isize; 2],
+    value_at: impl Fn(isize) -> T,
+) {
+    for (number, pair) in run.iter_mut().enumerate() {
+        let first = offset + number as isize * strides[0];
+        *pair = [value_at(first), value_at(first + strides[1])];
     }
 }
 
