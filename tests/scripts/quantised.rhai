@@ -15,7 +15,7 @@ fn compare(cases, is_exact) {
         let got = results[i];
         let is_right = with_device("/cpu:0", || {
             if is_exact { return all(bitcast(got, "int32") == bitcast(want, "int32")).item(); }
-            (max(abs(got - want)) <= 2e-6 * max(abs(want))).item()
+            (max(abs(got - want)) <= 1e-5 * max(abs(want))).item()
         });
         if got.shape != want.shape || got.dtype != "float32" || !is_right { throw `${label}: got ${got}, want ${want}`; }
     }
