@@ -114,7 +114,7 @@ cases += [positive(w), moveaxis(x, 0, -1), matrix_transpose(x), take(w, order), 
 // Quantised matrices: gathered, and multiplied by one vector, by a few and by many.
 for block_type in ["q8_0", "q4_0"] {
     let packed = quantize(randn([301, 288]), block_type);
-    cases += [packed[classes]] + [1, 3, 20].map(|rows| data([rows, 288]) @ packed.T / 16);
+    cases += [packed, packed[classes]] + [1, 3, 20].map(|rows| (data([rows, 288]) / 16) @ packed.T);
 }
 
 // Special functions and complex arithmetic, which are composed from the ops above.

@@ -111,4 +111,26 @@ for rows in [5, 3001] {
     ];
     for (view, at) in views { assert(all(flatten((view[0] * 1).eval()) == view[1]).item(), `pairs ${at} of ${rows}`); }
 }
+
+// A 16-bit matrix is read in place, beside vectors of its own dtype or of float32. Small integers have exact sums.
+for dtype in ["bfloat16", "float16"] {
+    let small = |shape| variable(random_uniform(shape, #{min: -1, max: 2, dtype: "int32"}).cast(dtype));
+    let w = small.call([2, 70, 4201]);
+    let x = small.call([2, 9, 4201]);
+    let products = [
+        |w, x| x[0, :1] @ w[0].T,
+        |w, x| w[1, ::-1, 3:80] @ x[0, 0, :154:2],
+        |w, x| x[:, :1] @ w.mT,
+        |w, x| x[:, :3, :64] @ w[..., 7:71].mT,
+        |w, x| x[0] @ w[1].T,
+        |w, x| x[0, :, :70] @ w[1],
+    ];
+    for (product, at) in products {
+        let expected = product.call(w.cast("float64"), x.cast("float64"));
+        for vectors in [x, variable(x.cast("float32"))] {
+            let got = product.call(w, vectors);
+            assert(all(got == expected.cast(got.dtype)).item(), `product ${at} of ${dtype} and ${vectors.dtype}`);
+        }
+    }
+}
 print("host loops: ok");
