@@ -14,17 +14,17 @@ SHORT_QUESTION = "Write a long story about a lighthouse keeper."
 LONG_QUESTION = "Summarise this. " + "The keeper climbed the stairs and lit the lamp at dusk. " * 40
 ANSWER_TOKENS = 128
 
-# The best time of a sum over 1 GiB, which no cache holds.
+# The best time of a product of a vector and a float32 matrix of 512 MiB, which no cache holds.
 BANDWIDTH = """
-let data = variable(rand([1 << 28]));
-let total = sum(data * placeholder("float32", [], #{name: "one"}));
+let data = variable(rand([1 << 15, 1 << 12]));
+let total = sum(data @ (ones(1 << 12) * placeholder("float32", [], #{name: "one"})));
 let best = inf;
-for round in 0..20 {
+for round in 0..200 {
     let clock = timestamp();
     run(total, #{one: 1});
     best = min(best, clock.elapsed);
 }
-print((1 << 30) / best);
+print((1 << 29) / best);
 """
 
 
