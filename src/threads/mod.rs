@@ -19,6 +19,8 @@ pub const WORTH_A_THREAD: usize = 1 << 17;
 const MAX_THREADS: usize = 1024;
 /// More tasks than threads, so that the others can make up for a slow one.
 const TASKS_PER_THREAD: usize = 8;
+/// Work, in additions, beside which the start of a stream from memory costs little.
+const LONG_PART: usize = 1 << 22;
 
 pub struct Threads {
     /// Long work polls it between its tasks.
@@ -85,8 +87,26 @@ impl Threads {
 
     /// Calls `body` on ranges that together cover `0..tasks`, in parallel if the `work` of all repays that.
     pub fn share(&self, tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
+        self.share_in_parts(tasks, work, TASKS_PER_THREAD, body);
+    }
+
+    /// The same for work that streams from memory, and so starts slowly in each part. Unless the work is large,
+    /// each thread gets one part.
+    pub fn share_in_long_parts(&self, tasks: usize, work: usize, body: impl Fn(Range<usize>) + Sync) {
         let Some(pool) = self.pool_for(tasks, work) else { return body(0..tasks) };
-        let parts = tasks.min(work / WORTH_A_THREAD).min(TASKS_PER_THREAD * pool.current_num_threads());
+        let long_parts_per_thread = work / LONG_PART / pool.current_num_threads();
+        self.share_in_parts(tasks, work, long_parts_per_thread.clamp(1, TASKS_PER_THREAD), body);
+    }
+
+    fn share_in_parts(
+        &self,
+        tasks: usize,
+        work: usize,
+        max_per_thread: usize,
+        body: impl Fn(Range<usize>) + Sync,
+    ) {
+        let Some(pool) = self.pool_for(tasks, work) else { return body(0..tasks) };
+        let parts = tasks.min(work / WORTH_A_THREAD).min(max_per_thread * pool.current_num_threads());
         let run_part = |part: usize| body(part * tasks / parts..(part + 1) * tasks / parts);
         self.crew.run(pool, parts.try_into().expect("there are few for each thread"), &run_part);
     }

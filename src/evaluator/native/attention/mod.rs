@@ -31,6 +31,8 @@ const KEY_TILE: usize = 64;
 const KEY_BLOCK: usize = 4 * KEY_TILE;
 /// Multiply-adds that take the time of one addition in an elementwise kernel.
 const MULTIPLY_ADDS_PER_ADDITION: usize = 4;
+/// The additions that take the time of reading an element of a key or a value.
+const ADDITIONS_PER_READ: usize = 2;
 
 /// A number for each query of a tile.
 type ByQuery = [Line; QUERY_TILE / LANES];
@@ -57,7 +59,7 @@ impl AttentionTask {
     fn work(&self) -> usize {
         let attention = &self.attention;
         let reads = attention.batch_size() * attention.keys * (attention.depth + attention.value_depth);
-        reads.max(attention.multiply_adds() / MULTIPLY_ADDS_PER_ADDITION)
+        (ADDITIONS_PER_READ * reads).max(attention.multiply_adds() / MULTIPLY_ADDS_PER_ADDITION)
     }
 
     fn forward(&self, first_item: &Item, threads: &Threads) {

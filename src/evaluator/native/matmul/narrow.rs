@@ -87,34 +87,30 @@ impl NarrowProduct {
 
         let tasks_per_product = row_count.div_ceil(ROWS_PER_TASK);
         let max_tasks = (MAX_UNINTERRUPTED_WORK / (ROWS_PER_TASK * vector_count * split_k)).max(1);
-        threads.share(
-            matmul.products() * tasks_per_product,
-            WORK_PER_TERM * matmul.multiply_adds(),
-            |mut tasks| {
-                while !tasks.is_empty() && !threads.interrupt.is_raised() {
-                    let product = tasks.start / tasks_per_product;
-                    let first_row = tasks.start % tasks_per_product * ROWS_PER_TASK;
-                    let rows = (row_count - first_row).min(tasks.len().min(max_tasks) * ROWS_PER_TASK);
-                    tasks.start += rows.div_ceil(ROWS_PER_TASK);
+        let work = WORK_PER_TERM * matmul.multiply_adds();
+        threads.share_in_long_parts(matmul.products() * tasks_per_product, work, |mut tasks| {
+            while !tasks.is_empty() && !threads.interrupt.is_raised() {
+                let product = tasks.start / tasks_per_product;
+                let first_row = tasks.start % tasks_per_product * ROWS_PER_TASK;
+                let rows = (row_count - first_row).min(tasks.len().min(max_tasks) * ROWS_PER_TASK);
+                tasks.start += rows.div_ceil(ROWS_PER_TASK);
 
-                    let k_start = product / batch * split_k;
-                    let start = self.bytes_for(address.batch.offset_of(product % batch) + k_start as isize);
-                    let dots = Dots {
-                        rows: Matrix { start: origins[self.matrix].byte_offset(start), pitch }
-                            .from(first_row, 0),
-                        row_count: rows,
-                        vectors: vectors.from(product % batch * vector_count, k_start * size_of::<f32>()),
-                        vector_count,
-                        len: split_k.min(k - k_start),
-                        out: out.at((product * m * n + first_row * out_strides[0]) as isize),
-                        out_strides,
-                    };
-                    // SAFETY: the caller's promise, and each task goes to one thread. Only the last slice of the inner
-                    // dimension can end within a block, and zeros follow it.
-                    unsafe { dots.run(self.narrow, self.level) };
-                }
-            },
-        );
+                let k_start = product / batch * split_k;
+                let start = self.bytes_for(address.batch.offset_of(product % batch) + k_start as isize);
+                let dots = Dots {
+                    rows: Matrix { start: origins[self.matrix].byte_offset(start), pitch }.from(first_row, 0),
+                    row_count: rows,
+                    vectors: vectors.from(product % batch * vector_count, k_start * size_of::<f32>()),
+                    vector_count,
+                    len: split_k.min(k - k_start),
+                    out: out.at((product * m * n + first_row * out_strides[0]) as isize),
+                    out_strides,
+                };
+                // SAFETY: the caller's promise, and each task goes to one thread. Only the last slice of the inner
+                // dimension can end within a block, and zeros follow it.
+                unsafe { dots.run(self.narrow, self.level) };
+            }
+        });
     }
 
     /// The vectors of all batches in float32, each followed by zeros.
