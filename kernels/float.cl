@@ -11,7 +11,7 @@ INLINE $T relu_$T($T x) { return x < 0 ? 0 : x; }
 INLINE $T maximum_$T($T a, $T b) { return a > b || a != a ? a : b; }
 INLINE $T minimum_$T($T a, $T b) { return a < b || a != a ? a : b; }
 INLINE $T pow_$T($T a, $T b) { return pow(a, b); }
-INLINE $T sigmoid_$T($T x) { return 1 / (1 + exp(-x)); }
+INLINE $T sigmoid_$T($T x) { return sizeof(x) == 4 ? quick_reciprocal(1 + exp(-x)) : 1 / (1 + exp(-x)); }
 INLINE $T softplus_$T($T x) { return relu_$T(x) + log1p(exp(-fabs(x))); }
 
 OUTLINED $T outlined_sin_$T($T x) { return sin(x); }
@@ -39,3 +39,10 @@ INLINE void store_smem_$T(__local $T *to, ${T}4 value, int pitch, bool is_k_majo
         *(__local ${T}4 *)to = value;
     }
 }
+
+// A complex number is a vector of its two parts.
+INLINE ${T}2 conj_$T(${T}2 z) { return (${T}2)(z.x, -z.y); }
+INLINE ${T}2 times_minus_i_$T(${T}2 z) { return (${T}2)(z.y, -z.x); }
+INLINE ${T}2 complex_mul_$T(${T}2 a, ${T}2 b) { return (${T}2)(fma(a.x, b.x, -a.y * b.y), fma(a.x, b.y, a.y * b.x)); }
+// exp(-i pi x).
+INLINE ${T}2 twiddle_$T($T x) { return (${T}2)(cospi(x), -sinpi(x)); }

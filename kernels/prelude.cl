@@ -9,7 +9,7 @@
 
 // NVIDIA's compiler ignores a cap on registers in a kernel that states its group size.
 #define REQUIRE_GROUP_SIZE(size) __attribute__((reqd_work_group_size(size, 1, 1)))
-#ifdef REGISTERS_CAPPED
+#ifdef IS_NVIDIA
 #define REQUIRE_GROUP_SIZE_UNLESS_CAPPED(size)
 #else
 #define REQUIRE_GROUP_SIZE_UNLESS_CAPPED(size) REQUIRE_GROUP_SIZE(size)
@@ -86,10 +86,18 @@ INLINE float round_to_bfloat16(float x) {
     return isnan(x) ? NAN : as_float((bits + 0x7FFFu + ((bits >> 16) & 1u)) & 0xFFFF0000u);
 }
 
+// A correctly rounded division branches, which keeps an item's elements from overlapping. NVIDIA's own reciprocal
+// is within two units in the last place, and gives 0 for a subnormal result. Others promise nothing.
+#ifdef IS_NVIDIA
+INLINE float quick_reciprocal(float x) { return native_recip(x); }
+#else
+INLINE float quick_reciprocal(float x) { return 1 / x; }
+#endif
+
 // Half as long as drivers' own. src/evaluator/native/math/ has the same in Rust, and tests its error.
 INLINE float erfc_float(float x) {
     const float magnitude = fabs(x) > 10.1f ? 10.1f : fabs(x);
-    const float t = 1 / fma(0.5f, magnitude, 1.0f);
+    const float t = quick_reciprocal(fma(0.5f, magnitude, 1.0f));
     const float u = fma(2.0f, t, -1.0f);
     float polynomial = fma(-0.000230851248f, u, 0.000377538236f);
     polynomial = fma(polynomial, u, 0.00148951134f);

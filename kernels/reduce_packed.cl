@@ -6,6 +6,7 @@
 //! $GROUP_SIZE       the items in a work-group
 //! $WORDS            the words of nibbles that a lane takes from a row in each iteration
 //! $has_even_parts   whether it is known that all lanes make as many iterations
+//! $prefetches       a statement for each matrix, which asks for its `row`
 //! $uniforms         statements that are the same for every element
 //! $passes           reduce_packed_loop.cl and reduce_packed_fold.cl, for each pass along the rows
 //! $finish           statements for a whole row, with its stores
@@ -18,6 +19,11 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
     const $Index iters = $has_even_parts ? parts / $LANES : (parts + $LANES - 1 - lane) / $LANES;
     // This item's lanes have a line here for each row of each reduction.
     __local float *const partials = (__local float *)smem + item.local_x - lane;
+    {
+        // The rows are then on their way during a pass over the vector alone, and in later iterations.
+        const $Index row = min(first_row + lane % $ROWS, last_row);
+        $prefetches
+    }
     $uniforms
     $passes
     if (lane < $ROWS && first_row + lane <= last_row) {

@@ -137,6 +137,14 @@ INLINE float4 quad_q6_k(QUAD_PARAMETERS) {
     return scaled_quants(placed_nibbles(word_at(block + first, 4 * word), high, 6) | upper_bits, 6, scale, 32, 0);
 }
 
+// `sharers` items ask for these bytes together. OpenCL's own `prefetch` does nothing on NVIDIA's GPUs.
+INLINE void prefetch_to_l2(__global const uchar *start, uint bytes, uint sharer, uint sharers) {
+#ifdef __NV_CL_C_VERSION
+    for (uint offset = 64 * sharer; offset < bytes; offset += 64 * sharers)
+        asm volatile("prefetch.global.L2 [%0];" :: "l"(start + offset));
+#endif
+}
+
 // Sets `total` to the fold of `count` floats in local memory that lie `stride` apart.
 #define FOLD_LOCAL(total, combine, start, count, stride) {                                              \
     float folded = (start)[0];                                                                          \

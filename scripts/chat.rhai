@@ -18,14 +18,12 @@ fn advance(ids, count) {
     // One graph decodes every token. Another serves the prompt's chunks, for as long as their size stays.
     let purpose = if count == 1 { "decode" } else { "prompt" };
     if this.graphs[purpose]?.count != count {
-        let logits = model::next_logits(this.network, count);
-        let fetches = #{id: sample(logits, this.options.sampling)};
-        if this.options.logits != () { fetches.logits = logits; }
-        this.graphs[purpose] = #{count: count, fetches: fetches};
+        this.graphs[purpose] = #{count: count, logits: model::next_logits(this.network, count)};
     }
-    let next = run(this.graphs[purpose].fetches, #{ids: ids, start: this.length});
+    let logits = run(this.graphs[purpose].logits, #{ids: ids, start: this.length});
     this.length += count;
-    next
+    // A draw checks its logits. In the network's own run, that late check would keep the cache from changing in place.
+    #{id: run(this.choice, #{logits: logits}), logits: logits}
 }
 
 // Brings the cache to hold just `prompt`, and keeps the part that it shares with the turn before.
@@ -61,7 +59,7 @@ fn answer(prompt) {
             for step in unread {
                 if has_ended { break; }
                 let id = step.id.to_i();
-                if "logits" in step { this.all_logits.push(step.logits[0]); }
+                if this.options.logits != () { this.all_logits.push(step.logits[0]); }
                 this.cached_ids.push(id);
                 has_ended = id in this.source.stop_ids;
                 let piece = if has_ended { "" } else { stream.push(id) };
@@ -123,6 +121,9 @@ let chat = #{
     graphs: #{}, cached_ids: [], length: 0, all_logits: [],
     prompt: #{tokens: 0, seconds: 0.0}, decoding: #{tokens: 0, seconds: 0.0},
 };
+
+let vocabulary = chat.network.head.weight.shape[0];
+chat.choice = sample(placeholder("float32", [1, vocabulary], #{name: "logits"}), chosen.sampling);
 
 let status = 0;
 if prompt != () { chat.answer(prompt); }

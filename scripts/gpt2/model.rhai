@@ -13,7 +13,11 @@ fn open(source, length) {
     let weights = #{};
     for name in stored.keys() {
         // `attn.bias` is a causal mask, which costs less to compute than to keep.
-        if !name.ends_with(".attn.bias") { weights[name - "transformer."] = stored[name]; }
+        if name.ends_with(".attn.bias") { continue; }
+        // The layers' matrices are stored as [in, out]. As [out, in], each output reads one contiguous row.
+        let tensor = stored.remove(name);
+        let is_layer = ".c_" in name && name.ends_with(".weight");
+        weights[name - "transformer."] = if is_layer { tensor.T.eval() } else { tensor };
     }
     // A power of two, so that other prompts and counts find their kernels compiled already.
     let room = 64;
@@ -29,7 +33,14 @@ fn weight(model, name) {
 }
 
 fn dense(x, model, name) {
-    x @ weight(model, `${name}.weight`) + weight(model, `${name}.bias`)
+    x @ weight(model, `${name}.weight`).T + weight(model, `${name}.bias`)
+}
+
+// The queries, keys and values that one layer makes, from part `first` up to `end`, as [parts, heads, tokens, depth].
+fn heads(x, model, name, first, end) {
+    let rows = first * model.config.n_embd..end * model.config.n_embd;
+    let parts = x @ weight(model, `${name}.weight`)[rows].T + weight(model, `${name}.bias`)[rows];
+    parts.reshape(x.shape[0], end - first, model.config.n_head, -1).transpose(1, 2, 0, 3)
 }
 
 fn normalised(x, model, name) {
@@ -40,10 +51,10 @@ fn normalised(x, model, name) {
 // Adds the new tokens' keys and values to the layer's cache, and attends to all that is in it.
 fn self_attention(x, model, layer, start, end) {
     let count = x.shape[0];
-    let parts = dense(x, model, `h.${layer}.attn.c_attn`).reshape(count, 3, model.config.n_head, -1).transpose(1, 2, 0, 3);
+    let name = `h.${layer}.attn.c_attn`;
     let cache = model.caches[layer];
-    let [keys, values] = assign(cache, update_slice(cache, parts[1:], [0, 0, start, 0]));
-    let mixed = attention(parts[0], keys, values, #{causal: true, length: end});
+    let [keys, values] = assign(cache, update_slice(cache, heads(x, model, name, 1, 3), [0, 0, start, 0]));
+    let mixed = attention(heads(x, model, name, 0, 1)[0], keys, values, #{causal: true, length: end});
     dense(mixed.transpose(1, 0, 2).reshape(count, -1), model, `h.${layer}.attn.c_proj`)
 }
 

@@ -46,6 +46,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The local memory that a kernel with no fallback may count on. Only Hopper is known to allow more than it reports.
+    pub fn trusted_local_size(&self) -> usize {
+        if self.is_hopper { self.max_static_local_size } else { self.local_mem_size }
+    }
+
     /// Whether it has atomics on local memory, and as much of that as OpenCL's full profile promises.
     pub fn has_local_atomics(&self) -> bool {
         !self.is_embedded && self.local_mem_size >= 32 << 10

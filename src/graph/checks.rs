@@ -52,13 +52,18 @@ impl Tensor {
     /// the integer at fault.
     pub fn guard(&self, holds: &Tensor, message: String) -> Result<Tensor> {
         let origin = self.graph.context().origin.clone();
-        let site = self.graph.checks.0.borrow_mut().register(message, origin);
+        let site = self.graph.checks.site(message, origin);
         let site = self.graph.argument(DType::I32, Scalar::Int(site as i128))?;
         self.graph.build(Op::Guard, self.dtype, [self.clone(), holds.clone(), site])
     }
 }
 
 impl Checks {
+    /// The number by which a kernel reports this failure.
+    pub fn site(&self, message: String, origin: Option<Origin>) -> usize {
+        self.0.borrow_mut().register(message, origin)
+    }
+
     /// How many failures were reported so far.
     pub fn faults(&self) -> u64 {
         self.0.borrow().faults

@@ -15,6 +15,8 @@ pub struct Fourier {
 pub enum FourierKind {
     Forward,
     Inverse,
+    /// Forward, with no complex copy of the real values.
+    WholeFromReal,
     /// Forward, from `n` real values to the `n / 2 + 1` frequencies that are not negative.
     FromReal,
     /// Its inverse, to this many real values.
@@ -53,11 +55,14 @@ impl Fourier {
     }
 
     /// For `ToReal(n)`, the axis must have extent `n / 2 + 1`.
-    pub fn apply(self, x: &Tensor) -> Result<Tensor> {
+    pub fn apply(mut self, x: &Tensor) -> Result<Tensor> {
+        if self.kind == FourierKind::Forward && !x.dtype.is_complex() {
+            self.kind = FourierKind::WholeFromReal;
+        }
         let complex = x.float_dtype().complex();
         let (from, to) = match self.kind {
             FourierKind::Forward | FourierKind::Inverse => (complex, complex),
-            FourierKind::FromReal => (complex.real(), complex),
+            FourierKind::FromReal | FourierKind::WholeFromReal => (complex.real(), complex),
             FourierKind::ToReal(_) => (complex, complex.real()),
         };
         x.graph.build(Op::Fourier(self), to, [x.cast(from)?])
@@ -69,6 +74,7 @@ impl Fourier {
         match self.kind {
             FourierKind::Forward => transform(FourierKind::Inverse, g),
             FourierKind::Inverse => transform(FourierKind::Forward, g),
+            FourierKind::WholeFromReal => transform(FourierKind::Inverse, g)?.real(),
             FourierKind::FromReal => {
                 let begin = x.graph.argument(DType::I64, Scalar::Int(0))?;
                 let front = Span::Counted { begin, len: g.extent_along(self.axis, 0), step: 1 };

@@ -7,8 +7,13 @@ use super::{Targets, Task};
 
 /// How many launches a draft may move up, which keeps planning linear and buffers short-lived.
 const MAX_HOIST: usize = 48;
+/// The same for an initial copy, which may be large.
+const MAX_COPY_HOIST: usize = 3;
 
+#[derive(Default)]
 struct Launch {
+    /// Initial copies that come just before it. Each stays alone, so that a donation may replace it.
+    copies: Vec<Draft>,
     members: Vec<Draft>,
     arguments: usize,
     accepts_members: bool,
@@ -25,26 +30,40 @@ pub fn bundle(
     let mut launches: Vec<Launch> = Vec::new();
     // For each buffer, the first launch after its writers so far. All of those come before any reader.
     let mut ready_at = vec![0; buffer_count];
+    // The same without its disjoint writers.
+    let mut filled_at = vec![0; buffer_count];
     let mut checked_at = 0;
     for draft in drafts {
+        if let Some(position) = launch_after_copy(&draft, &launches, &ready_at, checked_at) {
+            for buffer in draft.writes() {
+                ready_at[buffer] = position;
+                filled_at[buffer] = position;
+            }
+            launches[position].copies.push(draft);
+            continue;
+        }
         let limits = targets(draft.device).bundle_limits.filter(|limits| can_share(&draft, limits));
         let arguments = if limits.is_some() { argument_count(&draft) } else { 0 };
 
         let shared = limits.and_then(|limits| {
-            let ordered_writes = draft.writes().filter(|_| draft.write_mode != WriteMode::Disjoint);
-            let ready = draft.reads().chain(ordered_writes).map(|buffer| ready_at[buffer]).max().unwrap_or(0);
+            let writable_at = if draft.write_mode == WriteMode::Disjoint { &filled_at } else { &ready_at };
+            let writable = draft.writes().map(|buffer| writable_at[buffer]);
+            let ready = draft.reads().map(|buffer| ready_at[buffer]).chain(writable).max().unwrap_or(0);
             let ready = if follows_checks(&draft) { ready.max(checked_at) } else { ready };
             let earliest = ready.max(launches.len().saturating_sub(MAX_HOIST));
             (earliest..launches.len())
                 .find(|&position| launches[position].has_room(&draft, arguments, &limits))
         });
         let position = shared.unwrap_or_else(|| {
-            launches.push(Launch { members: Vec::new(), arguments: 0, accepts_members: limits.is_some() });
+            launches.push(Launch { accepts_members: limits.is_some(), ..Launch::default() });
             launches.len() - 1
         });
 
         for buffer in draft.writes() {
             ready_at[buffer] = ready_at[buffer].max(position + 1);
+            if draft.write_mode != WriteMode::Disjoint {
+                filled_at[buffer] = ready_at[buffer];
+            }
         }
         if draft.has_guard() {
             checked_at = checked_at.max(position + 1);
@@ -52,7 +71,25 @@ pub fn bundle(
         launches[position].arguments += arguments;
         launches[position].members.push(draft);
     }
-    launches.into_iter().map(|launch| launch.members).collect()
+    let in_order = |launch: Launch| launch.copies.into_iter().map(|copy| vec![copy]).chain([launch.members]);
+    launches.into_iter().flat_map(in_order).collect()
+}
+
+/// The launch that an initial copy moves in front of, so that the drafts that change the copy may join that. It
+/// stays behind its source's other readers, and behind the checks.
+fn launch_after_copy(
+    draft: &Draft,
+    launches: &[Launch],
+    ready_at: &[usize],
+    checked_at: usize,
+) -> Option<usize> {
+    let source = draft.reads().next().filter(|_| draft.write_mode == WriteMode::InitialCopy)?;
+    let earliest = ready_at[source].max(checked_at).max(launches.len().saturating_sub(MAX_COPY_HOIST));
+    let can_pass = |&position: &usize| {
+        let Launch { copies, members, accepts_members, .. } = &launches[position];
+        *accepts_members && !copies.iter().chain(members).flat_map(Draft::reads).any(|read| read == source)
+    };
+    (earliest..launches.len()).rev().take_while(can_pass).last()
 }
 
 impl Launch {
@@ -66,7 +103,10 @@ impl Launch {
 
 fn can_share(draft: &Draft, limits: &BundleLimits) -> bool {
     let is_small = match &draft.task {
-        Task::Fused(kernel) => kernel.size() <= limits.max_points,
+        Task::Fused(kernel) => {
+            kernel.size() <= limits.max_points
+                || (kernel.size() <= limits.max_multiply_adds && kernel.as_matvec().is_some())
+        }
         Task::Matmul(matmul, epilogue) => {
             epilogue.size() <= limits.max_points && matmul.multiply_adds() <= limits.max_multiply_adds
         }
@@ -90,7 +130,7 @@ fn argument_count(draft: &Draft) -> usize {
 mod tests {
     use super::*;
     use crate::plan::BufferId;
-    use crate::plan::testing::{gpu, host, plus_one};
+    use crate::plan::testing::{gpu, host, load, map, plus_one};
 
     /// The outputs of each launch.
     fn outputs(drafts: Vec<Draft>, targets: Targets) -> Vec<Vec<BufferId>> {
@@ -111,6 +151,16 @@ mod tests {
             |write_mode| [0, 1].map(|input| Draft { write_mode, ..plus_one(&[8], input, 2) }).into();
         assert_eq!(outputs(writers(WriteMode::Disjoint), &gpu), [[2, 2]]);
         assert_eq!(outputs(writers(WriteMode::Ordered), &gpu), [[2], [2]]);
+    }
+
+    #[test]
+    fn updates_of_two_copies_share_a_launch() {
+        let update = |old, new| {
+            let copy = Draft { write_mode: WriteMode::InitialCopy, ..map(&load(&[8], old), new) };
+            [copy, Draft { write_mode: WriteMode::Disjoint, ..plus_one(&[4], 0, new) }]
+        };
+        let drafts = [update(1, 3), update(2, 4)].into_iter().flatten().collect();
+        assert_eq!(outputs(drafts, &gpu), [vec![3], vec![4], vec![3, 4]]);
     }
 
     #[test]

@@ -21,9 +21,9 @@ pub enum WriteMode {
     Exclusive,
     /// It is one of several writers, which keep their order.
     Ordered,
-    /// It is one of several writers that do not overlap, so their order is free.
+    /// It is one of several writers that do not overlap, so their order is free. They follow any `InitialCopy`.
     Disjoint,
-    /// It copies all of another buffer, for `Ordered` writers to change. Buffer donation may replace it.
+    /// It copies all of another buffer, for later writers to change. Buffer donation may replace it.
     InitialCopy,
 }
 
@@ -51,7 +51,7 @@ impl Draft {
     }
 
     pub fn has_guard(&self) -> bool {
-        self.task.kernel().is_some_and(|kernel| kernel.has_guard())
+        self.task.has_guard()
     }
 
     fn first_output(&self) -> usize {

@@ -121,7 +121,7 @@ fn merge(producer: &mut Draft, consumer: &Draft, target: &Target) -> bool {
 }
 
 /// The result keeps the producer's stores. Dead code elimination removes those that nothing else reads.
-fn merge_kernels(producer: &mut Kernel, consumer: &Kernel, target: &Target) -> bool {
+pub(super) fn merge_kernels(producer: &mut Kernel, consumer: &Kernel, target: &Target) -> bool {
     if let Some(layouts) = layouts_in_space_of(consumer, producer) {
         return try_append(producer, consumer, layouts, target);
     }
@@ -181,11 +181,8 @@ fn append(producer: &mut Kernel, consumer: &Kernel, layouts: Vec<Layout>) -> Opt
 }
 
 fn is_practical(kernel: &Kernel, target: &Target) -> bool {
-    let max_inputs = target.max_kernel_arguments.checked_sub(kernel.stores.len());
     let has_one_pass = || kernel.passes().iter().filter(|pass| pass.sweeps()).count() <= 1;
-    kernel.insts().len() <= Kernel::MAX_INSTS
-        && max_inputs.is_some_and(|limit| kernel.code.has_arguments_within(limit))
-        && (suits_several_passes(kernel) || has_one_pass())
+    kernel.fits(target) && (suits_several_passes(kernel) || has_one_pass())
 }
 
 /// A kernel's layouts, restated over another's axes: over all of them, or over its rows. The list is empty if

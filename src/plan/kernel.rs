@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::code::{Code, Results};
 use super::expr::Expr;
-use super::{BufferId, Inst, Layout, Opcode, Reg, StridedAxes};
+use super::{BufferId, Inst, Layout, Opcode, Reg, StridedAxes, Target};
 use crate::array::Dims;
 
 /// A transposed load with a shorter side does well enough through the cache, in any order.
@@ -87,6 +87,13 @@ impl Kernel {
         self.stores
             .extend(other.stores.into_iter().zip(values).map(|(store, value)| Store { value, ..store }));
         self
+    }
+
+    /// Whether it keeps to the limits on instructions and arguments.
+    pub(super) fn fits(&self, target: &Target) -> bool {
+        let max_inputs = target.max_kernel_arguments.checked_sub(self.stores.len());
+        self.insts().len() <= Kernel::MAX_INSTS
+            && max_inputs.is_some_and(|limit| self.code.has_arguments_within(limit))
     }
 
     pub(super) fn layouts(&self) -> impl Iterator<Item = &Layout> {

@@ -19,7 +19,7 @@ impl Task {
             Task::Scatter(_) => "scatter",
             Task::SumOverRanks(_) => "all_reduce",
             Task::Linalg(task) => task.routine.name(),
-            Task::Fourier(..) => "fft",
+            Task::Fourier(..) | Task::FftPass(_) => "fft",
             Task::Custom(custom) => custom.call.op.name,
         }
     }

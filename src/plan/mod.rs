@@ -8,6 +8,7 @@
 //! | `lower` | makes a draft of a step for each value that must be materialised |
 //! | `dead_code` | removes what no result needs |
 //! | `fuse` | merges producers with their consumers, and reductions of one tensor with each other |
+//! | `matvec` | moves a norm before a matrix-vector product, or an update after it, into that |
 //! | `copies` | has attention write its results straight into a concat |
 //! | `order` | puts the drafts in an order that keeps few buffers live |
 //! | `unroll` | unrolls a small axis of a reduction |
@@ -32,6 +33,7 @@ mod dims;
 mod draft;
 mod expr;
 mod fallback;
+mod fft;
 mod footprint;
 mod fuse;
 mod kernel;
@@ -39,6 +41,7 @@ mod layout;
 mod listing;
 mod lower;
 mod matmul;
+mod matvec;
 mod order;
 mod overwrite;
 mod pipeline;
@@ -62,9 +65,11 @@ mod work;
 pub use attention::{Attention, AttentionPass, Rows, Scores, VisibleRanges};
 pub use code::{Code, Inst, Opcode, Reg};
 pub use fallback::Condition;
+pub use fft::{FftInput, FftPass, Samples, even_factors};
 pub use kernel::{Kernel, Level, Pass, Store};
 pub use layout::{Layout, StridedAxes};
 pub use matmul::{Bound, IndexMap, Matmul, Operand};
+pub use matvec::MatVec;
 pub use pipeline::{Input, Param, Plan};
 pub use scatter::{Scatter, ScatterPass};
 pub use sort::{Keys, Sort, TopK};

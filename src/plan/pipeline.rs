@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::footprint::{peak_bytes, traffic_bytes};
 use super::lower::{Lowered, Sharing, lower};
 use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
-use super::{bundle, copies, fuse, order, overwrite, schedule, split, unroll, updates, work};
+use super::{bundle, copies, fuse, matvec, order, overwrite, schedule, split, unroll, updates, work};
 use crate::array::{DeviceId, Dims};
 
 /// What a plan needs to know of an input.
@@ -46,6 +46,8 @@ pub enum Param {
     Begin { input: usize, extent: usize, reach: isize, node: NodeId },
     /// A number kept out of the source, so that kernels that differ only in it are one kernel.
     Fixed(i64),
+    /// The site of a check that is part of a node's own work. A `{}` in the message stands for the value at fault.
+    Site { node: NodeId, message: String },
 }
 
 impl Plan {
@@ -113,6 +115,9 @@ impl Lowered {
         remove_dead_drafts(&mut self.drafts, &self.results, buffer_count);
         self.drafts = fuse::fuse(self.drafts, buffer_count, targets);
         eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
+        if matvec::fuse_neighbours(&mut self.drafts, &self.results, buffer_count, targets) {
+            eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
+        }
         copies::elide_copies(&mut self.drafts, &self.results, buffer_count);
         self.drafts = order::lower_peak(self.drafts, &self.results, &self.plan.buffers);
         self

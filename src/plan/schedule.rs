@@ -141,12 +141,13 @@ fn renumber_params(task: &mut Task) -> Vec<ParamId> {
             return params;
         }
         Task::Custom(custom) => return custom.params.clone(),
+        Task::Linalg(task) => return task.site.iter_mut().map(std::mem::take).collect(),
         Task::Bundle(_)
         | Task::Scan { .. }
         | Task::Sort(_)
         | Task::TopK(_)
         | Task::Scatter(_)
-        | Task::Linalg(_)
+        | Task::FftPass(_)
         | Task::Fourier(..)
         | Task::SumOverRanks(_) => return Vec::new(),
     };

@@ -2,10 +2,11 @@
 //!
 //! Steps are what the planner hands to the evaluators, and both of those run the same descriptions.
 
+use std::fmt::Display;
 use std::rc::Rc;
 
-use super::{Attention, BufferId, Kernel, Matmul, NodeId, Operand, ParamId, Scatter, Sort, TopK};
-use crate::array::{DType, DeviceId, Shape};
+use super::{Attention, BufferId, FftPass, Kernel, Matmul, NodeId, Operand, ParamId, Scatter, Sort, TopK};
+use crate::array::{ComputeType, DType, DeviceId, Shape};
 use crate::graph::{CustomCall, Fourier, Linalg, Range, Reduction};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,10 +64,11 @@ pub enum Task {
     Scatter(Scatter),
     /// Buffers: this rank's values, the sums. Only the host has it. The text says what it is for.
     SumOverRanks(String),
-    /// Buffers: each operand's matrices, the results. Only the host has it.
+    /// Buffers: each operand's matrices, the results.
     Linalg(LinalgTask),
     /// Buffers: the lines, their transforms. Only the host has it. The view counts a complex number as one element.
     Fourier(Fourier, AxisView),
+    FftPass(FftPass),
 }
 
 /// A routine on each of `count` sets of row-major matrices.
@@ -77,6 +79,9 @@ pub struct LinalgTask {
     /// The rows and columns of each operand.
     pub sides: Vec<[usize; 2]>,
     pub is_complex: bool,
+    pub working_type: ComputeType,
+    /// The site of the check that fails on a bad matrix, on a device that reports faults late.
+    pub site: Option<ParamId>,
 }
 
 impl LinalgTask {
@@ -89,6 +94,14 @@ impl LinalgTask {
             shape.size().expect("it is known") * parts
         };
         shapes.iter().enumerate().map(len).collect()
+    }
+
+    /// Says which matrix is at fault, and what is wrong with it.
+    pub fn fault_message(&self, position: impl Display, fault: &str) -> String {
+        match self.count {
+            1 => format!("the matrix {fault}"),
+            _ => format!("matrix {position} of the stack {fault}"),
+        }
     }
 
     /// Where a result starts in the buffer.
@@ -127,7 +140,7 @@ impl Step {
     pub fn has_guard(&self) -> bool {
         match &self.task {
             Task::Bundle(members) => members.iter().any(Step::has_guard),
-            task => task.kernel().is_some_and(Kernel::has_guard),
+            task => task.has_guard(),
         }
     }
 
@@ -155,6 +168,13 @@ impl Task {
         match self {
             Task::Fused(kernel) | Task::Matmul(_, kernel) => Some(kernel),
             _ => None,
+        }
+    }
+
+    pub(super) fn has_guard(&self) -> bool {
+        match self {
+            Task::Linalg(task) => task.site.is_some(),
+            task => task.kernel().is_some_and(Kernel::has_guard),
         }
     }
 

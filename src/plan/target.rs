@@ -5,7 +5,7 @@
 
 use super::scatter::FixedPoint;
 use super::{Attention, AxisView, Kernel, Matmul, Scatter, ScatterPass, TopK};
-use crate::array::{ComputeType, DeviceId};
+use crate::array::{ComputeType, DType, DeviceId};
 
 /// Gives the target of each device that a plan uses.
 pub type Targets<'a> = &'a dyn Fn(DeviceId) -> Target;
@@ -21,6 +21,9 @@ pub struct OpenClDevice {
     pub shares_launches: bool,
     pub has_tensor_cores: bool,
     pub has_local_atomics: bool,
+    pub has_float64: bool,
+    pub local_bytes: usize,
+    pub max_group_size: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,8 @@ pub struct Target {
     pub(super) max_kernel_arguments: usize,
     /// `None` if each kernel has a launch of its own.
     pub(super) bundle_limits: Option<BundleLimits>,
+    /// A launch costs more than to recompute a short vector in each work-group that multiplies by it.
+    pub(super) fuses_around_matvecs: bool,
     /// From this many elements, a pad writes its margins and its interior apart. That takes more kernels
     /// than to fill the whole first, but writes each element once.
     pub(super) min_size_to_split_pad: usize,
@@ -76,6 +81,17 @@ pub struct Target {
     /// One step gives all of attention's gradients. Without that, each work-group keeps to queries or to keys.
     pub(super) joins_attention_gradients: bool,
     attention_slices: AttentionSlices,
+
+    /// What one work-group can hold of a transform or a matrix. `None` where libraries compute those.
+    groups: Option<Groups>,
+    /// As in NumPy, float32 matrices are factorised in float64, if the device has that.
+    pub(super) linalg_type: ComputeType,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Groups {
+    local_bytes: usize,
+    max_size: usize,
 }
 
 /// How far a long sum of attention is cut, so that few queries or few keys still fill the device.
@@ -89,7 +105,7 @@ struct AttentionSlices {
 pub(super) struct BundleLimits {
     /// Of one member. Larger work gains more from a launch that is tuned for it.
     pub max_points: usize,
-    /// Of one member that is a matmul, for the same reason.
+    /// Of one member that is a matmul or a matrix-vector product, for the same reason.
     pub max_multiply_adds: usize,
     pub max_members: usize,
     /// Of all members together.
@@ -129,6 +145,7 @@ impl Target {
             // The host has no limit of its own. With OpenCL's, a graph fuses alike on every device.
             max_kernel_arguments: OPENCL_ARGUMENTS / 2,
             bundle_limits: None,
+            fuses_around_matvecs: false,
             min_size_to_split_pad: 1 << 14,
             min_size_to_split_update: 1 << 14,
             max_uninterrupted_flops: 1 << 34,
@@ -150,6 +167,8 @@ impl Target {
             tensor_cores: None,
             joins_attention_gradients: true,
             attention_slices: AttentionSlices { tiles_to_fill: 16, min_len: 2048 },
+            groups: None,
+            linalg_type: ComputeType::F64,
         }
     }
 
@@ -173,6 +192,7 @@ impl Target {
             has_local_atomics: device.has_local_atomics,
             max_kernel_arguments: OPENCL_ARGUMENTS / 2,
             bundle_limits: device.shares_launches.then_some(bundle_limits),
+            fuses_around_matvecs: true,
             // In a bundle, the kernels of a pad cost no more launches than one.
             min_size_to_split_pad: if device.shares_launches { 0 } else { 1 << 20 },
             min_size_to_split_update: 1 << 20,
@@ -198,7 +218,31 @@ impl Target {
             tensor_cores: device.has_tensor_cores.then_some(tensor_cores),
             joins_attention_gradients: false,
             attention_slices: AttentionSlices { tiles_to_fill: 2 * compute_units, min_len: 256 },
+            groups: Some(Groups { local_bytes: device.local_bytes, max_size: device.max_group_size }),
+            linalg_type: if device.has_float64 { ComputeType::F64 } else { ComputeType::F32 },
         }
+    }
+
+    /// The points of a Fourier transform that one work-group holds. `None` where a library makes the transform.
+    pub(super) fn max_fft_points(&self, dtype: DType) -> Option<usize> {
+        /// What an item's registers hold.
+        const BYTES_PER_ITEM: usize = 128;
+
+        let Groups { local_bytes, max_size } = self.groups?;
+        // Padding against bank conflicts takes up to a ninth.
+        let bytes = (local_bytes / 9 * 8).min(BYTES_PER_ITEM * max_size);
+        Some(bytes / (2 * dtype.width()))
+    }
+
+    /// Whether it takes matrices of this side, in those routines that its evaluator has at all.
+    pub fn factorises(&self, side: usize) -> bool {
+        /// Beyond this, a group for each matrix is slower than the host's blocked routines.
+        const MAX_SIDE: usize = 32;
+        /// OpenCL's full profile promises this, and it holds a complex matrix of that side with some right-hand sides.
+        const MIN_LOCAL_BYTES: usize = 32 << 10;
+
+        self.groups
+            .is_none_or(|groups| (1..=MAX_SIDE).contains(&side) && groups.local_bytes >= MIN_LOCAL_BYTES)
     }
 
     /// Whether a reduction is over too soon to be worth splitting.
@@ -223,7 +267,7 @@ impl Target {
     }
 
     /// Into how many slices to split a matmul's inner dimension. Fewer than 2 mean no split.
-    pub(super) fn k_slices(&self, matmul: &Matmul) -> usize {
+    pub(super) fn k_slices(&self, matmul: &Matmul, dtype: DType) -> usize {
         /// The usual side of an output tile.
         const TILE: usize = 128;
         /// A smaller split does not repay the kernel that sums the slices.
@@ -243,7 +287,16 @@ impl Target {
         let is_narrow = m.min(n) <= TILE / 2;
         let wanted = if is_narrow { self.split_k.narrow_tiles_to_fill } else { self.split_k.tiles_to_fill };
         let slices = (wanted / tiles).min(k / self.split_k.min_slice_len);
-        if slices >= MIN_SLICES && k >= MIN_K { slices } else { 1 }
+        if k < MIN_K {
+            1
+        } else if slices >= MIN_SLICES {
+            slices
+        } else if self.tensor_cores.is_some() && dtype == DType::F32 {
+            // A product of 16-bit operands is over too soon to repay the partial sums.
+            slices_for_full_waves(tiles, k, self.split_k.tiles_to_fill)
+        } else {
+            1
+        }
     }
 
     /// The length of the slices in which attention sums over `len` keys for each of `rows` queries, or the reverse.
@@ -329,6 +382,24 @@ impl Target {
         };
         Scatter { pass, ..serial }
     }
+}
+
+/// Tiles run in waves of one for each compute unit, and a last wave that is mostly empty takes as long as a full one.
+/// Shorter tiles waste less.
+fn slices_for_full_waves(tiles: usize, k: usize, compute_units: usize) -> usize {
+    const MAX_SLICES: usize = 8;
+    // These times are in steps of a tile along `k`.
+    const TO_START_WAVE: usize = 100;
+    const TO_SUM_WAVE: usize = 100;
+
+    let time = |slices: usize| {
+        let waves = (tiles * slices).div_ceil(compute_units);
+        let to_sum = if slices > 1 { (waves + 1) * TO_SUM_WAVE } else { 0 };
+        waves * (k.div_ceil(slices) + TO_START_WAVE) + to_sum
+    };
+    let best = (1..=MAX_SLICES).min_by_key(|&slices| time(slices)).expect("there are some");
+    // A split also costs memory, and the epilogue's overlap.
+    if 10 * time(best) <= 9 * time(1) { best } else { 1 }
 }
 
 /// Threads share long rows. Other updates they share by chunks, if there are many for each element of the target.

@@ -16,6 +16,9 @@ pub fn gpu(_: DeviceId) -> Target {
         shares_launches: true,
         has_tensor_cores: false,
         has_local_atomics: true,
+        has_float64: true,
+        local_bytes: 48 << 10,
+        max_group_size: 256,
     })
 }
 

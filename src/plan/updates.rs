@@ -53,24 +53,36 @@ pub fn put_checks_first(
     delay(drafts, plan, &copies_variable)
 }
 
-/// Moves some drafts, and all that follows from them, after the last check.
+/// Moves some drafts, and all that follows from them, after the last check. The drafts between those go along unless a
+/// check needs them, since their results would otherwise wait in memory.
 fn delay(mut drafts: Vec<Draft>, plan: &Plan, is_chosen: &dyn Fn(&Draft) -> bool) -> Vec<Draft> {
     let Some(last_check) = drafts.iter().rposition(Draft::has_guard) else { return drafts };
+    let Some(first_chosen) = drafts[..=last_check].iter().position(is_chosen) else { return drafts };
     let after_checks = drafts.split_off(last_check + 1);
+    let between = drafts.split_off(first_chosen);
+
     let mut is_delayed = vec![false; plan.buffers.len()];
-    let (delayed, mut ordered): (Vec<Draft>, Vec<Draft>) = drafts.into_iter().partition(|draft| {
-        let must_wait =
-            is_chosen(draft) || draft.reads().chain(draft.writes()).any(|buffer| is_delayed[buffer]);
-        if must_wait {
-            for buffer in draft.writes() {
-                is_delayed[buffer] = true;
-            }
-        }
-        must_wait
-    });
-    ordered.extend(delayed);
-    ordered.extend(after_checks);
-    ordered
+    let mut must_wait = Vec::with_capacity(between.len());
+    for draft in &between {
+        let waits = is_chosen(draft) || draft.reads().chain(draft.writes()).any(|buffer| is_delayed[buffer]);
+        draft.writes().for_each(|buffer| is_delayed[buffer] |= waits);
+        must_wait.push(waits);
+    }
+
+    let mut is_needed = vec![false; plan.buffers.len()];
+    for (draft, waits) in between.iter().zip(&mut must_wait).rev() {
+        let stays_early = draft.has_guard() || may_fail_unchecked(&draft.task);
+        *waits |= !stays_early && !draft.writes().any(|buffer| is_needed[buffer]);
+        draft.reads().chain(draft.writes()).for_each(|buffer| is_needed[buffer] |= !*waits);
+    }
+
+    let mut delayed = Vec::new();
+    for (draft, waits) in between.into_iter().zip(must_wait) {
+        if waits { delayed.push(draft) } else { drafts.push(draft) }
+    }
+    drafts.extend(delayed);
+    drafts.extend(after_checks);
+    drafts
 }
 
 /// Decides from which step on variables may be donated, and marks the steps that would then write to them.
@@ -172,9 +184,12 @@ fn first_safe_donation(plan: &Plan, is_assigned: &[bool], targets: Targets) -> O
 fn may_fail(step: &Step) -> bool {
     /// A longer sort takes scratch memory that counts.
     const MAX_SORT_BYTES: usize = 1 << 20;
-    match step.task {
-        Task::Custom(_) | Task::SumOverRanks(_) | Task::Linalg(_) => true,
+    match &step.task {
         Task::Sort(_) => step.bytes_moved() > MAX_SORT_BYTES,
-        _ => step.has_guard(),
+        task => may_fail_unchecked(task) || step.has_guard(),
     }
+}
+
+fn may_fail_unchecked(task: &Task) -> bool {
+    matches!(task, Task::Custom(_) | Task::SumOverRanks(_) | Task::Linalg(_))
 }

@@ -14,6 +14,17 @@ use crate::evaluator::Executable;
 use crate::graph::{Op, Tensor};
 use crate::plan::{Input, Plan, Step};
 
+/// An input that changed sides from run to run would need a second plan.
+fn is_passed_by_value(input: &Tensor, value: &Value) -> bool {
+    value.buffer.len() == 1
+        && match input.op {
+            Op::Variable => false,
+            // A result that is fed back has a copy on the host only in the rounds that read it.
+            Op::Placeholder => value.buffer.home() == DeviceId::HOST,
+            _ => value.buffer.is_on(DeviceId::HOST),
+        }
+}
+
 impl Session {
     pub(super) fn compiled(&self, prepared: &Prepared, values: &[Value]) -> Result<Rc<Compiled>> {
         let key = self.plan_key(prepared, values);
@@ -38,10 +49,7 @@ impl Session {
     pub(super) fn plan_key(&self, prepared: &Prepared, values: &[Value]) -> PlanKey {
         let input = |(tensor, value): (&Tensor, &Value)| Input {
             dims: value.dims.clone(),
-            // A variable would change sides after its first assignment, and so need a second plan.
-            by_value: tensor.op != Op::Variable
-                && value.buffer.len() == 1
-                && value.buffer.is_on(DeviceId::HOST),
+            by_value: is_passed_by_value(tensor, value),
         };
         let session_device = self.device.get();
         let mut homes = values.iter().filter(|value| value.len() > 1).map(|value| value.buffer.home());

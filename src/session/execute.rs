@@ -265,6 +265,10 @@ fn param_bits(param: &Param, inputs: &[Value], prepared: &Prepared) -> Result<u6
     match *param {
         Param::Fixed(value) => Ok(value as u64),
         Param::Input(input) => Ok(scalar(input)?.bits(inputs[input].dtype().compute_type())),
+        Param::Site { node, ref message } => {
+            let call = prepared.call_of(node);
+            Ok(call.graph.checks.site(format!("{}: {message}", call.function()), call.origin.clone()) as u64)
+        }
         Param::Begin { input, extent, reach, node } => {
             let given = scalar(input)?.as_int();
             let first = if given < 0 { given + extent as i128 } else { given };

@@ -18,6 +18,8 @@ use crate::plan::{NodeId, Plan, Staged, Trace, TraceNode, Traced};
 const LARGE_WORK: usize = 1 << 24;
 /// Multiply-adds that a matmul does in the time of one elementwise step.
 const MATMUL_ADVANTAGE: usize = 16;
+const STEPS_PER_FOURIER_POINT: usize = 8;
+const STEPS_PER_SMALL_MATRIX: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -61,9 +63,13 @@ fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
         }
         Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
-        Op::Unpack(_) => 0,
-        // Only the host computes these, and the others are views.
-        Op::Linalg(_) | Op::Fourier(_) | Op::Factor(..) | Op::Part(_) | Op::Complex => 0,
+        Op::Unpack(_) | Op::Factor(..) | Op::Part(_) | Op::Complex => 0,
+        Op::Fourier(_) => size(id).saturating_mul(STEPS_PER_FOURIER_POINT),
+        // A large matrix is factorised on the host anyway, so only the batch counts.
+        Op::Linalg(_) => {
+            let batch = dims[node.inputs[0]].iter().rev().skip(2);
+            batch.fold(STEPS_PER_SMALL_MATRIX, |work, &extent| work.saturating_mul(extent))
+        }
         _ if node.inputs.is_empty() => 0,
         _ => size(id),
     }
@@ -88,7 +94,8 @@ impl Session {
             return vec![Place::host("the session is native only"); trace.nodes.len()];
         }
         let usual = self.usual_place(trace, dims, key, ruled_out);
-        let places = trace.nodes.iter().map(|node| self.place_node(trace, node, usual, ruled_out)).collect();
+        let places =
+            trace.nodes.iter().map(|node| self.place_node(trace, dims, node, usual, ruled_out)).collect();
         match &self.offloaded {
             Some(offloaded) => keep_on_host_except(offloaded, prepared, places),
             None => places,
@@ -113,13 +120,24 @@ impl Session {
     }
 
     /// The node's own device if it has one, or else `usual`; but another if that device cannot run it.
-    fn place_node(&self, trace: &Trace, node: &TraceNode, usual: Place, ruled_out: &[DeviceId]) -> Place {
+    fn place_node(
+        &self,
+        trace: &Trace,
+        dims: &[Dims],
+        node: &TraceNode,
+        usual: Place,
+        ruled_out: &[DeviceId],
+    ) -> Place {
         let wanted = node.device.map_or(usual, |device| Place::on(device, "asked for"));
         let operands = &node.inputs[..node.op.data_inputs(node.inputs.len())];
         let dtypes =
             operands.iter().map(|&input| trace.nodes[input].dtype).chain([node.dtype]).map(DType::real);
         let device = self.devices.get(wanted.device);
-        if device.runs(&node.op, dtypes.clone()) {
+        let is_too_large = matches!(node.op, Op::Linalg(_))
+            && !device.target().factorises(*dims[node.inputs[0]].last().expect("they are matrices"));
+        if is_too_large {
+            Place::host("the device takes only small matrices")
+        } else if device.runs(&node.op, dtypes.clone()) {
             wanted
         } else if wanted.device == DeviceId::HOST {
             let best = self.devices.opencl_ids().min_by_key(|device| ruled_out.contains(device));

@@ -54,7 +54,7 @@ let differentiated = [mean(x, [0, 2]), prod(x, 1), variance(x, -1), std(x, 0), l
     sort(x, 1), log_softmax(x, 1), layer_norm(x, x[0, 0], x[1, 1]), sparse_softmax_cross_entropy(x, classes),
     sigmoid_cross_entropy(x, sigmoid(x)), softmax_cross_entropy(x, softmax(x * 2)), gather(x, classes, 2),
     take_along_axis(x, classes[:, :, None], 2), pad(x, [[1, 0], [0, 2], [3, 1]]), x[::-2, 1:5, None, -1]];
-cases += [rope(rms_norm(data([2, 5, 8])), arange(5)), sample(data([3, 300]), #{top_p: 0.9, seed: 1})];
+cases += [rms_norm(data([2, 5, 8])), rope(data([2, 5, 8]), arange(5)), sample(data([3, 300]), #{top_p: 0.9, seed: 1})];
 cases += [max(x), min(x), argmin(x, 1), argsort(data([2, 777])), cumsum(data([3, 2500]) / 8, 1)];
 // Large enough for a radix sort, for selection, and for atomics.
 cases += [argsort(data([270000])), top_k(data([2, 777]), 9)[1], scatter_add(data([3000]), integers([9000], 3000, "int32"), data([9000]))];
@@ -123,6 +123,19 @@ let z = complex(u, u * u - 0.3);
 cases += [asinh(u), acosh(u + 2), atanh(u), sec(u), sinc(u), lgamma(u + 3.9), digamma(u + 3), erfinv(u),
     hypot(u, 2), logaddexp(u, 1), trunc(u * 3), signbit(u), copysign(2, u), nextafter(u, 0), nan_to_num(u / 0),
     isclose(u, u * u), allclose(u, u), z, real(z * z), imag(exp(z)), conj(z), angle(z)];
+
+// Fourier transforms in one pass and in two, along rows and columns, and at a prime length.
+let waves = complex(data([6, 240]), data([6, 240])) / 16;
+let ortho = #{norm: "ortho"};
+cases += [fft(waves), ifft(waves), fft(data([20000]), ortho), fft(waves[:, :37]), rfft(waves.real), irfft(waves[:, :121]),
+    hfft(waves[:, :121]), ihfft(waves.real), fft2(waves), ifft2(waves), rfft2(waves.real), irfft2(waves[:, :121]),
+    fftn(waves), ifftn(waves), rfftn(waves.real), irfftn(waves[:, :121]), stft(waves[0].real, 16)];
+
+// Batches of small matrices.
+let squares = data([9, 5, 5]) + 4 * eye(5);
+let factor = cholesky(squares @ squares.mT);
+cases += [solve(squares, squares[0]), inv(complex(squares, squares.mT)), det(squares), slogdet(squares)[1], factor,
+    solve_triangular(squares, squares[0]), cholesky_solve(factor, squares[0])];
 
 // Products, statistics and curves.
 let rising = arange(12) / 6.0 - 1;

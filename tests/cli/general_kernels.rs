@@ -18,6 +18,15 @@ pub fn oclgrind(form: &str) -> Option<Sandbox> {
     Some(sandbox)
 }
 
+#[test]
+fn a_decoders_norms_and_cache_updates_fuse_with_its_products() {
+    for (form, matrices) in [("general", ["bfloat16", "35", "200"]), ("specialised", ["q4_0", "35", "160"])] {
+        let Some(sandbox) = oclgrind(form) else { return };
+        let args = [&matrices[..], &["2"]].concat();
+        assert_eq!(run_cleanly(&sandbox, "tests/scripts/decoding.rhai", &args), "decoding: ok\n");
+    }
+}
+
 /// What a script prints, given that Oclgrind finds no race and no stray access.
 pub fn run_cleanly(sandbox: &Sandbox, script: &str, args: &[&str]) -> String {
     let output = sandbox.run(&[&[project_file(script).as_str()], args].concat());

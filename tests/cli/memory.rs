@@ -13,6 +13,24 @@ fn recomputed_values_and_merged_sums_agree_with_float64() {
     }
 }
 
+/// The last layer's check of its length moves before the first layer's update.
+#[test]
+fn a_late_check_does_not_widen_every_layers_weights_at_once() {
+    let code = r#"let start = placeholder("int32", [], #{name: "start"});
+        let x = ones([16, 1024]);
+        for layer in 0..12 {
+            let cache = variable(zeros([32, 16]));
+            let keys = assign(cache, update_slice(cache, x[:, :16], [start, 0]));
+            let mixed = attention(x[:, :16], keys, keys, #{causal: true, length: start + 16});
+            x = (x + mixed[:, :1]) @ variable(ones([1024, 1024], "bfloat16")).T;
+        }
+        run(x, #{start: 0});
+        print(stats().peak_device_bytes - stats().device_bytes < (24 << 20));"#;
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).eval(code).text(), "true");
+    }
+}
+
 /// Each tensor fits, but not all that the gradient needs at once. The counter's assignment comes first.
 fn run_out_of_memory(side: usize, run: impl Fn(&str) -> Output) {
     let code = format!(

@@ -70,6 +70,34 @@ fn routines_run_on_the_host_between_a_devices_kernels() {
 }
 
 #[test]
+fn a_device_transforms_and_factorises_as_the_host_does() {
+    let script = project_file("tests/scripts/device_science.rhai");
+    for device in opencl_devices() {
+        assert_eq!(Sandbox::on(device).run(&[&script]).text(), "device science: ok");
+    }
+}
+
+#[test]
+fn a_device_names_the_bad_matrix_and_changes_no_variable() {
+    let code = "let v = variable([1.0, 2.0]);
+        let stack = stack([eye(2), outer(v, v)]);
+        for bad in [inv(stack), cholesky(-stack[0])] {
+            try { run([v.assign_add(1), bad]); synchronize(); } catch (error) { print(error); }
+        }
+        print(v);";
+    for device in opencl_devices() {
+        let text = Sandbox::on(device).eval(code).text();
+        let lines: Vec<&str> = text.lines().collect();
+        assert!(
+            lines[0].contains("inv: matrix 1 of the stack is singular") && lines[0].contains(":3"),
+            "{text}"
+        );
+        assert!(lines[1].contains("cholesky: the matrix is not positive definite"), "{text}");
+        assert_eq!(lines[2], "[1. 2.]");
+    }
+}
+
+#[test]
 fn bad_input_is_named_with_its_line() {
     let cases = [
         ("print(solve([[1, 2], [2, 4]], [1, 2]))", "solve: the matrix is singular"),

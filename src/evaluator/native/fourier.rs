@@ -77,11 +77,15 @@ where
                 });
             Box::new(Transform::new(fourier, lines, scratch_len, transform))
         }
-        FourierKind::FromReal => {
+        FourierKind::FromReal | FourierKind::WholeFromReal => {
             let fft = RealFftPlanner::<T>::new().plan_fft_forward(points);
             let scratch_len = fft.get_scratch_len();
             let transform: LineTransform<T, T, Complex<T>> = Box::new(move |line, output, scratch| {
-                fft.process_with_scratch(line, output, scratch).expect("the lengths are the plan's");
+                let (half, negatives) = output.split_at_mut(fft.complex_len());
+                fft.process_with_scratch(line, half, scratch).expect("the lengths are the plan's");
+                for (negative, positive) in negatives.iter_mut().rev().zip(&half[1..]) {
+                    *negative = positive.conj();
+                }
             });
             Box::new(Transform::new(fourier, lines, scratch_len, transform))
         }

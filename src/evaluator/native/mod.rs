@@ -122,6 +122,7 @@ fn prepare(host: Host, step: &Step, native: &Native) -> Box<dyn Executable> {
             checked(step, AllReduce { purpose: purpose.clone(), compute_type, byte_len })
         }
         Task::Linalg(task) => checked(step, LinalgBatch::new(task, dtypes[0])),
+        Task::FftPass(_) => unreachable!("the host makes whole transforms"),
         &Task::Fourier(transform, lines) => checked(step, FourierTask::new(transform, lines, dtypes[0])),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
         Task::Bundle(_) => unreachable!("the host has no launches to share"),

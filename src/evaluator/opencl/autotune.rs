@@ -155,7 +155,7 @@ impl Launch {
     fn is_tunable(&self) -> bool {
         match &self.step.task {
             _ if self.tuning.fixed.is_some() => false,
-            Task::Scatter(_) | Task::Sort(_) | Task::TopK(_) => false,
+            Task::Scatter(_) | Task::Sort(_) | Task::TopK(_) | Task::FftPass(_) | Task::Linalg(_) => false,
             Task::Custom(custom) => custom.call.op.is_tunable,
             _ => true,
         }

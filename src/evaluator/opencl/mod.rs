@@ -41,12 +41,16 @@ use rustc_hash::FxHashMap;
 use super::{Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
 use crate::array::{Buffer, DType, DeviceId};
 use crate::error::{Cause, Error, Result, Unfit};
+use crate::graph::Linalg::{Cholesky, Determinant, Solve, SolveTriangular};
 use crate::graph::Op;
 use crate::plan::{BufferSpec, OpenClDevice, Step, Target};
 
 pub const REGISTRY: Registry = Registry {
     name: "opencl",
-    runs_op: |op| !matches!(op, Op::Host(_) | Op::SumOverRanks(_) | Op::Linalg(_) | Op::Fourier(_)),
+    runs_op: |op| match op {
+        Op::Linalg(routine) => matches!(routine, Solve | SolveTriangular { .. } | Cholesky | Determinant),
+        _ => !matches!(op, Op::Host(_) | Op::SumOverRanks(_)),
+    },
     runs_dtype: |dtype| dtype != DType::Text,
 };
 
@@ -58,6 +62,14 @@ pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
         shares_launches: kind == DeviceKind::Gpu && fits_bundles,
         has_tensor_cores: limits.has_mma,
         has_local_atomics: limits.has_local_atomics(),
+        has_float64: limits.has_float64,
+        local_bytes: limits.trusted_local_size(),
+        // A CPU gains nothing from the large groups that it allows.
+        max_group_size: if kind == DeviceKind::Gpu {
+            limits.max_work_group_size
+        } else {
+            limits.max_work_group_size.min(codegen::GROUP_SIZE)
+        },
     })
 }
 

@@ -54,6 +54,18 @@ pub enum SingularVectors {
 }
 
 impl Linalg {
+    pub const SINGULAR: &str = "is singular";
+    pub const NOT_POSITIVE_DEFINITE: &str = "is not positive definite";
+
+    /// What is wrong with a matrix on which its elimination breaks down.
+    pub fn breakdown(self) -> Option<&'static str> {
+        match self {
+            Linalg::Solve | Linalg::SolveTriangular { .. } => Some(Linalg::SINGULAR),
+            Linalg::Cholesky => Some(Linalg::NOT_POSITIVE_DEFINITE),
+            _ => None,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Linalg::Solve => "solve",

@@ -7,6 +7,7 @@ use super::Lowering;
 use crate::array::resolve_axis;
 use crate::graph::Op;
 use crate::plan::draft::WriteMode;
+use crate::plan::expr::Expr;
 use crate::plan::{BufferId, NodeId};
 
 /// A shorter chain of updates loses little by its copies.
@@ -24,6 +25,8 @@ pub struct Chains {
     pub concat_slices: FxHashMap<NodeId, Vec<NodeId>>,
     /// For a concat that is only transposed, and keeps its last axis: the order of the axes after that.
     pub concat_orders: FxHashMap<NodeId, Vec<usize>>,
+    /// The concats whose one use is as the update of a slice, with their parts once they are lowered.
+    pub update_parts: FxHashMap<NodeId, Vec<Expr>>,
     /// Slices that are copied out, since as views they would keep their tensor from being updated in place.
     pub copied_slices: FxHashSet<NodeId>,
     /// For a node, those of the copied slices that must be lowered before it.
@@ -46,7 +49,16 @@ impl Lowering<'_> {
         // joined twice.
         let mut joins: FxHashMap<NodeId, Option<(NodeId, usize)>> = FxHashMap::default();
         for node in (0..uses.len()).rev().filter(|&node| uses[node] > 0) {
-            updates += usize::from(matches!(self.trace.nodes[node].op, Op::UpdateSlice(_)));
+            if let Op::UpdateSlice(_) = self.trace.nodes[node].op {
+                updates += 1;
+                let update = self.trace.nodes[node].inputs[1];
+                if uses[update] == 1
+                    && self.devices[update] == self.devices[node]
+                    && self.concat_axis(update).is_some()
+                {
+                    self.chains.update_parts.insert(update, Vec::new());
+                }
+            }
             if let Some(base) = self.base_of_small_slice(node)
                 && self.concat_axis(base).is_some()
             {
@@ -85,7 +97,7 @@ impl Lowering<'_> {
     }
 
     /// `None` unless it is a concat that has elements.
-    fn concat_axis(&self, node: NodeId) -> Option<usize> {
+    pub(super) fn concat_axis(&self, node: NodeId) -> Option<usize> {
         let Op::Concat(axis) = self.trace.nodes[node].op else { return None };
         resolve_axis(axis, self.dims[node].len()).ok().filter(|_| !self.dims[node].contains(&0))
     }

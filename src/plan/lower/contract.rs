@@ -143,7 +143,7 @@ impl Lowering<'_> {
         let [batch, m, n, k] = space.sizes();
         let operands = [space.operand(&left, Dimension::M), space.operand(&right, Dimension::N)];
         let mut matmul = Matmul { batch, m, n, k, split_k: k, dtype: wide, operands };
-        let wanted_slices = self.target().k_slices(&matmul);
+        let wanted_slices = self.target().k_slices(&matmul, self.dtype());
         if wanted_slices > 1 {
             matmul.split_k = k.div_ceil(wanted_slices).next_multiple_of(Matmul::SPLIT_K_ALIGNMENT);
         }

@@ -138,8 +138,28 @@ impl Lowering<'_> {
         let buffer =
             if is_stencil { self.copy_border(base, &slices) } else { self.mutable_copy(base, self.dtype()) };
         let layout = sliced(&Layout::contiguous(self.result_dims()), &slices);
-        self.write(update, buffer, layout, WriteMode::Ordered);
+        match self.parts_of_update(&region, base_buffer) {
+            Some((axis, parts)) => {
+                let mut part_layout = layout.clone();
+                for part in parts {
+                    let next = part_layout.shifted(part.dims[axis] as isize * layout.strides[axis]);
+                    self.write(part, buffer, part_layout, WriteMode::Disjoint);
+                    part_layout = next;
+                }
+            }
+            None => self.write(update, buffer, layout, WriteMode::Ordered),
+        }
         Ok(Expr::load(self.result_dims(), buffer, self.dtype()))
+    }
+
+    /// The axis and the parts of an update that is a concat, if they can go straight to their places in a copy of
+    /// the base. The concat's own drafts are then dead.
+    fn parts_of_update(&mut self, region: &[usize], base: Option<BufferId>) -> Option<(usize, Vec<Expr>)> {
+        let parts = self.chains.update_parts.remove(&self.input(1))?;
+        let reads_base = |part: &Expr| part.insts().iter().any(|inst| inst.buffer() == base);
+        let are_free = base.is_some() && !parts.iter().any(|part| reads_base(part) || part.code.has_guard());
+        let axis = self.concat_axis(self.input(1))?;
+        (are_free && !parts.is_empty() && self.input_dims(1)[..] == *region).then_some((axis, parts))
     }
 
     /// A new buffer with all of `base` that the slices may leave out, wherever they begin.
@@ -183,6 +203,10 @@ impl Lowering<'_> {
         let dims = &self.dims[outermost];
         let inputs = &self.trace.nodes[node].inputs;
         let parts: Vec<Expr> = (0..inputs.len()).map(|position| self.operand(position)).collect();
+        let has_nested_parts = || inputs.iter().any(|input| self.chains.nested_concats.contains_key(input));
+        if self.chains.update_parts.contains_key(&node) && !has_nested_parts() {
+            self.chains.update_parts.insert(node, parts.clone());
+        }
         let mut target = self.concat_buffer(outermost);
         let whole_layout = match self.chains.concat_orders.get(&outermost) {
             Some(order) => Layout::in_order(dims, order),

@@ -3,7 +3,7 @@
 use super::{Verdict, Verifier, ensure};
 use crate::array::DType;
 use crate::graph::{Fourier, FourierKind};
-use crate::plan::{AxisView, BufferSpec, LinalgTask};
+use crate::plan::{AxisView, BufferSpec, FftInput, FftPass, LinalgTask};
 
 impl Verifier<'_> {
     pub(super) fn linalg(&self, task: &LinalgTask) -> Verdict {
@@ -21,7 +21,7 @@ impl Verifier<'_> {
         let output_len = transform.output_len(lines.len).map_err(|error| error.to_string())?;
         let (input_parts, output_parts) = match transform.kind {
             FourierKind::Forward | FourierKind::Inverse => (2, 2),
-            FourierKind::FromReal => (1, 2),
+            FourierKind::FromReal | FourierKind::WholeFromReal => (1, 2),
             FourierKind::ToReal(points) => {
                 ensure!(lines.len == points / 2 + 1, "the frequencies do not match the points");
                 (2, 1)
@@ -29,6 +29,22 @@ impl Verifier<'_> {
         };
         let input = BufferSpec { dtype, len: lines.size() * input_parts };
         self.expect_buffers(&[input], BufferSpec { dtype, len: lines.count() * output_len * output_parts })
+    }
+
+    pub(super) fn fft_pass(&self, pass: &FftPass) -> Verdict {
+        let dtype = self.step.outputs()[0].1.dtype;
+        ensure!(
+            pass.lines.len.is_multiple_of(pass.done * pass.radix),
+            "the radices do not divide the length"
+        );
+        let lines =
+            BufferSpec { dtype, len: pass.lines.count() * pass.input_line().iter().product::<usize>() };
+        let inputs = match pass.input {
+            FftInput::Chirp => vec![],
+            FftInput::Product => vec![lines, BufferSpec { dtype, len: 2 * pass.lines.len }],
+            FftInput::Signal(_) | FftInput::PreviousPass => vec![lines],
+        };
+        self.expect_buffers(&inputs, BufferSpec { dtype, len: pass.output_len() })
     }
 
     fn float_dtype(&self) -> Verdict<DType> {

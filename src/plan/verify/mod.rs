@@ -115,7 +115,7 @@ impl Liveness<'_> {
 /// The values that a parameter can have once a run has checked it. `None` if it can have any.
 fn values_of(param: &Param) -> Option<RangeInclusive<i128>> {
     match *param {
-        Param::Input(_) => None,
+        Param::Input(_) | Param::Site { .. } => None,
         Param::Fixed(value) => Some(value.into()..=value.into()),
         Param::Begin { extent, reach, .. } => {
             let reach = reach as i128;
@@ -166,6 +166,7 @@ impl Verifier<'_> {
             Task::Scatter(scatter) => self.scatter(scatter)?,
             Task::Linalg(task) => self.linalg(task)?,
             Task::Fourier(transform, lines) => self.fourier(transform, lines)?,
+            Task::FftPass(pass) => self.fft_pass(pass)?,
             Task::SumOverRanks(_) => {
                 let values = BufferSpec { dtype: self.wide_dtype(0)?, ..self.input(0)? };
                 self.expect_buffers(&[values], values)?;

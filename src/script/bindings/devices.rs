@@ -5,7 +5,7 @@ use rhai::Dynamic;
 use super::{LIBRARY, custom_ops};
 use crate::error::{Result, bail};
 use crate::evaluator::{Device, REGISTRIES, Registry};
-use crate::graph::{Exchange, Fourier, FourierKind, HostOp, Linalg, Op, Scaling};
+use crate::graph::{Exchange, HostOp, Linalg, Op};
 use crate::ops::state::to_device;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{integer, map_of};
@@ -38,7 +38,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 /// The functions that are built on an op which not every evaluator has.
-const PARTLY_SUPPORTED: [(&str, Op); 6] = [
+const PARTLY_SUPPORTED: [(&str, Op); 5] = [
     ("all_reduce", Op::SumOverRanks(Exchange::Sum)),
     ("broadcast", Op::SumOverRanks(Exchange::Broadcast(0))),
     (
@@ -47,13 +47,8 @@ const PARTLY_SUPPORTED: [(&str, Op); 6] = [
     ),
     ("setdiff1d", Op::Host(HostOp::SetDiff)),
     (
-        "solve solve_triangular cholesky_solve lstsq inv pinv det slogdet cholesky qr eigh eigvalsh \
-         eig eigvals svd svdvals matrix_rank expm polyfit",
-        Op::Linalg(Linalg::Solve),
-    ),
-    (
-        "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn stft",
-        Op::Fourier(Fourier { kind: FourierKind::Forward, axis: 0, scaling: Scaling::None }),
+        "lstsq pinv qr eigh eigvalsh eig eigvals svd svdvals matrix_rank expm polyfit",
+        Op::Linalg(Linalg::Exponential),
     ),
 ];
 

@@ -81,9 +81,7 @@ impl LinalgBatch {
     }
 
     fn error(&self, at: usize, fault: Fault) -> Error {
-        let which =
-            if self.task.count > 1 { format!("matrix {at} of the stack") } else { "the matrix".into() };
-        Error::Invalid(format!("{which} {fault}"))
+        Error::Invalid(self.task.fault_message(at, fault))
     }
 }
 

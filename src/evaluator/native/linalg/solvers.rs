@@ -10,8 +10,7 @@ use faer::{Conj, Mat, Par, c64};
 
 use super::storage::{Number, keep_lower_triangle, update_each};
 use super::{Fault, NOT_FINITE};
-
-const SINGULAR: Fault = "is singular";
+use crate::graph::Linalg;
 
 pub struct Lu<T> {
     /// Both triangles. The lower one's diagonal is ones.
@@ -43,7 +42,7 @@ impl<T: Number> Lu<T> {
 
     pub fn solve(&self, b: Mat<T>) -> Result<Mat<T>, Fault> {
         if has_zero_on_diagonal(&self.factors) {
-            return Err(SINGULAR);
+            return Err(Linalg::SINGULAR);
         }
         let mut x = Mat::from_fn(b.nrows(), b.ncols(), |row, column| b[(self.rows[row], column)]);
         triangular_solve::solve_unit_lower_triangular_in_place(self.factors.as_ref(), x.as_mut(), self.par);
@@ -88,7 +87,7 @@ pub fn solve_triangular<T: Number>(
     par: Par,
 ) -> Result<Mat<T>, Fault> {
     if has_zero_on_diagonal(a) {
-        return Err(SINGULAR);
+        return Err(Linalg::SINGULAR);
     }
     if is_upper {
         triangular_solve::solve_upper_triangular_in_place(a.as_ref(), b.as_mut(), par);
@@ -120,7 +119,7 @@ pub fn cholesky<T: Number>(mut a: Mat<T>, par: Par) -> Result<Mat<T>, Fault> {
     keep_lower_triangle(&mut a);
     let mut scratch = MemBuffer::new(llt::cholesky_in_place_scratch::<T>(a.nrows(), par, default()));
     llt::cholesky_in_place(a.as_mut(), default(), par, MemStack::new(&mut scratch), default())
-        .map_err(|_| "is not positive definite")?;
+        .map_err(|_| Linalg::NOT_POSITIVE_DEFINITE)?;
     keep_lower_triangle(&mut a);
     Ok(a)
 }

@@ -62,7 +62,7 @@ pub fn common_options(device: Device, is_nvidia: bool) -> Result<String, ClError
     }
     // One register more leaves room for one matmul group on each compute unit rather than two.
     if is_nvidia {
-        options += " -cl-nv-maxrregcount=128 -DREGISTERS_CAPPED";
+        options += " -cl-nv-maxrregcount=128 -DIS_NVIDIA";
     }
     Ok(options)
 }

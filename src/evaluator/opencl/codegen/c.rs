@@ -64,6 +64,14 @@ pub fn to_storage(dtype: DType, value: &str) -> String {
     }
 }
 
+/// It must be finite.
+pub fn float_literal(compute_type: ComputeType, value: f64) -> String {
+    match compute_type {
+        ComputeType::F32 => format!("{:e}f", value as f32),
+        _ => format!("{value:e}"),
+    }
+}
+
 pub fn from_bits(compute_type: ComputeType, bits: &str) -> String {
     match compute_type {
         ComputeType::F32 => format!("as_float((uint){bits})"),

@@ -8,7 +8,9 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
+use super::c;
 use super::template::{Code, Value};
+use crate::array::{ComputeType, Scalar};
 
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub enum Form {
@@ -92,6 +94,16 @@ impl Extents {
     pub fn bits(&mut self, name: &'static str, bits: u64, is_wide: bool) -> Field {
         self.push_value(bits, is_wide);
         self.push_field(name, if is_wide { FieldType::Long } else { FieldType::Int })
+    }
+
+    /// The C expression of a float that follows from extents.
+    pub fn float(&mut self, name: &'static str, compute_type: ComputeType, value: f64) -> String {
+        if !self.is_general() {
+            return c::float_literal(compute_type, value);
+        }
+        let field =
+            self.bits(name, Scalar::Float(value).bits(compute_type), compute_type == ComputeType::F64);
+        c::from_bits(compute_type, &field.to_string())
     }
 
     pub fn flag(&mut self, name: &'static str, holds: bool) -> Flag {

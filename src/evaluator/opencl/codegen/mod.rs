@@ -14,7 +14,9 @@ mod elementwise;
 mod emit;
 mod entry;
 mod extents;
+mod fft;
 mod function;
+mod linalg;
 mod matmul;
 mod offsets;
 mod program;
@@ -164,6 +166,7 @@ pub fn geometry(step: &Step, variant: &Variant, limits: &Limits) -> Geometry {
         (Task::Fused(kernel), &Variant::AdjacentRows { width, .. }) => {
             reduce::adjacent::geometry(kernel, width)
         }
+        (Task::Fused(kernel), Variant::MatVec(tiling)) => tiling.geometry(kernel),
         _ => specialised_function(step, variant, limits).geometry,
     }
 }
@@ -220,7 +223,7 @@ fn specialised_function<'a>(step: &'a Step, variant: &Variant, limits: &Limits) 
         (Task::Matmul(matmul, _), _) => matmul::generate(step, matmul, variant, limits, FORM),
         (Task::Attention(task), Variant::Attention(tiling)) => attention::generate(step, task, tiling, FORM),
         (Task::Sort(task), Variant::SortTiles) => sort::merge::specialised_tiles(step, task, limits),
-        _ => untuned_function(step, variant, limits, FORM),
+        _ => function_in_form(step, variant, limits, FORM),
     }
 }
 
@@ -241,29 +244,36 @@ fn general_function<'a>(request: Request<'a, '_>, choice: usize) -> Option<Devic
         (_, &Variant::PackedRows(tiling)) => {
             (choice == 0).then(|| reduce::packed::generate(step, tiling, limits, Form::General))
         }
-        (Task::Fused(kernel), _) => elementwise::general(step, kernel, variant, limits, choice),
+        (Task::Fused(kernel), _) if !kernel.reduces() => {
+            elementwise::general(step, kernel, variant, limits, choice)
+        }
         (Task::Matmul(matmul, _), _) => matmul::general(step, matmul, variant, limits, choice),
         (Task::Attention(task), Variant::Attention(tiling)) => {
             attention::general(step, task, tiling, limits, choice)
         }
         (Task::Sort(task), Variant::SortTiles) => sort::merge::general_tiles(step, task, limits, choice),
-        _ => (choice == 0).then(|| untuned_function(step, variant, limits, Form::General)),
+        _ => (choice == 0).then(|| function_in_form(step, variant, limits, Form::General)),
     }
 }
 
-/// For the kernels that have one variant, and one general kernel.
-fn untuned_function<'a>(
+/// For the variants that have one general kernel, written as the specialised one is.
+fn function_in_form<'a>(
     step: &'a Step,
     variant: &Variant,
     limits: &Limits,
     form: Form,
 ) -> DeviceFunction<'a> {
     match (&step.task, variant) {
+        (Task::Fused(kernel), &Variant::MatVec(tiling)) => {
+            reduce::matvec::generate(step, kernel, tiling, form)
+        }
         (Task::Bundle(members), _) => bundle::generate(step, members, limits, form),
         (Task::Scan { op, lines, segment }, _) => scan::generate(step, *op, lines, *segment, limits, form),
         (Task::Sort(task), _) => sort::generate(step, task, variant, limits, form),
         (Task::TopK(top_k), _) => sort::top_k::generate(step, top_k, limits, form),
         (Task::Scatter(scatter), _) => scatter::generate(step, scatter, limits, form),
+        (Task::FftPass(pass), _) => fft::generate(step, pass, limits, form),
+        (Task::Linalg(task), _) => linalg::generate(step, task, limits, form),
         _ => unreachable!("no kernel is generated for a {} as `{variant}`", step.task.kind()),
     }
 }
@@ -302,9 +312,12 @@ fn unpacks(step: &Step) -> bool {
 }
 
 fn uses_float64(step: &Step) -> bool {
-    if let Task::Bundle(members) = &step.task {
-        return members.iter().any(uses_float64);
+    match &step.task {
+        Task::Bundle(members) => members.iter().any(uses_float64),
+        Task::Linalg(task) => task.working_type == ComputeType::F64,
+        task => {
+            insts_of(task).iter().any(|inst| inst.compute_type == ComputeType::F64)
+                || step.buffers.iter().any(|(_, spec)| spec.dtype == DType::F64)
+        }
     }
-    insts_of(&step.task).iter().any(|inst| inst.compute_type == ComputeType::F64)
-        || step.buffers.iter().any(|(_, spec)| spec.dtype == DType::F64)
 }

@@ -61,7 +61,9 @@ fn sizes(task: &Task) -> Vec<usize> {
             vec![lines.outer, lines.len, lines.inner]
         }
         &Task::Sort(Sort { lines, len, .. }) | &Task::TopK(TopK { lines, len, .. }) => vec![lines, len, 1],
-        Task::SumOverRanks(_) | Task::Linalg(_) | Task::Fourier(..) => unreachable!("only the host has it"),
+        Task::FftPass(pass) => vec![pass.short_lines(), pass.radix],
+        Task::Linalg(task) => vec![task.count, task.sides[0][0]],
+        Task::SumOverRanks(_) | Task::Fourier(..) => unreachable!("only the host has it"),
         Task::Custom(task) => task.ranges[0].0.to_vec(),
     }
 }

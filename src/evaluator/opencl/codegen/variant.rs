@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::matmul::{hopper, mma, persistent, portable};
+use super::reduce::matvec;
 use super::reduce::packed;
 use super::{Dialect, attention};
 use crate::graph::Setting;
@@ -35,6 +36,7 @@ pub enum Variant {
     },
     /// A reduction of products with the rows of quantised matrices.
     PackedRows(packed::Tiling),
+    MatVec(matvec::Tiling),
     Matmul(portable::Tiling),
     MmaMatmul(mma::Tiling),
     HopperMatmul(hopper::Tiling),
@@ -84,6 +86,9 @@ impl fmt::Display for Variant {
             Variant::Transpose { tile } => write!(f, "tile={tile}"),
             Variant::Reduce { width, schedule } => write!(f, "width={width},{schedule}"),
             Variant::AdjacentRows { width, unroll } => write!(f, "adjacent={width},unroll={unroll}"),
+            Variant::MatVec(matvec::Tiling { width, lanes, rows }) => {
+                write!(f, "width={width},lanes={lanes},rows={rows}")
+            }
             Variant::Matmul(portable::Tiling { m, n, k, slices, .. }) => {
                 write!(f, "rows={m},columns={n},depth={k},slices={slices}")
             }

@@ -10,13 +10,16 @@ use scores::RangesKey;
 use space::Space;
 
 use super::Lowering;
-use super::reduce::only_axis;
+use super::reduce::{only_axis, unroll};
 use crate::array::{DType, Dims, Shape};
 use crate::error::Result;
 use crate::graph::{AttentionPart, AttentionRule, Binary, Reduction, Unary};
 use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
+use crate::plan::kernel::reduced_dims;
 use crate::plan::{Attention, AttentionPass, BufferId, Layout, NodeId, Opcode, Rows, Task};
+
+const MAX_UNROLLED_SLICES: usize = 8;
 
 /// What the nodes so far have made, for later ones to use.
 #[derive(Default)]
@@ -81,13 +84,20 @@ impl Lowering<'_> {
     fn merge_slices(&mut self, slices: [Expr; 3], zeroes_empty_rows: bool, dtype: DType) -> [Expr; 3] {
         let [outputs, maxima, sums] = slices;
         let across = only_axis(0, outputs.dims.len());
-        let max = self.reduce(Reduction::Max, maxima.clone(), &across, DType::F32);
+        let mut over_slices = |op, terms: Expr, dtype| match terms.dims[0] {
+            // Unrolled, the three reductions are one kernel.
+            ..=MAX_UNROLLED_SLICES => {
+                unroll(op, &terms, &across, &reduced_dims(&terms.dims, &across)).narrowed(dtype)
+            }
+            _ => self.reduce(op, terms, &across, dtype),
+        };
+        let max = over_slices(Reduction::Max, maxima.clone(), DType::F32);
         let lowest = Expr::leaf(&max.dims, Opcode::Literal(f32::MIN.to_bits().into()), max.compute_type());
         let shift = max.clone().binary(Binary::Maximum, &lowest);
         let factors =
             maxima.binary(Binary::Sub, &shift).apply(Opcode::Unary(Unary::Exp), max.compute_type(), &[]);
         let weights = sums.binary(Binary::Mul, &factors);
-        let sum = self.reduce(Reduction::Sum, weights.clone(), &across, DType::F32);
+        let sum = over_slices(Reduction::Sum, weights.clone(), DType::F32);
 
         let mut divisor = sum.clone();
         if zeroes_empty_rows {
@@ -95,7 +105,7 @@ impl Lowering<'_> {
             divisor = sum.clone().with_number(Binary::Equal, 0).select(&one, &sum);
         }
         let shares = outputs.binary(Binary::Mul, &weights.binary(Binary::Div, &divisor));
-        [self.reduce(Reduction::Sum, shares, &across, dtype), max, sum]
+        [over_slices(Reduction::Sum, shares, dtype), max, sum]
     }
 
     /// The gradients of `q`, `k` and `v`.

@@ -19,9 +19,13 @@ pub fn outlines_trigonometry(kernel: &Kernel) -> bool {
     kernel.insts().iter().filter(|inst| is_trigonometric(inst)).count() > MAX_INLINED_TRIGONOMETRY
 }
 
-/// Whether many copies of the kernel's body would be slow to compile. A driver expands some of our
-/// instructions into hundreds of its own.
+/// Whether many copies of the kernel's body would be slow to compile.
 pub fn is_costly_to_unroll(kernel: &Kernel) -> bool {
+    kernel.insts().len() > MAX_INSTS_TO_UNROLL || has_long_routines(kernel)
+}
+
+/// A driver expands some of our instructions into hundreds of its own.
+pub fn has_long_routines(kernel: &Kernel) -> bool {
     let is_long_routine = |inst: &Inst| match inst.opcode {
         _ if is_trigonometric(inst) => true,
         Opcode::Unary(op) => inst.compute_type == ComputeType::F64 && !op.keeps_integers(),
@@ -30,7 +34,7 @@ pub fn is_costly_to_unroll(kernel: &Kernel) -> bool {
         }
         _ => false,
     };
-    kernel.insts().len() > MAX_INSTS_TO_UNROLL || kernel.insts().iter().any(is_long_routine)
+    kernel.insts().iter().any(is_long_routine)
 }
 
 /// Marks the constants that the compiler must see in both forms of a kernel. It works out a function of constants,

@@ -8,8 +8,11 @@ use crate::plan::Reg;
 
 impl Emitter<'_> {
     pub fn stores(&self, width: usize) -> String {
-        let stores: String = (0..self.kernel.stores.len()).map(|store| self.store(store, width)).collect();
-        // After a failed check, a variable must keep its value.
+        self.unless_failed((0..self.kernel.stores.len()).map(|store| self.store(store, width)).collect())
+    }
+
+    /// After a failed check, a variable must keep its value.
+    pub fn unless_failed(&self, stores: String) -> String {
         if self.step.updates_in_place { format!("if (fault[0] == 0) {{\n{stores}}}\n") } else { stores }
     }
 
@@ -89,18 +92,32 @@ impl Emitter<'_> {
         c::from_storage(buffer_dtype(self.step, buffer), format!("b{buffer}[{offset}]"))
     }
 
-    pub(super) fn vector_load(&self, reg: Reg, buffer: usize, width: usize) -> String {
-        let dtype = buffer_dtype(self.step, buffer);
+    fn loaded_buffer(&self, reg: Reg) -> usize {
+        self.kernel.insts()[reg].buffer().expect("it is a load")
+    }
+
+    /// The type of a load's vector, as it lies in memory.
+    pub fn loaded_type(&self, reg: Reg, width: usize) -> String {
+        self.vector_type(self.loaded_buffer(reg), width)
+    }
+
+    /// An expression of that type.
+    pub fn loaded_vector(&self, reg: Reg, width: usize) -> String {
+        let buffer = self.loaded_buffer(reg);
         let vector = self.vector_type(buffer, width);
         let address = self.address(reg);
-        let mut value = format!("*(__global const {vector} *)(b{buffer} + {})", self.offset(address, 0));
-        if let Flag::Passed(is_vector) = address.is_vector {
-            let scalar = |element| format!("\n    b{buffer}[{}]", self.offset(address, element));
-            let scalars: Vec<String> = (0..width).map(scalar).collect();
-            value = format!("{is_vector} ? {value} : ({vector})({})", scalars.join(","));
-        }
+        let whole = format!("*(__global const {vector} *)(b{buffer} + {})", self.offset(address, 0));
+        let Flag::Passed(is_vector) = address.is_vector else { return whole };
+        let scalar = |element| format!("\n    b{buffer}[{}]", self.offset(address, element));
+        let scalars: Vec<String> = (0..width).map(scalar).collect();
+        format!("{is_vector} ? {whole} : ({vector})({})", scalars.join(","))
+    }
+
+    /// Declares a load's variables, given such an expression.
+    pub fn elements_of(&self, reg: Reg, width: usize, vector: &str) -> String {
+        let dtype = buffer_dtype(self.step, self.loaded_buffer(reg));
         let elements =
             self.define(reg, width, |element| c::from_storage(dtype, format!("w{reg}.s{element}")));
-        format!("const {vector} w{reg} = {value};\n{elements}")
+        format!("const {} w{reg} = {vector};\n{elements}", self.loaded_type(reg, width))
     }
 }

@@ -9,8 +9,7 @@ mod memory;
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
-pub use compiler::folded_constants;
-pub use compiler::is_costly_to_unroll;
+pub use compiler::{folded_constants, has_long_routines, is_costly_to_unroll};
 use compiler::{is_trigonometric, outlines_trigonometry};
 
 use super::addressing::{Address, Addressing, Vectors};
@@ -150,6 +149,15 @@ impl<'a> Emitter<'a> {
         (inst.args[0], c::combiner(op, inst.compute_type), c::identity(op, inst.compute_type))
     }
 
+    /// An expression that folds a reduction's operand over one vector.
+    pub fn folded_operand(&self, reg: Reg, width: usize) -> String {
+        let (operand, combine, _) = self.reduction(reg);
+        let elements = (0..width).map(|element| self.variable(operand, element));
+        elements
+            .reduce(|folded, element| format!("{combine}({folded}, {element})"))
+            .expect("a vector has elements")
+    }
+
     /// The instructions whose values are the same for every element.
     pub fn uniforms(&self) -> String {
         self.insts((0..self.levels.len()).filter(|&reg| self.levels[reg] == Level::Uniform), 1)
@@ -187,8 +195,8 @@ impl<'a> Emitter<'a> {
         let inst = &self.kernel.insts()[reg];
         let mut text = String::new();
         match &inst.opcode {
-            Opcode::Load(buffer, _) if width > 1 && self.address(reg).is_vector != Flag::Never => {
-                return self.vector_load(reg, *buffer, width);
+            Opcode::Load(..) if width > 1 && self.address(reg).is_vector != Flag::Never => {
+                return self.elements_of(reg, width, &self.loaded_vector(reg, width));
             }
             Opcode::Guard => text.extend((0..width).map(|element| self.check(inst, element))),
             _ => {}

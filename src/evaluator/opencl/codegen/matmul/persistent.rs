@@ -13,7 +13,7 @@ use crate::evaluator::opencl::codegen::extents::Form;
 use crate::evaluator::opencl::codegen::function::DeviceFunction;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 use crate::evaluator::opencl::codegen::{CoreUse, Machine, Variant, c};
-use crate::graph::Binary;
+use crate::graph::{Binary, Unary};
 use crate::plan::{Inst, Kernel, Level, Matmul, Opcode, Step};
 
 const TILE_M: usize = 128;
@@ -64,6 +64,7 @@ fn latency(epilogue: &Kernel) -> usize {
 
     let of_inst = |inst: &Inst| match inst.opcode {
         Opcode::Load(..) => 15,
+        Opcode::Unary(Unary::Sigmoid | Unary::Exp) => 40,
         // These branch, which keeps an item's results from overlapping.
         Opcode::Binary(Binary::Div) => 110,
         _ if inst.cost() > 1 => 110,

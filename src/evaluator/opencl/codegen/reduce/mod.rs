@@ -6,6 +6,7 @@
 pub mod adjacent;
 mod general;
 mod lanes;
+pub mod matvec;
 pub mod packed;
 mod passes;
 mod register_cache;

@@ -20,7 +20,7 @@ use crate::plan::{Inst, Kernel, Level, Opcode, Pass, Reg, Step};
 
 /// The elements that a word of nibbles holds.
 const WORD_LEN: usize = 8;
-/// The rows of an item, times the kernel's reductions.
+/// The rows of an item, times the kernel's products.
 const MAX_ACCUMULATORS: usize = 16;
 /// The words that an item has in flight, if the loop is unrolled.
 const WORDS_IN_FLIGHT: usize = 16;
@@ -66,14 +66,19 @@ fn block_types(kernel: &Kernel, regs: &[Reg]) -> Vec<BlockType> {
     regs.iter().filter_map(|&reg| Some(kernel.code.packed_view(reg)?.1)).collect()
 }
 
-/// The block type of each matrix, if the kernel has some and only sums products with their rows.
-fn multiplied_types(kernel: &Kernel) -> Option<Vec<BlockType>> {
+/// For each register, whether it is known to be the same in every row, as a norm of the vector is.
+fn shared_registers(kernel: &Kernel) -> Vec<bool> {
+    kernel.as_matvec().map_or_else(|| vec![false; kernel.insts().len()], |matvec| matvec.is_shared)
+}
+
+/// Whether the kernel has quantised matrices, and only sums products with their rows.
+fn multiplies_packed_rows(kernel: &Kernel) -> bool {
     let insts = kernel.insts();
     let is_unpack = |inst: &Inst| matches!(inst.opcode, Opcode::Unpack(..));
     if !insts.iter().any(is_unpack) || kernel.segment.is_some() {
-        return None;
+        return false;
     }
-    let [axis] = Vec::from_iter(kernel.axes(true))[..] else { return None };
+    let [axis] = Vec::from_iter(kernel.axes(true))[..] else { return false };
     let levels = kernel.levels();
     let readers = |reg: Reg| (reg..insts.len()).filter(move |&reader| insts[reader].args.contains(&reg));
     let is_summed_product = |reg: Reg| {
@@ -92,38 +97,37 @@ fn multiplied_types(kernel: &Kernel) -> Option<Vec<BlockType>> {
     };
     let matrices: Vec<Reg> =
         (0..insts.len()).filter(|&reg| is_unpack(&insts[reg]) && levels[reg] == Level::Element).collect();
-    let suits = !matrices.is_empty()
+    !matrices.is_empty()
         && matrices.iter().all(is_multiplied_by_rows)
         && reductions(kernel).all(fits_one_loop)
-        && kernel.row_stores().count() == kernel.stores.len();
-    suits.then(|| block_types(kernel, &matrices))
+        && kernel.row_stores().count() == kernel.stores.len()
 }
 
 /// None if the kernel is of another kind. The first is a guess, and each other one differs from it in a few choices.
 pub fn variants(kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
-    let Some(types) = multiplied_types(kernel) else { return Vec::new() };
+    if !multiplies_packed_rows(kernel) {
+        return Vec::new();
+    }
     let group_size = usual_group_size(limits);
-    let accumulators = |tiling: &Tiling| tiling.rows * reductions(kernel).count();
+    let is_shared = shared_registers(kernel);
+    let products = reductions(kernel).filter(|&reg| !is_shared[reg]).count();
     let is_valid = |tiling: &Tiling| {
         (1..=tiling.lanes).contains(&tiling.rows)
             && tiling.lanes <= group_size
-            && accumulators(tiling) <= MAX_ACCUMULATORS
-            && local_bytes(accumulators(tiling), group_size) <= limits.local_mem_size
+            && tiling.rows * products <= MAX_ACCUMULATORS
+            && local_bytes(tiling.rows * reductions(kernel).count(), group_size) <= limits.local_mem_size
     };
-    // A lane makes a few iterations, and has as many rows as still give each compute unit a group.
+    // A lane takes a row's words at once, and has as many rows as still give each compute unit a group.
     let guess = |words: usize| {
-        let iterations = if words == 1 { 4 } else { 2 };
-        let lanes =
-            (1 << (kernel.row_len() / (WORD_LEN * words * iterations)).max(1).ilog2()).min(group_size);
+        let lanes = (1 << (kernel.row_len() / (WORD_LEN * words)).max(1).ilog2()).min(group_size);
         let fills_device = |tiling: &Tiling| {
             10 * kernel.rows() * lanes >= 9 * tiling.rows * limits.compute_units * group_size
                 || tiling.rows == 1
         };
-        [4, 2, 1].map(|rows| Tiling { lanes, rows, words }).into_iter().filter(is_valid).find(fills_device)
+        [8, 4, 2, 1].map(|rows| Tiling { lanes, rows, words }).into_iter().filter(is_valid).find(fills_device)
     };
-    // Aligned blocks allow wide loads, and have scales that are costly to unpack.
-    let are_aligned = types.iter().all(|block_type| block_type.bytes().is_multiple_of(16));
-    let mut guesses = if are_aligned { [4, 2, 1] } else { [1, 2, 4] }.into_iter().filter_map(guess);
+    // With fewer words, a lane unpacks more scales. With more, its neighbours read the vector too far apart.
+    let mut guesses = [2, 4, 1].into_iter().filter_map(guess);
     let Some(first) = guesses.next() else { return Vec::new() };
     let Tiling { lanes, rows, words } = first;
     let nearby =
@@ -154,6 +158,7 @@ template! {
         row_len: Extent,
         has_even_parts: bool,
         uniforms: String,
+        prefetches: String,
         passes: Code,
         finish: String,
     }
@@ -181,6 +186,9 @@ struct PackedReduce<'a> {
     kernel: &'a Kernel,
     emitter: Emitter<'a>,
     shared: Shared,
+    /// A reduction that is the same in every row has one line of local memory. The compiler then sees that what follows
+    /// from it is the same too.
+    is_same_in_all_rows: Vec<bool>,
     rows: Extent,
     row_len: Extent,
     has_even_parts: bool,
@@ -188,7 +196,15 @@ struct PackedReduce<'a> {
 
 impl std::hash::Hash for PackedReduce<'_> {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.emitter, &self.shared, self.rows, self.row_len, self.has_even_parts).hash(state);
+        (
+            &self.emitter,
+            &self.shared,
+            &self.is_same_in_all_rows,
+            self.rows,
+            self.row_len,
+            self.has_even_parts,
+        )
+            .hash(state);
     }
 }
 
@@ -211,6 +227,7 @@ pub fn generate<'a>(step: &'a Step, tiling: Tiling, limits: &Limits, form: Form)
             HEADS: (lanes / rows).min(MAX_HEADS),
         },
         emitter,
+        is_same_in_all_rows: shared_registers(kernel),
         rows: extents.count("rows", kernel.rows()),
         row_len: extents.count("row_len", kernel.row_len()),
         has_even_parts: extents.knows(kernel.row_len().is_multiple_of(WORD_LEN * words * lanes)),
@@ -237,16 +254,20 @@ impl Blueprint for PackedReduce<'_> {
             }
             let fold = |&reg: &Reg| {
                 let head = format!("{} + head", self.line(reg));
-                self.fold(reg, &format!("*({head})"), &head, shared.LANES / shared.HEADS, shared.HEADS)
+                let fold =
+                    self.fold(reg, &format!("*({head})"), &head, shared.LANES / shared.HEADS, shared.HEADS);
+                if self.is_same_in_all_rows[reg] { format!("if (r == 0) {fold}") } else { fold }
             };
             passes.push_code(&Fold { folds: pass.reductions.iter().map(fold).collect() }.fill(shared));
         }
+        let elements = (0..levels.len()).filter(|&reg| levels[reg] == Level::Element);
         let function = Function {
             parameters: emitter.signature.clone(),
             rows: self.rows,
             row_len: self.row_len,
             has_even_parts: self.has_even_parts,
             uniforms: emitter.uniforms(),
+            prefetches: elements.filter_map(|reg| self.prefetch(reg)).collect(),
             passes,
             finish: self.row_statements(kernel.stored_values(), &levels) + emitter.stores(1).as_str(),
         };
@@ -290,14 +311,27 @@ impl PackedReduce<'_> {
         (0..levels.len()).filter(|&reg| needed[reg] && levels[reg] == Level::Row).map(statements).collect()
     }
 
+    /// For a view of a quantised matrix, the address of the blocks of `row`, and their type.
+    fn packed_row(&self, reg: Reg) -> Option<(String, BlockType)> {
+        let (buffer, block_type, _) = self.kernel.code.packed_view(reg)?;
+        let start = self.emitter.start_of_row(self.kernel.insts()[reg].args[0]);
+        Some((
+            format!("b{buffer} + (ulong)({start}) / {} * {}", block_type.len(), block_type.bytes()),
+            block_type,
+        ))
+    }
+
+    fn prefetch(&self, reg: Reg) -> Option<String> {
+        let (row, block_type) = self.packed_row(reg)?;
+        let bytes = format!("{} / {} * {}", self.row_len, block_type.len(), block_type.bytes());
+        let sharers = self.shared.LANES / self.shared.ROWS;
+        Some(format!("prefetch_to_l2({row}, {bytes}, lane / {}, {sharers});\n", self.shared.ROWS))
+    }
+
     fn quad_statements(&self, reg: Reg) -> String {
-        let Some((buffer, block_type, _)) = self.kernel.code.packed_view(reg) else {
-            return self.emitter.inst(reg, VECTOR);
-        };
-        let [len, bytes] = [block_type.len(), block_type.bytes()];
-        let nibble_bytes = len / 2;
-        let row_start = self.emitter.start_of_row(self.kernel.insts()[reg].args[0]);
-        let row = format!("b{buffer} + (ulong)({row_start}) / {len} * {bytes}");
+        let Some((row, block_type)) = self.packed_row(reg) else { return self.emitter.inst(reg, VECTOR) };
+        let bytes = block_type.bytes();
+        let nibble_bytes = block_type.len() / 2;
         let block = format!("{row} + (size_t)(nibble_byte / {nibble_bytes}) * {bytes}");
         let arguments = format!("{block}, nibble_byte % {nibble_bytes}, {}, word, high", self.shared.WORDS);
         format!("const float4 w{reg} = quad_{}({arguments});\n", block_type.name())
@@ -327,7 +361,8 @@ impl PackedReduce<'_> {
     fn line(&self, reduction: Reg) -> String {
         let first_line =
             reductions(self.kernel).take_while(|&reg| reg < reduction).count() * self.shared.ROWS;
-        format!("partials + ({first_line} + r) * {}", self.shared.GROUP_SIZE + LINE_PAD)
+        let own = if self.is_same_in_all_rows[reduction] { "" } else { " + r" };
+        format!("partials + ({first_line}{own}) * {}", self.shared.GROUP_SIZE + LINE_PAD)
     }
 
     fn fold(&self, reduction: Reg, total: &str, start: &str, count: usize, stride: usize) -> String {

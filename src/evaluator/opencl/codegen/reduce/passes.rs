@@ -142,7 +142,7 @@ impl<'a> Passes<'a> {
             let mut offset = self.emitter.store_offset(store, 0);
             offset.extend(segment_stride.map(|stride| format!(" + segment * {stride}")));
             code.push_str("if (is_active && lane == 0) ");
-            code.push_str(&self.emitter.store_at(store, 0, &offset));
+            code.push_str(&self.emitter.unless_failed(self.emitter.store_at(store, 0, &offset)));
         }
         code
     }
@@ -229,12 +229,8 @@ impl<'a> Passes<'a> {
         let emitter = &self.emitter;
         let mut text: String = pass.stores.iter().map(|&store| emitter.store(store, width)).collect();
         for &reg in &pass.reductions {
-            let (operand, combine, _) = emitter.reduction(reg);
-            let mut folded = emitter.variable(operand, 0);
-            for element in 1..width {
-                folded = format!("{combine}({folded}, {})", emitter.variable(operand, element));
-            }
-            text += &format!("v{reg} = {combine}(v{reg}, {folded});\n");
+            let (_, combine, _) = emitter.reduction(reg);
+            text += &format!("v{reg} = {combine}(v{reg}, {});\n", emitter.folded_operand(reg, width));
         }
         text
     }

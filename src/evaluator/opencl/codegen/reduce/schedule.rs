@@ -1,7 +1,7 @@
 //! Chooses the variants of a reduction: how wide its vectors are, and how work-items share its rows.
 
 use super::register_cache::RegisterCache;
-use super::{adjacent, packed};
+use super::{adjacent, matvec, packed};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::codegen::addressing::{Addressing, VECTOR};
 use crate::evaluator::opencl::codegen::elementwise::MIN_SIZE_FOR_VECTORS;
@@ -44,7 +44,8 @@ pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
     }
     let vectors = Vectors::of(step, kernel);
     let cached_bytes = RegisterCache::plan(kernel, &kernel.passes()).peak_bytes;
-    let mut variants = adjacent::variants(step, kernel, limits);
+    let mut variants = matvec::variants(step, kernel, limits);
+    variants.extend(adjacent::variants(step, kernel, limits));
     if cached_bytes == 0 {
         variants.extend(unrolled_columns(kernel, limits));
     } else if is_cooperative(kernel) && !has_lanes_along_y(kernel) && kernel.segment.is_none() {
