@@ -41,6 +41,7 @@ def script(workload: Workload, settings: Settings, folder: Path) -> str:
         f"import {quoted(HERE / 'measure')} as bench;",
         f"let inputs = [{', '.join(inputs)}];",
         *(f"let {name} = inputs[{position}];" for position, name in enumerate("abc"[: len(inputs)])),
+        workload.rhai_layout,
         f"let result = {{ {workload.rhai} }};",
         f"bench::{call}#{quoted(job)});",
     ]

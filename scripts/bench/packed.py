@@ -2,25 +2,15 @@
 
 import argparse
 import os
-import struct
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
+import random_gguf
 
 HERE = Path(__file__).resolve().parent
-# GGUF's number for each type, and the elements and bytes of its blocks.
-TYPES = {
-    "bf16": (30, 1, 2),
-    "q8_0": (8, 32, 34),
-    "q4_0": (2, 32, 18),
-    "q5_0": (6, 32, 22),
-    "q4_k": (12, 256, 144),
-    "q5_k": (13, 256, 176),
-    "q6_k": (14, 256, 210),
-}
+TYPES = [name for name in random_gguf.TYPES if name != "f32"]
 SHAPES = [(2048, 2048), (8192, 2048), (2048, 8192), (128256, 2048)]
 # One run reads this much, in as many matrices as that takes, so that no cache holds them.
 MIN_BYTES = 200 << 20
@@ -28,23 +18,15 @@ MIN_BYTES = 200 << 20
 
 def write_matrices(path: Path, name: str, rows: int, columns: int) -> int:
     """Writes a GGUF file of random matrices, and gives the bytes of one."""
-    number, block_len, block_bytes = TYPES[name]
-    size = rows * columns // block_len * block_bytes
+    size = random_gguf.byte_len(("", name, (rows, columns)))
     count = -(-MIN_BYTES // size)
-    header = b"GGUF" + struct.pack("<IQQ", 3, count, 0)
-    for at in range(count):
-        header += struct.pack("<Q4sIQQIQ", 4, b"%04d" % at, 2, columns, rows, number, at * size)
-    # Any two bytes make a small, normal number, so every scale is one.
-    data = np.random.default_rng(0).integers(0x1400, 0x1C00, size // 2, np.uint16).tobytes()
-    with path.open("wb") as file:
-        file.write(header + bytes(-len(header) % 32))
-        file.writelines([data] * count)
+    random_gguf.write(path, [(f"{at:04}", name, (rows, columns)) for at in range(count)], {})
     return size
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("types", nargs="*", default=list(TYPES), help=f"of {', '.join(TYPES)} (default: all)")
+    parser.add_argument("types", nargs="*", default=TYPES, help=f"of {', '.join(TYPES)} (default: all)")
     parser.add_argument("--device", default="/cpu:0")
     parser.add_argument(
         "--tune", action="store_true", help="time each variant of the kernel, and use the best"

@@ -40,6 +40,8 @@ class Workload:
     """Stands in for `python` where PyTorch has a function of its own."""
     torch_layout: Formula | None = None
     """Rearranges the list of inputs for PyTorch, before anything is timed."""
+    rhai_layout: str = ""
+    """Statements that do the same for tensorsh, by declaring `a`, `b` or `c` anew."""
     dtype: str = "float32"
     size: str = ""
     """For the title, in place of the first input's shape."""

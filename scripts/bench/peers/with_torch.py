@@ -64,7 +64,8 @@ class Torch(Library):
 
     def checked(self, result: Any, workload: Workload) -> tuple[list[Any], Any]:
         results = result if isinstance(result, tuple) else (result,)
-        samples = [method.sample(each.detach()).double().cpu().numpy() for each in results]
+        sampled = [method.sample(each.detach()).cpu() for each in results]
+        samples = [(each if each.is_complex() else each.double()).numpy() for each in sampled]
         return samples, result[: method.FLOAT64_ROWS].cpu().numpy() if workload.against_float64 else None
 
     def peak_bytes(self, step: Callable[[], Any]) -> int:
