@@ -16,7 +16,7 @@ if (lane == 0 && is_active) {
         fraction = frexp(fraction * frexp(size, &own_exponent), &carry);
         exponent += own_exponent + carry;
     }
-    results[matrix] = is_singular ? ($Stored)0 : convert_$Stored(ldexp(sign * fraction, exponent));
+    results[matrix] = is_singular ? ($Stored)0 : convert_$Stored(${kernel}_ldexp(sign * fraction, exponent));
     results[$count + matrix] = is_singular ? ($Stored)0 : convert_$Stored(sign);
     const ulong logarithms = ($IS_COMPLEX ? 4 : 2) * (ulong)$count;
     $output[logarithms + matrix] = is_singular ? -INFINITY : log(2 * fraction) + (exponent - 1) * $LN_2;

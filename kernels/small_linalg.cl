@@ -11,6 +11,7 @@
 INLINE $Number ${kernel}_from_real($T x) { return ($Number)(x, 0); }
 INLINE $T ${kernel}_real($Number z) { return z.x; }
 INLINE $T ${kernel}_abs($Number z) { return hypot(z.x, z.y); }
+INLINE $Number ${kernel}_ldexp($Number z, int n) { return ($Number)(ldexp(z.x, n), ldexp(z.y, n)); }
 INLINE $Number ${kernel}_conj($Number z) { return conj_$T(z); }
 INLINE $Number ${kernel}_mul($Number a, $Number b) { return complex_mul_$T(a, b); }
 // Scaling keeps the square of the divisor in range. Products are rounded apart, so that `z / z` is exactly 1.
@@ -24,6 +25,7 @@ INLINE $Number ${kernel}_div($Number a, $Number b) {
 INLINE $T ${kernel}_from_real($T x) { return x; }
 INLINE $T ${kernel}_real($T x) { return x; }
 INLINE $T ${kernel}_abs($T x) { return fabs(x); }
+INLINE $T ${kernel}_ldexp($T x, int n) { return ldexp(x, n); }
 INLINE $T ${kernel}_conj($T x) { return x; }
 INLINE $T ${kernel}_mul($T a, $T b) { return a * b; }
 INLINE $T ${kernel}_div($T a, $T b) { return a / b; }
@@ -46,15 +48,15 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
     __local $Number *const multipliers = a[$MAX_SIDE];
     __local $Number *const pivots = a[$MAX_SIDE + 1];
 
-    // A lower triangular system is an upper one in the reverse order.
-    for (uint column = lane; column < width; column += $LANES) {
-        for (uint row = 0; row < side; row++) {
-            const ulong stored_row = matrix * side + ($IS_REVERSED ? side - 1 - row : row);
-            const uint stored_column = $IS_REVERSED ? side - 1 - column : column;
-            a[row][column] = convert_$Number(column < side
-                ? ((__global const $Stored *)b0)[stored_row * side + stored_column]
-                : ((__global const $Stored *)b1)[stored_row * $columns + first_column + column - side]);
-        }
+    // A lower triangular system is an upper one in the reverse order. PoCL 3.1 miscompiles one loop over both operands.
+    for (uint row = 0; row < side; row++) {
+        const ulong stored_row = matrix * side + ($IS_REVERSED ? side - 1 - row : row);
+        __global const $Stored *const left = (__global const $Stored *)b0 + stored_row * side;
+        __global const $Stored *const right = (__global const $Stored *)b1 + stored_row * $columns + first_column;
+        for (uint column = lane; column < side; column += $LANES)
+            a[row][column] = convert_$Number(left[$IS_REVERSED ? side - 1 - column : column]);
+        for (uint column = lane; side + column < width; column += $LANES)
+            a[row][side + column] = convert_$Number(right[column]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     __global $Stored *const results = (__global $Stored *)$output;
