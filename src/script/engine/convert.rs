@@ -17,7 +17,7 @@ use crate::ops::{shape, slicing};
 use crate::runtime::Runtime;
 use crate::session::Session;
 
-const MAX_NESTING: usize = 32;
+pub(super) const MAX_NESTING: usize = 32;
 /// Integers are clamped to well inside their range, so that sums of a few cannot overflow.
 const MAX_INTEGER: isize = isize::MAX / 8;
 const MIN_INTEGER: isize = isize::MIN / 8;

@@ -23,3 +23,4 @@ pub mod signature;
 pub mod sorting;
 pub mod sources;
 pub mod syntax;
+pub mod tree;
