@@ -51,6 +51,11 @@ impl Branches {
         self.side(branch).map_or(branch, |side| side.jump)
     }
 
+    /// The predicate, the value of it that takes this branch, and the branch around it.
+    pub fn condition(&self, branch: Branch) -> Option<(&Tensor, bool, Branch)> {
+        self.side(branch).map(|side| (&side.predicate, side.taken_if, side.parent))
+    }
+
     /// The branch within `parent` that is taken if `predicate` equals `taken_if`.
     pub fn enter(&mut self, parent: Branch, predicate: &Tensor, taken_if: bool) -> Result<Branch> {
         let key = (parent, predicate.id, taken_if);

@@ -63,19 +63,25 @@ impl Padding {
 }
 
 impl Convolution {
+    /// As many groups as the images have channels for, which may be known only at run time.
+    pub(super) const GROUPS_THAT_FIT: usize = usize::MAX;
+
     pub fn pad_widths(&self, dim: usize, pixels: usize, taps: usize) -> [usize; 2] {
         let window = dilated_size(taps, self.dilations[dim]);
         self.padding.pad_widths(dim, pixels, window, self.strides[dim])
     }
 
     pub(super) fn output_shape(&self, images: &Shape, filter: &Shape) -> Result<Shape> {
-        let Some(&[height, width, inputs, outputs]) = filter.dims().as_deref() else {
+        let is_known = filter.dims().is_some() || self.groups == Convolution::GROUPS_THAT_FIT;
+        let Some(&[Some(height), Some(width), Some(inputs), outputs]) = filter.extents().filter(|_| is_known)
+        else {
             bail!("a filter has the known shape [height, width, inputs, outputs], not {filter}");
         };
         let groups = self.groups;
         let channels = inputs.saturating_mul(groups);
-        let splits_outputs = groups > 0 && outputs % groups == 0;
-        if !splits_outputs || images.extent(3)?.is_some_and(|given| given != channels) {
+        let splits_outputs = groups > 0 && outputs.is_some_and(|outputs| outputs % groups == 0);
+        let fits = splits_outputs && images.extent(3)?.is_none_or(|given| given == channels);
+        if !fits && groups != Convolution::GROUPS_THAT_FIT {
             let grouping = if groups == 1 { String::new() } else { format!(" in {groups} groups") };
             bail!(
                 "a filter of shape {filter} does not fit the channels of images of shape {images}{grouping}; \
@@ -88,7 +94,7 @@ impl Convolution {
         let batch = images.extent(0)?;
         let output_height = self.output_extent(images, 0, height)?;
         let output_width = self.output_extent(images, 1, width)?;
-        Ok(Shape::from_iter([batch, output_height, output_width, Some(outputs)]))
+        Ok(Shape::from_iter([batch, output_height, output_width, outputs]))
     }
 
     fn output_extent(&self, images: &Shape, dim: usize, taps: usize) -> Result<Option<usize>> {

@@ -19,6 +19,11 @@ const MAX_PADDED_PARTS: usize = 8;
 
 /// The gradient of the sum of `y` for each of `xs`, or `None` where `y` does not depend on it.
 pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    check_differentiable(y, xs)?;
+    pull_back(y, y.full_like(1)?, xs)
+}
+
+pub fn check_differentiable(y: &Tensor, xs: &[Tensor]) -> Result<()> {
     for tensor in std::iter::once(y).chain(xs) {
         if !tensor.dtype.is_inexact() || !tensor.has_value {
             let holds = if tensor.has_value { tensor.dtype.name() } else { "no" };
@@ -31,15 +36,28 @@ pub fn gradients(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
             y.name()
         );
     }
-    pull_back(y, y.full_like(1)?, xs)
+    Ok(())
 }
 
 /// The cotangents of `xs`, given that of `y`.
 pub(super) fn pull_back(y: &Tensor, seed: Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    pull_back_all(std::slice::from_ref(y), vec![seed], xs, &[])
+}
+
+/// The cotangents of `xs`, given one for each of `ys`. Nothing flows on from `stops` to their inputs.
+pub fn pull_back_all<'a>(
+    ys: &'a [Tensor],
+    seeds: Vec<Tensor>,
+    xs: &[Tensor],
+    stops: &[Tensor],
+) -> Result<Vec<Option<Tensor>>> {
+    let stopped: FxHashSet<u64> = stops.iter().map(|stop| stop.id).collect();
+    let differentiable_inputs =
+        |tensor: &'a Tensor| if stopped.contains(&tensor.id) { &[] } else { differentiable_inputs(tensor) };
     // The walk leaves out the history from before `xs`, which a loop would go through in each round.
     let oldest = xs.iter().map(|x| x.id).min().unwrap_or(u64::MAX);
     let only_varying = xs.iter().all(|x| !x.is_const);
-    let order = post_order(std::slice::from_ref(y), |tensor| {
+    let order = post_order(ys, |tensor| {
         let is_independent = tensor.id <= oldest || (only_varying && tensor.is_const);
         if is_independent { &[] } else { differentiable_inputs(tensor) }
     });
@@ -53,7 +71,9 @@ pub(super) fn pull_back(y: &Tensor, seed: Tensor, xs: &[Tensor]) -> Result<Vec<O
 
     let mut cotangents = Cotangents::default();
     cotangents.sums.reserve(requires_grad.len());
-    cotangents.accumulate(y, Cotangent { value: seed, branch: Branch::ALWAYS })?;
+    for (y, seed) in ys.iter().zip(seeds) {
+        cotangents.accumulate(y, Cotangent { value: seed, branch: Branch::ALWAYS })?;
+    }
     // For each tensor, the chunks of it whose cotangents wait for the other chunks'.
     let mut waiting: FxHashMap<u64, Vec<Chunk>> = FxHashMap::default();
     for &tensor in order.iter().rev() {
@@ -73,7 +93,9 @@ pub(super) fn pull_back(y: &Tensor, seed: Tensor, xs: &[Tensor]) -> Result<Vec<O
         {
             waiting.entry(tensor.inputs[0].id).or_default().push(chunk);
         } else if matches!(tensor.op, Op::Attention(..))
-            && attention::needs_plain_gradient(tensor, xs, |node| requires_grad.contains(&node.id))
+            && attention::needs_plain_gradient(tensor, xs.iter().chain(stops), |node| {
+                requires_grad.contains(&node.id)
+            })
         {
             cotangents.accumulate(tensor.inputs.last().expect("it is the plain result"), cotangent)?;
         } else {

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::tensor::Inputs;
 use super::{Graph, Op, State, Tensor, Variable, complex, post_order};
 use crate::array::{Array, DType, Scalar, Shape, Value};
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// A full table of [`Numbers`] is emptied.
 const MAX_NUMBERS: usize = 1024;
@@ -117,6 +117,13 @@ impl Graph {
     pub fn placeholder(&self, dtype: DType, shape: Shape) -> Tensor {
         self.leaf(Op::Placeholder, dtype, shape, State::None)
     }
+
+    /// What a closure is called on to build a formula for every example or round.
+    pub fn stand_in(&self, dtype: DType, shape: Shape) -> Tensor {
+        let stand_in = self.leaf(Op::Placeholder, dtype, shape, State::StandIn);
+        let id = stand_in.id;
+        stand_in.labelled("argument", None, [], id)
+    }
 }
 
 /// The remarks on the constants whose strings these tensors hold.
@@ -133,6 +140,17 @@ pub fn remarks_behind(tensors: &[Tensor]) -> impl Iterator<Item = &str> {
 }
 
 impl Tensor {
+    /// Fails for a stand-in, whose value is being asked for.
+    pub fn refuse_stand_in(&self) -> Result<()> {
+        if matches!(self.state, State::StandIn) || self.op == Op::Cotangent {
+            bail!(
+                "this depends on an argument of a closure that is called once, to build a graph, and so has no \
+                 value; return it from the closure, or show it with `print_op`"
+            );
+        }
+        Ok(())
+    }
+
     /// A constant that holds this node's value, and keeps the remark on its strings.
     pub fn to_constant(&self, value: impl Into<Value>) -> Tensor {
         let is_text = self.dtype == DType::Text;

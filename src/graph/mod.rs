@@ -5,18 +5,21 @@
 
 mod arithmetic;
 mod attention;
+mod batching;
 mod branches;
 mod checks;
 mod complex;
 mod context;
 mod convolution;
 mod custom;
+mod custom_gradient;
 mod cut;
 mod exchange;
 mod formula;
 mod fourier;
 mod gradient;
 mod indexing;
+mod jacobian;
 mod kept;
 mod label;
 mod leaves;
@@ -43,6 +46,7 @@ pub use attention::{
     AttentionPart, AttentionRule, PlainAttention, ScoreFormula, Term, is_elementwise, suits_fused_attention,
     uniform_value,
 };
+pub use batching::{Batch, Mapped, substitute};
 pub use checks::Checks;
 pub use complex::Part;
 pub use context::Context;
@@ -51,7 +55,8 @@ pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Settin
 pub use cut::Site;
 pub use exchange::Exchange;
 pub use fourier::{Fourier, FourierKind, Scaling};
-pub use gradient::gradients;
+pub use gradient::{check_differentiable, gradients, pull_back_all};
+pub use jacobian::jacobians;
 pub use kept::{Kept, Past, Reason, Status, VariableSet};
 pub use label::Label;
 pub use leaves::remarks_behind;

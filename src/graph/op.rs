@@ -159,6 +159,10 @@ pub enum Op {
     Surrogate,
     /// A surrogate that has the gradient of a norm or a normalisation. It is never computed.
     Norm(NormRule),
+    /// `[value, inputs…, cotangent, gradients…]`: a surrogate with a user's rule for its gradients.
+    CustomGradient,
+    /// What such a rule is built on. Its inputs are the value and the rule's inputs, with which it is batched.
+    Cotangent,
     /// A copy on the node's device.
     Transfer,
     /// Each element's sum over the ranks of an MPI job, in a dtype that kernels compute in.
@@ -247,6 +251,8 @@ impl Op {
             Op::Part(Part::Imaginary) => "imag",
             Op::Identity | Op::Surrogate | Op::After => "identity",
             Op::Norm(_) => "norm",
+            Op::CustomGradient => "custom_gradient",
+            Op::Cotangent => "cotangent",
             Op::StopGradient => "stop_gradient",
             Op::Transfer => "to_device",
             Op::SumOverRanks(Exchange::Broadcast(_)) => "broadcast",
@@ -290,7 +296,8 @@ impl Op {
     /// How many of a node's `inputs` give it data. The others give a shape, an offset or an order.
     pub fn data_inputs(&self, inputs: usize) -> usize {
         match self {
-            Op::Iota(_) | Op::Count(_) | Op::ShapeOf => 0,
+            Op::Iota(_) | Op::Count(_) | Op::ShapeOf | Op::Cotangent => 0,
+            Op::CustomGradient => inputs / 2,
             Op::Reshape(_) | Op::Broadcast(_) | Op::SumTo(_) | Op::Slice(_) | Op::Fold(_) | Op::After => 1,
             Op::UpdateSlice(_) | Op::Convolve(..) => 2,
             _ => inputs,
@@ -300,7 +307,8 @@ impl Op {
     /// How many of a node's `inputs` a run may compute.
     pub fn computed_inputs(&self, inputs: usize) -> usize {
         match self {
-            Op::Surrogate => 1,
+            Op::Cotangent => 0,
+            Op::Surrogate | Op::CustomGradient => 1,
             Op::Attention(rule, AttentionPart::Output) => rule.shared_inputs(),
             _ => inputs,
         }

@@ -34,6 +34,8 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         | Op::StopGradient
         | Op::Surrogate
         | Op::Norm(_)
+        | Op::CustomGradient
+        | Op::Cotangent
         | Op::Transfer
         | Op::SumOverRanks(_)
         | Op::After => Ok(inputs[0].clone()),

@@ -108,6 +108,16 @@ pub struct Draw {
 }
 
 impl Draw {
+    /// The key that the formula starts from, and the values that it gives.
+    pub(super) fn formula(&self) -> (&Tensor, &Tensor) {
+        (&self.distribution.key, &self.distribution.values)
+    }
+
+    /// This draw's key. It is a fixed draw itself, so that an outer `vmap` can give each example its own.
+    pub(super) fn fixed_key(&self, graph: &Graph) -> Result<Tensor> {
+        Ok(graph.draw(Rc::new(graph.distribution(Ok)?), Some(self.seed)))
+    }
+
     /// A tensor whose next run gives this draw.
     pub fn rewound_formula(&self) -> &Tensor {
         let stream = self.distribution.key.stream().expect("a key has a stream");

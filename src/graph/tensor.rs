@@ -65,6 +65,8 @@ pub enum State {
     Draw(Box<Draw>),
     Variable(Box<Variable>),
     Random(Box<RandomStream>),
+    /// A placeholder that a transform will replace, and that nobody can feed.
+    StandIn,
 }
 
 impl Graph {
@@ -129,7 +131,7 @@ impl Graph {
         state: State,
     ) -> Tensor {
         let context = self.context();
-        let varies = matches!(op, Op::Variable | Op::Placeholder | Op::RandomKey | Op::Group);
+        let varies = matches!(op, Op::Variable | Op::Placeholder | Op::Cotangent | Op::RandomKey | Op::Group);
         let has_value = match op {
             Op::Group => false,
             Op::After | Op::Identity => inputs[0].has_value,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Binary, Extent, Op, Part, Reduction, Span, Tensor, TensorLike, Unary, attention, convolution, custom,
-    linalg, norm,
+    custom_gradient, linalg, norm,
 };
 use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
@@ -28,6 +28,7 @@ pub fn differentiable_inputs(tensor: &Tensor) -> &[Tensor] {
 pub fn vjp(y: &Tensor, g: &Tensor, needs_grad: &[bool]) -> Result<SmallVec<[(usize, Tensor); 2]>> {
     let mut cotangents = match &y.op {
         Op::Custom(call, output) => custom::vjp(call, *output, y, g)?,
+        Op::CustomGradient => custom_gradient::vjp(y, g)?,
         Op::Attention(rule, _) => attention::vjp(rule, y, g)?,
         Op::Concat(axis) => concat_vjp(y, g, *axis)?.into_iter().enumerate().collect(),
         _ => {
@@ -89,7 +90,7 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::ScatterAdd { .. } if index == 0 => Ok(g.clone()),
         Op::ScatterAdd { axis, along } => g.gather(&y.inputs[1], *axis, *along)?.sum_to(x),
         Op::Assign(_) => bail!("`{}` has no gradient; wrap it in `stop_gradient` if that is meant", y.name()),
-        Op::Concat(_) | Op::Custom(..) | Op::Attention(..) => {
+        Op::Concat(_) | Op::Custom(..) | Op::CustomGradient | Op::Attention(..) => {
             unreachable!("all of its cotangents are built at once")
         }
         Op::Constant
@@ -104,6 +105,7 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Count(_)
         | Op::ShapeOf
         | Op::StopGradient
+        | Op::Cotangent
         | Op::Unpack(_)
         | Op::ArgSort { .. }
         | Op::TopK(_)

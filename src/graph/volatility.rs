@@ -18,7 +18,7 @@ impl Volatility {
     pub(super) fn of(op: &Op, inputs: &[Tensor]) -> Volatility {
         let own = match op {
             Op::Variable => VARIABLES,
-            Op::Placeholder => PLACEHOLDERS,
+            Op::Placeholder | Op::Cotangent => PLACEHOLDERS,
             Op::Assign(_) => ASSIGNMENTS,
             Op::RandomKey => RANDOM,
             Op::Group | Op::SumOverRanks(_) => ORDER,

@@ -150,7 +150,10 @@ impl FedValues<'_> {
         if let Some(stream) = input.stream() {
             return Ok(Array::scalar(DType::U64, Scalar::Int(stream.current_key().into()))?.into());
         }
-        let position = self.position(input).ok_or_else(|| self.missing(input))?;
+        let Some(position) = self.position(input) else {
+            input.refuse_stand_in()?;
+            return Err(self.missing(input));
+        };
         self.entries[position].1.value_for(input)
     }
 

@@ -16,8 +16,12 @@ fn plain_nodes(output: &Tensor) -> [&Tensor; 2] {
 }
 
 /// Whether a gradient is wanted for more than `q`, `k` and `v`: for the scores themselves, say, or for a bias. It
-/// then goes through the plain nodes. `xs` are what it is taken toward.
-pub fn needs_plain_gradient(output: &Tensor, xs: &[Tensor], requires_grad: impl Fn(&Tensor) -> bool) -> bool {
+/// then goes through the plain nodes. `ends` are what it is taken toward, and what it stops at.
+pub fn needs_plain_gradient<'a>(
+    output: &Tensor,
+    mut ends: impl Iterator<Item = &'a Tensor>,
+    requires_grad: impl Fn(&Tensor) -> bool,
+) -> bool {
     let [product, weights] = plain_nodes(output);
     let inner = dependents_of(product, std::slice::from_ref(weights));
     let inner_ids = ids(&inner);
@@ -25,7 +29,7 @@ pub fn needs_plain_gradient(output: &Tensor, xs: &[Tensor], requires_grad: impl 
     // The first is the matmul, whose inputs are `q` and `k`.
     let inputs = inner.iter().skip(1).flat_map(|node| differentiable_inputs(node));
     let mut side_inputs = inputs.filter(|input| !is_inner(input));
-    side_inputs.any(|input| input.dtype.is_float() && requires_grad(input)) || xs.iter().any(is_inner)
+    side_inputs.any(|input| input.dtype.is_float() && requires_grad(input)) || ends.any(is_inner)
 }
 
 /// The cotangents of `q`, `k` and `v`. Each has the plain formula's gradient, for higher orders.

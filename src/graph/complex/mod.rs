@@ -105,6 +105,7 @@ pub(super) fn from_scalar(scalar: &Scalar, leaf: impl Fn(Scalar) -> Result<Tenso
 pub(super) fn is_taken_whole_by(op: &Op) -> bool {
     matches!(op, Op::Part(_) | Op::Linalg(_) | Op::Factor(..) | Op::Fourier(_))
         || matches!(op, Op::Identity | Op::StopGradient | Op::Surrogate | Op::Transfer)
+        || matches!(op, Op::CustomGradient | Op::Cotangent)
         || matches!(op, Op::Assign(None) | Op::After | Op::Group | Op::Cond)
 }
 

@@ -83,6 +83,8 @@ impl Lowering<'_> {
             | Op::StopGradient
             | Op::Surrogate
             | Op::Norm(_)
+            | Op::CustomGradient
+            | Op::Cotangent
             | Op::Host(_)
             | Op::After
             | Op::Group

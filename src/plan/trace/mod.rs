@@ -173,6 +173,9 @@ impl Tracer {
 
     /// Its inputs must have been added.
     fn add(&mut self, tensor: &Tensor, staged: &Staged) -> Result<()> {
+        if tensor.op == Op::Cotangent {
+            tensor.refuse_stand_in()?;
+        }
         let node = self.visit(tensor, staged).map_err(|error| error.built_at(tensor.origin.as_ref()))?;
         self.node_of.insert(tensor.id, node);
         self.traced.members.push((tensor.clone(), node));

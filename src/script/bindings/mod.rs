@@ -50,6 +50,7 @@ mod subscripts;
 mod tables;
 mod text;
 mod training;
+mod transforms;
 mod tuning;
 
 use std::any::TypeId;
@@ -91,7 +92,8 @@ pub const LIBRARY: Library = Library(&[
     ("Networks and losses", nn::FUNCTIONS),
     ("Images", images::FUNCTIONS),
     ("State and control", state::FUNCTIONS),
-    ("Gradients and training", training::FUNCTIONS),
+    ("Gradients and other transforms", transforms::FUNCTIONS),
+    ("Training", training::FUNCTIONS),
     ("Several processes", distributed::FUNCTIONS),
     ("Devices", devices::FUNCTIONS),
     ("The tuner", tuning::FUNCTIONS),

@@ -1,5 +1,4 @@
-//! Gradients, and the optimizers: their hyperparameters are read and checked here, and their updates are
-//! built in `ops`.
+//! The optimizers: their hyperparameters are read and checked here, and their updates are built in `ops`.
 
 use std::rc::Rc;
 
@@ -7,8 +6,8 @@ use rhai::Dynamic;
 
 use super::checkpoints::PendingSlots;
 use super::distributed::broadcast_variables;
-use crate::error::{Result, bail, place_of};
-use crate::graph::{self, Op, Tensor};
+use crate::error::{Result, bail};
+use crate::graph::{Op, Tensor};
 use crate::ops::collectives::average_gradients;
 use crate::ops::norms;
 use crate::ops::optimizer::{self, Algorithm, Optimizer};
@@ -18,11 +17,6 @@ use crate::script::engine::declaration::{Function, op, plain};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("gradients(y, xs, #{name})",
-        "The gradient of the sum of `y` for each of `xs`, as tensors, and so to any order. Zeros where `y` \
-         does not depend on one.",
-        "let x = variable(3.0); gradients(x * x, [x]) => [6.0]",
-        gradients),
     plain("sgd(lr, #{momentum, dampening, nesterov, weight_decay})",
         "Gradient descent. Every optimizer steps as its namesake in `torch.optim`, and `lr` may be a tensor.",
         "let w = variable(1.0); run(sgd(0.1).minimize(w * w)); w => 0.8",
@@ -70,32 +64,6 @@ pub const FUNCTIONS: &[Function] = &[
         "clip_by_global_norm([[3.0], [4.0]], 1.0)[0] => [[0.6], [0.8]]",
         clip_by_global_norm),
 ];
-
-fn gradients(c: &Call) -> Result<Dynamic> {
-    let y = c.tensor("y")?;
-    let xs = c.get::<OneOrMore<Tensor>>("xs")?.0;
-    let or_zeros = |(gradient, x): (Option<Tensor>, &Tensor)| gradient.map_or_else(|| x.full_like(0), Ok);
-    let first_id = c.graph().next_id();
-    let gradients = graph::gradients(&y, &xs)?;
-    if !xs.is_empty() && gradients.iter().all(Option::is_none) {
-        warn_of_no_gradient(c, &y);
-    }
-    let gradients: Vec<Tensor> = gradients.into_iter().zip(&xs).map(or_zeros).collect::<Result<_>>()?;
-    c.graph().loops.note_gradient(c.graph(), first_id);
-    c.label_all(gradients)
-}
-
-fn warn_of_no_gradient(c: &Call, y: &Tensor) {
-    let place = place_of(c.graph().context().origin.as_ref());
-    c.runtime().console.warn_once(
-        &format!("{place}no gradient"),
-        format_args!(
-            "{place}gradients: `{}` depends on none of `xs`, so they are all zeros; a result of `eval` has no \
-             history, and a name that is rebound stands for a new tensor",
-            y.name()
-        ),
-    );
-}
 
 fn non_negative(c: &Call, name: &str, default: f64) -> Result<f64> {
     match c.get_or(name, default)? {

@@ -224,8 +224,12 @@ impl<'a> Call<'a> {
 
     pub fn tensors(&self, name: &str) -> Result<Vec<Tensor>> {
         let tensors: Vec<Tensor> = self.get(name)?;
-        self.operands.borrow_mut().extend(tensors.iter().cloned());
+        self.note_operands(&tensors);
         Ok(tensors)
+    }
+
+    pub fn note_operands(&self, tensors: &[Tensor]) {
+        self.operands.borrow_mut().extend(tensors.iter().cloned());
     }
 
     /// Calls the closure that was passed as `name`.
@@ -233,6 +237,15 @@ impl<'a> Call<'a> {
         let result = self.get::<FnPtr>(name)?.call_within_context(self.context, args);
         self.env.note_origin(self.context);
         result.map_err(|error| self.env.errors.wrap(error))
+    }
+
+    /// Calls a closure that builds a graph on stand-ins. Even in eager mode, nothing runs meanwhile.
+    pub fn invoke_lazily(&self, name: &str, args: Vec<Dynamic>) -> Result<Dynamic> {
+        let was_eager = self.runtime().is_eager.replace(false);
+        let result =
+            self.graph().with_context(|context| context.is_eager = false, || self.invoke(name, args));
+        self.runtime().is_eager.set(was_eager);
+        result
     }
 
     pub fn context(&self) -> &NativeCallContext<'_> {

@@ -15,12 +15,16 @@ const MAX_FETCHED: usize = 1 << 20;
 const MAX_PRINTED: usize = 1 << 22;
 const MAX_RAW_VALUES: usize = 32;
 
+/// The tensor, and the nodes below it that need a feed.
+fn unfed_ancestors(tensor: &Tensor) -> Vec<&Tensor> {
+    post_order(std::slice::from_ref(tensor), |tensor| {
+        tensor.computed_inputs().iter().filter(|input| input.volatility.needs_feed())
+    })
+}
+
 /// The names of the placeholders that a tensor needs.
 pub fn needs_feed(tensor: &Tensor) -> Vec<&str> {
-    let ancestors = post_order(std::slice::from_ref(tensor), |tensor| {
-        tensor.inputs.iter().filter(|input| input.volatility.needs_feed())
-    });
-    let placeholders = ancestors.into_iter().filter(|node| node.op == Op::Placeholder);
+    let placeholders = unfed_ancestors(tensor).into_iter().filter(|node| node.op == Op::Placeholder);
     placeholders.map(|node| node.given_name().unwrap_or(node.name())).collect()
 }
 
@@ -89,6 +93,7 @@ pub fn show(runtime: &Runtime, tensor: &Tensor, inline: bool) -> Result<String> 
             None => value_text(runtime, &runtime.value_of(tensor)?, inline),
         };
     }
+    unfed_ancestors(tensor).into_iter().try_for_each(Tensor::refuse_stand_in)?;
     let head = if tensor.has_value {
         format!("Tensor(name: {}, shape: {}, dtype: {})", tensor.name(), tensor.shape, tensor.dtype)
     } else {

@@ -3,16 +3,13 @@
 
 use rhai::{Dynamic, NativeCallContext};
 
-use super::convert::tensors_in;
+use super::convert::{MAX_NESTING, tensors_in};
 use super::env::Env;
 use crate::error::{Error, Result};
 use crate::graph::{Op, Tensor};
 use crate::ops::state;
 use crate::runtime::Runtime;
 use crate::session::Feed;
-
-/// Enough for pairs of a gradient and a variable.
-const MAX_RESULT_DEPTH: usize = 2;
 
 impl Env {
     /// Makes a call that may build nodes.
@@ -41,7 +38,7 @@ fn call_eagerly<E: From<Error>>(
     let first_id = runtime.graph.next_id();
     let mut result = runtime.graph.with_context(|context| context.is_eager = !needs_feed, body)?;
     let mut built = Vec::new();
-    for_each_tensor(&mut result, MAX_RESULT_DEPTH, &mut |tensor| {
+    for_each_tensor(&mut result, MAX_NESTING, &mut |tensor| {
         if tensor.id >= first_id && has_work(tensor) {
             built.push(tensor.clone());
         }
@@ -53,7 +50,7 @@ fn call_eagerly<E: From<Error>>(
     let values = runtime.session.run(&built, &Feed::new())?;
     let spent = state::group(&runtime.graph, Vec::new())?;
     let mut computed = built.iter().zip(values).peekable();
-    for_each_tensor(&mut result, MAX_RESULT_DEPTH, &mut |tensor| match computed
+    for_each_tensor(&mut result, MAX_NESTING, &mut |tensor| match computed
         .next_if(|(built, _)| built.id == tensor.id)
     {
         Some((_, Some(value))) if !tensor.volatility.is_fixed() => *tensor = tensor.fixed_at(value),
@@ -77,9 +74,11 @@ fn for_each_tensor(value: &mut Dynamic, depth: usize, visit: &mut impl FnMut(&mu
     if let Some(mut tensor) = value.write_lock::<Tensor>() {
         return visit(&mut tensor);
     }
-    if let Some(depth) = depth.checked_sub(1)
-        && let Some(mut items) = value.write_lock::<rhai::Array>()
-    {
-        items.iter_mut().for_each(|item| for_each_tensor(item, depth, visit));
+    let Some(depth) = depth.checked_sub(1) else { return };
+    if let Some(mut items) = value.write_lock::<rhai::Array>() {
+        return items.iter_mut().for_each(|item| for_each_tensor(item, depth, visit));
+    }
+    if let Some(mut entries) = value.write_lock::<rhai::Map>() {
+        entries.values_mut().for_each(|item| for_each_tensor(item, depth, visit));
     }
 }

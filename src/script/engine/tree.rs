@@ -62,14 +62,48 @@ impl Structure {
         }
     }
 
+    /// This structure with another in the place of each leaf.
+    pub fn with_leaves(&self, inner: &Structure) -> Structure {
+        match self {
+            Structure::Leaf => inner.clone(),
+            Structure::Unit => Structure::Unit,
+            Structure::Array(items) => {
+                Structure::Array(items.iter().map(|item| item.with_leaves(inner)).collect())
+            }
+            Structure::Map(entries) => Structure::Map(
+                entries.iter().map(|(key, item)| (key.clone(), item.with_leaves(inner))).collect(),
+            ),
+        }
+    }
+
+    /// Which leaves of `whole` this has, if it is `whole` with `()` for some of its parts.
+    pub fn covers(&self, whole: &Structure) -> Option<Vec<bool>> {
+        let parts: Option<Vec<Vec<bool>>> = match (self, whole) {
+            (Structure::Unit, _) => return Some(vec![false; whole.paths("").len()]),
+            (Structure::Leaf, Structure::Leaf) => return Some(vec![true]),
+            (Structure::Array(own), Structure::Array(all)) if own.len() == all.len() => {
+                own.iter().zip(all).map(|(own, all)| own.covers(all)).collect()
+            }
+            (Structure::Map(own), Structure::Map(all)) if own.len() == all.len() => own
+                .iter()
+                .zip(all)
+                .map(|(own, all)| own.1.covers(&all.1).filter(|_| own.0 == all.0))
+                .collect(),
+            _ => None,
+        };
+        parts.map(|parts| parts.concat())
+    }
+
     /// How a script reaches each leaf from a state called `name`, such as `state.layers[0]`.
     pub fn paths(&self, name: &str) -> Vec<String> {
         match self {
             Structure::Leaf => vec![name.into()],
             Structure::Unit => Vec::new(),
-            Structure::Array(items) => {
-                items.iter().enumerate().flat_map(|(index, item)| item.paths(&format!("{name}[{index}]"))).collect()
-            }
+            Structure::Array(items) => items
+                .iter()
+                .enumerate()
+                .flat_map(|(index, item)| item.paths(&format!("{name}[{index}]")))
+                .collect(),
             Structure::Map(entries) => {
                 entries.iter().flat_map(|(key, item)| item.paths(&format!("{name}.{key}"))).collect()
             }
@@ -87,7 +121,9 @@ impl Structure {
         match self {
             Structure::Leaf => type_of(leaves.next().expect("each leaf has a tensor")),
             Structure::Unit => "()".into(),
-            Structure::Array(items) => format!("[{}]", join(items.iter().map(|item| item.show(leaves)).collect())),
+            Structure::Array(items) => {
+                format!("[{}]", join(items.iter().map(|item| item.show(leaves)).collect()))
+            }
             Structure::Map(entries) => {
                 let entries = entries.iter().map(|(key, item)| format!("{key}: {}", item.show(leaves)));
                 format!("#{{{}}}", join(entries.collect()))
@@ -137,11 +173,13 @@ impl Flattener<'_> {
         }
         let is_tensor = self.arrays == PlainArrays::AreTensors && is_plain_data(value, 0);
         if let Some(items) = value.read_lock::<Array>().filter(|_| !is_tensor) {
-            let visited = items.iter().enumerate().map(|(index, item)| self.visit_within(format!("[{index}]"), item));
+            let visited =
+                items.iter().enumerate().map(|(index, item)| self.visit_within(format!("[{index}]"), item));
             return visited.collect::<Result<_>>().map(Structure::Array);
         }
         let Some(leaf) = Tensor::from_script(value, self.runtime)? else {
-            let place = if self.path.is_empty() { String::new() } else { format!(" at {}", self.path.concat()) };
+            let place =
+                if self.path.is_empty() { String::new() } else { format!(" at {}", self.path.concat()) };
             bail!(
                 "{} must be a tensor, a number, or an array or a map of those, but it has {}{place}",
                 self.name,
@@ -164,7 +202,9 @@ impl Flattener<'_> {
 fn is_plain_data(value: &Dynamic, depth: usize) -> bool {
     match value.read_lock::<Array>() {
         Some(items) => {
-            !items.is_empty() && depth < MAX_NESTING && items.iter().all(|item| is_plain_data(item, depth + 1))
+            !items.is_empty()
+                && depth < MAX_NESTING
+                && items.iter().all(|item| is_plain_data(item, depth + 1))
         }
         None => value.is_float() || value.is_int() || value.is_bool() || value.is_string(),
     }

@@ -155,12 +155,13 @@ impl Lowering<'_> {
             ConvKind::BackwardData => (self.result_dims(), self.input_dims(0), self.input_dims(1)),
             ConvKind::BackwardFilter => (self.input_dims(0), self.result_dims(), self.input_dims(1)),
         };
+        let groups = images[3] / filter[2];
         let exact = Geometry {
             height: SpatialAxis::new(conv, 0, images[1], filter[0]),
             width: SpatialAxis::new(conv, 1, images[2], filter[1]),
-            groups: conv.groups,
+            groups,
             in_channels: filter[2],
-            out_channels: filter[3] / conv.groups,
+            out_channels: filter[3] / groups,
         };
         let geometry = self.with_aligned_channels(exact, windows[..3].iter().product());
         let Geometry { groups, in_channels, out_channels, .. } = geometry;

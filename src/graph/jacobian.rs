@@ -1,0 +1,82 @@
+//! Jacobians, as one gradient that is batched over the rows of an identity matrix.
+//!
+//! That is reverse mode, which takes a pass for each element of the result. A pull-back is linear in its cotangent,
+//! so its own gradient is forward mode, which takes one for each element of the input.
+
+use super::gradient::{check_differentiable, pull_back};
+use super::vjp::differentiable_inputs;
+use super::{Batch, Extent, Mapped, Op, Permutation, Tensor, post_order};
+use crate::error::Result;
+
+/// For each of `xs`, a tensor of the shape `y.shape + x.shape`, or `None` where `y` does not depend on it.
+pub fn jacobians(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    check_differentiable(y, xs)?;
+    let input_size: Option<usize> = xs.iter().map(|x| x.shape.size()).sum();
+    let has_fewer_inputs = input_size.zip(y.shape.size()).is_some_and(|(inputs, outputs)| inputs < outputs);
+    if has_fewer_inputs && has_forward_mode(y, xs) { forward(y, xs) } else { reverse(y, xs) }
+}
+
+/// A user's rule for a gradient need not be linear, nor have a gradient of its own.
+fn has_forward_mode(y: &Tensor, xs: &[Tensor]) -> bool {
+    let oldest = xs.iter().map(|x| x.id).min().unwrap_or(u64::MAX);
+    let nodes =
+        post_order(
+            std::slice::from_ref(y),
+            |node| {
+                if node.id > oldest { differentiable_inputs(node) } else { &[] }
+            },
+        );
+    let has_own_rule = |node: &&Tensor| matches!(node.op, Op::Custom(..) | Op::CustomGradient);
+    !nodes.iter().any(has_own_rule) && !xs.iter().any(|x| x.dtype.is_complex())
+}
+
+fn reverse(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    let rows = for_each_element(y, |cotangent| pull_back(y, cotangent.clone(), xs))?;
+    let unflatten = |(rows, x): (Option<Tensor>, &Tensor)| {
+        rows.map(|rows| rows.reshape(&[y.extents(), x.extents()].concat())).transpose()
+    };
+    rows.into_iter().zip(xs).map(unflatten).collect()
+}
+
+fn forward(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    // Its value does not matter to a linear function's gradient.
+    let cotangent = y.full_like(0)?.identity();
+    let mut jacobians = Vec::new();
+    for (pulled, x) in pull_back(y, cotangent.clone(), xs)?.into_iter().zip(xs) {
+        let push = |pulled| {
+            for_each_element(x, |tangent| {
+                pull_back(&pulled, tangent.clone(), std::slice::from_ref(&cotangent))
+            })
+        };
+        let columns = pulled.map(push).transpose()?.and_then(|mut columns| columns.remove(0));
+        let unflatten = |columns: Tensor| {
+            let last = columns.permute(Permutation::Order((1..=y.rank()?).chain([0]).collect()))?;
+            last.reshape(&[y.extents(), x.extents()].concat())?.cast(x.dtype)
+        };
+        jacobians.push(columns.map(unflatten).transpose()?);
+    }
+    Ok(jacobians)
+}
+
+/// The results of `linear` for each tensor like `like` that is 1 in one element and 0 in the others, stacked.
+fn for_each_element(
+    like: &Tensor,
+    linear: impl FnOnce(&Tensor) -> Result<Vec<Option<Tensor>>>,
+) -> Result<Vec<Option<Tensor>>> {
+    let graph = &like.graph;
+    let extent = match like.shape.size() {
+        Some(size) => Extent::Fixed(size),
+        None => like.reshape(&[Extent::Rest])?.extent_along(0, 0),
+    };
+    let mut column = vec![Extent::Fixed(1); 1 + like.rank()?];
+    column[0] = extent.clone();
+    let basis = graph.iota(&column)?.equal(graph.iota(&like.extents())?)?.cast(like.dtype)?;
+
+    let batch = Batch { extent, first_id: graph.next_id() };
+    let element = graph.stand_in(like.dtype, (*like.shape).clone());
+    let results = linear(&element)?;
+    let present: Vec<Tensor> = results.iter().flatten().cloned().collect();
+    let mut batched = batch.apply(&present, &[(element, Mapped::batched(basis))])?.into_iter();
+    let mut stack_next = |_| batch.stack(&batched.next().expect("each result was batched"));
+    results.into_iter().map(|result| result.map(&mut stack_next).transpose()).collect()
+}
