@@ -4,7 +4,7 @@
 //! a transform of the graph transforms the rule too. A backward pass copies it, with the true cotangent put in.
 
 use super::{Op, Tensor, substitute};
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// The inputs of an [`Op::CustomGradient`], or what they have become.
 pub struct RuleParts<'a, T> {
@@ -33,23 +33,12 @@ impl Tensor {
         self.graph.build(Op::Cotangent, self.dtype, std::iter::once(self).chain(inputs).cloned())
     }
 
-    /// This value, whose only gradients are those that are paired with their inputs here.
+    /// This value, whose only gradients are those that are paired with their inputs here, in their shapes and dtypes.
     pub fn with_custom_gradient(&self, cotangent: &Tensor, pairs: &[(Tensor, Tensor)]) -> Result<Tensor> {
         let mut inputs = vec![self.stop_gradient()?];
         inputs.extend(pairs.iter().map(|(input, _)| input.clone()));
         inputs.push(cotangent.clone());
-        for (input, gradient) in pairs {
-            let is_number = gradient.plain().is_some() && gradient.shape.rank() == Some(0);
-            if !is_number && !gradient.shape.may_equal(&input.shape) {
-                bail!(
-                    "the gradient for `{}` has the shape {}, but must have its shape, {}",
-                    input.name(),
-                    gradient.shape,
-                    input.shape
-                );
-            }
-            inputs.push(gradient.cast(input.dtype)?.broadcast_to(&input.extents())?);
-        }
+        inputs.extend(pairs.iter().map(|(_, gradient)| gradient.clone()));
         self.with_gradient_of(&self.graph.build(Op::CustomGradient, self.dtype, inputs)?)
     }
 }

@@ -7,6 +7,7 @@ import floats
 import numpy as np
 import science
 import torch
+import transforms
 from writer import Group
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -147,7 +148,8 @@ def optimizers(g):
 def main():
     folder = Path(__file__).parent / "cases"
     folder.mkdir(exist_ok=True)
-    for fill in [*floats.GROUPS, *extremes.GROUPS, *science.GROUPS, integers, dtypes, optimizers]:
+    modules = [floats, extremes, science, transforms]
+    for fill in [*(group for module in modules for group in module.GROUPS), integers, dtypes, optimizers]:
         group = Group(fill.__name__)
         fill(group)
         (folder / f"{group.name}.rhai").write_text(group.text())

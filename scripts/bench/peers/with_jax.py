@@ -35,7 +35,8 @@ class Jax(Library):
         step = partial(jax.jit(partial(workload.python, jax.numpy)), *arrays)
         result = step()
         first_rows = np.asarray(result)[: method.FLOAT64_ROWS] if workload.against_float64 else None
-        return Prepared(step, [np.asarray(jax.jit(method.sample)(result)).astype(np.float64)], first_rows)
+        samples = [jax.jit(method.sample)(each) for each in jax.tree.leaves(result)]
+        return Prepared(step, [np.asarray(sample).astype(np.float64) for sample in samples], first_rows)
 
     def wait(self, last: Any) -> None:
-        last.block_until_ready()
+        self.jax.block_until_ready(last)

@@ -2,7 +2,7 @@
 
 from workloads import Target, Workload
 
-from suites import convs, formulas, main, matmuls, science, transformer
+from suites import convs, formulas, main, matmuls, science, transformer, transforms
 
 __all__ = ["SUITES", "by_title", "main", "names", "select"]
 
@@ -13,6 +13,7 @@ SUITES = {
     "convs": convs.workloads,
     "science": science.workloads,
     "training": transformer.workloads,
+    "transforms": transforms.workloads,
 }
 
 

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use self::control::Activity;
 use self::rewrite::Rewrite;
-use super::{Binary, Context, Extent, State, Tensor, post_order};
+use super::{Binary, Context, Extent, Op, State, Tensor, post_order};
 use crate::array::{DType, Scalar};
 use crate::error::Result;
 
@@ -51,24 +51,62 @@ impl Batch {
             if node.id < oldest || mapped.contains_key(&node.id) { &[] } else { &node.inputs[..] }
         });
         let mut activity = Activity::of(outputs, &order)?;
+        // An error counts only once it reaches an output. Each node that it reaches has its place in `errors`.
+        let mut errors = Vec::new();
+        let mut failed: FxHashMap<u64, usize> = FxHashMap::default();
         for node in order {
             if node.id < oldest || mapped.contains_key(&node.id) {
                 continue;
             }
-            let result = in_place_of(node, || {
-                if node.inputs.is_empty() {
-                    return self.draw_for_each(node);
+            if let Some(&error) = node.inputs.iter().find_map(|input| failed.get(&input.id)) {
+                if let Some(value) =
+                    value_without_surrogate(node).filter(|value| !failed.contains_key(&value.id))
+                {
+                    mapped.insert(node.id, look_up(&mapped, value));
+                } else {
+                    failed.insert(node.id, error);
                 }
-                if !node.inputs.iter().any(|input| mapped.contains_key(&input.id)) {
-                    return Ok(None);
+                continue;
+            }
+            match in_place_of(node, || self.rewrite(node, &mapped, &mut activity)) {
+                Ok(result) => mapped.extend(result.map(|result| (node.id, result))),
+                Err(error) => {
+                    failed.insert(node.id, errors.len());
+                    errors.push(error);
                 }
-                let inputs = node.inputs.iter().map(|input| look_up(&mapped, input)).collect();
-                let active = activity.mask(node, &mapped)?;
-                Rewrite { batch: self, node, inputs, active }.apply_rule().map(Some)
-            });
-            mapped.extend(result?.map(|result| (node.id, result)));
+            }
+        }
+        if let Some(&error) = outputs.iter().find_map(|output| failed.get(&output.id)) {
+            return Err(errors.swap_remove(error));
         }
         Ok(outputs.iter().map(|output| look_up(&mapped, output)).collect())
+    }
+
+    /// `None` if the node stays as it is.
+    fn rewrite(
+        &self,
+        node: &Tensor,
+        mapped: &FxHashMap<u64, Mapped>,
+        activity: &mut Activity,
+    ) -> Result<Option<Mapped>> {
+        if node.inputs.is_empty() {
+            return self.draw_for_each(node);
+        }
+        if !node.inputs.iter().any(|input| mapped.contains_key(&input.id)) {
+            return Ok(None);
+        }
+        // Its replacement runs in its place, so it is not to be reported as forgotten.
+        node.has_run.set(true);
+        let inputs = node.inputs.iter().map(|input| look_up(mapped, input)).collect();
+        let active = activity.mask(node, mapped)?;
+        let mut result = Rewrite { batch: self, node, inputs, active }.apply_rule()?;
+        if let Some(hook) = node.hook() {
+            let operands: Vec<Tensor> =
+                node.operands().iter().map(|operand| look_up(mapped, operand).tensor).collect();
+            result.tensor = result.tensor.identity().named_after(node, node.function(), &operands);
+            result.tensor.set_hook(hook);
+        }
+        Ok(Some(result))
     }
 
     /// The value with a batch axis, along which a shared one is repeated.
@@ -113,6 +151,14 @@ pub fn substitute(outputs: &[Tensor], pairs: &[(Tensor, Tensor)]) -> Result<Vec<
     let no_batch = Batch { extent: Extent::Fixed(1), first_id: u64::MAX };
     let inputs: Vec<_> = pairs.iter().map(|(old, new)| (old.clone(), Mapped::shared(new.clone()))).collect();
     Ok(no_batch.apply(outputs, &inputs)?.into_iter().map(|output| output.tensor).collect())
+}
+
+/// `x[mask] *= 2` is computed by a select, and only its gradient goes through a shape that depends on the data. So
+/// it can be batched after all, with the select's own gradient.
+fn value_without_surrogate(node: &Tensor) -> Option<&Tensor> {
+    let value =
+        node.inputs.first().filter(|value| node.op == Op::Surrogate && value.op == Op::StopGradient)?;
+    Some(&value.inputs[0]).filter(|value| value.op == Op::Select)
 }
 
 fn look_up(mapped: &FxHashMap<u64, Mapped>, node: &Tensor) -> Mapped {

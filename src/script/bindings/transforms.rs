@@ -3,7 +3,7 @@
 use rhai::Dynamic;
 
 use crate::array::{Shape, resolve_axis};
-use crate::error::{Result, bail, invalid, place_of};
+use crate::error::{Result, bail, place_of};
 use crate::graph::{self, Batch, Extent, Mapped, Tensor};
 use crate::ops::products::move_axes;
 use crate::script::engine::call::Call;
@@ -67,44 +67,58 @@ fn gradients(c: &Call) -> Result<Dynamic> {
     for y in &ys {
         graph::check_differentiable(y, &xs.leaves)?;
     }
-    let gradients = graph::pull_back_all(&ys, seeds(c, &ys)?, &xs.leaves, &stops)?;
-    warn_if_none(c, "gradients", "xs", &ys[0], &gradients);
-    let or_zeros = |(gradient, x): (Option<Tensor>, &Tensor)| gradient.map_or_else(|| x.full_like(0), Ok);
-    let gradients = gradients.into_iter().zip(&xs.leaves).map(or_zeros).collect::<Result<_>>()?;
+    let ys = Tree { structure: Structure::Array(vec![Structure::Leaf; ys.len()]), leaves: ys };
+    let weights = given_gradients(c, &c.get("grad_ys")?, "`grad_ys`", &ys)?;
+    let seeds = or_filled(weights, &ys.leaves, 1)?;
+    let gradients = graph::pull_back_all(&ys.leaves, seeds, &xs.leaves, &stops)?;
+    warn_if_none(c, "gradients", "xs", &ys.leaves[0], &gradients);
+    let gradients = or_filled(gradients, &xs.leaves, 0)?;
     c.graph().loops.note_gradient(c.graph(), first_id);
     finish(c, &xs.structure, gradients)
 }
 
-/// The cotangent that each of `ys` starts with.
-fn seeds(c: &Call, ys: &[Tensor]) -> Result<Vec<Tensor>> {
-    let weights: Vec<Dynamic> = match c.optional::<Dynamic>("grad_ys")? {
-        None => vec![Dynamic::UNIT; ys.len()],
-        Some(_) if ys.len() > 1 => c.get("grad_ys")?,
-        Some(given) => {
-            // TensorStream takes a list, even for one tensor.
-            let items = c.read::<[Dynamic; 1]>(&given)?;
-            let is_list = |[item]: &[Dynamic; 1]| {
-                item.is_unit() || !tensors_in(item).is_empty() || ys[0].shape.extent(0).ok() != Some(Some(1))
-            };
-            items.filter(is_list).map_or_else(|| vec![given], Vec::from)
+/// Each tensor that is missing becomes one like its match in `likes`, filled with a number.
+fn or_filled(tensors: Vec<Option<Tensor>>, likes: &[Tensor], number: i64) -> Result<Vec<Tensor>> {
+    tensors
+        .into_iter()
+        .zip(likes)
+        .map(|(tensor, like)| tensor.map_or_else(|| like.full_like(number), Ok))
+        .collect()
+}
+
+/// The gradients that a script gives for the leaves of `tree`, each in its leaf's shape and dtype, or `None` for `()`.
+fn given_gradients(c: &Call, given: &Dynamic, name: &str, tree: &Tree) -> Result<Vec<Option<Tensor>>> {
+    let parts = match &tree.leaves[..] {
+        // A single one may come with or without an array around it.
+        [leaf] if !given.is_map() => {
+            let has_one_row = leaf.shape.extent(0).ok() == Some(Some(1));
+            let is_listed = |[item]: &[Dynamic; 1]| !has_one_row || item.is_unit() || item.is::<Tensor>();
+            Some(c.read(given)?.filter(is_listed).map_or_else(|| vec![given.clone()], Vec::from))
         }
+        _ => tree.structure.parts_of(given),
     };
-    if weights.len() != ys.len() {
-        bail!("`grad_ys` has {} items, but `y` has {}", weights.len(), ys.len());
-    }
-    let seed = |(y, weight): (&Tensor, &Dynamic)| {
-        if weight.is_unit() {
-            return y.full_like(1);
-        }
-        let weight: Tensor = c
-            .read(weight)?
-            .ok_or_else(|| invalid!("`grad_ys` must hold tensors, not {}", describe(weight)))?;
-        if weight.shape.rank() != Some(0) && !weight.shape.may_equal(&y.shape) {
-            bail!("`grad_ys` must be a scalar or have the shape of `y`, {}, not {}", y.shape, weight.shape);
-        }
-        weight.cast(y.dtype)?.broadcast_to(&y.extents())
+    let Some(parts) = parts else {
+        bail!("{name} must have a tensor or () for each tensor of {tree}, but is {}", describe(given))
     };
-    ys.iter().zip(&weights).map(seed).collect()
+    let fitted = |(part, leaf): (&Dynamic, &Tensor)| {
+        if part.is_unit() {
+            return Ok(None);
+        }
+        let Some(gradient) = c.read::<Tensor>(part)? else {
+            bail!("{name} must hold tensors, not {}", describe(part))
+        };
+        let is_number = gradient.plain().is_some_and(|plain| plain.dims().is_empty());
+        if !is_number && !gradient.shape.may_equal(&leaf.shape) {
+            bail!(
+                "{name} has the shape {} for `{}`, of the shape {}",
+                gradient.shape,
+                leaf.name(),
+                leaf.shape
+            );
+        }
+        gradient.cast(leaf.dtype)?.broadcast_to(&leaf.extents()).map(Some)
+    };
+    parts.iter().zip(&tree.leaves).map(fitted).collect()
 }
 
 fn warn_if_none(c: &Call, function: &str, sources: &str, y: &Tensor, results: &[Option<Tensor>]) {
@@ -163,20 +177,9 @@ fn custom_gradient(c: &Call) -> Result<Dynamic> {
     }
     let cotangent = y.cotangent_toward(&inputs.leaves)?;
     let result = c.invoke_lazily("rule", vec![Dynamic::from(cotangent.clone())])?;
-    let gradients = Tree::flatten(&result, "the closure's result", PlainArrays::AreStates, c.runtime())?;
-
-    let mut pairs = Vec::new();
-    if let ([input], [gradient]) = (&inputs.leaves[..], &gradients.leaves[..]) {
-        pairs.push((input.clone(), gradient.clone()));
-    } else if let Some(is_given) = gradients.structure.covers(&inputs.structure) {
-        let inputs = inputs.leaves.iter().zip(is_given).filter(|(_, is_given)| *is_given);
-        pairs.extend(inputs.map(|(input, _)| input.clone()).zip(gradients.leaves));
-    } else {
-        bail!(
-            "the closure must give a gradient or () for each of the inputs, {inputs}, but gives {gradients}"
-        );
-    }
-    pairs.retain(|(input, _)| input.dtype.is_inexact());
+    let gradients = given_gradients(c, &result, "the closure's result", &inputs)?;
+    let pair = |(input, gradient): (Tensor, Option<Tensor>)| Some((input, gradient?));
+    let pairs: Vec<_> = inputs.leaves.into_iter().zip(gradients).filter_map(pair).collect();
     c.label(y.with_custom_gradient(&cotangent, &pairs)?).map(Dynamic::from)
 }
 

@@ -76,20 +76,20 @@ impl Structure {
         }
     }
 
-    /// Which leaves of `whole` this has, if it is `whole` with `()` for some of its parts.
-    pub fn covers(&self, whole: &Structure) -> Option<Vec<bool>> {
-        let parts: Option<Vec<Vec<bool>>> = match (self, whole) {
-            (Structure::Unit, _) => return Some(vec![false; whole.paths("").len()]),
-            (Structure::Leaf, Structure::Leaf) => return Some(vec![true]),
-            (Structure::Array(own), Structure::Array(all)) if own.len() == all.len() => {
-                own.iter().zip(all).map(|(own, all)| own.covers(all)).collect()
+    /// What a value that is nested like this has at each leaf. A `()` stands for one at each leaf below it.
+    pub fn parts_of(&self, value: &Dynamic) -> Option<Vec<Dynamic>> {
+        let parts: Option<Vec<Vec<Dynamic>>> = match self {
+            _ if value.is_unit() => return Some(vec![Dynamic::UNIT; self.paths("").len()]),
+            Structure::Leaf => return Some(vec![value.clone()]),
+            Structure::Unit => None,
+            Structure::Array(items) => {
+                let given = value.read_lock::<Array>().filter(|given| given.len() == items.len())?;
+                items.iter().zip(given.iter()).map(|(item, given)| item.parts_of(given)).collect()
             }
-            (Structure::Map(own), Structure::Map(all)) if own.len() == all.len() => own
-                .iter()
-                .zip(all)
-                .map(|(own, all)| own.1.covers(&all.1).filter(|_| own.0 == all.0))
-                .collect(),
-            _ => None,
+            Structure::Map(entries) => {
+                let given = value.read_lock::<Map>().filter(|given| given.len() == entries.len())?;
+                entries.iter().map(|(key, item)| item.parts_of(given.get(key.as_str())?)).collect()
+            }
         };
         parts.map(|parts| parts.concat())
     }

@@ -101,10 +101,21 @@ impl Lowering<'_> {
         };
         let batch: Dims = batch.iter().copied().filter(|&extent| extent != 1).collect();
         let mut space = space.reshaped(&batch, queries).expect("axes of extent 1 can always go");
-        while let Some(folded) = space.folded() {
+        let max_folds = if row_terms == 0 { usize::MAX } else { self.axes_that_share_keys(dims) };
+        for _ in 0..max_folds {
+            let Some(folded) = space.folded() else { break };
             space = folded;
         }
         space
+    }
+
+    /// How many of the last batch axes `k` and `v` lack. Along one that they were broadcast to, their gradients
+    /// stay apart, although their strides are 0.
+    fn axes_that_share_keys(&self, dims: &[usize]) -> usize {
+        let extent = |dims: &[usize], from_end: usize| dims.iter().nth_back(from_end).copied().unwrap_or(1);
+        let is_shared =
+            |&from_end: &usize| [1, 2].iter().all(|&input| extent(self.input_dims(input), from_end) == 1);
+        (2..dims.len()).filter(|&from_end| extent(dims, from_end) != 1).take_while(is_shared).count()
     }
 
     /// An input as a view with contiguous rows, in a buffer of its own dtype.
