@@ -34,7 +34,7 @@ pub enum ConvKind {
 }
 
 /// The extent of a window, with the gaps that dilation leaves in it.
-fn dilated_size(taps: usize, dilation: usize) -> usize {
+pub fn dilated_size(taps: usize, dilation: usize) -> usize {
     taps.saturating_sub(1).saturating_mul(dilation).saturating_add(1)
 }
 
@@ -95,6 +95,18 @@ impl Convolution {
         let output_height = self.output_extent(images, 0, height)?;
         let output_width = self.output_extent(images, 1, width)?;
         Ok(Shape::from_iter([batch, output_height, output_width, outputs]))
+    }
+
+    /// The shape of the images, if convolving them gives the shape `output`.
+    pub(super) fn images_shape(&self, images: &Shape, filter: &Shape, output: &Shape) -> Result<Shape> {
+        let convolved = self.output_shape(images, filter)?;
+        if !convolved.may_equal(output) {
+            bail!(
+                "a result of shape {images} does not fit images of shape {output}, since convolving it by this \
+                 filter, strides and padding gives the shape {convolved}"
+            );
+        }
+        Ok(images.clone())
     }
 
     fn output_extent(&self, images: &Shape, dim: usize, taps: usize) -> Result<Option<usize>> {

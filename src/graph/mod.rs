@@ -50,7 +50,7 @@ pub use batching::{Batch, Mapped, substitute};
 pub use checks::Checks;
 pub use complex::Part;
 pub use context::Context;
-pub use convolution::{ConvKind, Convolution, Padding};
+pub use convolution::{ConvKind, Convolution, Padding, dilated_size};
 pub use custom::{Argument, CustomCall, CustomOp, Parameter, Range, Rules, Setting};
 pub use cut::Site;
 pub use exchange::Exchange;

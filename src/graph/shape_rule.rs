@@ -64,6 +64,7 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Scan(_, axis) | Op::ArgSort { axis, .. } => inputs[0].extent(*axis).map(|_| inputs[0].clone()),
         Op::Matmul => matmul(inputs[0], inputs[1]),
         Op::Convolve(conv, ConvKind::Forward) => conv.output_shape(inputs[0], inputs[1]),
+        Op::Convolve(conv, ConvKind::BackwardData) => conv.images_shape(inputs[2], inputs[0], inputs[1]),
         Op::Convolve(..) => Ok(inputs[2].clone()),
         Op::Attention(rule, part) => rule.shape_of(*part, inputs),
         Op::Linalg(routine) => routine.shape(inputs),

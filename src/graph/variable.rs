@@ -9,7 +9,8 @@ use crate::array::Value;
 
 pub struct Variable {
     value: RefCell<Value>,
-    trainable: bool,
+    /// Optimizers that are not given a list train it.
+    pub is_trainable: Cell<bool>,
     /// What an initialiser assigns again. It is an edge, so it does not hold on to the first value.
     pub initial: Tensor,
     /// The ranks of an MPI job keep it equal.
@@ -22,7 +23,7 @@ impl Variable {
     pub(super) fn new(value: Value, trainable: bool, initial: &Tensor) -> Variable {
         Variable {
             value: RefCell::new(value),
-            trainable,
+            is_trainable: Cell::new(trainable),
             initial: initial.new_edge(),
             is_shared: Cell::new(false),
             dependents: WeakList::default(),
@@ -40,7 +41,7 @@ impl Node {
     }
 
     pub fn is_trainable(&self) -> bool {
-        self.as_variable().is_some_and(|variable| variable.trainable)
+        self.as_variable().is_some_and(|variable| variable.is_trainable.get())
     }
 }
 

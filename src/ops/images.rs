@@ -1,16 +1,12 @@
-//! Convolution, pooling and resizing, on batches laid out as `[batch, height, width, channels]`.
-
-use std::rc::Rc;
+//! Pooling, on batches of images laid out as `[batch, height, width, channels]`.
 
 use super::elementwise::lowest;
 use super::in_full_precision;
 use super::reduce::Reducer;
 use super::shape::pad_constant;
 use crate::array::{Array, DType, Scalar};
-use crate::error::{Error, Result, bail};
-use crate::graph::{
-    ConvKind, Convolution, Extent, Op, Padding, Reduction, Span, Tensor, Window, promote_pair,
-};
+use crate::error::{Result, bail};
+use crate::graph::{Extent, Padding, Reduction, Span, Tensor, Window};
 
 /// The windows of a pool. Each pair is for the height, then the width.
 pub struct Pool2d {
@@ -22,7 +18,7 @@ pub struct Pool2d {
 /// The axes of [`Pool2d::unfold`] that lie within a window.
 const WINDOW_AXES: [isize; 2] = [2, 4];
 
-fn as_images(x: &Tensor) -> Result<Tensor> {
+pub(super) fn as_images(x: &Tensor) -> Result<Tensor> {
     if x.shape.rank().is_some_and(|rank| rank != 4) {
         bail!("images have the shape [batch, height, width, channels], not {}", x.shape);
     }
@@ -142,65 +138,5 @@ impl Pool2d {
             let ones = x.zero_scalar()?.add(1)?.broadcast_to(&one_channel)?;
             sums.div(sum_pool(&ones)?)
         })
-    }
-}
-
-pub fn conv2d(x: &Tensor, filter: &Tensor, conv: Convolution) -> Result<Tensor> {
-    let operands = promote_pair(&as_images(x)?, filter)?;
-    match operands[0].dtype {
-        dtype @ (DType::Text | DType::Bool) => Err(Error::DType { op: "conv2d", dtype }),
-        dtype => x.graph.build(Op::Convolve(Rc::new(conv), ConvKind::Forward), dtype, operands),
-    }
-}
-
-/// As `torch.nn.functional.interpolate`, in its modes `nearest` and `bilinear`.
-pub fn resize(x: &Tensor, size: [usize; 2], is_bilinear: bool, align_corners: bool) -> Result<Tensor> {
-    let x = &as_images(x)?;
-    let interpolation = Interpolation { is_bilinear, align_corners };
-    let resize = |x: &Tensor| {
-        let rows = interpolation.resize_axis(x, 1, size[0])?;
-        interpolation.resize_axis(&rows, 2, size[1])
-    };
-    if is_bilinear { in_full_precision(x, resize) } else { resize(x) }
-}
-
-struct Interpolation {
-    is_bilinear: bool,
-    align_corners: bool,
-}
-
-impl Interpolation {
-    /// Where an output pixel lies in the input, when an extent goes from `old` to `new`.
-    fn source_coordinate(&self, index: usize, old: usize, new: usize) -> f64 {
-        if self.align_corners {
-            let exact = (index * old.saturating_sub(1)) as f64 / new.saturating_sub(1).max(1) as f64;
-            if self.is_bilinear { exact } else { exact + 0.5 }
-        } else if self.is_bilinear {
-            let centre = (index as f64 + 0.5) * old as f64 / new as f64;
-            (centre - 0.5).max(0.0)
-        } else {
-            // PyTorch rounds both the scale and the product to float32, which moves some pixels.
-            f64::from(index as f32 * (old as f32 / new as f32))
-        }
-    }
-
-    fn resize_axis(&self, x: &Tensor, axis: isize, new: usize) -> Result<Tensor> {
-        let old = x.extent(axis)?;
-        let coordinates = || (0..new).map(|index| self.source_coordinate(index, old, new));
-        let neighbours = |offset: usize| {
-            let last = old.saturating_sub(1);
-            let indices = coordinates().map(|at| Scalar::Int((at as usize + offset).min(last) as i128));
-            let indices = x.graph.constant(Array::from_scalars(DType::I64, &[new], indices)?);
-            x.gather(&indices, axis, false)
-        };
-        if !self.is_bilinear {
-            return neighbours(0);
-        }
-        let fractions = coordinates().map(|at| Scalar::Float(at.fract()));
-        let dims: &[usize] = if axis == 1 { &[new, 1, 1] } else { &[new, 1] };
-        let weights = x.graph.constant(Array::from_scalars(x.dtype, dims, fractions)?);
-        let lower = neighbours(0)?.mul(weights.rsub(1)?)?;
-        let upper = neighbours(1)?.mul(weights)?;
-        lower.add(upper)
     }
 }

@@ -52,7 +52,7 @@ impl Reducer {
         if x.dtype.is_complex() {
             return self.variance(&x.real()?, ddof)?.add(self.variance(&x.imag()?, ddof)?);
         }
-        let variance = self.with_deviations(x, 0.0, |x, Deviations { values, squares, scale }| {
+        let variance = self.with_deviations(x, 0.0, |x, Deviations { values, squares, scale, .. }| {
             let freedom = self.freedom(x, ddof)?;
             let unit = scale.reciprocal()?;
             let value = squares.div(&freedom)?.mul(&unit)?.mul(&unit)?;
@@ -65,7 +65,7 @@ impl Reducer {
         if x.dtype.is_complex() {
             return self.std(&x.real()?, ddof)?.hypot(&self.std(&x.imag()?, ddof)?);
         }
-        let std = self.with_deviations(x, 0.0, |x, Deviations { values, squares, scale }| {
+        let std = self.with_deviations(x, 0.0, |x, Deviations { values, squares, scale, .. }| {
             let freedom = self.freedom(x, ddof)?;
             let variance = squares.div(&freedom)?;
             let polar = Polar {
@@ -82,7 +82,7 @@ impl Reducer {
 
     /// `(x - mean) / sqrt(variance + epsilon)`, in at least float32.
     pub fn standardise(&self, x: &Tensor, epsilon: f64) -> Result<Tensor> {
-        self.with_deviations(x, epsilon, |x, Deviations { values, squares, scale }| {
+        self.with_deviations(x, epsilon, |x, Deviations { values, squares, scale, .. }| {
             let count = x.count(self.axes.as_deref())?.cast(x.dtype)?;
             // In a constant row `epsilon` is all that there is, so it must not be scaled away.
             let scale = squares.not_equal(0)?.select(&scale, 1)?;
@@ -95,6 +95,28 @@ impl Reducer {
                 weight: count.reciprocal()?,
             };
             polar.direction()
+        })
+    }
+
+    /// The moments of floats, for a normalisation that will add `epsilon` to the variance.
+    pub(super) fn scaled_moments(&self, x: &Tensor, epsilon: f64) -> Result<ScaledMoments> {
+        let Deviations { values, squares, scale, mean } =
+            Deviations::new(&x.stop_gradient()?, x.dtype, &self.keepdims(), epsilon)?;
+        let count = x.count(self.axes.as_deref())?.cast(x.dtype)?;
+        let deviations = values.with_gradient_of(&x.mul(&scale)?)?;
+        let weight = count.reciprocal()?;
+        let drift = self.keepdims().sum(&deviations)?.div(&count)?;
+        Ok(ScaledMoments {
+            drift: drift.full_like(0)?.with_gradient_of(&drift)?,
+            variance: with_variance_gradient(
+                &squares.div(count)?,
+                &deviations,
+                self.centred(),
+                [&values, &weight],
+            )?,
+            deviations,
+            mean,
+            scale,
         })
     }
 
@@ -132,11 +154,27 @@ impl Reducer {
     }
 }
 
+/// The moments of `x * scale`, with the reduced axes kept. The power of two `scale` keeps them in range.
+///
+/// The mean's gradient is apart from the deviations', so that a formula can pass it through small tensors alone.
+pub(super) struct ScaledMoments {
+    pub scale: Tensor,
+    /// A rounded mean and what it lacks. Neither has a gradient.
+    pub mean: [Tensor; 2],
+    /// Zeros that have the mean's gradient.
+    pub drift: Tensor,
+    /// From the mean, which counts as a constant here.
+    pub deviations: Tensor,
+    pub variance: Tensor,
+}
+
 /// `values = (x - mean) * scale`, and the sum of their squares. None has a gradient.
 struct Deviations {
     values: Tensor,
     squares: Tensor,
     scale: Tensor,
+    /// Two terms whose sum is `mean * scale`.
+    mean: [Tensor; 2],
 }
 
 impl Deviations {
@@ -159,6 +197,6 @@ impl Deviations {
         let total_error = reducer.sum(&rough_again)?;
         let error = total_error.div(count)?;
         let squares = reducer.sum(&rough.square()?)?.sub(total_error.mul(&error)?)?.maximum(0)?;
-        Ok(Deviations { values: rough.sub(error)?, squares, scale })
+        Ok(Deviations { values: rough.sub(&error)?, squares, scale, mean: [centre, error] })
     }
 }

@@ -1,15 +1,13 @@
-//! The layers of neural networks: activations, normalisations and losses. Those of several steps compute in
-//! at least float32.
+//! The layers of neural networks: activations and losses. Those of several steps compute in at least float32.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-use std::rc::Rc;
 
 use super::in_full_precision;
 use super::random::Sampler;
 use super::reduce::Reducer;
-use crate::array::{DType, Kind};
+use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Along, Extent, Polar, Tensor, TensorLike, Unary, promote_pair};
+use crate::graph::{Extent, Tensor, TensorLike, Unary, promote_pair};
 
 pub fn relu6(x: &Tensor) -> Result<Tensor> {
     x.greater_equal(6)?.select(&6.typed_like(x)?, x.unary(Unary::Relu)?)
@@ -17,6 +15,15 @@ pub fn relu6(x: &Tensor) -> Result<Tensor> {
 
 pub fn leaky_relu(x: &Tensor, slope: &Tensor) -> Result<Tensor> {
     x.greater(0)?.select(x, x.mul(slope)?)
+}
+
+pub fn elu(x: &Tensor, alpha: &Tensor) -> Result<Tensor> {
+    in_full_precision(x, |x| {
+        let is_positive = x.greater(0)?;
+        // The operand is replaced too, not only the result, so that the gradient meets no 0 * inf.
+        let negative = is_positive.select(&0.typed_like(x)?, x)?;
+        is_positive.select(x, negative.unary(Unary::Expm1)?.mul(alpha)?)
+    })
 }
 
 pub fn silu(x: &Tensor) -> Result<Tensor> {
@@ -83,64 +90,6 @@ pub fn dropout(x: &Tensor, rate: &Tensor, training: Option<&Tensor>, seed: Optio
     })
 }
 
-fn affine(mut x: Tensor, scale: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
-    if let Some(scale) = scale {
-        x = x.mul(scale)?;
-    }
-    if let Some(bias) = bias {
-        x = x.add(bias)?;
-    }
-    Ok(x)
-}
-
-pub fn layer_norm(
-    x: &Tensor,
-    scale: Option<&Tensor>,
-    bias: Option<&Tensor>,
-    reducer: &Reducer,
-    epsilon: f64,
-) -> Result<Tensor> {
-    affine(reducer.standardise(x, epsilon)?, scale, bias)?.cast(x.float_dtype())
-}
-
-pub fn rms_norm(x: &Tensor, scale: Option<&Tensor>, epsilon: f64) -> Result<Tensor> {
-    if !(0.0..f64::INFINITY).contains(&epsilon) {
-        bail!("`epsilon` must be finite, and 0 or more, not {epsilon}");
-    }
-    in_full_precision(x, |x| {
-        let values = x.stop_gradient()?;
-        let count = x.count(Some(&[-1]))?.cast(x.dtype)?;
-        let squares = Reducer::along(&[-1]).keepdims().sum(&values.square()?)?;
-        let mean_square = squares.div(&count)?.add(epsilon)?;
-        let polar = Polar {
-            x: x.clone(),
-            along: Rc::new(Along { axes: Some(vec![-1]), is_centred: false }),
-            length: mean_square.sqrt()?,
-            direction: values.mul(mean_square.rsqrt()?)?,
-            weight: count.reciprocal()?,
-        };
-        affine(polar.direction()?, scale, None)
-    })
-}
-
-pub fn batch_norm(
-    x: &Tensor,
-    [mean, variance]: [&Tensor; 2],
-    scale: Option<&Tensor>,
-    bias: Option<&Tensor>,
-    epsilon: f64,
-) -> Result<Tensor> {
-    in_full_precision(x, |x| {
-        let inv_std = variance.cast(x.dtype)?.add(epsilon)?.rsqrt()?;
-        // In halves, since the difference may overflow.
-        let [x, mean] = promote_pair(x, mean)?;
-        let half_deviation = x.mul(0.5)?.sub(mean.mul(0.5)?)?;
-        // The scale joins the other small factor, which spares the gradient a sum over the batch.
-        let factor = affine(inv_std.mul(2)?, scale, None)?;
-        affine(half_deviation, Some(&factor), bias)
-    })
-}
-
 /// The one-hot encoding as booleans, along a new last axis. A class out of range is an error.
 pub fn one_hot_mask(classes: &Tensor, depth: Extent<Tensor>) -> Result<Tensor> {
     if classes.dtype.kind() != Kind::Int && classes.shape.size() != Some(0) {
@@ -163,16 +112,38 @@ fn check_labels(labels: &Tensor, like: &Tensor, logits: &Tensor) -> Result<Tenso
     labels.reshape(&like.extents())
 }
 
-pub fn sparse_softmax_cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
+/// A row of the class `ignored` gives 0. `smoothing` is the share of each label that is spread over all classes.
+pub fn sparse_softmax_cross_entropy(
+    logits: &Tensor,
+    classes: &Tensor,
+    ignored: Option<i64>,
+    smoothing: f64,
+) -> Result<Tensor> {
+    if !(0.0..=1.0).contains(&smoothing) {
+        bail!("`label_smoothing` must be from 0 to 1, not {smoothing}");
+    }
     let reducer = Reducer::along(&[-1]);
     in_full_precision(logits, |logits| {
         let max = reducer.detached_max(logits)?;
         let shifted = logits.sub(&max)?;
-        let classes = check_labels(classes, &reducer.squeeze(max)?, logits)?;
+        let mut classes = check_labels(classes, &reducer.squeeze(max)?, logits)?;
+        let mut is_counted = None;
+        if let Some(ignored) = ignored {
+            let ignored = logits.graph.argument(DType::I64, Scalar::Int(ignored.into()))?;
+            classes = is_counted.insert(classes.not_equal(ignored)?).select(&classes, 0)?;
+        }
         let is_target = one_hot_mask(&classes, logits.extent_along(-1, 0))?;
-        let target_logit = reducer.sum(&is_target.select(&shifted, 0)?)?;
+        let mut target_logit = reducer.sum(&is_target.select(&shifted, 0)?)?;
+        if smoothing > 0.0 {
+            let mean_logit = reducer.sum(&shifted)?.div(logits.count(Some(&[-1]))?)?;
+            target_logit = target_logit.mul(1.0 - smoothing)?.add(mean_logit.mul(smoothing)?)?;
+        }
         let log_sum_exp = reducer.sum(&shifted.exp()?)?.log()?;
-        log_sum_exp.sub(target_logit)
+        let losses = log_sum_exp.sub(target_logit)?;
+        match is_counted {
+            Some(is_counted) => is_counted.select(&losses, 0),
+            None => Ok(losses),
+        }
     })
 }
 

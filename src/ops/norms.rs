@@ -32,33 +32,45 @@ pub(super) fn scale_for(squares: &Tensor, epsilon: f64) -> Result<Tensor> {
     squares.less(small)?.select(&up.typed_like(squares)?, unless_small)
 }
 
-/// `total = Σ(x * scale)²` and `norm = sqrt(Σx²)`, with the reduced axes kept. None has a gradient.
-struct SumOfSquares {
-    total: Tensor,
-    scale: Tensor,
+/// `total = Σ(x * scale)²`, with the reduced axes kept. Neither has a gradient.
+pub(super) struct SumOfSquares {
+    pub total: Tensor,
+    pub scale: Tensor,
+    /// `sqrt(Σx²)`.
     norm: Tensor,
 }
 
 impl SumOfSquares {
     /// `x` was cast from `source`.
     fn new(x: &Tensor, source: DType, reducer: &Reducer) -> Result<SumOfSquares> {
+        let is_short = reducer.known_count(x)?.is_some_and(|count| count <= MAX_TWO_PASS_COUNT);
+        if !(is_short && has_wide_range(source)) {
+            return SumOfSquares::in_one_pass(x, source, reducer, 0.0);
+        }
         let x = x.stop_gradient()?;
         let sum_of_squares = |x: &Tensor| reducer.keepdims().sum(&x.square()?);
-        let plain = sum_of_squares(&x)?;
+        let scale = scale_for(&sum_of_squares(&x)?, 0.0)?;
+        let total = sum_of_squares(&x.mul(&scale)?)?;
+        Ok(SumOfSquares { norm: total.sqrt()?.div(&scale)?, total, scale })
+    }
+
+    /// By Blue's algorithm, which sums at each scale that may be needed. `epsilon` will be added to the squares.
+    pub fn in_one_pass(x: &Tensor, source: DType, reducer: &Reducer, epsilon: f64) -> Result<SumOfSquares> {
+        let x = x.stop_gradient()?;
+        let sum_of_squares = |x: &Tensor| reducer.keepdims().sum(&x.square()?);
+        let mut total = sum_of_squares(&x)?;
         if !has_wide_range(source) {
-            return Ok(SumOfSquares { norm: plain.sqrt()?, total: plain, scale: 1.typed_like(&x)? });
+            return Ok(SumOfSquares { norm: total.sqrt()?, total, scale: 1.typed_like(&x)? });
         }
-        let scale = scale_for(&plain, 0.0)?;
-        if reducer.known_count(&x)?.is_some_and(|count| count <= MAX_TWO_PASS_COUNT) {
-            let total = sum_of_squares(&x.mul(&scale)?)?;
-            return Ok(SumOfSquares { norm: total.sqrt()?.div(&scale)?, total, scale });
+        let scale = scale_for(&total, epsilon)?;
+        let SquareScales { small, up, down, least_scaled_down, .. } =
+            SquareScales::of(x.dtype.compute_type());
+        if epsilon < small {
+            total = scale.greater(1)?.select(&sum_of_squares(&x.mul(up)?)?, total)?;
         }
-        // Blue's algorithm sums at all three scales, and so takes one pass.
-        let SquareScales { up, down, least_scaled_down, .. } = SquareScales::of(x.dtype.compute_type());
-        let scaled_up = sum_of_squares(&x.mul(up)?)?;
         // The floor is negligible where this sum is used. It avoids subnormals, which are slow on a CPU.
         let scaled_down = sum_of_squares(&x.abs()?.maximum(least_scaled_down)?.mul(down)?)?;
-        let total = scale.less(1)?.select(&scaled_down, scale.greater(1)?.select(&scaled_up, plain)?)?;
+        total = scale.less(1)?.select(&scaled_down, total)?;
         // `safe_sqrt` uses the total twice, so the planner stores it and joins its sums in one kernel.
         Ok(SumOfSquares { norm: safe_sqrt(&total)?.div(&scale)?, total, scale })
     }

@@ -15,7 +15,7 @@ for dtype in ["float32", "float64"] {
     cases += [negate(a), abs(a), sign(a), square(a), sqrt(a), rsqrt(a), reciprocal(a), exp(a), expm1(a),
         log(a), log1p(a), log2(a), log10(a), sin(a), cos(a), tan(a), asin(a), acos(a), atan(a), sinh(a),
         cosh(a), tanh(a), erf(a), erfc(a), floor(a), ceil(a), round(a), is_nan(a), is_inf(a), is_finite(a),
-        relu(a), relu6(a), leaky_relu(a), sigmoid(a), softplus(a), silu(a), gelu(a), add(a, b), sub(a, b),
+        relu(a), relu6(a), leaky_relu(a), sigmoid(a), softplus(a), elu(a), silu(a), gelu(a), add(a, b), sub(a, b),
         mul(a, b), div(a, b), floor_div(a, b), mod(a, b), pow(a, b), atan2(a, b), maximum(a, b),
         minimum(a, b), squared_difference(a, b), equal(a, b), not_equal(a, b), less(a, b), less_equal(a, b),
         greater(a, b), greater_equal(a, b), add_n([a, b, a]), clip(a, -1, b), where(a > 0, a, b),
@@ -87,7 +87,9 @@ let filter = data([3, 2, 2, 6]);
 let convolved = conv2d(images, filter, #{strides: [2, 1], padding: "SAME", groups: 2});
 cases += [convolved] + gradients(convolved, [images, filter]);
 let resampled = [max_pool(images, 3, #{strides: 2}), avg_pool(images, 2, #{padding: "SAME"}),
-    resize(images, [5, 9])];
+    resize(images, [5, 9]), crop_and_resize(images, data([3, 4]) / 4 + 0.5, [1, 0, 1], [2, 3]), group_norm(images, 2)];
+cases += [conv1d(images[0], filter[0], #{groups: 2}), depthwise_conv2d(images[..., :2], filter),
+    conv2d_transpose(convolved, filter, #{strides: 2}), resize(images, [2, 6], #{method: "bicubic", antialias: true})];
 for y in resampled { cases += [y] + gradients(y, [images]); }
 for y in differentiated { cases += [y] + gradients(y, [x]); }
 
@@ -102,7 +104,7 @@ cases += [reshape(x.transpose(), [-1, 3]), transpose(x, [2, 0, 1]), expand_dims(
     linspace(0, 1, 5), constant([1, 2]), identity(w), stop_gradient(w), check_numerics(w), assert_equal(w, w),
     cond(w[0, 0] > 0, w + 1, w - 1), group([w * 3]), assign(data([20, 12]), w), assign_add(data([20, 12]), w),
     assign_sub(data([20, 12]), w), exponential_decay(0.1, order[0], 5, 0.9), random_uniform([301]),
-    random_normal([301]), truncated_normal([301]), glorot_uniform([9, 7]), dropout(w, 0.3)];
+    cosine_decay(0.1, order, 15, #{warmup: 4}), random_normal([301]), truncated_normal([301]), glorot_uniform([9, 7]), dropout(w, 0.3)];
 cases += [roll(w, [3, -1], [0, 1]), repeat(w, 2, 1), diag(w, 1), diag(w[0], -2), diff(w), swapaxes(x, 0, 1),
     vstack([w, w[0]]), hstack([w, w]), column_stack([w, w[:, 0]]), argwhere(w > 0), count_nonzero(classes),
     asarray([w, w]), full_like(w, 3)] + meshgrid(w[0], order) + nonzero(classes);

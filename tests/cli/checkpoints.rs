@@ -27,6 +27,46 @@ fn training_resumed_in_a_new_process_equals_unbroken_training() {
     }
 }
 
+/// It is saved between two steps, after an overflow, and restored both before and after its step is built.
+#[test]
+fn accumulated_gradients_a_loss_scale_and_running_statistics_resume_to_the_same_bits() {
+    let sandbox = Sandbox::on(NATIVE);
+    let model = r#"let w = variable(randn([4, 2], #{seed: 1}));
+        let [m, v] = [0, 1].map(|start| variable(fill([2], start * 1.0), #{trainable: false}));
+        let step = create_global_step();
+        let y = batch_norm(random_normal([5, 4]) @ w, m, v, #{training: true});
+        let loss = sum(sin(y).cast("float16")) * 3;"#;
+    let train = r#"let train = adamw(cosine_decay(0.1, step, 9, #{warmup: 2}))
+        .minimize(loss, #{global_step: step, accumulate: 2, clip_norm: 1, loss_scale: "dynamic"});"#;
+    let runs = "for i in 0..11 { run(train); }";
+    let state = "print(step.to_i()); for v in global_variables() { print([v.name, v.to_a()]); }";
+    let unbroken =
+        sandbox.eval(&format!(r#"{model} {train} {runs} save_variables("c"); {runs} {state}"#)).text();
+    assert!(unbroken.starts_with("9\n"), "{unbroken}");
+    let restore = r#"restore_variables("c");"#;
+    for start in [format!("{train} {restore}"), format!("{restore} {train}")] {
+        assert_eq!(sandbox.eval(&format!("{model} {start} {runs} {state}")).text(), unbroken);
+    }
+}
+
+#[test]
+fn some_variables_are_saved_and_restored_alone() {
+    let sandbox = Sandbox::on(NATIVE);
+    let named = "let named = |name, value| variable(value, #{name: name});";
+    let saved = r#"let all = ["a", "b", "c"].map(|name| named.call(name, 1.0));
+        save_variables("c.safetensors", #{only: [all[0], "c"]}); load("c.safetensors").keys()"#;
+    assert_eq!(sandbox.eval(&format!("{named} {saved}")).text(), r#"["a", "c"]"#);
+    let restore = |first: &str| {
+        sandbox.eval(&format!(
+            r#"{named} let all = [named.call("a", {first}), named.call("b", 5.0)];
+            let found = restore_variables("c.safetensors", #{{strict: false}});
+            [found.missing, found.unexpected, run(all)]"#
+        ))
+    };
+    assert_eq!(restore("5.0").text(), r#"[["b"], ["c"], [1.0, 5.0]]"#);
+    restore("[5.0]").fails_with(&["nothing was restored", "`a` is float32 of shape [1]"]);
+}
+
 #[test]
 fn a_loop_that_builds_each_step_resumes_too() {
     let sandbox = Sandbox::on(NATIVE);

@@ -43,6 +43,7 @@ mod storage;
 mod tables;
 mod tensor_cores;
 mod terminal;
+mod training;
 mod transforms;
 mod tuner;
 mod typing;

@@ -73,7 +73,8 @@ fn no_function_panics_on_odd_arguments() {
     let functions = declared_functions(&sandbox);
     let seed = Random::new().0.to_string();
     assert!(
-        functions.len() > 200 && functions.contains(&"optimizer.minimize:var_list,global_step,name".into())
+        functions.len() > 200
+            && functions.contains(&"optimizer.apply_gradients:global_step,clip_norm,accumulate,name".into())
     );
     let args: Vec<&str> =
         [&script, &seed, "600"].into_iter().chain(functions.iter().map(String::as_str)).collect();

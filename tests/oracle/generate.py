@@ -7,6 +7,7 @@ import floats
 import numpy as np
 import science
 import torch
+import training
 import transforms
 from writer import Group
 
@@ -148,7 +149,7 @@ def optimizers(g):
 def main():
     folder = Path(__file__).parent / "cases"
     folder.mkdir(exist_ok=True)
-    modules = [floats, extremes, science, transforms]
+    modules = [floats, extremes, science, training, transforms]
     for fill in [*(group for module in modules for group in module.GROUPS), integers, dtypes, optimizers]:
         group = Group(fill.__name__)
         fill(group)

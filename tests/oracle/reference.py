@@ -137,9 +137,16 @@ def rope(t, positions, base=10000, frequencies=None, interleaved=False):
     return (torch.stack(parts, -1).flatten(-2) if interleaved else torch.cat(parts, -1)).to(t.dtype)
 
 
-def batch_norm(t, mean, variance, scale=1, bias=0, epsilon=1e-5):
+def group_norm(t, groups, scale=None, bias=None, epsilon=1e-5):
+    return F.group_norm(t.movedim(-1, 1), groups, scale, bias, epsilon).movedim(1, -1)
+
+
+def batch_norm(t, mean, variance, scale=None, bias=None, epsilon=1e-5, training=False):
+    if training:
+        return F.batch_norm(t.movedim(-1, 1), None, None, scale, bias, True, eps=epsilon).movedim(1, -1)
     # F.batch_norm has no gradient for the statistics that it is given.
-    return (t - mean) / (variance + epsilon).sqrt() * scale + bias
+    normalised = (t - mean) / (variance + epsilon).sqrt()
+    return normalised * (1 if scale is None else scale) + (0 if bias is None else bias)
 
 
 def pair(value):
@@ -165,6 +172,57 @@ def conv2d(images, kernel, strides=1, padding="VALID", dilations=1, groups=1):
     )
 
 
+def conv1d(signals, kernel, stride=1, padding="VALID", dilations=1, groups=1):
+    window = (kernel.shape[0] - 1) * dilations + 1
+    padding = padding if isinstance(padding, str) else [[0, 0], padding]
+    signals = padded(signals[:, None], [1, window], [1, stride], padding)[:, :, 0]
+    return F.conv1d(signals, kernel.permute(2, 1, 0), None, stride, 0, dilations, groups).mT
+
+
+def depthwise_conv2d(images, kernel, strides=1, padding="VALID", rate=1):
+    return conv2d(images, kernel.flatten(2)[:, :, None], strides, padding, rate, groups=kernel.shape[2])
+
+
+def conv2d_transpose(images, kernel, output_shape=None, strides=1, padding="SAME", dilations=1, groups=1):
+    """PyTorch's result with no padding, which is then cut to the shape."""
+    strides = pair(strides)
+    whole = F.conv_transpose2d(
+        images.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), None, strides, 0, 0, groups, dilations
+    )
+    margins = []
+    for dim in [1, 0]:
+        covered = whole.shape[2 + dim]
+        before, after = [0, 0] if isinstance(padding, str) else padding[dim]
+        extent = images.shape[1 + dim] * strides[dim] if padding == "SAME" else covered - before - after
+        if output_shape is not None:
+            extent = (output_shape[1:3] if len(output_shape) == 4 else output_shape)[dim]
+        if padding == "SAME":
+            before = max(covered - extent, 0) // 2
+        margins += [-before, extent + before - covered]
+    return F.pad(whole, margins).permute(0, 2, 3, 1)
+
+
+def crop_and_resize(images, boxes, box_indices, crop_size, method="bilinear", extrapolation_value=0):
+    """TensorFlow's positions, sampled by `grid_sample`, whose corners are -1 and 1."""
+    crops = []
+    for box, image in zip(boxes.to(images.dtype), box_indices, strict=True):
+        shares = [box.new_tensor(np.linspace(0, 1, n) if n > 1 else [0.5]) for n in crop_size]
+        ys, xs = (box[dim] + shares[dim] * (box[dim + 2] - box[dim]) for dim in [0, 1])
+        grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+        channels = images[image].permute(2, 0, 1)
+        crop = F.grid_sample(channels[None], 2 * grid[None] - 1, method, align_corners=True)[0]
+        crops.append(torch.where(((grid >= 0) & (grid <= 1)).all(-1), crop, extrapolation_value))
+    return torch.stack(crops).permute(0, 2, 3, 1)
+
+
+def embedding_lookup(table, ids, partition_strategy=None):
+    if partition_strategy == "mod":
+        table = torch.stack([table[i % len(table)][i // len(table)] for i in range(sum(map(len, table)))])
+    elif partition_strategy == "div":
+        table = torch.cat(table)
+    return F.embedding(ids, table)
+
+
 def max_pool(images, window, strides=None, padding="VALID"):
     window, strides = pair(window), pair(strides or window)
     images = padded(images, window, strides, padding, -math.inf)
@@ -180,15 +238,15 @@ def avg_pool(images, window, strides=None, padding="VALID"):
     return (total / share).permute(0, 2, 3, 1)
 
 
-def resize(images, size, method="bilinear", align_corners=None):
-    images = images.permute(0, 3, 1, 2)
-    return F.interpolate(images, size, mode=method, align_corners=align_corners).permute(0, 2, 3, 1)
+def resize(images, size, method="bilinear", align_corners=None, antialias=False):
+    options = {"mode": method.replace("_", "-"), "align_corners": align_corners, "antialias": antialias}
+    return F.interpolate(images.permute(0, 3, 1, 2), size, **options).permute(0, 2, 3, 1)
 
 
-def cross_entropy(logits, labels):
+def cross_entropy(logits, labels, **options):
     rows = logits.reshape(-1, logits.shape[-1])
     labels = labels.reshape(rows.shape) if labels.is_floating_point() else labels.reshape(-1).long()
-    return F.cross_entropy(rows, labels, reduction="none").reshape(logits.shape[:-1])
+    return F.cross_entropy(rows, labels, reduction="none", **options).reshape(logits.shape[:-1])
 
 
 def attention(q, k, v, causal=False, mask=None, bias=0, scale=None, length=None):
@@ -282,22 +340,28 @@ FUNCTIONS = {name: getattr(torch, name) for name in SAME_NAME.split()} | {
     "relu6": F.relu6,
     "leaky_relu": lambda t, slope=0.2: F.leaky_relu(t, slope),
     "softplus": lambda t: F.softplus(t, threshold=50),
+    "elu": F.elu,
     "silu": F.silu,
     "gelu": lambda t, approximate=False: F.gelu(t, approximate="tanh" if approximate else "none"),
     "softmax": lambda t, axis=-1: t.softmax(axis),
     "log_softmax": lambda t, axis=-1: t.log_softmax(axis),
     "bias_add": torch.add,
     "dropout": lambda t, rate, training=True: F.dropout(t, rate, bool(training)),
-    "embedding_lookup": lambda table, ids: F.embedding(ids, table),
+    "embedding_lookup": embedding_lookup,
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,
     "rope": rope,
+    "group_norm": group_norm,
     "batch_norm": batch_norm,
     "softmax_cross_entropy": cross_entropy,
     "sparse_softmax_cross_entropy": cross_entropy,
     "sigmoid_cross_entropy": lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
     "attention": attention,
     "conv2d": conv2d,
+    "conv1d": conv1d,
+    "depthwise_conv2d": depthwise_conv2d,
+    "conv2d_transpose": conv2d_transpose,
+    "crop_and_resize": crop_and_resize,
     "max_pool": max_pool,
     "avg_pool": avg_pool,
     "resize": resize,

@@ -35,6 +35,10 @@ pub const FUNCTIONS: &[Function] = &[
         "Whether there is a file or folder of this name.",
         r#"write_text("t.txt", "hi"); file_exists("t.txt") => true"#,
         file_exists),
+    plain("mkdir(path)",
+        "Makes a folder, and those above it that are missing. One that exists is left as it is.",
+        r#"mkdir("out/plots"); file_exists("out/plots") => true"#,
+        mkdir),
     plain("script_dir()",
         "The folder of the calling script, to find files beside it. Other paths start from the working \
          folder.",
@@ -54,6 +58,11 @@ pub fn script_dir(c: &Call) -> PathBuf {
 fn file_exists(c: &Call) -> Result<Dynamic> {
     let path: PathBuf = c.get("path")?;
     path.try_exists().map(Dynamic::from).map_err(|error| Error::file(&path, error))
+}
+
+fn mkdir(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    std::fs::create_dir_all(&path).map(Dynamic::from).map_err(|error| Error::file(&path, error))
 }
 
 fn load(c: &Call) -> Result<Dynamic> {

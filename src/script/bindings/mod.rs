@@ -124,6 +124,7 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
     json::register(&mut module, env);
     printing::register(&mut module, env);
     progress::register(&mut module, env);
+    properties::register(&mut module);
     rows::register(&mut module, env.clone());
     rewritten::register(&mut module, env);
     engine.register_global_module(module.into());

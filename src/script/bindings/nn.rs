@@ -1,14 +1,19 @@
 //! The layers of neural networks: activations, normalisations and losses.
 
+use rhai::Dynamic;
+
 use super::elementwise::unary;
 use super::random::seed;
 use super::reductions::{along_axis, axes};
-use crate::error::Result;
+use crate::error::{Result, bail, place_of};
 use crate::graph::{Tensor, Unary};
+use crate::ops::embedding::{self, Partition};
+use crate::ops::normalisation::{self, Batch};
 use crate::ops::reduce::Reducer;
 use crate::ops::{attention, nn, rotary, slicing};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
+use crate::session::Feed;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -24,6 +29,10 @@ pub const FUNCTIONS: &[Function] = &[
         "`t` where it is positive, and `slope` (0.2) times `t` elsewhere.",
         "leaky_relu([-1.0, 2.0], 0.1) => [-0.1, 2.0]",
         leaky_relu),
+    maths("elu(t, alpha?)",
+        "`t` where it is positive, and `alpha` (1) times `exp(t) - 1` elsewhere.",
+        "elu([-1.0, 2.0]) => [-0.632121, 2.0]",
+        elu),
     maths("sigmoid(t)", "`1 / (1 + exp(-t))`.", "sigmoid([0]) => [0.5]", |c| unary(c, Unary::Sigmoid)),
     maths("softplus(t)",
         "`log(1 + exp(t))`, without overflow.",
@@ -51,10 +60,12 @@ pub const FUNCTIONS: &[Function] = &[
          tensor.",
         "dropout([1.0, 2.0], 0.5, #{training: false}) => [1.0, 2.0]",
         dropout),
-    op("embedding_lookup(table, ids)",
-        "The rows of a table for some ids.",
+    op("embedding_lookup(table, ids, #{partition_strategy})",
+        "The rows of a table for some ids. With a `partition_strategy`, `table` is an array of shards: under \"mod\" \
+         they take the ids in turn, and under \"div\" each has a run of them. Shards differ by one row at most, and \
+         the longer ones come first.",
         "embedding_lookup([[1, 2], [3, 4]], [1]) => [[3, 4]]",
-        |c| slicing::gather(&c.tensor("table")?, &c.tensor("ids")?, 0)),
+        embedding_lookup),
     op("layer_norm(t, scale?, bias?, #{epsilon, axis})",
         "Brings the last axis to mean 0 and variance 1, then scales and shifts. `epsilon` is 1e-5.",
         "layer_norm([10, 30]) => [-1.0, 1.0]",
@@ -62,9 +73,17 @@ pub const FUNCTIONS: &[Function] = &[
     op("rms_norm(t, scale?, #{epsilon})",
         "`t / sqrt(mean(t ** 2) + epsilon) * scale`, with the mean along the last axis. `epsilon` is 1e-5.",
         "rms_norm([10, -70], 5) => [1.0, -7.0]",
-        |c| nn::rms_norm(&c.tensor("t")?, layer_tensor(c, "scale")?.as_ref(), c.get_or("epsilon", 1e-5)?)),
-    op("batch_norm(t, mean, variance, scale?, bias?, #{epsilon})",
-        "Normalises by the given statistics, then scales and shifts. `epsilon` is 1e-5.",
+        rms_norm),
+    op("group_norm(t, groups, scale?, bias?, #{epsilon})",
+        "Splits the channels of `[batch, …, channels]` into groups, brings each group of each example to mean 0 and \
+         variance 1, then scales and shifts each channel. `epsilon` is 1e-5.",
+        "group_norm([[10, 30, 8, 2]], 2) => [[-1.0, 1.0, 1.0, -1.0]]",
+        group_norm),
+    op("batch_norm(t, mean, variance, scale?, bias?, #{epsilon, training, momentum})",
+        "Normalises by the given statistics, then scales and shifts. `epsilon` is 1e-5. If `training`, which may be a \
+         tensor, it uses the batch's own moments for each channel of the last axis. A run that computes it or its \
+         gradient then moves the variables `mean` and `variance` toward those by the share `momentum` (0.1), as \
+         PyTorch does.",
         "batch_norm([30], 10, 100, 3, 1) => [7.0]",
         batch_norm),
     op("attention(q, k, v, #{causal, mask, bias, scale, length, dropout, seed})",
@@ -84,10 +103,11 @@ pub const FUNCTIONS: &[Function] = &[
         "The loss against probabilities, along the last axis.",
         "softmax_cross_entropy([0, 0], [1, 0]) => 0.693147",
         |c| nn::softmax_cross_entropy(&c.tensor("logits")?, &c.tensor("labels")?)),
-    op("sparse_softmax_cross_entropy(logits, classes)",
-        "The loss against class numbers, along the last axis.",
+    op("sparse_softmax_cross_entropy(logits, classes, #{ignore_index, label_smoothing})",
+        "The loss against class numbers, along the last axis. A row whose class is `ignore_index` gives 0. \
+         `label_smoothing` is the share of each label that is spread evenly over all classes.",
         "sparse_softmax_cross_entropy([[0, 0]], [1]) => [0.693147]",
-        |c| nn::sparse_softmax_cross_entropy(&c.tensor("logits")?, &c.tensor("classes")?)),
+        sparse_softmax_cross_entropy),
     op("sigmoid_cross_entropy(logits, labels)",
         "The loss of each element against a probability.",
         "sigmoid_cross_entropy([0], [1]) => [0.693147]",
@@ -103,6 +123,50 @@ fn layer_tensor(c: &Call, name: &str) -> Result<Option<Tensor>> {
 fn leaky_relu(c: &Call) -> Result<Tensor> {
     c.warn_of_stray_unit("slope");
     nn::leaky_relu(&c.tensor("t")?, &c.tensor_or("slope", 0.2)?)
+}
+
+fn elu(c: &Call) -> Result<Tensor> {
+    c.warn_of_stray_unit("alpha");
+    nn::elu(&c.tensor("t")?, &c.tensor_or("alpha", 1.0)?)
+}
+
+fn embedding_lookup(c: &Call) -> Result<Tensor> {
+    let partition = match c.optional::<String>("partition_strategy")?.as_deref() {
+        Some("mod") => Partition::Mod,
+        Some("div") => Partition::Div,
+        Some(other) => bail!("unknown partition_strategy \"{other}\"; it is mod or div"),
+        None => {
+            warn_of_shards(c)?;
+            return slicing::gather(&c.tensor("table")?, &c.tensor("ids")?, 0);
+        }
+    };
+    let is_array = c.raw("table").is_some_and(Dynamic::is_array);
+    let shards = if is_array { c.tensors("table")? } else { vec![c.tensor("table")?] };
+    embedding::sharded_lookup(&shards, &c.tensor("ids")?, partition)
+}
+
+/// TensorFlow would read an array of matrices as shards.
+fn warn_of_shards(c: &Call) -> Result<()> {
+    let members = c.raw("table").and_then(Dynamic::read_lock::<rhai::Array>);
+    let Some(first) = members.as_ref().and_then(|members| members.first()) else { return Ok(()) };
+    if c.read::<Tensor>(first)?.is_some_and(|first| first.shape.rank() >= Some(2)) {
+        let place = place_of(c.graph().context().origin.as_ref());
+        c.runtime().console.warn_once(
+            &format!("{place}shards"),
+            format_args!(
+                "{place}embedding_lookup: an array of matrices is one table, whose rows are those matrices; give a \
+                 `partition_strategy` if they are shards, or else `stack` them"
+            ),
+        );
+    }
+    Ok(())
+}
+
+fn sparse_softmax_cross_entropy(c: &Call) -> Result<Tensor> {
+    let logits = c.tensor("logits")?;
+    let classes = c.tensor("classes")?;
+    let smoothing = c.get_or("label_smoothing", 0.0)?;
+    nn::sparse_softmax_cross_entropy(&logits, &classes, c.optional("ignore_index")?, smoothing)
 }
 
 fn dropout(c: &Call) -> Result<Tensor> {
@@ -130,16 +194,68 @@ fn layer_norm(c: &Call) -> Result<Tensor> {
     let over = Reducer::along(&axes(c)?.unwrap_or(vec![-1]));
     let scale = layer_tensor(c, "scale")?;
     let bias = layer_tensor(c, "bias")?;
-    nn::layer_norm(&t, scale.as_ref(), bias.as_ref(), &over, c.get_or("epsilon", 1e-5)?)
+    normalisation::layer_norm(&t, scale.as_ref(), bias.as_ref(), &over, c.get_or("epsilon", 1e-5)?)
+}
+
+fn rms_norm(c: &Call) -> Result<Tensor> {
+    normalisation::rms_norm(&c.tensor("t")?, layer_tensor(c, "scale")?.as_ref(), c.get_or("epsilon", 1e-5)?)
+}
+
+fn group_norm(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let scale = layer_tensor(c, "scale")?;
+    let bias = layer_tensor(c, "bias")?;
+    normalisation::group_norm(&t, c.get("groups")?, scale.as_ref(), bias.as_ref(), c.get_or("epsilon", 1e-5)?)
 }
 
 fn batch_norm(c: &Call) -> Result<Tensor> {
+    c.warn_of_stray_unit("training");
+    let is_training = c.raw("training").is_some_and(|flag| !flag.is_unit() && flag.as_bool() != Ok(false));
+    if is_training {
+        return batch_norm_in_training(c);
+    }
     let t = c.tensor("t")?;
     let mean = c.tensor("mean")?;
     let variance = c.tensor("variance")?;
     let scale = layer_tensor(c, "scale")?;
     let bias = layer_tensor(c, "bias")?;
-    nn::batch_norm(&t, [&mean, &variance], scale.as_ref(), bias.as_ref(), c.get_or("epsilon", 1e-5)?)
+    normalisation::batch_norm(
+        &t,
+        [&mean, &variance],
+        scale.as_ref(),
+        bias.as_ref(),
+        c.get_or("epsilon", 1e-5)?,
+    )
+}
+
+fn batch_norm_in_training(c: &Call) -> Result<Tensor> {
+    let t = c.tensor("t")?;
+    let running = [layer_tensor(c, "mean")?, layer_tensor(c, "variance")?];
+    let scale = layer_tensor(c, "scale")?;
+    let bias = layer_tensor(c, "bias")?;
+    let epsilon = c.get_or("epsilon", 1e-5)?;
+    let batch = Batch::new(&t, epsilon)?;
+    let (mean, variance) = match &running {
+        [Some(mean), Some(variance)] => (mean, variance),
+        [None, None] => return batch.normalise(scale.as_ref(), bias.as_ref(), None),
+        _ => bail!("give both `mean` and `variance`, or () for both"),
+    };
+    let is_fixed = c.raw("training").is_some_and(Dynamic::is_bool);
+    let flag = if is_fixed { None } else { Some(c.tensor("training")?.reshape(&[])?) };
+    let update = batch.update([mean, variance], c.get_or("momentum", 0.1)?, flag.as_ref())?;
+
+    // In eager mode the update runs now, and a later gradient must not repeat it.
+    let is_eager = c.graph().context().is_eager;
+    let mut result = batch.normalise(scale.as_ref(), bias.as_ref(), (!is_eager).then(|| update.clone()))?;
+    if let Some(flag) = flag {
+        let running = [&mean.stop_gradient()?, &variance.stop_gradient()?];
+        let predicting = normalisation::batch_norm(&t, running, scale.as_ref(), bias.as_ref(), epsilon)?;
+        result = flag.select(&result, predicting)?;
+    }
+    if is_eager {
+        c.runtime().session.run(&[update], &Feed::new())?;
+    }
+    Ok(result)
 }
 
 fn rope(c: &Call) -> Result<Tensor> {

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use rhai::Dynamic;
+use rhai::{Dynamic, Module};
 
 use super::rows;
 use crate::array::{DType, Scalar, Shape, Value};
@@ -12,7 +12,7 @@ use crate::graph::{Hook, Op, Tensor};
 use crate::ops::shape::transpose;
 use crate::script::engine::call::Call;
 use crate::script::engine::closure::KeptClosure;
-use crate::script::engine::convert::{integer, map_of, result_of, scalar_to_dynamic, to_dynamic};
+use crate::script::engine::convert::{describe, integer, map_of, result_of, scalar_to_dynamic, to_dynamic};
 use crate::script::engine::declaration::{Function, op, plain};
 use crate::script::engine::open_shapes::{row_count, shape_now};
 use crate::script::engine::{display, limits};
@@ -55,6 +55,10 @@ pub const FUNCTIONS: &[Function] = &[
         "Whether it is a constant, or a non-random op on constants.",
         "(constant(1) + 2).is_const => true",
         |c| Ok(this(c)?.is_const.into())),
+    plain("Tensor.trainable",
+        "Whether it is a variable that `minimize` trains. Setting it changes the steps that are built afterwards.",
+        "let v = variable(1.0); v.trainable = false; v.trainable => false",
+        |c| Ok(this(c)?.is_trainable().into())),
     plain("Tensor.internal",
         "Whether the node was built by a function rather than asked for.",
         "constant(1).internal => false",
@@ -138,6 +142,18 @@ pub const FUNCTIONS: &[Function] = &[
         r#"reset_counters(); constant(1).name => "Const""#,
         reset_counters),
 ];
+
+/// The one property that can be set.
+pub fn register(module: &mut Module) {
+    module.set_setter_fn("trainable", |tensor: &mut Tensor, flag: Dynamic| {
+        let Some(variable) = tensor.as_variable() else {
+            return Err(format!("only a variable can be trainable, and `{}` is none", tensor.name()).into());
+        };
+        let expected = |_| format!("`trainable` must be true or false, not {}", describe(&flag));
+        variable.is_trainable.set(flag.as_bool().map_err(expected)?);
+        Ok(())
+    });
+}
 
 fn this(c: &Call) -> Result<Tensor> {
     c.get("self")

@@ -3,9 +3,9 @@
 use crate::array::{Array, DType, Scalar, Shape};
 use crate::error::Result;
 use crate::graph::{Convolution, Graph, Padding, Reduction, Tensor, Unary, gradients};
-use crate::ops::optimizer::{Algorithm, Optimizer, compute_gradients};
+use crate::ops::optimizer::{Algorithm, Optimizer, StepOptions, compute_gradients};
 use crate::ops::reduce::Reducer;
-use crate::ops::{attention, images, nn, reduce};
+use crate::ops::{attention, convolutions, nn, normalisation, reduce};
 
 pub fn input(graph: &Graph, dtype: DType, dims: &[usize]) -> Tensor {
     graph.placeholder(dtype, Shape::known(dims))
@@ -46,7 +46,7 @@ pub fn layer_norm(graph: &Graph) -> Result<Tensor> {
     let x = float_input(graph, &[4096, 768]);
     let scale = float_input(graph, &[768]);
     let bias = float_input(graph, &[768]);
-    nn::layer_norm(&x, Some(&scale), Some(&bias), &Reducer::along(&[1]), 1e-5)
+    normalisation::layer_norm(&x, Some(&scale), Some(&bias), &Reducer::along(&[1]), 1e-5)
 }
 
 pub fn transpose(graph: &Graph) -> Result<Tensor> {
@@ -69,7 +69,7 @@ pub fn conv2d(graph: &Graph) -> Result<Tensor> {
     let x = float_input(graph, &[32, 28, 28, 32]);
     let filter = float_input(graph, &[3, 3, 32, 64]);
     let convolution = Convolution { strides: [1, 1], dilations: [1, 1], padding: Padding::Same, groups: 1 };
-    images::conv2d(&x, &filter, convolution)
+    convolutions::conv2d(&x, &filter, convolution)
 }
 
 /// One step of Adam on a classifier with one hidden layer.
@@ -81,11 +81,12 @@ pub fn mlp_adam_step(graph: &Graph) -> Result<Tensor> {
     };
     let hidden = dense(&float_input(graph, &[64, 784]), 784, 128)?.unary(Unary::Relu)?;
     let logits = dense(&hidden, 128, 10)?;
-    let losses = nn::sparse_softmax_cross_entropy(&logits, &input(graph, DType::I64, &[64]))?;
+    let losses = nn::sparse_softmax_cross_entropy(&logits, &input(graph, DType::I64, &[64]), None, 0.0)?;
     let loss = Reducer::along(&[0]).mean(&losses)?;
-    let rule = Algorithm::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, amsgrad: false };
+    let rule =
+        Algorithm::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, amsgrad: false, is_decoupled: false };
     let adam = Optimizer::new("adam", float_input(graph, &[]), 0.0, rule);
-    adam.apply_gradients(&compute_gradients(&loss, None)?, None, &mut None)
+    adam.apply_gradients(&compute_gradients(&loss, None, None)?, &StepOptions::default(), &mut None)
 }
 
 /// A step of causal attention's gradient by its one input.

@@ -6,7 +6,7 @@ use crate::array::DType;
 use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::graph::{Convolution, Graph, Padding, Tensor, Unary, gradients};
-use crate::ops::images::conv2d;
+use crate::ops::convolutions::conv2d;
 use crate::ops::nn::gelu;
 use crate::plan::{Matmul, Task};
 

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::evaluator::opencl::codegen::{general, general_source};
 use crate::graph::{Binary, Convolution, Graph, Padding, Reduction, Tensor, Unary};
 use crate::ops::reduce::{self, Reducer};
-use crate::ops::{images, nn};
+use crate::ops::{convolutions, nn, normalisation};
 
 type Formula = fn(&Graph, [usize; 3]) -> Result<Tensor>;
 
@@ -34,14 +34,20 @@ const FORMULAS: [(&str, Formula, usize); 14] = [
 
 fn layer_norm(graph: &Graph, [rows, len, _]: [usize; 3]) -> Result<Tensor> {
     let scale = float_input(graph, &[len]);
-    nn::layer_norm(&float_input(graph, &[rows, len]), Some(&scale), None, &Reducer::along(&[1]), 1e-5)
+    normalisation::layer_norm(
+        &float_input(graph, &[rows, len]),
+        Some(&scale),
+        None,
+        &Reducer::along(&[1]),
+        1e-5,
+    )
 }
 
 fn convolution(graph: &Graph, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
     let [height, width, channels] = [height, width, channels].map(|extent| 4 + extent % 30);
     let x = float_input(graph, &[2, height, width, channels]);
     let convolution = Convolution { strides: [1, 1], dilations: [1, 1], padding: Padding::Same, groups: 1 };
-    images::conv2d(&x, &float_input(graph, &[3, 3, channels, 16]), convolution)
+    convolutions::conv2d(&x, &float_input(graph, &[3, 3, channels, 16]), convolution)
 }
 
 fn remainder_by_extent(graph: &Graph, [len, ..]: [usize; 3]) -> Result<Tensor> {

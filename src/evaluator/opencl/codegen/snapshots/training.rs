@@ -6,9 +6,9 @@ use crate::array::DType;
 use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::graph::{Graph, Tensor, Unary};
-use crate::ops::nn;
-use crate::ops::optimizer::{Algorithm, Optimizer, compute_gradients};
+use crate::ops::optimizer::{Algorithm, Optimizer, StepOptions, compute_gradients};
 use crate::ops::reduce::Reducer;
+use crate::ops::{nn, normalisation};
 use crate::plan::{Plan, Step, Task};
 
 const ROWS: usize = 1 << 18;
@@ -29,7 +29,11 @@ fn training_step(activation: Activation, layers: usize) -> Result<Plan> {
     let loss = Reducer::default().sum(&x.cast(DType::F32)?.square()?)?;
     let rule = Algorithm::Sgd { momentum: 0.0, dampening: 0.0, nesterov: false };
     let sgd = Optimizer::new("sgd", float_input(graph, &[]), 0.0, rule);
-    Ok(Device::Hopper.plan(&sgd.apply_gradients(&compute_gradients(&loss, None)?, None, &mut None)?))
+    Ok(Device::Hopper.plan(&sgd.apply_gradients(
+        &compute_gradients(&loss, None, None)?,
+        &StepOptions::default(),
+        &mut None,
+    )?))
 }
 
 fn peak_bytes(plan: &Plan) -> usize {
@@ -65,10 +69,21 @@ fn batch_norm_reads_once_for_its_moments_and_twice_for_its_gradient() {
         let batch = Reducer::along(&[0]);
         let [scale, bias] = [variable(&x.graph, &[WIDTH])?, variable(&x.graph, &[WIDTH])?];
         let moments = [&batch.mean(x)?, &batch.variance(x, 0.0)?];
-        nn::batch_norm(x, moments, Some(&scale), Some(&bias), 1e-5)?.unary(Unary::Relu)
+        normalisation::batch_norm(x, moments, Some(&scale), Some(&bias), 1e-5)?.unary(Unary::Relu)
     };
     // One read for the moments, a read and a write to apply them, two reads for the gradient's sums, and two reads
     // and a write for the gradient.
+    assert_eq!(cost_of_a_layer(batch_norm), [2.0, 8.0]);
+}
+
+#[test]
+fn a_batch_norm_that_updates_its_statistics_costs_the_same() {
+    let batch_norm = |x: &Tensor| {
+        let [mean, variance, scale, bias] = [(); 4].map(|()| variable(&x.graph, &[WIDTH]).unwrap());
+        let batch = normalisation::Batch::new(x, 1e-5)?;
+        let update = batch.update([&mean, &variance], 0.1, None)?;
+        batch.normalise(Some(&scale), Some(&bias), Some(update))?.unary(Unary::Relu)
+    };
     assert_eq!(cost_of_a_layer(batch_norm), [2.0, 8.0]);
 }
 
