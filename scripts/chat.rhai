@@ -5,6 +5,7 @@
 import "chat/options" as options;
 import "chat/files" as files;
 import "chat/model" as model;
+import "chat/adapter" as adapter;
 
 // Tokens of a prompt that one run reads. It bounds the memory for activations.
 const CHUNK = 256;
@@ -116,8 +117,10 @@ let messages = if chosen.system == () { [] } else { [#{role: "system", content: 
 
 // A question that is too long is refused before any weight is read.
 let prompt = if chosen.question != () { prompt_for(source, messages + [#{role: "user", content: chosen.question}]) };
+let weights = files::weights(source);
+if chosen.adapter != () { weights = adapter::attach(adapter::open(chosen.adapter), weights, source.settings); }
 let chat = #{
-    options: chosen, source: source, network: model::build(source.settings, files::weights(source)),
+    options: chosen, source: source, network: model::build(source.settings, weights),
     graphs: #{}, cached_ids: [], length: 0, all_logits: [],
     prompt: #{tokens: 0, seconds: 0.0}, decoding: #{tokens: 0, seconds: 0.0},
 };

@@ -3,7 +3,7 @@
 
 import "rotation" as rotation;
 
-// A weight and its bias, if it has one. The configuration may say how many `rows` it has.
+// A weight, with its bias and its adapter if it has them. The configuration may say how many `rows` it has.
 fn part(name) { this.part(name, ()) }
 
 fn part(name, rows) {
@@ -11,7 +11,7 @@ fn part(name, rows) {
     if rows != () && weight.shape[0] != rows {
         throw `${name}.weight has the shape ${weight.shape}, but the configuration gives it ${rows} rows`;
     }
-    #{weight: weight, bias: this[`${name}.bias`]}
+    #{weight: weight, bias: this[`${name}.bias`], lora: this[`${name}.lora`]}
 }
 
 fn build(settings, weights) {
@@ -70,6 +70,7 @@ fn with_room(model, length) {
 
 fn linear(x, part) {
     let product = matmul(x, part.weight, #{transpose_b: true});
+    if part.lora != () { product += x @ part.lora.a.T @ part.lora.b.T * part.lora.scale; }
     if part.bias == () { product } else { product + part.bias }
 }
 
@@ -77,7 +78,7 @@ fn normalised(x, part, settings) {
     rms_norm(x, part.weight, #{epsilon: settings.epsilon})
 }
 
-// Adds the new tokens' keys and values to the layer's cache, and attends to all that is in it.
+// With a cache, it adds the new tokens' keys and values to that, and attends to all that is in it.
 fn self_attention(x, layer, settings, span) {
     let count = x.shape[0];
     let q = linear(x, layer.query).reshape(count, settings.heads, settings.depth).transpose(1, 0, 2);
@@ -86,31 +87,44 @@ fn self_attention(x, layer, settings, span) {
     q = rope(q, span.positions, settings.rope);
     k = rope(k, span.positions, settings.rope);
 
-    let keys = assign(layer.cached_keys, update_slice(layer.cached_keys, k, [0, span.start, 0]));
-    let values = assign(layer.cached_values, update_slice(layer.cached_values, v, [0, span.start, 0]));
-    let options = #{causal: true, length: span.end, scale: settings.scale};
+    let options = #{causal: true, scale: settings.scale};
+    if layer.cached_keys != () {
+        k = assign(layer.cached_keys, update_slice(layer.cached_keys, k, [0, span.start, 0]));
+        v = assign(layer.cached_values, update_slice(layer.cached_values, v, [0, span.start, 0]));
+        options.length = span.start + count;
+    }
     if layer.slides && span.in_window != () { options.mask = span.in_window; }
-    linear(attention(q, keys, values, options).transpose(1, 0, 2).reshape(count, -1), layer.output)
+    linear(attention(q, k, v, options).transpose(1, 0, 2).reshape(count, -1), layer.output)
 }
 
 fn feed_forward(x, layer) {
     linear(silu(linear(x, layer.gate)) * linear(x, layer.up), layer.down)
 }
 
-// The logits of the token that follows `count` new ones, as [1, vocabulary]. It is fed their `ids`, and the
-// position where they `start`.
-fn next_logits(model, count) {
+// The last layer's result for each of `ids`, the first of which is at the position `start`.
+fn states(model, ids, start) {
     let settings = model.settings;
-    let ids = placeholder("int64", [count], #{name: "ids"});
-    let start = placeholder("int32", [], #{name: "start"});
-    let span = #{start: start, end: start + count, positions: start + arange(count)};
-    if (settings.window ?? inf) < model.room {
-        span.in_window = span.positions[:, None] - arange(model.room) < settings.window;
+    let span = #{start: start, positions: start + arange(ids.len())};
+    let key_count = max(model.room, ids.len());
+    if (settings.window ?? inf) < key_count {
+        span.in_window = span.positions[:, None] - arange(key_count) < settings.window;
     }
     let x = model.embedding[ids].cast("float32");
     for layer in model.layers {
         x += self_attention(normalised(x, layer.attention_norm, settings), layer, settings, span);
         x += feed_forward(normalised(x, layer.mlp_norm, settings), layer);
     }
-    linear(normalised(x[-1:], model.norm, settings), model.head)
+    x
+}
+
+fn logits(model, states) {
+    linear(normalised(states, model.norm, model.settings), model.head)
+}
+
+// The logits of the token that follows `count` new ones, as [1, vocabulary]. It is fed their `ids`, and the
+// position where they `start`.
+fn next_logits(model, count) {
+    let ids = placeholder("int64", [count], #{name: "ids"});
+    let start = placeholder("int32", [], #{name: "start"});
+    logits(model, states(model, ids, start)[-1:])
 }

@@ -8,9 +8,10 @@ const USAGE = `usage: tensorsh chat.rhai MODEL ["QUESTION"] [OPTION…]
   --top-p P        draw from the likeliest tokens that together have this probability
   --seed N         make the same draws in each run
   --system TEXT    the system message, in place of the template's own
+  --adapter FOLDER a LoRA adapter, from lora.rhai or PEFT
   --logits FILE    save each new token's logits, as a .npy file`;
 
-const NAMES = ["--max-tokens", "--temperature", "--top-k", "--top-p", "--seed", "--system", "--logits"];
+const NAMES = ["--max-tokens", "--temperature", "--top-k", "--top-p", "--seed", "--system", "--adapter", "--logits"];
 
 // The value of an option, or () if it is not given.
 fn number(given, name, parse, is_allowed, expected) {
@@ -38,7 +39,8 @@ fn parse(arguments) {
     let whole = |text| parse_int(text);
     let real = |text| parse_float(text);
     #{
-        model: words[0], question: words.get(1), system: given["--system"], logits: given["--logits"],
+        model: words[0], question: words.get(1), system: given["--system"],
+        adapter: given["--adapter"], logits: given["--logits"],
         max_tokens: number(given, "--max-tokens", whole, |n| n > 0, "a whole number above 0") ?? 1024,
         seed: number(given, "--seed", whole, |n| true, "a whole number"),
         sampling: #{

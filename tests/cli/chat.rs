@@ -158,6 +158,46 @@ fn each_architecture_gives_the_logits_of_transformers() {
     }
 }
 
+/// The largest difference between the logits of a chat's first token and those in a file.
+fn error_of_first_logits(sandbox: &Sandbox, args: &[&str], expected: &str) -> f64 {
+    chat(sandbox, &[args, &["--max-tokens", "1", "--logits", "got.npy"]].concat(), "").text();
+    sandbox.eval(&format!(r#"max(abs(load("got.npy") - load({expected:?}))).eval()"#)).text().parse().unwrap()
+}
+
+#[test]
+fn an_adapter_of_pefts_gives_its_logits() {
+    let adapter = project_file("tests/data/adapter");
+    for model in ["llama", "llama.gguf"] {
+        let args = [&data(model), "the cat's hat", "--adapter", &adapter];
+        let error = error_of_first_logits(&Sandbox::on(NATIVE), &args, &format!("{adapter}/logits.npy"));
+        assert!(error < 5e-4, "{model}: {error}");
+    }
+    chat(&Sandbox::on(NATIVE), &[&data("qwen2"), "hi", "--adapter", &adapter], "")
+        .fails_with(&["another model"]);
+}
+
+#[test]
+fn fine_tuning_lowers_the_loss_and_changes_the_chat() {
+    let sandbox = Sandbox::on(NATIVE);
+    let tune = |text: &str, epochs| {
+        sandbox.write("t.txt", text);
+        sandbox.run(&[&project_file("scripts/lora.rhai"), &data("llama"), "t.txt", "out/adapter", epochs])
+    };
+    let expected = std::fs::read_to_string(project_file("tests/data/adapter/loss.txt")).unwrap();
+    let output = tune("\u{feff}the hat? \r\nthe cat's\r\n \r\n\r\nand then\r\nmore", "6").text();
+    let losses: Vec<f64> =
+        output.lines().map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    // The first epoch is one step, so its loss is the unchanged model's.
+    assert!((losses[0] - expected.trim().parse::<f64>().unwrap()).abs() < 1e-3, "{output}");
+    assert!(losses.len() == 6 && losses[5] < losses[0] - 0.3, "{output}");
+
+    chat(&sandbox, &[&data("llama"), "the hat?", "--max-tokens", "1", "--logits", "plain.npy"], "").text();
+    let args = [&data("llama"), "the hat?", "--adapter", "out/adapter"];
+    assert!(error_of_first_logits(&sandbox, &args, "plain.npy") > 0.1);
+    tune(" \n", "1").fails_with(&["no text to learn from"]);
+    tune("a b", "none").fails_with(&["usage"]);
+}
+
 #[test]
 #[ignore = "it builds the kernels of three graphs"]
 fn a_conversation_runs_on_opencl() {

@@ -28,9 +28,14 @@ fn the_tour_gives_its_values() {
 
 #[test]
 fn pages_of_examples_run_with_no_warning() {
-    for page in
-        ["docs/loops.md", "docs/attention.md", "docs/sorting.md", "docs/science.md", "docs/transforms.md"]
-    {
+    for page in [
+        "docs/loops.md",
+        "docs/attention.md",
+        "docs/sorting.md",
+        "docs/science.md",
+        "docs/training.md",
+        "docs/transforms.md",
+    ] {
         let output = Sandbox::on(NATIVE).eval(&code_blocks(page).join("\n"));
         assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{page}");
     }
