@@ -52,6 +52,11 @@ impl Shape {
         Ok(extents[resolve_axis(axis, extents.len())?])
     }
 
+    /// With one more axis, in front.
+    pub fn with_leading(&self, extent: Option<usize>) -> Shape {
+        self.extents().map_or(Shape::UNKNOWN, |extents| [extent].iter().chain(extents).copied().collect())
+    }
+
     /// The shape, unless what is known of it is past the limits.
     pub fn checked(self) -> Result<Shape> {
         if let Some(extents) = self.extents() {

@@ -19,6 +19,8 @@ impl Branch {
 struct Side {
     predicate: Tensor,
     taken_if: bool,
+    /// Its `cond` computes both branches, and so do those that choose by it.
+    is_speculative: bool,
     /// Whether this side and all those around it are taken. It computes no predicate of an untaken one.
     is_reached: Tensor,
     parent: Branch,
@@ -30,8 +32,8 @@ struct Side {
 #[derive(Default)]
 pub struct Branches {
     sides: Vec<Side>,
-    /// By the parent, the predicate's id and the side.
-    known: FxHashMap<(Branch, u64, bool), Branch>,
+    /// By the parent, the predicate's id, the side, and whether it is speculative.
+    known: FxHashMap<(Branch, u64, bool, bool), Branch>,
 }
 
 impl Branches {
@@ -56,9 +58,11 @@ impl Branches {
         self.side(branch).map(|side| (&side.predicate, side.taken_if, side.parent))
     }
 
-    /// The branch within `parent` that is taken if `predicate` equals `taken_if`.
-    pub fn enter(&mut self, parent: Branch, predicate: &Tensor, taken_if: bool) -> Result<Branch> {
-        let key = (parent, predicate.id, taken_if);
+    /// The branch of a `cond` within `parent` that is taken if its predicate equals `taken_if`.
+    pub fn enter(&mut self, parent: Branch, cond: &Tensor, taken_if: bool) -> Result<Branch> {
+        let predicate = &cond.inputs[0];
+        let is_speculative = cond.is_speculative();
+        let key = (parent, predicate.id, taken_if, is_speculative);
         if let Some(&branch) = self.known.get(&key) {
             return Ok(branch);
         }
@@ -73,7 +77,15 @@ impl Branches {
         let jump = if are_even { far } else { parent };
         let depth = self.depth(parent) + 1;
         let branch = Branch(Some(self.sides.len()));
-        self.sides.push(Side { predicate: predicate.clone(), taken_if, is_reached, parent, jump, depth });
+        self.sides.push(Side {
+            predicate: predicate.clone(),
+            taken_if,
+            is_speculative,
+            is_reached,
+            parent,
+            jump,
+            depth,
+        });
         self.known.insert(key, branch);
         Ok(branch)
     }
@@ -108,8 +120,15 @@ impl Branches {
         match self.side(branch).filter(|_| branch != outer) {
             None => Ok(value.clone()),
             Some(side) if side.parent != outer => side.is_reached.cond(value, &otherwise()?),
-            Some(side) if side.taken_if => side.predicate.cond(value, &otherwise()?),
-            Some(side) => side.predicate.cond(&otherwise()?, value),
+            Some(side) => {
+                let choose = if side.is_speculative { Tensor::speculative_cond } else { Tensor::cond };
+                let other = &otherwise()?;
+                if side.taken_if {
+                    choose(&side.predicate, value, other)
+                } else {
+                    choose(&side.predicate, other, value)
+                }
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::cell::Ref;
 
+use super::recompute::Region;
 use super::{Graph, Op, Site, State, Tensor};
 use crate::array::{DType, DeviceId};
 use crate::error::{Origin, Result};
@@ -18,6 +19,8 @@ pub struct Context {
     pub is_internal: bool,
     /// Nodes see variables as they are now, and a random op is one fixed draw.
     pub is_eager: bool,
+    /// The `recompute` whose closure is running.
+    pub region: Option<Region>,
     /// One group of them all, so that a node takes one more input however many there are.
     pub(super) dependencies: Option<Tensor>,
 }
@@ -25,6 +28,12 @@ pub struct Context {
 impl Context {
     pub fn clear_dependencies(&mut self) {
         self.dependencies = None;
+    }
+
+    /// Takes on a node's line and device.
+    pub(super) fn inherit(&mut self, node: &Tensor) {
+        self.device = node.device;
+        self.origin.clone_from(&node.origin);
     }
 }
 
@@ -51,6 +60,16 @@ impl Graph {
         let result = body();
         self.context.replace(outer);
         result
+    }
+
+    /// Runs `body` with no control dependencies and not eagerly, for nodes that a loop runs in its own way.
+    pub fn detached<R>(&self, body: impl FnOnce() -> R) -> R {
+        let detach = |context: &mut Context| {
+            context.clear_dependencies();
+            context.is_eager = false;
+            context.region = None;
+        };
+        self.with_context(detach, body)
     }
 
     /// Runs `body`, whose nodes wait for `dependencies` as well as for those of the outer context.

@@ -3,7 +3,8 @@
 //! The user's rule is built once, on an [`Op::Cotangent`], and hangs from the node as inputs that no run computes. So
 //! a transform of the graph transforms the rule too. A backward pass copies it, with the true cotangent put in.
 
-use super::{Op, Tensor, substitute};
+use super::substitution::substitute;
+use super::{Op, Tensor};
 use crate::error::Result;
 
 /// The inputs of an [`Op::CustomGradient`], or what they have become.
@@ -46,6 +47,6 @@ impl Tensor {
 /// The cotangents of the inputs of `y`, each with its index.
 pub(super) fn vjp(y: &Tensor, g: &Tensor) -> Result<Vec<(usize, Tensor)>> {
     let rule = RuleParts::of(&y.inputs);
-    let gradients = substitute(rule.gradients, &[(rule.cotangent.clone(), g.clone())])?;
+    let gradients = substitute(rule.gradients, [(rule.cotangent, g.clone())]);
     Ok((1..).zip(gradients).collect())
 }

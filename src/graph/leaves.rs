@@ -140,9 +140,13 @@ pub fn remarks_behind(tensors: &[Tensor]) -> impl Iterator<Item = &str> {
 }
 
 impl Tensor {
+    pub fn is_stand_in(&self) -> bool {
+        matches!(self.state, State::StandIn)
+    }
+
     /// Fails for a stand-in, whose value is being asked for.
     pub fn refuse_stand_in(&self) -> Result<()> {
-        if matches!(self.state, State::StandIn) || self.op == Op::Cotangent {
+        if self.is_stand_in() || self.op == Op::Cotangent {
             bail!(
                 "this depends on an argument of a closure that is called once, to build a graph, and so has no \
                  value; return it from the closure, or show it with `print_op`"

@@ -11,6 +11,7 @@ mod checks;
 mod complex;
 mod context;
 mod convolution;
+mod cotangents;
 mod custom;
 mod custom_gradient;
 mod cut;
@@ -19,6 +20,7 @@ mod formula;
 mod fourier;
 mod gradient;
 mod indexing;
+mod iteration;
 mod jacobian;
 mod kept;
 mod label;
@@ -31,11 +33,15 @@ mod norm;
 mod op;
 mod promotion;
 mod real_functions;
+mod recompute;
 mod shape_rule;
+mod speculation;
 mod split_vjp;
 mod store;
 mod streams;
+mod substitution;
 mod tensor;
+mod thin_products;
 mod variable;
 mod views;
 mod vjp;
@@ -43,10 +49,9 @@ mod volatility;
 mod walk;
 
 pub use attention::{
-    AttentionPart, AttentionRule, PlainAttention, ScoreFormula, Term, is_elementwise, suits_fused_attention,
-    uniform_value,
+    AttentionPart, AttentionRule, PlainAttention, ScoreFormula, Term, suits_fused_attention, uniform_value,
 };
-pub use batching::{Batch, Mapped, substitute};
+pub use batching::{Batch, Mapped};
 pub use checks::Checks;
 pub use complex::Part;
 pub use context::Context;
@@ -56,6 +61,7 @@ pub use cut::Site;
 pub use exchange::Exchange;
 pub use fourier::{Fourier, FourierKind, Scaling};
 pub use gradient::{check_differentiable, gradients, pull_back_all};
+pub use iteration::{Carry, Loop, LoopResult, LoopResults, OpenLoop, Round};
 pub use jacobian::jacobians;
 pub use kept::{Kept, Past, Reason, Status, VariableSet};
 pub use label::Label;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::{
-    AttentionPart, AttentionRule, ConvKind, Convolution, CustomCall, Exchange, Fourier, Linalg, NormRule,
-    Part,
+    AttentionPart, AttentionRule, ConvKind, Convolution, CustomCall, Exchange, Fourier, Linalg, Loop,
+    LoopResult, NormRule, Part,
 };
 use crate::array::{BlockType, resolve_axis};
 use crate::error::{Result, bail};
@@ -48,8 +48,10 @@ named_enum!(Binary {
 named_enum!(Reduction { Sum "sum", Prod "prod", Max "reduce_max", Min "reduce_min" });
 
 named_enum!(
-    /// Ops whose output shape depends on the data, which therefore run on the host.
+    /// Ops that the session runs between plans, since the next plan depends on their results' shapes or values.
     HostOp {
+        /// The same value, for a scalar that kernels take as an argument. Only traces have it.
+        Download "download",
         /// The flat indices of the true elements, as from NumPy's `flatnonzero`.
         FlatNonzero "true_positions",
         /// The indices in the first input of the values that the second lacks.
@@ -228,6 +230,17 @@ pub enum Op {
     Group,
     /// `[predicate, if_true, if_false]`; only the branch taken runs.
     Cond,
+    /// The same value, which is printed after this message.
+    Print(Rc<str>),
+    /// `[value, others…]`: the value, as one that nothing before the others can share work with.
+    Fence,
+
+    /// `[count, state…, sliced…, captured…]`. Only its results have values: see `iteration`.
+    Loop(Rc<Loop>),
+    /// `[loop]`.
+    LoopResult(LoopResult),
+    /// `[row, position, capacity]`: a loop's stack, of which this node writes one row. The number tells stacks apart.
+    StackRow(usize),
 }
 
 impl Op {
@@ -285,6 +298,11 @@ impl Op {
             Op::Assign(_) => "assign",
             Op::Group => "group",
             Op::Cond => "cond",
+            Op::Print(_) => "print_op",
+            Op::Fence => "recompute",
+            Op::Loop(body) => body.name(),
+            Op::LoopResult(_) => "loop_result",
+            Op::StackRow(_) => "stack",
         }
     }
 
@@ -293,12 +311,58 @@ impl Op {
         matches!(self, Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey)
     }
 
+    /// Whether it computes each element from its inputs' elements alone.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast | Op::Identity)
+    }
+
+    /// Whether it takes no work of its own: it rearranges its input, or follows from shapes alone.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Op::Reshape(_) | Op::Broadcast(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Permute(_)
+        ) || matches!(self, Op::Slice(_) | Op::Unfold(_) | Op::Unpack(_) | Op::Factor(..) | Op::Part(_))
+            || matches!(self, Op::Complex | Op::Identity | Op::StopGradient)
+            || matches!(self, Op::Literal(_) | Op::Size(_) | Op::Iota(_) | Op::Count(_) | Op::ShapeOf)
+    }
+
+    /// Whether it takes a step of its own, which fusion cannot hide.
+    pub fn is_costly(&self) -> bool {
+        matches!(
+            self,
+            Op::Reduce(..) | Op::SumTo(_) | Op::Fold(_) | Op::Scan(..) | Op::ArgSort { .. } | Op::TopK(_)
+        ) || matches!(
+            self,
+            Op::Matmul | Op::Convolve(..) | Op::Attention(..) | Op::Linalg(_) | Op::Fourier(_)
+        ) || matches!(
+            self,
+            Op::ScatterAdd { .. } | Op::Transfer | Op::Host(_) | Op::Custom(..) | Op::LoopResult(_)
+        )
+    }
+
+    /// Whether it matters how often it runs.
+    pub fn has_effects(&self) -> bool {
+        match self {
+            Op::Loop(body) => body.has_effects,
+            _ => matches!(self, Op::Assign(_) | Op::Print(_) | Op::SumOverRanks(_)),
+        }
+    }
+
+    /// Whether other ranks must run it too.
+    pub fn exchanges(&self) -> bool {
+        match self {
+            Op::Loop(body) => body.exchanges,
+            _ => matches!(self, Op::SumOverRanks(_)),
+        }
+    }
+
     /// How many of a node's `inputs` give it data. The others give a shape, an offset or an order.
     pub fn data_inputs(&self, inputs: usize) -> usize {
         match self {
             Op::Iota(_) | Op::Count(_) | Op::ShapeOf | Op::Cotangent => 0,
             Op::CustomGradient => inputs / 2,
             Op::Reshape(_) | Op::Broadcast(_) | Op::SumTo(_) | Op::Slice(_) | Op::Fold(_) | Op::After => 1,
+            Op::Fence | Op::StackRow(_) => 1,
             Op::UpdateSlice(_) | Op::Convolve(..) => 2,
             _ => inputs,
         }
@@ -337,6 +401,7 @@ impl Op {
         };
         match self {
             Op::Custom(call, _) => call.scalar_inputs().collect(),
+            Op::StackRow(_) => SmallVec::from_slice(&[1]),
             Op::Slice(spans) | Op::UpdateSlice(spans) => spans.iter().filter_map(begin).collect(),
             _ => SmallVec::new(),
         }

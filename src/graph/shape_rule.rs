@@ -38,6 +38,8 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         | Op::Cotangent
         | Op::Transfer
         | Op::SumOverRanks(_)
+        | Op::Print(_)
+        | Op::Fence
         | Op::After => Ok(inputs[0].clone()),
         Op::Binary(_) | Op::Select | Op::Guard => {
             inputs[1..].iter().try_fold(inputs[0].clone(), |shape, input| shape.broadcast(input))
@@ -94,6 +96,8 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         }
         Op::Custom(call, output) => call.output_shape(*output, inputs),
         Op::Cond => cond(inputs),
+        Op::Loop(_) | Op::LoopResult(_) => unreachable!("its shape is its body's, and no plan has it"),
+        Op::StackRow(_) => Ok(inputs[0].with_leading(inputs[2].extent(0)?)),
     }
 }
 

@@ -12,6 +12,8 @@ use smallvec::SmallVec;
 use super::kept::{Kept, Past};
 use super::leaves::Constant;
 use super::links::Links;
+use super::recompute::Region;
+use super::speculation::is_worth_speculating;
 use super::streams::{Draw, RandomStream};
 use super::{Graph, Label, Op, Variable, Volatility, complex, infer_shape};
 use crate::array::{Array, DType, DeviceId, Shape, Value};
@@ -38,6 +40,7 @@ pub struct Node {
     pub shape: Rc<Shape>,
     pub device: Option<DeviceId>,
     pub origin: Option<Origin>,
+    pub(super) region: Option<Region>,
     pub state: State,
     pub is_const: bool,
     /// False for a node that only has effects, such as a training step.
@@ -67,6 +70,8 @@ pub enum State {
     Random(Box<RandomStream>),
     /// A placeholder that a transform will replace, and that nobody can feed.
     StandIn,
+    /// A `cond` that computes both branches.
+    Speculative,
 }
 
 impl Graph {
@@ -130,6 +135,7 @@ impl Graph {
         inputs: Inputs,
         state: State,
     ) -> Tensor {
+        let state = if op == Op::Cond && is_worth_speculating(&inputs) { State::Speculative } else { state };
         let context = self.context();
         let varies = matches!(op, Op::Variable | Op::Placeholder | Op::Cotangent | Op::RandomKey | Op::Group);
         let has_value = match op {
@@ -143,7 +149,7 @@ impl Graph {
         let tensor = Tensor(Rc::new(Node {
             graph: self.clone(),
             id: self.next_id.replace(self.next_id.get() + 1),
-            is_const: !varies && inputs.iter().all(|input| input.is_const),
+            is_const: !varies && !matches!(op, Op::Print(_)) && inputs.iter().all(|input| input.is_const),
             volatility: Volatility::of(&op, computed_inputs),
             depth: Cell::new(depths.max().unwrap_or(0)),
             op,
@@ -152,6 +158,7 @@ impl Graph {
             shape,
             device: context.device,
             origin: context.origin.clone(),
+            region: context.region,
             state,
             has_value,
             has_run: Cell::new(false),

@@ -19,6 +19,7 @@ pub fn differentiable_inputs(tensor: &Tensor) -> &[Tensor] {
     match tensor.op {
         Op::StopGradient | Op::Unpack(_) => &[],
         Op::Factor(..) => &tensor.inputs[..1],
+        Op::Loop(_) => &tensor.inputs,
         _ if !tensor.dtype.is_inexact() => &[],
         _ => &tensor.inputs[..tensor.op.data_inputs(tensor.inputs.len())],
     }
@@ -63,7 +64,13 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Linalg(routine) => linalg::vjp(*routine, y, g, index),
         Op::Factor(routine, position) => linalg::factor_vjp(*routine, *position, y, g),
         Op::Fourier(transform) => transform.vjp(x, g),
-        Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond => Ok(g.clone()),
+        // A training step runs the loop, and so makes its assignments, even if it needs only the gradient.
+        Op::After if matches!(x.op, Op::LoopResult(_)) && x.volatility.reads_variables() => {
+            g.after(&y.inputs[1..])
+        }
+        Op::Identity | Op::Surrogate | Op::Transfer | Op::After | Op::Cond | Op::Print(_) | Op::Fence => {
+            Ok(g.clone())
+        }
         // A training step may need the gradient of a loss but not its value, and the check must still run.
         Op::Guard => g.after(std::slice::from_ref(y))?.sum_to(x),
         &Op::SumOverRanks(exchange) => g.graph.build(Op::SumOverRanks(exchange), g.dtype, [g.clone()]),
@@ -90,7 +97,13 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::ScatterAdd { .. } if index == 0 => Ok(g.clone()),
         Op::ScatterAdd { axis, along } => g.gather(&y.inputs[1], *axis, *along)?.sum_to(x),
         Op::Assign(_) => bail!("`{}` has no gradient; wrap it in `stop_gradient` if that is meant", y.name()),
-        Op::Concat(_) | Op::Custom(..) | Op::CustomGradient | Op::Attention(..) => {
+        Op::StackRow(_) => unreachable!("only a session has it"),
+        Op::Concat(_)
+        | Op::Loop(_)
+        | Op::LoopResult(_)
+        | Op::Custom(..)
+        | Op::CustomGradient
+        | Op::Attention(..) => {
             unreachable!("all of its cotangents are built at once")
         }
         Op::Constant

@@ -11,7 +11,7 @@ const VARIABLES: u8 = 1;
 const PLACEHOLDERS: u8 = 2;
 const ASSIGNMENTS: u8 = 4;
 const RANDOM: u8 = 8;
-/// Groups, such as of control dependencies, and exchanges, in which every rank must take part each time.
+/// Groups, such as of control dependencies, prints, and exchanges, in which every rank must take part each time.
 const ORDER: u8 = 16;
 
 impl Volatility {
@@ -21,7 +21,8 @@ impl Volatility {
             Op::Placeholder | Op::Cotangent => PLACEHOLDERS,
             Op::Assign(_) => ASSIGNMENTS,
             Op::RandomKey => RANDOM,
-            Op::Group | Op::SumOverRanks(_) => ORDER,
+            Op::Group => ORDER,
+            _ if op.has_effects() => ORDER,
             _ => 0,
         };
         Volatility(inputs.iter().fold(own, |causes, input| causes | input.volatility.0))

@@ -58,6 +58,10 @@ pub fn to_device(x: &Tensor, device: DeviceId) -> Result<Tensor> {
     )
 }
 
+pub fn print(x: &Tensor, message: Option<&str>) -> Result<Tensor> {
+    x.graph.build(Op::Print(message.unwrap_or("").into()), x.dtype, [x.clone()])
+}
+
 pub fn check_numerics(x: &Tensor, message: Option<&str>) -> Result<Tensor> {
     let prefix = message.map_or(String::new(), |message| format!("{}: ", escape_braces(message)));
     let name = escape_braces(x.name());

@@ -10,6 +10,7 @@
 //! | `fuse` | merges producers with their consumers, and reductions of one tensor with each other |
 //! | `matvec` | moves a norm before a matrix-vector product, or an update after it, into that |
 //! | `copies` | has attention write its results straight into a concat |
+//! | `parts` | has kernels store straight into a concat or a loop's stack |
 //! | `order` | puts the drafts in an order that keeps few buffers live |
 //! | `unroll` | unrolls a small axis of a reduction |
 //! | `split` | splits a reduction of few, long rows into two kernels |
@@ -44,6 +45,7 @@ mod matmul;
 mod matvec;
 mod order;
 mod overwrite;
+mod parts;
 mod pipeline;
 mod plain_attention;
 mod scatter;
@@ -75,7 +77,7 @@ pub use scatter::{Scatter, ScatterPass};
 pub use sort::{Keys, Sort, TopK};
 pub use step::{AxisView, BufferSpec, CustomTask, LinalgTask, Step, Task};
 pub use target::{OpenClDevice, Target, Targets};
-pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, sources, trace, trace_meeting_needs};
+pub use trace::{Staged, Trace, TraceNode, Traced, Tracing, Work, partition, trace, trace_meeting_needs};
 
 /// A position in [`Plan::buffers`], or within a [`Task`], in its step's buffers.
 pub type BufferId = usize;

@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::footprint::{peak_bytes, traffic_bytes};
 use super::lower::{Lowered, Sharing, lower};
 use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
-use super::{bundle, copies, fuse, matvec, order, overwrite, schedule, split, unroll, updates, work};
+use super::{bundle, copies, fuse, matvec, order, overwrite, parts, schedule, split, unroll, updates, work};
 use crate::array::{DeviceId, Dims};
 
 /// What a plan needs to know of an input.
@@ -119,6 +119,10 @@ impl Lowered {
             eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
         }
         copies::elide_copies(&mut self.drafts, &self.results, buffer_count);
+        if parts::merge_parts(&mut self.drafts, buffer_count, targets) {
+            eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
+        }
+        parts::elide_row_copies(&mut self.drafts, &self.stacks, &self.results, &self.plan.buffers);
         self.drafts = order::lower_peak(self.drafts, &self.results, &self.plan.buffers);
         self
     }

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::placement::Place;
+use super::program::Paths;
 use crate::array::DeviceId;
 use crate::evaluator::Executable;
 use crate::graph::{Tensor, WeakTensor};
@@ -22,6 +23,8 @@ use crate::plan::{Input, Plan, Trace};
 /// Past either, all bindings are forgotten, which costs each one that is still in use a new trace.
 const MAX_BINDINGS: usize = 1024;
 const MAX_BOUND_INPUTS: usize = 1 << 16;
+/// The same for programs.
+const MAX_PATH_NODES: usize = 1 << 15;
 /// A plan weighs as much as its graph has nodes, and so does a structure that has no plan.
 const MAX_WEIGHT: usize = 1 << 18;
 const MIN_ENTRY_WEIGHT: usize = 128;
@@ -35,6 +38,8 @@ pub struct PlanKey {
     pub session_device: Option<DeviceId>,
     /// The device that holds some of the data already, where that decides the placement.
     pub resident: Option<DeviceId>,
+    /// How often its work counts, where that decides the placement.
+    pub repeats: usize,
 }
 
 /// A plan whose steps are ready to run.
@@ -85,6 +90,10 @@ struct Binding {
 pub struct Cache {
     bindings: FxHashMap<SmallVec<[u64; 4]>, Binding>,
     bound_inputs: usize,
+    /// For fetches that take several plans.
+    paths: FxHashMap<SmallVec<[u64; 4]>, Rc<Paths>>,
+    /// The nodes of their first traces.
+    path_nodes: usize,
     structures: FxHashMap<Rc<Trace>, Rc<Structure>>,
     weight: usize,
     heaviest: usize,
@@ -123,13 +132,26 @@ impl Cache {
             .insert(identity(fetches), Binding { structure: Rc::downgrade(structure), inputs, hooks_set });
     }
 
-    pub fn structure(&mut self, trace: Trace) -> Rc<Structure> {
+    pub fn recall_paths(&self, fetches: &[Tensor]) -> Option<Rc<Paths>> {
+        self.paths.get(&identity(fetches)).cloned()
+    }
+
+    pub fn remember_paths(&mut self, fetches: &[Tensor], paths: Rc<Paths>, nodes: usize) {
+        if self.paths.len() >= MAX_BINDINGS || self.path_nodes > MAX_PATH_NODES.max(MIN_PLANS * nodes) {
+            self.paths.clear();
+            self.path_nodes = 0;
+        }
+        self.path_nodes += nodes;
+        self.paths.insert(identity(fetches), paths);
+    }
+
+    pub fn structure(&mut self, trace: Rc<Trace>) -> Rc<Structure> {
         if let Some(structure) = self.structures.get(&trace) {
             return structure.clone();
         }
         self.make_room(weight_of(&trace));
         let structure = Rc::new(Structure {
-            trace: Rc::new(trace),
+            trace,
             plans: RefCell::default(),
             clock: self.clock.clone(),
             ruled_out: RefCell::default(),

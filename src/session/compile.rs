@@ -56,6 +56,7 @@ impl Session {
         PlanKey {
             inputs: prepared.inputs.iter().zip(values).map(input).collect(),
             session_device,
+            repeats: if session_device.is_some() { 1 } else { prepared.repeats },
             resident: if session_device.is_some() {
                 None
             } else {

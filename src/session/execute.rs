@@ -12,10 +12,10 @@ use super::prepared::Prepared;
 use super::{Effects, Session};
 use crate::array::{Buffer, DType, DeviceId, Dims, Value};
 use crate::console::Mask;
-use crate::error::{Cause, Error, Result, Unfit, invalid};
+use crate::error::{Cause, Error, Result, Unfit, bail, invalid};
 use crate::evaluator::{Evaluator, Executable};
 use crate::graph::{Op, Status, Tensor};
-use crate::plan::{BufferId, BufferSpec, NodeId, Param, Step, Task};
+use crate::plan::{BufferId, BufferSpec, NodeId, Param, Plan, Step, Task};
 
 impl Session {
     pub(super) fn execute(
@@ -25,9 +25,9 @@ impl Session {
         effects: Effects,
     ) -> Result<Vec<Option<Value>>> {
         prepared.inputs.iter().try_for_each(|input| self.make_draw(input))?;
-        let values = fed.values_of(&prepared.inputs, &self.devices.resources.console)?;
-        self.attempt(prepared, values, effects)
-            .or_else(|failure| self.fall_back(prepared, fed, effects, failure))
+        let values = || fed.values_of(&prepared.inputs, &self.devices.resources.console);
+        self.attempt(prepared, values()?, effects)
+            .or_else(|failure| self.fall_back(prepared, &values, effects, failure))
     }
 
     pub(super) fn attempt(
@@ -47,6 +47,18 @@ impl Session {
             }
             Failure { error, can_repeat: run.mask.is_none() && !run.has_exchanged && !run.has_overwritten }
         })
+    }
+
+    /// A buffer with the same elements that lies on this device alone, so that no copy goes stale as it is written.
+    fn writable_on(&self, device: DeviceId, buffer: &Rc<Buffer>) -> Result<Rc<Buffer>> {
+        if buffer.home() == device || buffer.len() == 0 {
+            return Ok(buffer.clone());
+        }
+        self.devices.get(device).evaluator()?.upload(buffer)?;
+        Ok(Rc::new(match buffer.copy_on(device) {
+            Some(memory) => Buffer::on_device(buffer.dtype(), buffer.len(), memory),
+            None => Buffer::on_host(buffer.dtype(), buffer.len(), buffer.host()?.clone()),
+        }))
     }
 }
 
@@ -76,11 +88,21 @@ impl<'a> Run<'a> {
         effects: Effects,
     ) -> Result<Run<'a>> {
         let plan = &compiled.plan;
-        let params =
-            plan.params.iter().map(|param| param_bits(param, &inputs, prepared)).collect::<Result<_>>()?;
+        let params = params_of(plan, &inputs, prepared)?;
         let mut buffers = Vec::with_capacity(plan.buffers.len());
         buffers.extend(inputs.into_iter().map(|value| Some(value.buffer)));
         buffers.resize(plan.buffers.len(), None);
+        let outputs =
+            plan.outputs.iter().flatten().rev().zip(prepared.trace().outputs.iter().flatten().rev());
+        for (((buffer, dims), &node), stack) in outputs.zip(prepared.stacks.iter().rev()) {
+            if *dims != stack.dims {
+                let [before, after] = [&stack.dims[1..], &dims[1..]];
+                bail!(
+                    "an output must keep its shape, but it is {before:?} in one round and {after:?} in another"
+                );
+            }
+            buffers[*buffer] = Some(session.writable_on(compiled.places[node].device, &stack.buffer)?);
+        }
         Ok(Run {
             session,
             prepared,
@@ -257,6 +279,10 @@ impl<'a> Run<'a> {
         };
         Ok(Value::new(dtype, dims.clone(), buffer))
     }
+}
+
+pub(super) fn params_of(plan: &Plan, inputs: &[Value], prepared: &Prepared) -> Result<SmallVec<[u64; 16]>> {
+    plan.params.iter().map(|param| param_bits(param, inputs, prepared)).collect()
 }
 
 /// A scalar argument as kernels get it. The start of a slice is checked here, so that no kernel has to.

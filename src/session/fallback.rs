@@ -4,7 +4,6 @@
 //!
 //! A failed run has changed no variable (see `commit`), so repeating it is safe.
 
-use super::feed::FedValues;
 use super::prepared::Prepared;
 use super::{Effects, Session};
 use crate::array::{DeviceId, Value};
@@ -28,7 +27,7 @@ impl Session {
     pub(super) fn fall_back(
         &self,
         prepared: &Prepared,
-        fed: &FedValues,
+        values: &dyn Fn() -> Result<Vec<Value>>,
         effects: Effects,
         first: Failure,
     ) -> Result<Vec<Option<Value>>> {
@@ -37,7 +36,7 @@ impl Session {
         while let Err(Failure { error, can_repeat: true }) = &outcome
             && let Some(unfit) = error.unfit().cloned()
         {
-            let values = fed.values_of(&prepared.inputs, &self.devices.resources.console)?;
+            let values = values()?;
             let key = self.plan_key(prepared, &values);
             let Some(next) = self.next_device(prepared, &key, unfit.device)? else { break };
             self.vacate(unfit.device, &values)?;

@@ -1,6 +1,8 @@
 //! Gives a plan's inputs their values at the start of a run. It takes a script's feed, computes whatever in it is
 //! lazy, and checks each value against its placeholder.
 
+use std::cell::RefCell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -55,6 +57,8 @@ pub(super) struct FedValues<'a> {
     entries: Vec<(&'a FeedKey, Fed<'a>)>,
     /// Each key's position. It is empty for a short feed, which is quicker to search.
     positions: FxHashMap<Key<'a>, usize>,
+    /// In a loop's round, the values of its stand-ins by id.
+    bound: RefCell<FxHashMap<u64, Value>>,
 }
 
 fn variable_names(inputs: &[Tensor]) -> impl Iterator<Item = &str> {
@@ -95,7 +99,7 @@ impl Session {
         if feed.len() > MAX_SEARCHED_ENTRIES {
             positions.extend(feed.iter().map(|(key, _)| key.key()).zip(0..));
         }
-        Ok(FedValues { entries, positions })
+        Ok(FedValues { entries, positions, bound: RefCell::default() })
     }
 }
 
@@ -110,8 +114,21 @@ impl FedValues<'_> {
         Ok(values)
     }
 
+    pub fn bind(&self, stand_in: &Tensor, value: Value) {
+        self.bound.borrow_mut().insert(stand_in.id, value);
+    }
+
+    /// Lets go of a stand-in's value.
+    pub fn unbind(&self, input: &Tensor) {
+        self.bound.borrow_mut().remove(&input.id);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// Refuses an entry that fits two placeholders, and warns of one that names a variable.
-    fn check_keys(&self, inputs: &[Tensor], console: &Console) -> Result<()> {
+    pub fn check_keys(&self, inputs: &[Tensor], console: &Console) -> Result<()> {
         let mut takers: SmallVec<[Option<&Tensor>; 4]> = self.entries.iter().map(|_| None).collect();
         for input in inputs.iter().filter(|input| input.op == Op::Placeholder) {
             let Some(position) = self.position(input) else { continue };
@@ -141,7 +158,7 @@ impl FedValues<'_> {
 
     /// The value of a constant, variable, kept tensor, random key or placeholder in this run.
     pub fn value_of(&self, input: &Tensor) -> Result<Value> {
-        if let Some(value) = input.stored() {
+        if let Some(value) = input.stored().or_else(|| self.bound.borrow().get(&input.id).cloned()) {
             return Ok(value);
         }
         if let Some(kept) = input.kept() {

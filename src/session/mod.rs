@@ -1,8 +1,8 @@
 //! A session runs graphs. It takes the tensors to fetch and a feed, and gives their values.
 //!
 //! A run goes through `feed`, `keeping`, `staging` (which traces the graph), `compile` (which asks `cache`, `placement`
-//! and the planner), `execute` and `commit`; `fallback` repeats it if a device proves unfit. `observe` and
-//! `probe` let users look at the nodes and the steps on the way.
+//! and the planner), `execute` and `commit`; `fallback` repeats it if a device proves unfit. A graph with loops or
+//! decisions takes several plans, which a `program` runs in turn. `observe` and `probe` let users look at the nodes and the steps on the way.
 
 mod cache;
 mod commit;
@@ -15,10 +15,11 @@ mod observe;
 mod placement;
 mod prepared;
 mod probe;
+mod program;
 mod stages;
 mod staging;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
@@ -37,6 +38,10 @@ use cache::Cache;
 use feed::FedValues;
 use keeping::{Patterns, Purpose};
 use prepared::Prepared;
+use program::{Paths, Program};
+
+/// A trace with more is a script's unrolled loop, which seldom runs twice, and takes longer to run in stages.
+const MAX_DECISIONS_TO_REMEMBER_AT_ONCE: usize = 8;
 
 pub struct Session {
     pub graph: Graph,
@@ -61,6 +66,7 @@ pub struct Session {
     history: RefCell<Vec<Record>>,
     /// What is asked of each step that runs, and the answers so far.
     probe: Cell<Option<Probe>>,
+    is_probe_paused: Cell<bool>,
     reports: RefCell<Vec<StepReport>>,
     is_closed: Cell<bool>,
 }
@@ -90,6 +96,7 @@ impl Session {
             patterns: RefCell::default(),
             history: RefCell::default(),
             probe: Cell::new(None),
+            is_probe_paused: Cell::new(false),
             reports: RefCell::default(),
             is_closed: Cell::new(false),
         }
@@ -138,11 +145,23 @@ impl Session {
     /// What the fetches were traced to before, if they were.
     fn recall<'a>(&self, fetches: &'a [Tensor]) -> Option<Prepared<'a>> {
         let (structure, inputs) = self.cache.borrow().recall(fetches, self.graph.hooks_set())?;
-        Some(Prepared { fetches, structure, inputs, traced: OnceCell::new() })
+        Some(Prepared::new(fetches, structure, inputs))
     }
 
-    fn remember(&self, Prepared { fetches, structure, inputs, .. }: &Prepared) {
+    fn remember(&self, fetches: &[Tensor], Prepared { structure, inputs, .. }: &Prepared) {
         self.cache.borrow_mut().remember(fetches, structure, inputs, self.graph.hooks_set());
+    }
+
+    fn trace(&self, fetches: &[Tensor], fed: &FedValues, staged: &mut Staged) -> Result<Traced> {
+        staged.is_observed = self.logs_intermediates || self.graph.has_hooks();
+        staged.is_plain = staged.is_observed || self.is_unfused;
+        self.trace_in_stages(fetches, fed, staged)
+    }
+
+    /// Takes note of a trace that is about to run with its effects.
+    fn announce(&self, fetches: &[Tensor], traced: &Traced) {
+        mark_as_run(fetches, traced);
+        self.warn_of_overwritten(traced);
     }
 
     fn trace_and_run(
@@ -153,28 +172,65 @@ impl Session {
         effects: Effects,
         may_remember: bool,
     ) -> Result<Vec<Option<Value>>> {
-        staged.is_plain = self.is_unfused || self.logs_intermediates || self.graph.has_hooks();
-        let traced = self.trace_in_stages(fetches, fed, &mut staged)?;
+        let traced = self.trace(fetches, fed, &mut staged)?;
         if effects == Effects::Discard {
-            return self.execute(&self.prepare(fetches, traced), fed, effects);
+            return self.run_once(fetches, traced, fed, effects);
         }
-        mark_as_run(fetches, &traced);
-        self.warn_of_overwritten(&traced);
+        let has_run_before = fetches.iter().all(|fetch| fetch.has_run.get());
+        self.announce(fetches, &traced);
         let observed = self.observed(&traced);
         if !observed.is_empty() && !self.graph.is_in_hook.get() {
             return self.run_observed(fetches, &observed, &traced, fed, &mut staged);
         }
-        let prepared = self.prepare(fetches, traced);
-        if may_remember && staged.values.is_empty() && observed.is_empty() {
-            self.remember(&prepared);
+        let is_worth_remembering =
+            has_run_before || traced.decisions.len() <= MAX_DECISIONS_TO_REMEMBER_AT_ONCE;
+        if may_remember && is_worth_remembering && observed.is_empty() {
+            self.run_and_remember(fetches, traced, fed)
+        } else {
+            self.run_once(fetches, traced, fed, effects)
         }
-        self.execute(&prepared, fed, effects)
+    }
+
+    /// Runs a trace that was just made, so that its decisions are known to hold.
+    fn run_once(
+        &self,
+        fetches: &[Tensor],
+        traced: Traced,
+        fed: &FedValues,
+        effects: Effects,
+    ) -> Result<Vec<Option<Value>>> {
+        if traced.trace.has_barriers() {
+            Program::run_once(self, &traced, self.invocation(fed, effects))
+        } else {
+            self.execute(&self.prepare(fetches, traced), fed, effects)
+        }
+    }
+
+    /// The same, and the next run of these fetches needs no trace.
+    fn run_and_remember(
+        &self,
+        fetches: &[Tensor],
+        traced: Traced,
+        fed: &FedValues,
+    ) -> Result<Vec<Option<Value>>> {
+        if !traced.trace.has_barriers() && traced.decisions.is_empty() {
+            let prepared = self.prepare(fetches, traced);
+            self.remember(fetches, &prepared);
+            return self.execute(&prepared, fed, Effects::Apply);
+        }
+        // Another path may reach a breakpoint.
+        if self.graph.has_hooks() || self.logs_intermediates {
+            return self.run_once(fetches, traced, fed, Effects::Apply);
+        }
+        let paths = Rc::new(Paths::default());
+        self.cache.borrow_mut().remember_paths(fetches, paths.clone(), traced.trace.nodes.len());
+        paths.run_traced(self, &traced, self.invocation(fed, Effects::Apply))
     }
 
     fn prepare<'a>(&self, fetches: &'a [Tensor], mut traced: Traced) -> Prepared<'a> {
         let inputs = traced.trace.inputs.iter().map(|&node| traced.sources[node].clone()).collect();
-        let structure = self.cache.borrow_mut().structure(std::mem::take(&mut traced.trace));
-        Prepared { fetches, structure, inputs, traced: traced.into() }
+        let structure = self.cache.borrow_mut().structure(Rc::new(std::mem::take(&mut traced.trace)));
+        Prepared { traced: traced.into(), ..Prepared::new(fetches, structure, inputs) }
     }
 
     fn host(&self) -> Host<'_> {

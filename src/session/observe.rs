@@ -67,7 +67,7 @@ impl Session {
             .filter(|operand| members.contains(&operand.id));
         let all: Vec<Tensor> = fetches.iter().chain(observed).chain(operands).cloned().collect();
         let traced = self.trace_in_stages(&all, fed, staged)?;
-        let mut values = self.execute(&self.prepare(&all, traced), fed, Effects::Apply)?;
+        let mut values = self.run_once(&all, traced, fed, Effects::Apply)?;
 
         let by_id: FxHashMap<u64, &Option<Value>> = all.iter().map(|tensor| tensor.id).zip(&values).collect();
         let value =

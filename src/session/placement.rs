@@ -61,9 +61,9 @@ fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
             let multiply_adds = size(id).saturating_mul(2 * keys);
             (multiply_adds / MATMUL_ADVANTAGE).max(size(node.inputs[1]))
         }
-        Op::Reduce(..) | Op::SumTo(_) => size(node.inputs[0]),
+        Op::Reduce(..) | Op::SumTo(_) | Op::StackRow(_) => size(node.inputs[0]),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
-        Op::Unpack(_) | Op::Factor(..) | Op::Part(_) | Op::Complex => 0,
+        Op::Unpack(_) | Op::Factor(..) | Op::Part(_) | Op::Complex | Op::Fence => 0,
         Op::Fourier(_) => size(id).saturating_mul(STEPS_PER_FOURIER_POINT),
         // A large matrix is factorised on the host anyway, so only the batch counts.
         Op::Linalg(_) => {
@@ -75,9 +75,9 @@ fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
     }
 }
 
-fn is_large(trace: &Trace, dims: &[Dims]) -> bool {
+fn is_large(trace: &Trace, dims: &[Dims], repeats: usize) -> bool {
     let each = trace.nodes.iter().enumerate().map(|(id, node)| work(id, node, dims));
-    each.fold(0, usize::saturating_add) >= LARGE_WORK
+    each.fold(0, usize::saturating_add).saturating_mul(repeats) >= LARGE_WORK
 }
 
 impl Session {
@@ -109,7 +109,7 @@ impl Session {
             Place::on(device, "the session's device")
         } else if let Some(device) = key.resident.filter(is_allowed) {
             Place::on(device, "its data is there")
-        } else if is_large(trace, dims) {
+        } else if is_large(trace, dims, key.repeats) {
             let device = self.devices.by_preference().map(|device| device.id).find(is_allowed);
             let reason =
                 if ruled_out.is_empty() { "large work: the best device" } else { "a better device failed" };
@@ -174,22 +174,29 @@ impl Session {
         Ok(moved.map(|id| after[id].device))
     }
 
-    /// Plans a run without making it. A placeholder that is not fed counts 1 for each unknown extent.
+    /// Plans a run without making it, apart from the stages that its last plan rests on. A placeholder that is not fed
+    /// counts 1 for each unknown extent.
     pub fn placement(&self, fetches: &[Tensor], feed: &Feed) -> Result<Placement> {
         let fed = self.evaluate_feed(feed)?;
         let traced = self.trace_in_stages(fetches, &fed, &mut Staged::default())?;
-        let prepared = self.prepare(fetches, traced);
-        let value = |input: &Tensor| {
-            let is_unfed = input.op == Op::Placeholder && !fed.has(input);
-            if is_unfed || (input.op == Op::Constant && input.stored().is_none()) {
-                shape_only(input)
-            } else {
-                fed.value_of(input)
-            }
-        };
-        let values = prepared.inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
-        let (plan, places) = self.plan(&prepared, &self.plan_key(&prepared, &values))?;
-        Ok(Placement::new(&prepared, &plan, &places, &values))
+        let mut placement = Placement::default();
+        self.visit_stages(&traced, &fed, |prepared, given| {
+            let value = |(input, given): (&Tensor, &Option<Value>)| {
+                let is_unfed = input.op == Op::Placeholder && !fed.has(input);
+                match given {
+                    Some(value) => Ok(value.clone()),
+                    None if is_unfed || (input.op == Op::Constant && input.stored().is_none()) => {
+                        shape_only(input)
+                    }
+                    None => fed.value_of(input),
+                }
+            };
+            let values = prepared.inputs.iter().zip(given).map(value).collect::<Result<Vec<_>>>()?;
+            let (plan, places) = self.plan(prepared, &self.plan_key(prepared, &values))?;
+            placement.extend(Placement::new(prepared, &plan, &places, &values));
+            Ok(())
+        })?;
+        Ok(placement)
     }
 }
 
@@ -215,6 +222,7 @@ fn shape_only(input: &Tensor) -> Result<Value> {
 }
 
 /// Where a graph's user-level nodes run, and what must move between devices for that.
+#[derive(Default)]
 pub struct Placement {
     pub nodes: Vec<(Tensor, Place)>,
     pub transfers: Vec<Transfer>,
@@ -228,6 +236,13 @@ pub struct Transfer {
 }
 
 impl Placement {
+    /// Adds that of a later stage, to which the nodes that are listed already are only inputs.
+    fn extend(&mut self, later: Placement) {
+        let listed: FxHashSet<u64> = self.nodes.iter().map(|(tensor, _)| tensor.id).collect();
+        self.nodes.extend(later.nodes.into_iter().filter(|(tensor, _)| !listed.contains(&tensor.id)));
+        self.transfers.extend(later.transfers);
+    }
+
     pub(super) fn new(prepared: &Prepared, plan: &Plan, places: &[Place], inputs: &[Value]) -> Placement {
         prepared.with_traced(|traced| {
             let named = traced.members.iter().filter(|(tensor, _)| tensor.label().is_some());

@@ -5,37 +5,59 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::cache::Structure;
+use super::program::{Program, Stage};
+use crate::array::Value;
 use crate::error::Error;
 use crate::graph::{AttentionPart, Op, Tensor};
 use crate::plan::{NodeId, Staged, Trace, Traced, Tracing, trace};
 
+/// Where a trace came from.
+pub enum Source<'a> {
+    Fetches(&'a [Tensor]),
+    Stage(&'a Program, &'a Stage),
+}
+
 pub struct Prepared<'a> {
-    pub fetches: &'a [Tensor],
+    pub source: Source<'a>,
     pub structure: Rc<Structure>,
     /// One for each of the trace's inputs.
     pub inputs: Vec<Tensor>,
     /// Empty at first if the cache knew the fetches, so that they were not traced.
     pub traced: OnceCell<Traced>,
+    /// About how often the loops around it run it.
+    pub repeats: usize,
+    /// The memory for its last outputs, of which it writes one row each.
+    pub stacks: &'a [Value],
 }
 
-impl Prepared<'_> {
+impl<'a> Prepared<'a> {
+    pub fn new(fetches: &'a [Tensor], structure: Rc<Structure>, inputs: Vec<Tensor>) -> Prepared<'a> {
+        let source = Source::Fetches(fetches);
+        Prepared { source, structure, inputs, traced: OnceCell::new(), repeats: 1, stacks: &[] }
+    }
+
     pub fn trace(&self) -> &Trace {
         &self.structure.trace
     }
 
     /// Looks at the graph's tensors, which only errors and reports need.
     pub fn with_traced<R>(&self, look: impl FnOnce(&Traced) -> R) -> R {
-        let kept = || self.inputs.iter().filter(|input| !input.op.is_input()).map(|input| input.id).collect();
-        look(self.traced.get_or_init(|| {
-            let nodes = &self.trace().nodes;
-            let mut staged = Staged::stopping_at(kept(), nodes.len());
-            staged.is_plain =
-                !nodes.iter().any(|node| matches!(node.op, Op::Attention(_, AttentionPart::Output)));
-            match trace(self.fetches, &staged) {
-                Ok(Tracing::Done(traced)) => traced,
-                _ => unreachable!("the cache knows only fetches that were traced with no stages"),
-            }
+        look(self.traced.get_or_init(|| match self.source {
+            Source::Fetches(fetches) => self.trace_again(fetches),
+            Source::Stage(program, stage) => program.traced(stage),
         }))
+    }
+
+    fn trace_again(&self, fetches: &[Tensor]) -> Traced {
+        let kept = self.inputs.iter().filter(|input| !input.op.is_input()).map(|input| input.id).collect();
+        let nodes = &self.trace().nodes;
+        let mut staged = Staged::stopping_at(kept, nodes.len());
+        staged.is_plain =
+            !nodes.iter().any(|node| matches!(node.op, Op::Attention(_, AttentionPart::Output)));
+        match trace(fetches, &staged) {
+            Ok(Tracing::Done(traced)) => traced,
+            _ => unreachable!("fetches with decisions are cached as programs"),
+        }
     }
 
     /// The user-level node that a node of the trace is part of: the next one that its line built.

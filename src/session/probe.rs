@@ -11,6 +11,7 @@ use super::prepared::Prepared;
 use crate::array::{Buffer, DeviceId};
 use crate::error::{Origin, Result};
 use crate::evaluator::Executable;
+use crate::graph::Tensor;
 use crate::plan::{Step, Task};
 use crate::tuner::Tuning;
 
@@ -53,7 +54,42 @@ impl Session {
     }
 
     pub(super) fn current_probe(&self) -> Option<Probe> {
-        self.probe.get().or(self.profiles.then_some(Probe::Time))
+        self.probe.get().or(self.profiles.then_some(Probe::Time)).filter(|_| !self.is_probe_paused.get())
+    }
+
+    pub(super) fn without_probe<R>(&self, body: impl FnOnce() -> R) -> R {
+        let was_paused = self.is_probe_paused.replace(true);
+        let result = body();
+        self.is_probe_paused.set(was_paused);
+        result
+    }
+
+    /// Reports the rounds of a loop that ran without a probe, as one step.
+    pub(super) fn report_rounds(
+        &self,
+        node: &Tensor,
+        rounds: usize,
+        device: DeviceId,
+        started: Instant,
+    ) -> Result<()> {
+        if self.current_probe() != Some(Probe::Time) {
+            return Ok(());
+        }
+        self.devices.get(device).evaluator()?.synchronize()?;
+        self.reports.borrow_mut().push(StepReport {
+            name: format!("{} ({rounds} more rounds)", node.op.name()),
+            origin: node.origin.clone(),
+            device,
+            kind: "loop",
+            fingerprint: node.id,
+            bytes: 0,
+            flops: None,
+            source: None,
+            time: started.elapsed(),
+            ended: Instant::now(),
+            tuning: None,
+        });
+        Ok(())
     }
 
     pub(super) fn run_probed(

@@ -49,7 +49,8 @@ impl Stages {
         let mut values = run(self.cut_out(whole, &nodes, &[wanted, &to_save].concat()))?;
         for &node in &nodes {
             let traced = &whole.trace.nodes[node];
-            let is_free = traced.inputs.is_empty() || matches!(traced.op, Op::Broadcast(_) | Op::Iota(_));
+            let is_free =
+                traced.inputs.is_empty() || matches!(traced.op, Op::Broadcast(_) | Op::Iota(_) | Op::Loop(_));
             self.times_computed[node] += u32::from(!is_free);
         }
         if nodes.iter().any(|node| self.dropped.contains(node)) {

@@ -139,6 +139,11 @@ let factor = cholesky(squares @ squares.mT);
 cases += [solve(squares, squares[0]), inv(complex(squares, squares.mT)), det(squares), slogdet(squares)[1], factor,
     solve_triangular(squares, squares[0]), cholesky_solve(factor, squares[0])];
 
+// A loop, whose rounds write their products straight into a stack, and its gradient.
+let recurrent = data([12, 12]) / 4;
+let states = scan(|h, row| { let next = tanh(h @ recurrent + row); [next, next] }, w, data([3, 20, 12]))[1];
+cases += [states, gradients(states, [recurrent])[0]];
+
 // Products, statistics and curves.
 let rising = arange(12) / 6.0 - 1;
 cases += [dot(w, w[0]), vecdot(w, w), tensordot(x, w, 1), outer(u, u), cross(w[:, :3], w[:, 3:6]), kron(u, rising),

@@ -190,6 +190,7 @@ fn own_nodes(call: &Tensor) -> Vec<&Tensor> {
 }
 
 /// The simplest of the wrong ops whose primitives are all among this one's.
+#[allow(clippy::mutable_key_type, reason = "an op is hashed by what never changes")]
 fn wrong_part(call: &Tensor, culprits: &[Tensor]) -> Option<Tensor> {
     let primitives = |call: &Tensor| -> FxHashSet<(Op, DType)> {
         own_nodes(call).iter().map(|node| (node.op.clone(), node.dtype)).collect()

@@ -61,6 +61,14 @@ fn the_scientific_examples_get_the_known_answers() {
 }
 
 #[test]
+fn a_fit_through_a_simulation_finds_its_parameters() {
+    let fit = run_example("pendulum_fit", NATIVE);
+    for (name, truth) in [("length", 1.3), ("friction", 0.4), ("noise", 0.05)] {
+        assert!((figure(&fit, name) / truth - 1.0).abs() < 0.05, "{fit}");
+    }
+}
+
+#[test]
 fn the_ising_model_has_onsagers_magnetisation() {
     assert!((figure(&run_example("ising", NATIVE), "magnetisation") - 0.9113).abs() < 0.01);
 }

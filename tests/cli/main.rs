@@ -7,6 +7,7 @@ mod builds;
 mod chat;
 mod checkpoints;
 mod command_line;
+mod control_flow;
 mod custom_ops;
 mod devices;
 mod eager;

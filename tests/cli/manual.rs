@@ -30,6 +30,7 @@ fn the_tour_gives_its_values() {
 fn pages_of_examples_run_with_no_warning() {
     for page in [
         "docs/loops.md",
+        "docs/control-flow.md",
         "docs/attention.md",
         "docs/sorting.md",
         "docs/science.md",

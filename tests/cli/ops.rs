@@ -157,9 +157,18 @@ fn a_convolution_has_second_order_gradients() {
 
 #[test]
 fn the_device_check_is_clean_and_covers_every_op() {
-    // These are computed when they are built, or name a device themselves.
-    let unchecked =
-        ["variable", "placeholder", "load", "rand", "randn", "randint", "permutation", "to_device"];
+    // These are computed when they are built, name a device themselves, or print.
+    let unchecked = [
+        "variable",
+        "placeholder",
+        "load",
+        "rand",
+        "randn",
+        "randint",
+        "permutation",
+        "to_device",
+        "print_op",
+    ];
     let steps = ["minimize", "apply_gradients", "global_variables_initializer"];
     let ops = Sandbox::new().eval(r#"for op in supported_ops("opencl") { print(op); }"#).text();
     for device in all_devices() {

@@ -212,6 +212,20 @@ fn ctrl_c_stops_a_huge_matmul_on_the_host_and_applies_nothing() {
 }
 
 #[test]
+fn ctrl_c_ends_an_endless_loop_in_the_graph_and_applies_nothing() {
+    let mut shell = Terminal::open(&plain(), &["--device", "/cpu:0"]);
+    shell.enter("let small = variable(1); let large = variable(ones([5000]));");
+    for name in ["small", "large"] {
+        interrupt(
+            &mut shell,
+            &format!("run(while_loop(|s| true, |s| max({name}.assign_add(1)) > 0, true));"),
+        );
+    }
+    assert_eq!(shell.enter("[small, max(large)]"), "[1, 1.0]");
+    shell.leave();
+}
+
+#[test]
 fn ctrl_c_ends_the_wait_for_a_long_kernel() {
     for device in crate::sandbox::opencl_devices() {
         let mut shell = Terminal::open(&plain(), &["--device", device]);

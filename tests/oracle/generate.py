@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import control_flow
 import extremes
 import floats
 import numpy as np
@@ -149,7 +150,7 @@ def optimizers(g):
 def main():
     folder = Path(__file__).parent / "cases"
     folder.mkdir(exist_ok=True)
-    modules = [floats, extremes, science, training, transforms]
+    modules = [floats, extremes, science, training, transforms, control_flow]
     for fill in [*(group for module in modules for group in module.GROUPS), integers, dtypes, optimizers]:
         group = Group(fill.__name__)
         fill(group)

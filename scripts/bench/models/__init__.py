@@ -18,7 +18,7 @@ T = TypeVar("T")
 HERE = Path(__file__).resolve().parent
 RESNET_50 = (64, 3, 4, 6, 3)
 """The width of the stem, and the blocks in each stage."""
-TRAINING = ("gpt", "resnet-train", "lstm")
+TRAINING = ("gpt", "resnet-train", "lstm", "lstm-scan")
 CHECKED_TRAINING_STEPS = 3
 NETWORKS = (*TRAINING, "resnet", "llama")
 # Rounding errors add up over the layers, and what a loss falls by is a small difference of large numbers.
@@ -95,6 +95,7 @@ def everything(target: Target) -> list[Model]:
 
     heads = (pick(4, 1), pick(16, 4), extent(4096, 2048), 64)
     llama = pick((2048, 16, 32, 8), (576, 30, 9, 3)) + (extent(8192, 1536), extent(128256, 49152))
+    sequences = (extent(200, 50), pick(64, 32), extent(512, 256))
     return [
         gpt("gpt-bf16", "bfloat16"),
         gpt("gpt-f32", "float32"),
@@ -104,7 +105,8 @@ def everything(target: Target) -> list[Model]:
         of_shape("causal-attention", "attention", low, heads, few),
         of_shape("causal-attention-grad", "attention-grad", low, heads, few),
         Model("llama", "llama", "bfloat16", llama, f"{llama[1]} layers of {llama[0]}", many),
-        of_shape("lstm", "lstm", "float32", (extent(200, 50), pick(64, 32), extent(512, 256)), few),
+        of_shape("lstm", "lstm", "float32", sequences, few),
+        of_shape("lstm-scan", "lstm-scan", "float32", sequences, few),
         of_shape("heat", "heat", "float32", (extent(4096), extent(4096)), many),
         of_shape("long-sort", "sort", "float32", (extent(2**24, 2**20),), few),
         of_shape("scatter", "scatter", "float32", (extent(2**24, 2**21), extent(100000, 100000)), few),

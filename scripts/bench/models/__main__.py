@@ -53,6 +53,7 @@ MODELS: dict[str, Callable[..., Step]] = {
     "attention-grad": language.attention_gradients,
     "llama": language.llama,
     "lstm": language.lstm,
+    "lstm-scan": language.lstm,
     "heat": heat,
     "sort": sort,
     "scatter": scatter,

@@ -93,20 +93,32 @@ fn llama(dtype, sizes) {
     #{results: [logits], update: assign(token, argmax(logits, -1)), feed: #{at: 300}}
 }
 
-// A training step.
-fn lstm(dtype, shape) {
+// The next `[h, cell]`.
+fn lstm_cell(state, from_input, recurrent) {
+    let [admit, keep, candidate, emit] = split(from_input + state[0] @ recurrent, 4, 1);
+    let cell = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(candidate);
+    [sigmoid(emit) * tanh(cell), cell]
+}
+
+// A training step, through a script's loop or through `scan`.
+fn lstm(dtype, shape, is_unrolled) {
     let [steps, batch, width] = shape;
     let from_inputs = dense(inputs::data(shape, dtype, 0), 4 * width, 1);
     let recurrent = inputs::weights([width, 4 * width], dtype, 3);
-    let h = zeros([batch, width], dtype);
-    let cell = h;
+    let state = [zeros([batch, width], dtype), zeros([batch, width], dtype)];
     let outputs = [];
-    for x in from_inputs.unstack(0) {
-        let [admit, keep, candidate, emit] = split(x + h @ recurrent, 4, 1);
-        cell = sigmoid(keep) * cell + sigmoid(admit) * tanh(candidate);
-        h = sigmoid(emit) * tanh(cell);
-        outputs.push(h);
+    if is_unrolled {
+        for x in from_inputs.unstack(0) {
+            state = lstm_cell(state, x, recurrent);
+            outputs.push(state[0]);
+        }
+        outputs = stack(outputs, 0);
+    } else {
+        outputs = scan(|state, x| {
+            let next = lstm_cell(state, x, recurrent);
+            [next, next[0]]
+        }, state, from_inputs)[1];
     }
-    let loss = mean(square(stack(outputs, 0)));
+    let loss = mean(square(outputs));
     #{results: [loss], update: adam(0.0001).minimize(loss)}
 }

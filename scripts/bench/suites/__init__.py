@@ -2,7 +2,7 @@
 
 from workloads import Target, Workload
 
-from suites import convs, formulas, main, matmuls, science, transformer, transforms
+from suites import convs, formulas, main, matmuls, scans, science, transformer, transforms
 
 __all__ = ["SUITES", "by_title", "main", "names", "select"]
 
@@ -14,6 +14,7 @@ SUITES = {
     "science": science.workloads,
     "training": transformer.workloads,
     "transforms": transforms.workloads,
+    "scans": scans.workloads,
 }
 
 

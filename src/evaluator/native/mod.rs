@@ -18,6 +18,7 @@ mod scalar_ops;
 mod scan;
 mod scatter;
 mod simd;
+mod small_loop;
 mod sort;
 mod spares;
 mod top_k;
@@ -36,6 +37,7 @@ use matmul::{MatmulTask, WorkspacePool};
 use scalar_kernel::ScalarKernel;
 use scan::Scan;
 use scatter::ScatterAdd;
+pub use small_loop::{Role, RoundPlan, SmallLoop};
 use sort::SortTask;
 use top_k::TopKTask;
 

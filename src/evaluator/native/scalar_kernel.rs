@@ -17,14 +17,16 @@ pub struct ScalarKernel {
     pub dtypes: Vec<DType>,
 }
 
-fn unary<T: Number>(op: Unary, x: T) -> u64 {
+#[inline(always)]
+pub fn unary<T: Number>(op: Unary, x: T) -> u64 {
     match op {
         Unary::Sin | Unary::Cos => x.sin_or_cos(op).bits(),
         _ => x.unary(op).bits(),
     }
 }
 
-fn binary<T: Number>(op: Binary, a: T, b: T) -> u64 {
+#[inline(always)]
+pub fn binary<T: Number>(op: Binary, a: T, b: T) -> u64 {
     match op {
         Binary::Equal => (a == b).into(),
         Binary::NotEqual => (a != b).into(),

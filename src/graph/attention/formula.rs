@@ -46,11 +46,6 @@ pub struct ScoreNodes {
     pub gain: Option<Tensor>,
 }
 
-/// Whether a node computes each element from its inputs' elements alone, and passes gradients on as usual.
-pub fn is_elementwise(node: &Tensor) -> bool {
-    matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast | Op::Identity)
-}
-
 impl ScoreFormula {
     /// Gives the formula and its operands, if there is one. `dependents` are the nodes that the product flows into.
     pub(super) fn capture(
@@ -158,7 +153,7 @@ impl Capture<'_> {
         }
         // Placement sees only a node's inputs, so a dtype that a device may lack must not hide in the formula.
         let is_portable = !matches!(node.dtype, DType::F64 | DType::Text);
-        let can_join = is_elementwise(node) && is_portable;
+        let can_join = node.op.is_elementwise() && is_portable;
         let term_count = self.writer.terms.len() + depth;
 
         let term = if self.dependents.contains(&node.id) {

@@ -16,7 +16,7 @@ mod mask;
 use std::rc::Rc;
 
 use formula::ScoreNodes;
-pub use formula::{ScoreFormula, Term, is_elementwise};
+pub use formula::{ScoreFormula, Term};
 pub(super) use gradient::{needs_plain_gradient, vjp};
 pub use mask::uniform_value;
 use rustc_hash::FxHashSet;

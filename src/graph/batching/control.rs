@@ -36,7 +36,7 @@ impl Activity {
             let own = branch_of[&node.id];
             for (position, input) in node.inputs.iter().enumerate() {
                 let is_side = node.op == Op::Cond && position > 0;
-                let branch = if is_side { branches.enter(own, &node.inputs[0], position == 1)? } else { own };
+                let branch = if is_side { branches.enter(own, node, position == 1)? } else { own };
                 let known = branch_of.entry(input.id).or_insert(branch);
                 *known = branches.around_both(*known, branch);
             }

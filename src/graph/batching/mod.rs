@@ -4,6 +4,7 @@
 
 mod control;
 mod indexing;
+mod loops;
 mod products;
 mod rewrite;
 mod rules;
@@ -51,6 +52,7 @@ impl Batch {
             if node.id < oldest || mapped.contains_key(&node.id) { &[] } else { &node.inputs[..] }
         });
         let mut activity = Activity::of(outputs, &order)?;
+        let results_of = loops::results_by_loop(&order);
         // An error counts only once it reaches an output. Each node that it reaches has its place in `errors`.
         let mut errors = Vec::new();
         let mut failed: FxHashMap<u64, usize> = FxHashMap::default();
@@ -68,8 +70,10 @@ impl Batch {
                 }
                 continue;
             }
-            match in_place_of(node, || self.rewrite(node, &mapped, &mut activity)) {
-                Ok(result) => mapped.extend(result.map(|result| (node.id, result))),
+            // A loop's results are batched along with it.
+            let results = results_of.get(&node.id).map_or(std::slice::from_ref(&node), Vec::as_slice);
+            match in_place_of(node, || self.rewrite(node, results, &mapped, &mut activity)) {
+                Ok(rewritten) => mapped.extend(results.iter().map(|result| result.id).zip(rewritten)),
                 Err(error) => {
                     failed.insert(node.id, errors.len());
                     errors.push(error);
@@ -82,31 +86,36 @@ impl Batch {
         Ok(outputs.iter().map(|output| look_up(&mapped, output)).collect())
     }
 
-    /// `None` if the node stays as it is.
+    /// What each of the node's `results` becomes, or nothing if it stays as it is.
     fn rewrite(
         &self,
         node: &Tensor,
+        results: &[&Tensor],
         mapped: &FxHashMap<u64, Mapped>,
         activity: &mut Activity,
-    ) -> Result<Option<Mapped>> {
+    ) -> Result<Vec<Mapped>> {
         if node.inputs.is_empty() {
-            return self.draw_for_each(node);
+            return self.draw_for_each(node).map(Vec::from_iter);
         }
         if !node.inputs.iter().any(|input| mapped.contains_key(&input.id)) {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         // Its replacement runs in its place, so it is not to be reported as forgotten.
         node.has_run.set(true);
         let inputs = node.inputs.iter().map(|input| look_up(mapped, input)).collect();
         let active = activity.mask(node, mapped)?;
-        let mut result = Rewrite { batch: self, node, inputs, active }.apply_rule()?;
+        let rewrite = Rewrite { batch: self, node, inputs, active };
+        if let Op::Loop(_) = node.op {
+            return rewrite.loop_results(results);
+        }
+        let mut result = rewrite.apply_rule()?;
         if let Some(hook) = node.hook() {
             let operands: Vec<Tensor> =
                 node.operands().iter().map(|operand| look_up(mapped, operand).tensor).collect();
             result.tensor = result.tensor.identity().named_after(node, node.function(), &operands);
             result.tensor.set_hook(hook);
         }
-        Ok(Some(result))
+        Ok(vec![result])
     }
 
     /// The value with a batch axis, along which a shared one is repeated.
@@ -145,14 +154,6 @@ impl Batch {
     }
 }
 
-/// Copies of `outputs` in which the first of each pair is replaced by the second, of the same shape and dtype.
-pub fn substitute(outputs: &[Tensor], pairs: &[(Tensor, Tensor)]) -> Result<Vec<Tensor>> {
-    // With nothing batched and no draws of its own, each rule builds its node again as it is.
-    let no_batch = Batch { extent: Extent::Fixed(1), first_id: u64::MAX };
-    let inputs: Vec<_> = pairs.iter().map(|(old, new)| (old.clone(), Mapped::shared(new.clone()))).collect();
-    Ok(no_batch.apply(outputs, &inputs)?.into_iter().map(|output| output.tensor).collect())
-}
-
 /// `x[mask] *= 2` is computed by a select, and only its gradient goes through a shape that depends on the data. So
 /// it can be batched after all, with the select's own gradient.
 fn value_without_surrogate(node: &Tensor) -> Option<&Tensor> {
@@ -169,8 +170,8 @@ fn look_up(mapped: &FxHashMap<u64, Mapped>, node: &Tensor) -> Mapped {
 /// control dependencies.
 fn in_place_of<R>(node: &Tensor, body: impl FnOnce() -> Result<R>) -> Result<R> {
     let inherit = |context: &mut Context| {
-        context.device = node.device;
-        context.origin.clone_from(&node.origin);
+        context.inherit(node);
+        context.region = node.region;
         context.clear_dependencies();
     };
     node.graph.with_context(inherit, body).map_err(|error| error.built_at(node.origin.as_ref()))

@@ -39,6 +39,7 @@ impl Rewrite<'_> {
             | Op::Identity
             | Op::StopGradient
             | Op::Transfer
+            | Op::Print(_)
             | Op::SumOverRanks(_)
             | Op::Factor(..) => self.rebuild_as_is()?,
             Op::Complex | Op::Surrogate | Op::TopK(_) => self.rebuild(self.all_stacked()?)?,
@@ -93,9 +94,11 @@ impl Rewrite<'_> {
                  sum or mean outside",
                 x.name()
             ),
-            Op::After => return Ok(Mapped { tensor: self.rebuild_as_is()?, ..self.inputs[0] }),
+            Op::After | Op::Fence => return Ok(Mapped { tensor: self.rebuild_as_is()?, ..self.inputs[0] }),
             Op::Group => return self.rebuild_as_is().map(Mapped::shared),
             Op::Cond => return self.cond(),
+            Op::Loop(_) | Op::LoopResult(_) => unreachable!("a loop's results are batched together"),
+            Op::StackRow(_) => unreachable!("only a session has it"),
         };
         Ok(Mapped::batched(batched))
     }

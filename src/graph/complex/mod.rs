@@ -106,6 +106,7 @@ pub(super) fn is_taken_whole_by(op: &Op) -> bool {
     matches!(op, Op::Part(_) | Op::Linalg(_) | Op::Factor(..) | Op::Fourier(_))
         || matches!(op, Op::Identity | Op::StopGradient | Op::Surrogate | Op::Transfer)
         || matches!(op, Op::CustomGradient | Op::Cotangent)
+        || matches!(op, Op::Print(_) | Op::Fence | Op::StackRow(_))
         || matches!(op, Op::Assign(None) | Op::After | Op::Group | Op::Cond)
 }
 

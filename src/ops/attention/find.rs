@@ -5,8 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::array::{DType, Scalar, resolve_axis};
 use crate::error::Result;
 use crate::graph::{
-    Binary, Extent, Op, PlainAttention, Reduction, Tensor, Unary, is_elementwise, suits_fused_attention,
-    uniform_value,
+    Binary, Extent, Op, PlainAttention, Reduction, Tensor, Unary, suits_fused_attention, uniform_value,
 };
 
 /// Casts and products between the softmax and the last matmul. Dropout makes four.
@@ -142,7 +141,7 @@ fn find_product(scores: &Tensor) -> Option<&Tensor> {
         if matmul_of(node).is_some() && last_extents(node) == Some(wanted) {
             return Some(node);
         }
-        if is_elementwise(node) && seen.insert(node.id) {
+        if node.op.is_elementwise() && seen.insert(node.id) {
             stack.extend(node.inputs.iter().rev());
         }
     }

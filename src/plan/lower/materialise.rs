@@ -65,8 +65,13 @@ impl Lowering<'_> {
 
     /// Whether a value is still to be computed, from what some kernel has stored.
     pub(super) fn follows_kernel(&self, expr: &Expr) -> bool {
+        !expr.is_leaf() && self.reads_computed(expr)
+    }
+
+    /// Whether a value reads any buffer but the plan's inputs.
+    pub(super) fn reads_computed(&self, expr: &Expr) -> bool {
         let is_computed = |buffer: BufferId| buffer >= self.trace.inputs.len();
-        !expr.is_leaf() && expr.insts().iter().any(|inst| inst.buffer().is_some_and(is_computed))
+        expr.insts().iter().any(|inst| inst.buffer().is_some_and(is_computed))
     }
 
     /// Materialises an input that is about to be read at `points` points, if that saves work.

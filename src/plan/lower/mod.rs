@@ -12,6 +12,7 @@ mod custom;
 mod fourier;
 mod indexed;
 mod linalg;
+mod loops;
 mod materialise;
 mod matmul;
 mod nodes;
@@ -47,6 +48,8 @@ pub struct Lowered {
     pub results: Vec<BufferId>,
     /// The buffers that [`Sharing::Recompute`] would do without, in rising order.
     pub recomputable: Vec<BufferId>,
+    /// The buffers of a loop's stacks.
+    pub stacks: Vec<BufferId>,
 }
 
 struct Lowering<'a> {
@@ -134,7 +137,9 @@ pub fn lower(
     for &(variable, value) in &trace.updates {
         plan.updates.push((buffer_of(variable), buffer_of(value)));
     }
-    Ok(Lowered { plan, drafts, results: results.into_iter().map(buffer_of).collect(), recomputable })
+    let is_stack = |node: &&NodeId| matches!(trace.nodes[**node].op, Op::StackRow(_));
+    let stacks = results.iter().filter(is_stack).map(|&node| buffer_of(node)).collect();
+    Ok(Lowered { plan, drafts, results: results.into_iter().map(buffer_of).collect(), recomputable, stacks })
 }
 
 impl<'a> Lowering<'a> {

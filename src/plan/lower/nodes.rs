@@ -76,6 +76,11 @@ impl Lowering<'_> {
                 self.gather(resolve_axis(*axis, self.input_dims(0).len())?, *along)?
             }
             Op::ScatterAdd { axis, along } => self.scatter_add(resolve_axis(*axis, dims.len())?, *along)?,
+            Op::StackRow(_) => self.stack_row(),
+            Op::Fence => self.fence(),
+            Op::Host(_) | Op::Print(_) | Op::Loop(_) | Op::LoopResult(_) => {
+                unreachable!("the session runs it")
+            }
             Op::Constant | Op::Variable | Op::Placeholder | Op::RandomKey => {
                 unreachable!("inputs come first")
             }
@@ -85,7 +90,6 @@ impl Lowering<'_> {
             | Op::Norm(_)
             | Op::CustomGradient
             | Op::Cotangent
-            | Op::Host(_)
             | Op::After
             | Op::Group
             | Op::Cond => unreachable!("tracing removes it"),

@@ -6,6 +6,7 @@
 mod assignments;
 mod needs;
 mod overwritten;
+mod partition;
 
 use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
@@ -17,10 +18,13 @@ use smallvec::SmallVec;
 use super::NodeId;
 use crate::array::{DType, DeviceId, Value};
 use crate::error::{Result, bail, invalid};
-use crate::graph::{AttentionPart, Extent, Op, Part, Tensor, post_order};
+use crate::graph::{AttentionPart, Extent, HostOp, Op, Part, Tensor, post_order};
 use assignments::Assignments;
-pub use needs::sources;
-use needs::{active_inputs, first_needs, known_scalar, missing_prerequisites, prerequisites, taken_branch};
+use needs::{
+    active_inputs, deciding_inputs, first_needs, is_decision, known_scalar, missing_prerequisites,
+    prerequisites, taken_branch,
+};
+pub use partition::{Work, partition};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TraceNode {
@@ -53,13 +57,16 @@ pub struct Traced {
     pub members: Vec<(Tensor, Option<NodeId>)>,
     /// Each assignment that nothing reads, with the one that overwrites it.
     pub overwritten: Vec<[Tensor; 2]>,
+    /// The nodes whose values its structure depends on, with those values.
+    pub decisions: Vec<(NodeId, i128)>,
     /// The user-level members by line, once an error or a report has asked for them.
     pub calls: OnceCell<Vec<Tensor>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it lives on the stack for one call")]
 pub enum Tracing {
     Done(Traced),
-    /// The structure depends on these tensors' values: predicates, computed shapes and host ops.
+    /// The structure depends on these tensors' values: predicates and computed shapes.
     Needs(Vec<Tensor>),
 }
 
@@ -74,11 +81,13 @@ pub struct Staged {
     node_count: usize,
     /// Attention is traced as it was written, so that its scores and weights can be observed.
     pub is_plain: bool,
+    /// No `cond` computes the branch that it does not take, whose nodes would be observed too.
+    pub is_observed: bool,
 }
 
 impl Staged {
     pub fn stopping_at(kept: FxHashSet<u64>, node_count: usize) -> Staged {
-        Staged { values: FxHashMap::default(), kept, node_count, is_plain: false }
+        Staged { kept, node_count, ..Staged::default() }
     }
 
     /// Whether the last input is traced in this node's place.
@@ -113,12 +122,12 @@ pub fn trace(fetches: &[Tensor], staged: &Staged) -> Result<Tracing> {
     Ok(Tracing::Done(tracer.finish(fetches)))
 }
 
-/// Traces in one pass however many stages there are, by meeting each need as it comes. `meet` takes the need,
-/// the trace so far, and the nodes there of the need's [`sources`].
+/// Traces in one pass however many stages there are, by meeting each need as it comes. `meet` takes the trace so
+/// far and the need's node there.
 pub fn trace_meeting_needs(
     fetches: &[Tensor],
     staged: &mut Staged,
-    mut meet: impl FnMut(&Tensor, &Traced, &[NodeId]) -> Result<Value>,
+    mut meet: impl FnMut(&Traced, NodeId) -> Result<Value>,
 ) -> Result<Traced> {
     let mut tracer = Tracer::default();
     let mut seen = FxHashSet::default();
@@ -128,8 +137,9 @@ pub fn trace_meeting_needs(
             let mut is_ready = true;
             for need in prerequisites(tensor, staged) {
                 if let Entry::Vacant(entry) = staged.values.entry(need.id) {
-                    let nodes = tracer.nodes_of(sources(need))?;
-                    entry.insert(meet(need, &tracer.traced, &nodes)?);
+                    let node =
+                        tracer.node_of[&need.id].ok_or_else(|| invalid!("`{}` has no value", need.name()))?;
+                    entry.insert(meet(&tracer.traced, node)?);
                 }
                 // Only now is it known which branch of a `cond` to trace.
                 is_ready = active_inputs(tensor, staged).all(|input| seen.contains(&input.id));
@@ -177,6 +187,10 @@ impl Tracer {
             tensor.refuse_stand_in()?;
         }
         let node = self.visit(tensor, staged).map_err(|error| error.built_at(tensor.origin.as_ref()))?;
+        for input in deciding_inputs(tensor, staged).into_iter().map(|position| &tensor.inputs[position]) {
+            let value = known_scalar(input, staged).expect("it was staged")?.as_int();
+            self.traced.decisions.extend(self.node_of[&input.id].map(|node| (node, value)));
+        }
         self.node_of.insert(tensor.id, node);
         self.traced.members.push((tensor.clone(), node));
         Ok(())
@@ -193,20 +207,15 @@ impl Tracer {
         traced
     }
 
-    fn nodes_of(&self, tensors: &[Tensor]) -> Result<Vec<NodeId>> {
-        let node = |tensor: &Tensor| {
-            self.node_of[&tensor.id].ok_or_else(|| invalid!("`{}` has no value", tensor.name()))
-        };
-        tensors.iter().map(node).collect()
-    }
-
     fn visit(&mut self, tensor: &Tensor, staged: &Staged) -> Result<Option<NodeId>> {
         let node_of = |position: usize| self.node_of[&tensor.inputs[position].id];
         Ok(match tensor.op {
             _ if staged.is_kept(tensor) => Some(self.add_input(tensor)),
             Op::Identity | Op::StopGradient | Op::Surrogate => node_of(0),
             _ if staged.unfuses(tensor) => node_of(tensor.inputs.len() - 1),
-            Op::Cond => node_of(taken_branch(tensor, staged).expect("the predicate was staged")?),
+            _ if is_decision(tensor, staged) => {
+                node_of(taken_branch(tensor, staged).expect("the predicate was staged")?)
+            }
             Op::Group => {
                 self.keep(&tensor.inputs);
                 None
@@ -217,7 +226,6 @@ impl Tracer {
                 self.keep(dependencies);
                 value
             }
-            Op::Host(_) => Some(self.add_staged(tensor, staged)),
             _ => Some(self.add_op(tensor, staged)?),
         })
     }
@@ -231,13 +239,18 @@ impl Tracer {
         self.push(node, tensor)
     }
 
-    fn add_staged(&mut self, tensor: &Tensor, staged: &Staged) -> NodeId {
-        self.add_input(&tensor.graph.constant(staged.values[&tensor.id].clone()))
+    /// A computed scalar, as one that the host has before the stage that uses it.
+    fn add_download(&mut self, scalar: &Tensor, node: NodeId) -> NodeId {
+        let inputs = SmallVec::from_slice(&[node]);
+        self.share(
+            TraceNode { op: Op::Host(HostOp::Download), dtype: scalar.dtype, device: None, inputs },
+            scalar,
+        )
     }
 
     fn add_op(&mut self, tensor: &Tensor, staged: &Staged) -> Result<NodeId> {
         let mut node = TraceNode {
-            op: tensor.op.clone(),
+            op: if tensor.op == Op::Cond { Op::Select } else { tensor.op.clone() },
             dtype: tensor.dtype,
             device: tensor.device,
             inputs: SmallVec::new(),
@@ -251,8 +264,8 @@ impl Tracer {
             }
         }
         for position in tensor.op.host_scalars() {
-            if !tensor.inputs[position].op.is_input() {
-                node.inputs[position] = self.add_staged(&tensor.inputs[position], staged);
+            if !self.traced.trace.nodes[node.inputs[position]].op.is_input() {
+                node.inputs[position] = self.add_download(&tensor.inputs[position], node.inputs[position]);
             }
         }
 
@@ -260,17 +273,26 @@ impl Tracer {
             return Ok(same);
         }
 
-        let next_id = self.traced.trace.nodes.len();
-        if let Op::Assign(_) = node.op {
-            // Each assignment starts from the value that the one before it left.
-            node.inputs[0] = self.assignments.add(tensor, node.inputs[0], next_id);
-        } else if !node.op.is_input() {
-            let first = *self.shared.entry(FxBuildHasher.hash_one(&node)).or_insert(next_id);
-            if first < next_id && self.traced.trace.nodes[first] == node {
-                return Ok(first);
+        match node.op {
+            Op::Assign(_) => {
+                // Each assignment starts from the value that the one before it left.
+                node.inputs[0] = self.assignments.add(tensor, node.inputs[0], self.traced.trace.nodes.len());
+                Ok(self.push(node, tensor))
             }
+            _ if node.op.is_input() || matches!(node.op, Op::Print(_)) => Ok(self.push(node, tensor)),
+            _ => Ok(self.share(node, tensor)),
         }
-        Ok(self.push(node, tensor))
+    }
+
+    /// Adds a node, unless an equal one is there.
+    fn share(&mut self, node: TraceNode, source: &Tensor) -> NodeId {
+        let next_id = self.traced.trace.nodes.len();
+        let first = *self.shared.entry(FxBuildHasher.hash_one(&node)).or_insert(next_id);
+        if first < next_id && self.traced.trace.nodes[first] == node {
+            first
+        } else {
+            self.push(node, source)
+        }
     }
 
     /// The node that this one gives back, if it only takes apart a complex number that was just put together, or the

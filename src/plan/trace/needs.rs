@@ -32,6 +32,11 @@ pub fn taken_branch(cond: &Tensor, staged: &Staged) -> Option<Result<usize>> {
     Some(predicate.map(|predicate| if predicate.as_int() != 0 { 1 } else { 2 }))
 }
 
+/// Whether a node is a `cond` of which only one branch is traced.
+pub fn is_decision(tensor: &Tensor, staged: &Staged) -> bool {
+    tensor.op == Op::Cond && (staged.is_observed || !tensor.is_speculative())
+}
+
 /// The inputs that a run computes. Of a `cond`, that is the predicate and the branch taken, once it is known.
 pub fn active_inputs<'a>(
     tensor: &'a Tensor,
@@ -40,32 +45,31 @@ pub fn active_inputs<'a>(
     let (leading, branch) = match tensor.op {
         _ if staged.is_kept(tensor) => (&[][..], None),
         _ if staged.unfuses(tensor) => (&[][..], Some(tensor.inputs.len() - 1)),
-        Op::Cond => (&tensor.inputs[..1], taken_branch(tensor, staged).and_then(Result::ok)),
+        _ if is_decision(tensor, staged) => {
+            (&tensor.inputs[..1], taken_branch(tensor, staged).and_then(Result::ok))
+        }
         _ => (tensor.computed_inputs(), None),
     };
     leading.iter().chain(branch.map(|position| &tensor.inputs[position]))
 }
 
-/// The tensors whose values must be known before this one can be traced.
-pub fn prerequisites<'a>(tensor: &'a Tensor, staged: &Staged) -> SmallVec<[&'a Tensor; 2]> {
-    let mut needed = SmallVec::new();
-    match &tensor.op {
-        _ if staged.is_kept(tensor) => {}
-        Op::Cond if !is_literal_data(&tensor.inputs[0]) => needed.push(&tensor.inputs[0]),
-        Op::Host(_) => needed.push(tensor),
-        op => {
-            let extents =
-                op.extents().iter().filter_map(Extent::value).map(|&position| &tensor.inputs[position]);
-            extents.filter(|extent| !is_literal_data(extent)).for_each(|extent| needed.push(extent));
-            let scalars = op.host_scalars().into_iter().map(|position| &tensor.inputs[position]);
-            scalars.filter(|scalar| !scalar.op.is_input()).for_each(|scalar| needed.push(scalar));
-        }
+/// The positions of the inputs whose values must be known before this tensor can be traced.
+pub fn deciding_inputs(tensor: &Tensor, staged: &Staged) -> SmallVec<[usize; 2]> {
+    let mut positions = SmallVec::new();
+    if is_decision(tensor, staged) {
+        positions.push(0);
     }
-    needed
+    tensor.op.extents().iter().filter_map(Extent::value).for_each(|&position| positions.push(position));
+    positions.retain(|position| !staged.is_kept(tensor) && !is_literal_data(&tensor.inputs[*position]));
+    positions
+}
+
+pub fn prerequisites<'a>(tensor: &'a Tensor, staged: &Staged) -> impl Iterator<Item = &'a Tensor> + use<'a> {
+    deciding_inputs(tensor, staged).into_iter().map(|position| &tensor.inputs[position])
 }
 
 pub fn missing_prerequisites<'a>(tensor: &'a Tensor, staged: &Staged) -> impl Iterator<Item = &'a Tensor> {
-    prerequisites(tensor, staged).into_iter().filter(|needed| !staged.values.contains_key(&needed.id))
+    prerequisites(tensor, staged).filter(|needed| !staged.values.contains_key(&needed.id))
 }
 
 /// The missing prerequisites that can be computed now.
@@ -77,8 +81,7 @@ pub fn first_needs(order: &[&Tensor], staged: &Staged) -> Vec<Tensor> {
         let mut is_blocked =
             !blocked.is_empty() && tensor.inputs.iter().any(|input| blocked.contains(&input.id));
         for needed in missing_prerequisites(tensor, staged) {
-            let is_ready = if needed.id == tensor.id { !is_blocked } else { !blocked.contains(&needed.id) };
-            if is_ready {
+            if !blocked.contains(&needed.id) {
                 needs.push(needed.clone());
             }
             is_blocked = true;
@@ -88,9 +91,4 @@ pub fn first_needs(order: &[&Tensor], staged: &Staged) -> Vec<Tensor> {
         }
     }
     needs
-}
-
-/// What must be computed to meet a need.
-pub fn sources(need: &Tensor) -> &[Tensor] {
-    if matches!(need.op, Op::Host(_)) { &need.inputs } else { std::slice::from_ref(need) }
 }

@@ -9,6 +9,7 @@ mod assertions;
 mod binary_files;
 mod checkpoints;
 mod complex;
+mod control_flow;
 mod creation;
 mod custom_op_rules;
 mod custom_ops;
@@ -91,7 +92,8 @@ pub const LIBRARY: Library = Library(&[
     ("Pieces", slicing::FUNCTIONS),
     ("Networks and losses", nn::FUNCTIONS),
     ("Images", images::FUNCTIONS),
-    ("State and control", state::FUNCTIONS),
+    ("State", state::FUNCTIONS),
+    ("Branches and loops", control_flow::FUNCTIONS),
     ("Gradients and other transforms", transforms::FUNCTIONS),
     ("Training", training::FUNCTIONS),
     ("Several processes", distributed::FUNCTIONS),

@@ -1,4 +1,4 @@
-//! Assignments, control flow, and variables that are shared by name, as in TensorFlow 1.
+//! Assignments, their order, and variables that are shared by name, as in TensorFlow 1.
 
 use std::cell::RefCell;
 
@@ -46,11 +46,10 @@ pub const FUNCTIONS: &[Function] = &[
         "Runs a closure. The nodes that it builds run after those listed, and see their assignments.",
         "let v = variable(1); run(control_dependencies([v.assign(5)], || v + 1)) => 6",
         control_dependencies),
-    plain("cond(predicate, a, b, #{name})",
-        "`a` if the predicate holds, or else `b`; each is a tensor, an array of tensors, or a closure that \
-         builds those. Only the branch taken runs.",
-        "cond(constant(2) > 1, 10, 20) => 10",
-        cond),
+    op("print_op(t, message?)",
+        "The same value, which is printed after the message whenever a run computes it, in a loop's rounds too.",
+        r#"print_op(constant(2), "two:") + 1 => 3"#,
+        |c| state::print(&c.tensor("t")?, message(c)?.as_deref())),
     op("check_numerics(t, message?)",
         "The same value, and an error at run time if it holds NaN or infinity.",
         "check_numerics([1.0]) => [1.0]",
@@ -109,51 +108,6 @@ fn message(c: &Call) -> Result<Option<String>> {
 fn control_dependencies(c: &Call) -> Result<Dynamic> {
     let dependencies = c.get::<OneOrMore<Tensor>>("list")?.0;
     c.graph().with_dependencies(dependencies, || c.invoke("body", ()))
-}
-
-fn cond(c: &Call) -> Result<Dynamic> {
-    let build_branch =
-        |name| if c.raw(name).is_some_and(Dynamic::is_fnptr) { c.invoke(name, ()) } else { c.get(name) };
-    let predicate = c.tensor("predicate")?;
-    if c.graph().context().is_eager && predicate.shape.size() == Some(1) {
-        // Building the other branch would run it.
-        let holds = c.runtime().evaluate(&predicate.cast(DType::Bool)?)?.get(0) == Scalar::Bool(true);
-        return as_tensors(c, build_branch(if holds { "a" } else { "b" })?);
-    }
-    let a = build_branch("a")?;
-    let b = build_branch("b")?;
-    if !is_list(&a) && !is_list(&b) {
-        return cond_node(c, &predicate, &a, &b);
-    }
-    match (c.read::<Vec<Dynamic>>(&a)?, c.read::<Vec<Dynamic>>(&b)?) {
-        (Some(a), Some(b)) if a.len() == b.len() => {
-            a.iter().zip(&b).map(|(a, b)| cond_node(c, &predicate, a, b)).collect()
-        }
-        _ => bail!("both branches must give the same number of tensors"),
-    }
-}
-
-fn is_list(branch: &Dynamic) -> bool {
-    branch.read_lock::<rhai::Array>().is_some_and(|items| items.iter().any(Dynamic::is::<Tensor>))
-}
-
-/// A branch's result as `cond` gives it.
-fn as_tensors(c: &Call, branch: Dynamic) -> Result<Dynamic> {
-    match c.read::<Tensor>(&branch) {
-        Ok(Some(tensor)) if !is_list(&branch) => Ok(Dynamic::from(c.label(tensor)?)),
-        _ => Ok(branch),
-    }
-}
-
-fn cond_node(c: &Call, predicate: &Tensor, a: &Dynamic, b: &Dynamic) -> Result<Dynamic> {
-    let tensor = |branch| c.read::<Tensor>(branch)?.ok_or_else(|| invalid!("a branch must give a tensor"));
-    let [a, b] = [a, b].map(tensor);
-    let a = a?;
-    let b = b?;
-    let first_id = c.graph().next_id();
-    let name = c.optional::<String>("name")?;
-    let node = predicate.cond(&a, &b)?;
-    Ok(Dynamic::from(node.labelled("cond", name.as_deref(), vec![predicate.clone(), a, b], first_id)))
 }
 
 fn variable_scope(c: &Call) -> Result<Dynamic> {

@@ -46,12 +46,6 @@ fn sources(c: &Call, name: &str) -> Result<Tree> {
     Tree::flatten(&c.get(name)?, &format!("`{name}`"), PlainArrays::AreTensors, c.runtime())
 }
 
-/// Labels the results of the call, and nests them.
-fn finish(c: &Call, structure: &Structure, results: Vec<Tensor>) -> Result<Dynamic> {
-    let labelled: Vec<Tensor> = results.into_iter().map(|result| c.label(result)).collect::<Result<_>>()?;
-    Ok(structure.rebuild(&mut labelled.into_iter()))
-}
-
 fn gradients(c: &Call) -> Result<Dynamic> {
     let mut xs = sources(c, "xs")?;
     match xs.structure {
@@ -74,7 +68,7 @@ fn gradients(c: &Call) -> Result<Dynamic> {
     warn_if_none(c, "gradients", "xs", &ys.leaves[0], &gradients);
     let gradients = or_filled(gradients, &xs.leaves, 0)?;
     c.graph().loops.note_gradient(c.graph(), first_id);
-    finish(c, &xs.structure, gradients)
+    c.label_tree(&xs.structure, gradients)
 }
 
 /// Each tensor that is missing becomes one like its match in `likes`, filled with a number.
@@ -147,7 +141,7 @@ fn jacobian(c: &Call) -> Result<Dynamic> {
     let xs = sources(c, "x")?;
     let jacobians = graph::jacobians(&y, &xs.leaves)?;
     warn_if_none(c, "jacobian", "x", &y, &jacobians);
-    finish(c, &xs.structure, or_zero_blocks(jacobians, &y, &xs.leaves)?)
+    c.label_tree(&xs.structure, or_zero_blocks(jacobians, &y, &xs.leaves)?)
 }
 
 fn hessian(c: &Call) -> Result<Dynamic> {
@@ -166,7 +160,7 @@ fn hessian(c: &Call) -> Result<Dynamic> {
         };
         blocks.extend(or_zero_blocks(row, x, &xs)?);
     }
-    finish(c, &structure.with_leaves(&structure), blocks)
+    c.label_tree(&structure.with_leaves(&structure), blocks)
 }
 
 fn custom_gradient(c: &Call) -> Result<Dynamic> {
@@ -217,7 +211,7 @@ fn vmap(c: &Call) -> Result<Dynamic> {
         inputs.push((stand_in, Mapped::batched(examples.reshape(&extents)?)));
     }
     let outputs = batch.apply(&result.leaves, &inputs)?;
-    finish(c, &result.structure, outputs.iter().map(|output| batch.stack(output)).collect::<Result<_>>()?)
+    c.label_tree(&result.structure, outputs.iter().map(|output| batch.stack(output)).collect::<Result<_>>()?)
 }
 
 /// A single argument needs no array around it, unless it is an array of arrays or of tensors.

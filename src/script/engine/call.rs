@@ -12,6 +12,7 @@ use super::env::Env;
 use super::limits;
 use super::signature::Signature;
 use super::sources::Place;
+use super::tree::Structure;
 use crate::array::{Array, DType, Kind};
 use crate::error::{Result, bail, invalid, near_name};
 use crate::graph::{Graph, Tensor};
@@ -234,7 +235,17 @@ impl<'a> Call<'a> {
 
     /// Calls the closure that was passed as `name`.
     pub fn invoke(&self, name: &str, args: impl FuncArgs) -> Result<Dynamic> {
-        let result = self.get::<FnPtr>(name)?.call_within_context(self.context, args);
+        self.call_closure(&self.get(name)?, args)
+    }
+
+    /// The result of a closure that takes no arguments, or any other value as it is.
+    pub fn value_or_result(&self, value: &Dynamic) -> Result<Dynamic> {
+        let closure = value.read_lock::<FnPtr>().map(|closure| closure.clone());
+        closure.map_or_else(|| Ok(value.clone()), |closure| self.call_closure(&closure, ()))
+    }
+
+    fn call_closure(&self, closure: &FnPtr, args: impl FuncArgs) -> Result<Dynamic> {
+        let result = closure.call_within_context(self.context, args);
         self.env.note_origin(self.context);
         result.map_err(|error| self.env.errors.wrap(error))
     }
@@ -246,6 +257,18 @@ impl<'a> Call<'a> {
             self.graph().with_context(|context| context.is_eager = false, || self.invoke(name, args));
         self.runtime().is_eager.set(was_eager);
         result
+    }
+
+    /// The same for a loop's closure, whose nodes are no part of a `recompute` around the loop.
+    pub fn invoke_for_loop(&self, name: &str, args: Vec<Dynamic>) -> Result<Dynamic> {
+        self.graph().with_context(|context| context.region = None, || self.invoke_lazily(name, args))
+    }
+
+    /// Labels the results of the call, and nests them.
+    pub fn label_tree(&self, structure: &Structure, results: Vec<Tensor>) -> Result<Dynamic> {
+        let labelled: Vec<Tensor> =
+            results.into_iter().map(|result| self.label(result)).collect::<Result<_>>()?;
+        Ok(structure.rebuild(&mut labelled.into_iter()))
     }
 
     pub fn context(&self) -> &NativeCallContext<'_> {

@@ -107,7 +107,7 @@ impl Choice {
             self.verdicts[position].keep = is_shared.then_some(Reason::Shared);
 
             let inputs = cone.inputs(position);
-            let unconditional = if tensor.op == Op::Cond && !member.is_kept { &inputs[..1] } else { inputs };
+            let unconditional = &inputs[..inputs.len().min(tensor.unconditional_inputs().len())];
             let exposes = !is_shared && (verdict.is_exposed || !tensor.has_run.get());
             for &input in unconditional {
                 let is_steadier = cone.members[input].tensor.volatility != tensor.volatility;
@@ -137,6 +137,9 @@ impl Choice {
     fn choose_carried_and_read(&mut self, cone: &Cone, purpose: Purpose, view: View) {
         for (position, member) in cone.members.iter().enumerate() {
             let below = cone.inputs(position).iter().map(|&input| self.verdicts[input].history_size).max();
+            // Its loop runs anyway, and would run again for it.
+            let is_sibling = matches!(member.tensor.op, Op::LoopResult(_))
+                && cone.inputs(position).iter().any(|&input| self.verdicts[input].is_wanted);
             let verdict = &mut self.verdicts[position];
             verdict.history_size = below.unwrap_or(0);
             let is_draw = matches!(member.tensor.state, State::Draw(_));
@@ -161,7 +164,8 @@ impl Choice {
                 };
                 if is_new && is_carried(member, verdict, purpose) {
                     verdict.keep = Some(Reason::Carried);
-                } else if is_worth_reading && verdict.is_wanted && purpose == Purpose::Read {
+                } else if (is_sibling || (is_worth_reading && verdict.is_wanted)) && purpose == Purpose::Read
+                {
                     verdict.keep = verdict.keep.or(Some(Reason::Read));
                 }
                 verdict.keep = verdict.keep.filter(|&reason| view.admits(member.tensor, reason));

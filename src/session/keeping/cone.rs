@@ -83,6 +83,10 @@ impl<'a> Cone<'a> {
         cone
     }
 
+    pub fn has_loop(&self) -> bool {
+        self.members.iter().any(|member| matches!(member.tensor.op, Op::Loop(_)))
+    }
+
     pub fn position_of(&self, tensor: &Tensor) -> usize {
         self.positions[&tensor.id]
     }
@@ -152,21 +156,7 @@ fn passes_of(op: &Op) -> usize {
     match op {
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Guard | Op::Cast | Op::Gather { .. } => 1,
         Op::Concat(_) | Op::UpdateSlice(_) => 4,
-        Op::Reduce(..)
-        | Op::SumTo(_)
-        | Op::Fold(_)
-        | Op::Scan(..)
-        | Op::ArgSort { .. }
-        | Op::TopK(_)
-        | Op::Matmul
-        | Op::Convolve(..)
-        | Op::Attention(..)
-        | Op::Linalg(_)
-        | Op::Fourier(_)
-        | Op::ScatterAdd { .. }
-        | Op::Transfer
-        | Op::Host(_)
-        | Op::Custom(..) => HEAVY,
+        _ if op.is_costly() => HEAVY,
         _ => 0,
     }
 }

@@ -17,6 +17,7 @@ use std::cell::{Cell, OnceCell};
 use smallvec::SmallVec;
 
 use super::feed::FedValues;
+use super::program::Paths;
 use super::{Effects, Session};
 use crate::array::Value;
 use crate::error::{Error, Result};
@@ -63,6 +64,10 @@ impl Session {
             }
             return Ok(values);
         }
+        let paths = self.cache.borrow().recall_paths(fetches).filter(|_| !self.graph.has_hooks());
+        if let Some(paths) = paths {
+            return self.run_paths(&paths, fetches, fed, purpose, view, effects);
+        }
         if view.is_blind() {
             return self.trace_and_run(fetches, fed, Staged::default(), effects, true);
         }
@@ -73,6 +78,35 @@ impl Session {
                 self.trace_and_run(fetches, fed, staged, effects, may_remember)
             }
         }
+    }
+
+    /// For fetches that took several plans when they ran before.
+    fn run_paths(
+        &self,
+        paths: &Paths,
+        fetches: &[Tensor],
+        fed: &FedValues,
+        purpose: Purpose,
+        view: View,
+        effects: Effects,
+    ) -> Result<Values> {
+        let trace = || {
+            let traced = self.trace(fetches, fed, &mut outcome::staged(&Cone::new(fetches.iter(), view)))?;
+            if effects == Effects::Apply {
+                self.announce(fetches, &traced);
+            }
+            Ok(traced)
+        };
+        let values = paths.run(
+            self,
+            self.invocation(fed, effects),
+            |program| view.has_all(&program.inputs()),
+            trace,
+        )?;
+        if let Some(program) = paths.latest().filter(|_| purpose == Purpose::Read) {
+            self.keep_fetches(fetches, &values, &program.inputs(), view);
+        }
+        Ok(values)
     }
 
     /// Computes and keeps what is worth it, along with the fetches if they are only read.
@@ -88,7 +122,8 @@ impl Session {
             (cone, choice)
         };
         let (mut cone, mut choice) = survey(is_in_loop);
-        if choice.has_history && !is_in_loop {
+        // So are the other results of a loop in the graph.
+        if (choice.has_history || cone.has_loop()) && !is_in_loop {
             (cone, choice) = survey(true);
         }
         let may_remember = !choice.is_provisional;
@@ -134,13 +169,7 @@ impl Session {
 
         let had_unverified_checks = self.has_unverified_checks();
         let faults = self.graph.checks.faults();
-        let result = self.prepare_settled(cone, &outputs, &tensors).and_then(|(prepared, is_repeatable)| {
-            if is_repeatable && will_repeat {
-                self.remember(&prepared);
-            }
-            self.execute(&prepared, &FedValues::default(), Effects::Apply)
-        });
-        match result {
+        match self.run_settled(cone, &outputs, &tensors, will_repeat) {
             Ok(mut values) => {
                 for (keep, output) in keeps.into_iter().zip(kept_outputs) {
                     let value = values[output].clone().expect("a settled tensor has a value");

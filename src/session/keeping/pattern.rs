@@ -1,7 +1,6 @@
 //! Each round of a loop builds new nodes in the same pattern. A fingerprint of the cone finds the trace that an
 //! earlier round gave, so that the round is not traced again.
 
-use std::cell::OnceCell;
 use std::hash::{Hash, Hasher};
 use std::rc::{Rc, Weak};
 
@@ -9,13 +8,13 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cone::Cone;
-use super::outcome;
+use super::{Values, outcome};
 use crate::error::Result;
 use crate::graph::{Op, Tensor};
-use crate::session::Session;
 use crate::session::cache::Structure;
 use crate::session::feed::FedValues;
 use crate::session::prepared::Prepared;
+use crate::session::{Effects, MAX_DECISIONS_TO_REMEMBER_AT_ONCE, Session};
 
 /// A full table is emptied.
 const MAX_PATTERNS: usize = 256;
@@ -54,7 +53,8 @@ fn fingerprint(cone: &Cone, outputs: &[usize]) -> Option<u128> {
             continue;
         }
         let has_computed_extent = tensor.op.extents().iter().any(|extent| extent.value().is_some());
-        if has_computed_extent || matches!(tensor.op, Op::Cond | Op::Host(_) | Op::Custom(..)) {
+        let is_decision = tensor.op == Op::Cond && !tensor.is_speculative();
+        if has_computed_extent || is_decision || matches!(tensor.op, Op::Custom(..)) {
             return None;
         }
         (&tensor.op, tensor.device).hash(&mut recorder);
@@ -65,34 +65,54 @@ fn fingerprint(cone: &Cone, outputs: &[usize]) -> Option<u128> {
 }
 
 impl Session {
-    /// Traces settled fetches, which are the cone's members at `outputs`. It also says whether the trace would be
-    /// the same at another run.
-    pub(super) fn prepare_settled<'a>(
+    /// Runs settled fetches, which are the cone's members at `outputs`.
+    pub(super) fn run_settled(
         &self,
         cone: &Cone,
         outputs: &[usize],
-        fetches: &'a [Tensor],
-    ) -> Result<(Prepared<'a>, bool)> {
+        fetches: &[Tensor],
+        will_repeat: bool,
+    ) -> Result<Values> {
+        let fed = &FedValues::default();
         let fingerprint = fingerprint(cone, outputs);
-        if let Some(fingerprint) = fingerprint
-            && let Some((structure, positions)) = self.patterns.borrow().0.get(&fingerprint)
-            && let Some(structure) = structure.upgrade()
+        let prepared = match fingerprint
+            .and_then(|fingerprint| self.patterns.borrow().find(fingerprint, cone, fetches))
         {
-            let inputs = positions.iter().map(|&position| cone.members[position].tensor.clone()).collect();
-            return Ok((Prepared { fetches, structure, inputs, traced: OnceCell::new() }, true));
-        }
-        let mut staged = outcome::staged(cone);
-        let traced = self.trace_in_stages(fetches, &FedValues::default(), &mut staged)?;
-        let prepared = self.prepare(fetches, traced);
-        let is_repeatable = staged.values.is_empty();
-        if let Some(fingerprint) = fingerprint.filter(|_| is_repeatable) {
-            let patterns = &mut self.patterns.borrow_mut().0;
-            if patterns.len() >= MAX_PATTERNS {
-                patterns.clear();
+            Some(prepared) => prepared,
+            None => {
+                let traced = self.trace_in_stages(fetches, fed, &mut outcome::staged(cone))?;
+                if traced.trace.has_barriers() || !traced.decisions.is_empty() {
+                    return match will_repeat && traced.decisions.len() <= MAX_DECISIONS_TO_REMEMBER_AT_ONCE {
+                        true => self.run_and_remember(fetches, traced, fed),
+                        false => self.run_once(fetches, traced, fed, Effects::Apply),
+                    };
+                }
+                let prepared = self.prepare(fetches, traced);
+                if let Some(fingerprint) = fingerprint {
+                    self.patterns.borrow_mut().add(fingerprint, cone, &prepared);
+                }
+                prepared
             }
-            let positions = prepared.inputs.iter().map(|input| cone.position_of(input)).collect();
-            patterns.insert(fingerprint, (Rc::downgrade(&prepared.structure), positions));
+        };
+        if will_repeat {
+            self.remember(fetches, &prepared);
         }
-        Ok((prepared, is_repeatable))
+        self.execute(&prepared, fed, Effects::Apply)
+    }
+}
+
+impl Patterns {
+    fn find<'a>(&self, fingerprint: u128, cone: &Cone, fetches: &'a [Tensor]) -> Option<Prepared<'a>> {
+        let (structure, positions) = self.0.get(&fingerprint)?;
+        let inputs = positions.iter().map(|&position| cone.members[position].tensor.clone());
+        Some(Prepared::new(fetches, structure.upgrade()?, inputs.collect()))
+    }
+
+    fn add(&mut self, fingerprint: u128, cone: &Cone, prepared: &Prepared) {
+        if self.0.len() >= MAX_PATTERNS {
+            self.0.clear();
+        }
+        let positions = prepared.inputs.iter().map(|input| cone.position_of(input)).collect();
+        self.0.insert(fingerprint, (Rc::downgrade(&prepared.structure), positions));
     }
 }

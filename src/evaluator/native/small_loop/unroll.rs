@@ -1,0 +1,428 @@
+//! Unrolls the steps of a round into straight-line code, with an instruction for each op at each point.
+//!
+//! Each element of an intermediate buffer is just the register that was last stored to it, so views, copies and
+//! concats cost nothing. What is the same at several points is computed once.
+
+use rustc_hash::FxHashMap;
+
+use super::interpret::{Access, Instruction, Machine, Operation, Register, set_bits};
+use super::registers::{Update, finish_round};
+use super::{Role, RoundPlan, SmallLoop};
+use crate::array::{ComputeType, DType, Value, with_element};
+use crate::evaluator::native::launch::Address;
+use crate::evaluator::native::scalar_ops::{Number, Stored};
+use crate::graph::Binary;
+use crate::plan::{BufferId, Kernel, Layout, Matmul, Opcode, Param, Step, Task};
+
+/// Unrolling gives up after this many ops at points.
+const MAX_VISITS: usize = 1 << 14;
+// These times are those of so many simple instructions.
+const ROUND_COST: usize = 800;
+const STEP_COST: usize = 200;
+const FUNCTION_COST: usize = 8;
+
+/// Where a buffer's elements are.
+#[derive(Clone)]
+enum Place {
+    /// `None` until a step writes it.
+    Registers(Vec<Option<Register>>),
+    Memory(Address),
+}
+
+/// `start + step × position`, in elements.
+#[derive(Clone, Copy)]
+struct Offset {
+    start: isize,
+    step: isize,
+}
+
+#[derive(Default)]
+pub struct Unroller {
+    machine: Machine,
+    known: FxHashMap<(Operation, [Register; 3]), Register>,
+    constants: FxHashMap<(u64, ComputeType), Register>,
+    /// By the address of the first element and the step.
+    accesses: FxHashMap<(usize, isize), u32>,
+    visits: usize,
+}
+
+/// A plan that is being unrolled.
+struct Frame<'a> {
+    round: &'a RoundPlan<'a>,
+    /// One for each of its buffers, once it is used.
+    places: Vec<Option<Place>>,
+}
+
+fn address_of(value: &Value) -> Option<Address> {
+    Some(Address(value.buffer.host().ok()?.start()))
+}
+
+impl Unroller {
+    pub fn unroll(small: &SmallLoop) -> Option<Machine> {
+        let mut unroller = Unroller::default();
+        let mut state = Vec::new();
+        for value in small.state {
+            unroller.spend(value.buffer.len())?;
+            let start = address_of(value)?;
+            let dtype = value.buffer.dtype();
+            let load = |at: usize| {
+                Some(unroller.new_register(read(start, dtype, at as isize), dtype.compute_type()))
+            };
+            state.push((0..value.buffer.len()).map(load).collect::<Vec<_>>());
+        }
+
+        let mut steps = small.body.plan.steps.len();
+        if let Some(test) = &small.test {
+            let frame = unroller.unroll_plan(test, &state, &[], small)?;
+            let holds = unroller.output(&frame, 0)?[0];
+            unroller.emit(Operation::Continue, &[holds]);
+            steps += ROUND_COST / STEP_COST + test.plan.steps.len();
+        }
+        let frame = unroller.unroll_plan(&small.body, &state, small.stacks, small)?;
+        let mut updates = Vec::new();
+        for (position, (registers, value)) in state.iter().zip(small.state).enumerate() {
+            let next = unroller.output(&frame, position).filter(|next| next.len() == registers.len())?;
+            let compute_type = value.buffer.dtype().compute_type();
+            updates.extend(registers.iter().flatten().zip(next).map(|(&state, next)| Update {
+                state,
+                next,
+                compute_type,
+            }));
+        }
+        finish_round(&mut unroller.machine, updates);
+
+        let cost = |instruction: &Instruction| match instruction.operation {
+            Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Atan2 | Binary::Threefry, _) => {
+                FUNCTION_COST
+            }
+            _ => 1,
+        };
+        let machine = unroller.machine;
+        (machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps).then_some(machine)
+    }
+
+    fn spend(&mut self, visits: usize) -> Option<()> {
+        self.visits = self.visits.saturating_add(visits);
+        (self.visits <= MAX_VISITS).then_some(())
+    }
+
+    fn unroll_plan<'a>(
+        &mut self,
+        round: &'a RoundPlan<'a>,
+        state: &[Vec<Option<Register>>],
+        stacks: &[Value],
+        small: &SmallLoop,
+    ) -> Option<Frame<'a>> {
+        let plan = round.plan;
+        for param in &plan.params {
+            if let Param::Begin { input, extent, reach, .. } = *param {
+                let is_in_range = |position: usize| {
+                    position < extent && (0..extent as isize).contains(&(position as isize + reach))
+                };
+                match round.inputs[input].0 {
+                    Role::Invariant => {}
+                    Role::Position
+                        if is_in_range(small.positions.start) && is_in_range(small.positions.end - 1) => {}
+                    _ => return None,
+                }
+            }
+        }
+        let mut places = vec![None; plan.buffers.len()];
+        for (place, (role, value)) in places.iter_mut().zip(round.inputs) {
+            *place = Some(match *role {
+                Role::Position => Place::Registers(vec![Some(
+                    self.emit(Operation::Position(value.dtype().compute_type()), &[]),
+                )]),
+                Role::Carried(position) => Place::Registers(state[position].clone()),
+                Role::Invariant => Place::Memory(address_of(value)?),
+            });
+        }
+        for (output, stack) in plan.outputs.iter().rev().zip(stacks.iter().rev()) {
+            let (buffer, _) = output.as_ref().filter(|(_, dims)| *dims == stack.dims)?;
+            places[*buffer] = Some(Place::Memory(address_of(stack)?));
+        }
+        let mut frame = Frame { round, places };
+        for step in &plan.steps {
+            match &step.task {
+                Task::Fused(kernel) => self.kernel(&mut frame, step, kernel, &[])?,
+                Task::Matmul(matmul, epilogue) => {
+                    let products = self.matmul(&frame, step, matmul)?;
+                    self.kernel(&mut frame, step, epilogue, &products)?;
+                }
+                _ => return None,
+            }
+        }
+        Some(frame)
+    }
+
+    fn output(&mut self, frame: &Frame, position: usize) -> Option<Vec<Register>> {
+        let (buffer, _) = frame.round.plan.outputs[position].as_ref()?;
+        let len = frame.round.plan.buffers[*buffer].len;
+        self.spend(len)?;
+        (0..len as isize).map(|start| self.load(frame, *buffer, Offset { start, step: 0 })).collect()
+    }
+
+    /// `products` are the values of `Opcode::Accumulator`.
+    fn kernel(
+        &mut self,
+        frame: &mut Frame,
+        step: &Step,
+        kernel: &Kernel,
+        products: &[Register],
+    ) -> Option<()> {
+        self.spend(kernel.size().saturating_mul(kernel.insts().len()))
+            .filter(|_| kernel.segment.is_none())?;
+        let row_len = kernel.row_len();
+        let offsets = |frame: &Frame, layout: &Layout| -> Vec<Offset> {
+            let Offset { start, step } = frame.start_of(layout, step);
+            let [rows, along] = [false, true].map(|reduced| kernel.strided_axes(layout, reduced));
+            let distance = |point: usize| rows.offset_of(point / row_len) + along.offset_of(point % row_len);
+            (0..kernel.size()).map(|point| Offset { start: start + distance(point), step }).collect()
+        };
+
+        // For each of the kernel's registers, ours at each point.
+        let mut values: Vec<Vec<Register>> = Vec::new();
+        for inst in kernel.insts() {
+            let compute_type = inst.compute_type;
+            let operand_type =
+                inst.args.first().map_or(compute_type, |&arg| kernel.insts()[arg].compute_type);
+            let operation = match inst.opcode {
+                Opcode::Unary(op) => Some(Operation::Unary(op, compute_type)),
+                Opcode::Binary(op) => Some(Operation::binary(op, operand_type)),
+                Opcode::Select => Some(Operation::Select(compute_type)),
+                Opcode::Guard => Some(Operation::Guard(compute_type)),
+                Opcode::Convert => Some(Operation::Convert(operand_type, compute_type)),
+                Opcode::Narrow(dtype) => Some(Operation::Narrow(dtype)),
+                _ => None,
+            };
+            let each: Option<Vec<Register>> = match &inst.opcode {
+                _ if let Some(operation) = operation => {
+                    let operands =
+                        |point: usize| Vec::from_iter(inst.args.iter().map(|&arg| values[arg][point]));
+                    (0..kernel.size()).map(|point| Some(self.emit(operation, &operands(point)))).collect()
+                }
+                Opcode::Load(buffer, layout) => offsets(frame, layout)
+                    .into_iter()
+                    .map(|at| self.load(frame, step.buffers[*buffer].0, at))
+                    .collect(),
+                Opcode::Index(layout) => {
+                    offsets(frame, layout).into_iter().map(|at| Some(self.index(at, compute_type))).collect()
+                }
+                Opcode::Gather(buffer) => values[inst.args[0]]
+                    .iter()
+                    .map(|&at| self.gather(frame, step.buffers[*buffer].0, at, operand_type))
+                    .collect(),
+                Opcode::Param(param) => {
+                    Some(vec![self.param(frame, step.params[*param], compute_type)?; kernel.size()])
+                }
+                Opcode::Literal(bits) | Opcode::Size(bits) => {
+                    Some(vec![self.constant(*bits, compute_type); kernel.size()])
+                }
+                Opcode::Accumulator => Some(products.to_vec()),
+                Opcode::Reduce(op) => {
+                    let operation = Operation::binary(op.binary(), compute_type);
+                    let rows = values[inst.args[0]].chunks(row_len);
+                    Some(rows.flat_map(|row| vec![self.fold(operation, row); row_len]).collect())
+                }
+                _ => None,
+            };
+            values.push(each?);
+        }
+        for store in &kernel.stores {
+            for (at, &value) in offsets(frame, &store.layout).into_iter().zip(&values[store.value]) {
+                self.store(frame, step.buffers[store.buffer].0, at, value)?;
+            }
+        }
+        Some(())
+    }
+
+    /// In pairs, which keeps the chain of dependent instructions short.
+    fn fold(&mut self, operation: Operation, terms: &[Register]) -> Register {
+        if let [term] = terms {
+            return *term;
+        }
+        let (first, second) = terms.split_at(terms.len() / 2);
+        let halves = [self.fold(operation, first), self.fold(operation, second)];
+        self.emit(operation, &halves)
+    }
+
+    fn matmul(&mut self, frame: &Frame, step: &Step, matmul: &Matmul) -> Option<Vec<Register>> {
+        let is_plain =
+            matmul.operands.iter().all(|operand| operand.bounds.is_empty() && operand.block_type.is_none());
+        self.spend(matmul.multiply_adds().saturating_mul(4))
+            .filter(|_| is_plain && matmul.k_slices() == 1)?;
+        let [multiply, add] =
+            [Binary::Mul, Binary::Add].map(|op| Operation::binary(op, matmul.dtype.compute_type()));
+        let mut products = Vec::new();
+        for point in 0..matmul.batch * matmul.m * matmul.n {
+            let batch = point / (matmul.m * matmul.n);
+            let outers = [point / matmul.n % matmul.m, point % matmul.n];
+            let mut terms = Vec::new();
+            for inner in 0..matmul.k {
+                let mut factors = Vec::new();
+                for (operand, outer) in matmul.operands.iter().zip(outers) {
+                    let map = &operand.address;
+                    let mut at = frame.start_of(&operand.start, step);
+                    at.start +=
+                        map.batch.offset_of(batch) + map.outer.offset_of(outer) + map.inner.offset_of(inner);
+                    factors.push(self.load(frame, step.buffers[operand.buffer].0, at)?);
+                }
+                terms.push(self.emit(multiply, &factors));
+            }
+            products.push(self.fold(add, &terms));
+        }
+        Some(products)
+    }
+
+    fn param(&mut self, frame: &Frame, param: usize, compute_type: ComputeType) -> Option<Register> {
+        match frame.round.plan.params[param] {
+            Param::Input(input) => self.load(frame, input, Offset { start: 0, step: 0 }),
+            _ if frame.follows_position(param) => Some(self.emit(Operation::Position(compute_type), &[])),
+            _ => Some(self.constant(frame.round.params[param], compute_type)),
+        }
+    }
+
+    fn index(&mut self, at: Offset, compute_type: ComputeType) -> Register {
+        let start = self.constant(at.start as u64, compute_type);
+        if at.step == 0 {
+            return start;
+        }
+        let factors =
+            [self.emit(Operation::Position(compute_type), &[]), self.constant(at.step as u64, compute_type)];
+        let distance = self.emit(Operation::binary(Binary::Mul, compute_type), &factors);
+        self.emit(Operation::binary(Binary::Add, compute_type), &[start, distance])
+    }
+
+    fn load(&mut self, frame: &Frame, buffer: BufferId, at: Offset) -> Option<Register> {
+        let dtype = frame.dtype(buffer);
+        match (frame.places[buffer].as_ref()?, at.step) {
+            (Place::Registers(elements), 0) => elements[at.start as usize],
+            (Place::Registers(_), _) => {
+                let address = self.index(at, ComputeType::I64);
+                self.gather(frame, buffer, address, ComputeType::I64)
+            }
+            (&Place::Memory(start), 0) => {
+                Some(self.constant(read(start, dtype, at.start), dtype.compute_type()))
+            }
+            (&Place::Memory(start), _) => {
+                let access = self.access(start, dtype, at);
+                Some(self.emit(Operation::Load(dtype, access), &[]))
+            }
+        }
+    }
+
+    fn gather(
+        &mut self,
+        frame: &Frame,
+        buffer: BufferId,
+        address: Register,
+        address_type: ComputeType,
+    ) -> Option<Register> {
+        let dtype = frame.dtype(buffer);
+        let address = match address_type {
+            ComputeType::I64 => address,
+            _ => self.emit(Operation::Convert(address_type, ComputeType::I64), &[address]),
+        };
+        let operation = match frame.places[buffer].as_ref()? {
+            &Place::Memory(start) => {
+                Operation::Gather(dtype, self.access(start, dtype, Offset { start: 0, step: 0 }))
+            }
+            Place::Registers(elements) => {
+                self.spend(elements.len())?;
+                let first = self.machine.tables.len() as u32;
+                self.machine.tables.extend(elements.iter().copied().collect::<Option<Vec<_>>>()?);
+                Operation::Pick(dtype.compute_type(), first)
+            }
+        };
+        Some(self.emit(operation, &[address]))
+    }
+
+    fn store(&mut self, frame: &mut Frame, buffer: BufferId, at: Offset, mut value: Register) -> Option<()> {
+        let dtype = frame.dtype(buffer);
+        if frame.places[buffer].is_none() {
+            let len = frame.round.plan.buffers[buffer].len;
+            self.spend(len)?;
+            frame.places[buffer] = Some(Place::Registers(vec![None; len]));
+        }
+        match frame.places[buffer].as_mut()? {
+            Place::Registers(_) if at.step != 0 => return None,
+            Place::Registers(elements) => {
+                if dtype != dtype.compute_type().dtype() && dtype != DType::Bool {
+                    value = self.emit(Operation::Narrow(dtype), &[value]);
+                }
+                elements[at.start as usize] = Some(value);
+            }
+            &mut Place::Memory(start) => {
+                let access = self.access(start, dtype, at);
+                self.emit(Operation::Store(dtype, access), &[value]);
+            }
+        }
+        Some(())
+    }
+
+    fn access(&mut self, buffer: Address, dtype: DType, at: Offset) -> u32 {
+        let width = dtype.width() as isize;
+        let access = Access { start: buffer.byte_offset(at.start * width), step_bytes: at.step * width };
+        *self.accesses.entry((access.start.0.addr(), access.step_bytes)).or_insert_with(|| {
+            self.machine.accesses.push(access);
+            self.machine.accesses.len() as u32 - 1
+        })
+    }
+
+    fn new_register(&mut self, bits: u64, compute_type: ComputeType) -> Register {
+        let mut register = 0;
+        set_bits(&mut register, bits, compute_type);
+        self.machine.registers.push(register);
+        self.machine.registers.len() as Register - 1
+    }
+
+    fn constant(&mut self, bits: u64, compute_type: ComputeType) -> Register {
+        if let Some(&known) = self.constants.get(&(bits, compute_type)) {
+            return known;
+        }
+        let register = self.new_register(bits, compute_type);
+        self.constants.insert((bits, compute_type), register);
+        register
+    }
+
+    fn emit(&mut self, operation: Operation, given: &[Register]) -> Register {
+        let mut operands = [0; 3];
+        operands[..given.len()].copy_from_slice(given);
+        if let Some(&known) = self.known.get(&(operation, operands)) {
+            return known;
+        }
+        let result = self.new_register(0, ComputeType::I64);
+        self.machine.code.push(Instruction { operation, result, operands });
+        self.known.insert((operation, operands), result);
+        result
+    }
+}
+
+impl Frame<'_> {
+    fn dtype(&self, buffer: BufferId) -> DType {
+        self.round.plan.buffers[buffer].dtype
+    }
+
+    fn follows_position(&self, param: usize) -> bool {
+        matches!(self.round.plan.params[param], Param::Begin { input, .. } if self.round.inputs[input].0 == Role::Position)
+    }
+
+    fn start_of(&self, layout: &Layout, step: &Step) -> Offset {
+        let mut offset = Offset { start: layout.offset, step: 0 };
+        for &(own, stride) in &layout.dynamic_offsets {
+            let param = step.params[own];
+            if self.follows_position(param) {
+                offset.step += stride;
+            } else {
+                offset.start += self.round.params[param] as isize * stride;
+            }
+        }
+        offset
+    }
+}
+
+/// The bits of an element in its compute type.
+fn read(buffer: Address, dtype: DType, offset: isize) -> u64 {
+    // SAFETY: the offset is that of a plan's load, and the loop holds the buffer.
+    with_element!(dtype, T => unsafe { buffer.at::<T>(offset).read() }.load().bits())
+}
