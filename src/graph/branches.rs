@@ -1,11 +1,15 @@
 //! The tree of `cond` branches that a backward pass has entered. It builds the nodes that choose a value by
-//! whether a branch is taken, one `cond` each however deep the branch lies.
+//! whether a branch is taken, a few `cond`s each however deep the branch lies.
 
 use rustc_hash::FxHashMap;
 
 use super::Tensor;
 use crate::array::{DType, Scalar};
 use crate::error::Result;
+
+/// Up to this depth, a choice is nested by the forward pass's own predicates. `vmap` can then tell that both passes
+/// are in one branch.
+const MAX_NESTED_CHOICES: usize = 8;
 
 /// One side of a `cond`, within the branches around it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -109,6 +113,22 @@ impl Branches {
         a
     }
 
+    fn choose_at_each_level(
+        &self,
+        mut branch: Branch,
+        outer: Branch,
+        value: &Tensor,
+        other: &Tensor,
+    ) -> Result<Tensor> {
+        let mut chosen = value.clone();
+        while branch != outer {
+            let parent = self.parent(branch);
+            chosen = self.choose(branch, parent, &chosen, || Ok(other.clone()))?;
+            branch = parent;
+        }
+        Ok(chosen)
+    }
+
     /// For use within `outer`, which holds `branch`: `value` if `branch` is taken, and else the other.
     pub fn choose(
         &self,
@@ -119,6 +139,9 @@ impl Branches {
     ) -> Result<Tensor> {
         match self.side(branch).filter(|_| branch != outer) {
             None => Ok(value.clone()),
+            Some(_) if (2..=MAX_NESTED_CHOICES).contains(&(self.depth(branch) - self.depth(outer))) => {
+                self.choose_at_each_level(branch, outer, value, &otherwise()?)
+            }
             Some(side) if side.parent != outer => side.is_reached.cond(value, &otherwise()?),
             Some(side) => {
                 let choose = if side.is_speculative { Tensor::speculative_cond } else { Tensor::cond };

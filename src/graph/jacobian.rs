@@ -5,8 +5,12 @@
 
 use super::gradient::{check_differentiable, pull_back};
 use super::vjp::differentiable_inputs;
-use super::{Batch, Extent, Mapped, Op, Permutation, Tensor, post_order};
+use super::{Batch, Extent, Mapped, Op, Permutation, Tensor, Window, post_order};
+use crate::array::{Array, Scalar};
 use crate::error::Result;
+
+/// A larger basis is a formula, so that a Jacobian that cannot fit in memory takes none before it is refused.
+const MAX_WINDOWED_BASIS: usize = 1 << 20;
 
 /// For each of `xs`, a tensor of the shape `y.shape + x.shape`, or `None` where `y` does not depend on it.
 pub fn jacobians(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
@@ -64,19 +68,28 @@ fn for_each_element(
     linear: impl FnOnce(&Tensor) -> Result<Vec<Option<Tensor>>>,
 ) -> Result<Vec<Option<Tensor>>> {
     let graph = &like.graph;
-    let extent = match like.shape.size() {
-        Some(size) => Extent::Fixed(size),
-        None => like.reshape(&[Extent::Rest])?.extent_along(0, 0),
-    };
-    let mut column = vec![Extent::Fixed(1); 1 + like.rank()?];
-    column[0] = extent.clone();
-    let basis = graph.iota(&column)?.equal(graph.iota(&like.extents())?)?.cast(like.dtype)?;
-
-    let batch = Batch { extent, first_id: graph.next_id() };
+    let basis = basis(like)?;
+    let batch = Batch { extent: basis.extent_along(0, 0), first_id: graph.next_id() };
     let element = graph.stand_in(like.dtype, (*like.shape).clone());
     let results = linear(&element)?;
     let present: Vec<Tensor> = results.iter().flatten().cloned().collect();
     let mut batched = batch.apply(&present, &[(element, Mapped::batched(basis))])?.into_iter();
     let mut stack_next = |_| batch.stack(&batched.next().expect("each result was batched"));
     results.into_iter().map(|result| result.map(&mut stack_next).transpose()).collect()
+}
+
+/// An identity matrix, with each row in the shape of `like`.
+fn basis(like: &Tensor) -> Result<Tensor> {
+    let graph = &like.graph;
+    let Some(size @ 1..=MAX_WINDOWED_BASIS) = like.shape.size() else {
+        let mut column = vec![Extent::Fixed(1); 1 + like.rank()?];
+        column[0] = like.reshape(&[Extent::Rest])?.extent_along(0, 0);
+        return graph.iota(&column)?.equal(graph.iota(&like.extents())?)?.cast(like.dtype);
+    };
+    // Its rows are the windows of one vector with a 1 in the middle. That view is neither stored nor computed.
+    let len = 2 * size - 1;
+    let is_middle = (0..len).map(|position| Scalar::Bool(position == size - 1));
+    let impulse = graph.constant(Array::from_scalars(like.dtype, &[len], is_middle)?);
+    let rows = impulse.unfold(Window { axis: 0, size, stride: 1 })?.flip(0)?;
+    rows.reshape(&[vec![Extent::Fixed(size)], like.extents()].concat())
 }

@@ -28,9 +28,11 @@ fn cases() {
         |a, b| [a @ b, b @ a.T, a @ a.T, dot(b, b), outer(b, a), kron(a, b), cross(a, b), einsum("ij,j,ik->k", [a, b, a]), tensordot(a, b, 1)],
         |a, b| [cond(b[0] > 0, || a * 2, || a + b), cond(constant(1) > 0, || a, || a * b), cond(a[:1, 0] > 0, b, 1 - b)],
         |a, b| cond(b[0] > 0, || cond(b[1] > a[0, 0], || [sqrt(b[0]) * a, b], || [a, -b]), || [log(-b[0]) + a, b * b]),
+        |a, b| [elu(a), sinc(a), erfinv(tanh(b) / 2), logaddexp(a, b), nanmean(a), nanmax(a, 0), corrcoef(a), trace(a), matrix_norm(a)],
+        |a, b| [histogram(a, sort(b))[0], invert_permutation(argsort(b)), count_nonzero(a > b)] + meshgrid(b, a[0]),
         |a, b| { a[a > b] = 0.5; a[0] += b; a },
         |a, b| [interp(a, sort(b), b), searchsorted(sort(b), a), polyval(b, a), convolve(a[0], b), trapezoid(a), cov(a), isin(a > 0, b > 0)],
-        |a, b| custom_gradient(a * b, [a, b], |g| [clip(g * b, -0.5, 0.5), sum(g * g * a, 0)]),
+        |a, b| custom_gradient(a * b, [a, b], |g| [g * cos(b), sum(g * a * a, 0)]),
         |a, b| vmap(|row, c| sum(row * b) * c, [a, b[:2]]),
         |a, b| [jacobian(tanh(a @ b), b), jacobian(tanh(a * b), b), hessian(sum(exp(a @ b / 4)), b)],
     ])
@@ -47,6 +49,8 @@ fn cases() {
     + on.call([2, 5, 4, 4], [3, 2, 2, 6], [
         |a, b| conv2d(a, b, #{strides: [2, 1], padding: "SAME", groups: 2}),
         |a, b| gradients(square(conv2d(a[..., :2], b, #{dilations: [1, 2]})) / 16, [a, b]),
+        |a, b| [conv1d(a[0, ..., :2], b[0]), depthwise_conv2d(a[..., :2], b), conv2d_transpose(a, b[..., :4], (), 2, "SAME")],
+        |a, b| [group_norm(a, 2, b[0, 0, 0, :4]), crop_and_resize(a, sigmoid(b[0, 0, :, :4]), indices(b[1, 0, 0, :2], 2), [2, 3])],
         |a, b| [max_pool(a, 3, #{strides: 2}), avg_pool(a * b[0, 0, 0, 0], 2, #{padding: "SAME"}), resize(a, [3, 7])],
     ])
     + on.call([4, 3, 16], [2, 16, 16], [
@@ -74,15 +78,18 @@ fn cases() {
 
 fn listed(results) { if type_of(results) == "array" { results } else { [results] } }
 
-// A scalar that depends unevenly on each result.
-fn loss(results) {
-    let total = constant(0.0);
+// The results that have gradients, as one real vector.
+fn flattened(results) {
+    let parts = [zeros([1])];
     for y in results {
         if y.dtype.contains("complex") { y = real(y) + 2 * imag(y); }
-        if y.dtype.contains("float") { total += sum(sin(cast(y, "float32") + 1)); }
+        if y.dtype.contains("float") { parts.push(cast(flatten(y), "float32")); }
     }
-    total
+    concat(parts)
 }
+
+// A scalar that depends unevenly on each result.
+fn loss(results) { sum(sin(flattened(results) + 1)) }
 
 // Each of several lists of results, as a list of stacks.
 fn stacks(lists) { let first = lists[0]; first.map(|result, position| stack(lists.map(|list| list[position]))) }
@@ -113,10 +120,20 @@ fn compare(got, want) {
 // `run`, with tensors for scalars too.
 fn values(tensors, feed) { run(tensors.map(|t| t[None]), feed).map(|t| t[0]) }
 
+// Compares a Jacobian in forward mode, along two directions, with a gradient.
+fn check_forward_mode(shapes, f) {
+    let steps = zeros([2]);
+    let moved = shapes.map(|shape| randn(shape) + randn(shape + [2]) @ steps);
+    let y = flattened(f.call(moved[0], moved[1]) + moved);
+    let weights = randn(y.shape);
+    compare([weights @ jacobian(y, steps)], gradients(y, [steps], #{grad_ys: weights}));
+}
+
 fn check(shapes, body, way) {
+    let f = |a, b| listed(body.call(a, b));
+    if way == 7 { return check_forward_mode(shapes, f); }
     let axes = [[0, 0], [0, ()], [(), -1]][way % 3];
     let args = shapes.map(|shape, position| draw(shape, axes[position]));
-    let f = |a, b| listed(body.call(a, b));
     // The results, and each example's own gradients.
     let with_gradients = |a, b| { let results = f.call(a, b); results + gradients(loss(results) + sum(a) * sum(b), [a, b]) };
     let want = map_by_loop(with_gradients, args, axes);
@@ -147,7 +164,7 @@ fn check(shapes, body, way) {
     }
 }
 
-const WAYS = 7;
+const WAYS = 8;
 let seed = parse_int(ARGS[0]);
 let tries = parse_int(ARGS[1]);
 let failures = [];
