@@ -2,7 +2,7 @@
 //! dtype and casts the operands to it, so a node's inputs always have its compute type.
 
 use super::promotion::common_dtype;
-use super::{Binary, Op, Reduction, Tensor, TensorLike, Unary, complex, promote_pair};
+use super::{Binary, Extent, Op, Reduction, Tensor, TensorLike, Unary, complex, promote_pair};
 use crate::array::{DType, Kind};
 use crate::error::{Error, Result, bail};
 
@@ -215,6 +215,16 @@ impl Tensor {
             dtype if dtype.is_complex() => complex::bilinear(self, other, dtype, Tensor::matmul),
             dtype => self.graph.build(Op::Matmul, dtype, [self.cast(dtype)?, other.cast(dtype)?]),
         }
+    }
+
+    /// A stack of matrices times one matrix. One large product is faster than a batch, and its gradient for the
+    /// matrix needs no sum afterwards.
+    pub fn stack_times_matrix(&self, matrix: &Tensor) -> Result<Tensor> {
+        let Some(inner @ 1..) = self.shape.extent(-1)? else { return self.matmul(matrix) };
+        let mut extents = self.extents();
+        extents.pop();
+        extents.push(matrix.extent_along(1, 0));
+        self.reshape(&[Extent::Rest, Extent::Fixed(inner)])?.matmul(matrix)?.reshape(&extents)
     }
 
     /// One of two tensors, chosen by this boolean scalar. The other is not computed.

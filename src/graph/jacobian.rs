@@ -23,13 +23,17 @@ pub fn jacobians(y: &Tensor, xs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
 /// A user's rule for a gradient need not be linear, nor have a gradient of its own.
 fn has_forward_mode(y: &Tensor, xs: &[Tensor]) -> bool {
     let oldest = xs.iter().map(|x| x.id).min().unwrap_or(u64::MAX);
-    let nodes =
-        post_order(
-            std::slice::from_ref(y),
-            |node| {
-                if node.id > oldest { differentiable_inputs(node) } else { &[] }
-            },
-        );
+    let nodes = post_order(std::slice::from_ref(y), |node| {
+        let inputs = if node.id > oldest { differentiable_inputs(node) } else { &[] };
+        let in_body = match &node.op {
+            Op::Loop(body) => &body.next[..],
+            Op::LoopResult(result) => {
+                node.inputs[0].body().value_of(result).map_or(&[][..], std::slice::from_ref)
+            }
+            _ => &[],
+        };
+        inputs.iter().chain(in_body)
+    });
     let has_own_rule = |node: &&Tensor| matches!(node.op, Op::Custom(..) | Op::CustomGradient);
     !nodes.iter().any(has_own_rule) && !xs.iter().any(|x| x.dtype.is_complex())
 }

@@ -2,7 +2,7 @@
 
 use super::attention::fused_if_attention;
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Tensor, common_dtype};
+use crate::graph::{Tensor, common_dtype};
 
 /// NumPy's `matmul`: a vector counts as a row on the left and as a column on the right.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -19,21 +19,14 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = common_dtype(&[a, b])?;
     let promoted = |x: &Tensor| x.cast(if x.dtype.is_complex() { dtype } else { dtype.real() });
     let [a, b] = &[promoted(a)?, promoted(b)?];
-    match (a.shape.rank(), b.shape.rank(), inner_extent(b, -2)) {
-        (Some(0), ..) | (_, Some(0), _) => {
+    match (a.shape.rank(), b.shape.rank()) {
+        (Some(0), _) | (_, Some(0)) => {
             bail!("shapes {} and {} cannot be multiplied; use `*` for a scalar", a.shape, b.shape)
         }
-        (Some(1), Some(1), _) => a.expand_dims(0)?.matmul(&b.expand_dims(1)?)?.reshape(&[]),
-        (Some(1), ..) => a.expand_dims(0)?.matmul(b)?.squeeze(Some(&[-2])),
-        (_, Some(1), _) => a.matmul(&b.expand_dims(1)?)?.squeeze(Some(&[-1])),
-        // One large product is faster than a batch, and its gradient for `b` needs no sum afterwards.
-        (Some(3..), Some(2), Some(k @ 1..)) if a.shape.extent(-1)?.is_some() => {
-            let mut extents = a.extents();
-            extents.pop();
-            extents.push(b.extent_along(1, 0));
-            let product = a.reshape(&[Extent::Rest, Extent::Fixed(k)])?.matmul(b)?.reshape(&extents)?;
-            fused_if_attention(a, b, product)
-        }
+        (Some(1), Some(1)) => a.expand_dims(0)?.matmul(&b.expand_dims(1)?)?.reshape(&[]),
+        (Some(1), _) => a.expand_dims(0)?.matmul(b)?.squeeze(Some(&[-2])),
+        (_, Some(1)) => a.matmul(&b.expand_dims(1)?)?.squeeze(Some(&[-1])),
+        (Some(3..), Some(2)) => fused_if_attention(a, b, a.stack_times_matrix(b)?),
         _ => fused_if_attention(a, b, a.matmul(b)?),
     }
 }

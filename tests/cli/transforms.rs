@@ -180,6 +180,18 @@ fn a_custom_gradient_replaces_the_usual_one() {
 }
 
 #[test]
+fn a_jacobian_goes_through_a_loop_and_the_rules_in_it() {
+    check(
+        "let k = constant(0.5);
+        assert_close(jacobian(scan(|c, i| [c * k, c * k], 1.0, 4)[1], k), [1, 1, 0.75, 0.5]);
+        let counted = |c, i| { let next = custom_gradient(c * k, [c, k], |g| [g, sign(g)]); [next, next] };
+        assert_close(jacobian(scan(counted, 1.0, 4)[1], k), [1, 2, 3, 4]);
+        let noisy = scan(|c, i| [c * random_normal([]), c], k, 4)[1];
+        assert_close(max(abs(jacobian(noisy, k) * k - noisy)), 0);",
+    );
+}
+
+#[test]
 fn a_gradient_stops_within_attention() {
     check(
         "let q = randn([20, 16]); let v = randn([20, 16]); let weights = softmax(q @ q.T);

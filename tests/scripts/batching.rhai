@@ -33,6 +33,8 @@ fn cases() {
         |a, b| { a[a > b] = 0.5; a[0] += b; a },
         |a, b| [interp(a, sort(b), b), searchsorted(sort(b), a), polyval(b, a), convolve(a[0], b), trapezoid(a), cov(a), isin(a > 0, b > 0)],
         |a, b| custom_gradient(a * b, [a, b], |g| [g * cos(b), sum(g * a * a, 0)]),
+        |a, b| scan(|carry, row| [tanh(carry * row), carry + row], b, a) + [recompute(|| sin(a * b))],
+        |a, b| while_loop(|s| s[1] < 2, |s| [sin(s[0]) * a, s[1] + 1], [a, abs(b[0])]),
         |a, b| vmap(|row, c| sum(row * b) * c, [a, b[:2]]),
         |a, b| [jacobian(tanh(a @ b), b), jacobian(tanh(a * b), b), hessian(sum(exp(a @ b / 4)), b)],
     ])

@@ -11,16 +11,6 @@ use crate::graph::{AttentionPart, AttentionRule, ConvKind, Convolution, Extent, 
 /// From this many columns, each example fills the tiles of a matmul by itself.
 const MIN_COLUMNS_APART: usize = 16;
 
-/// A stack of matrices times one matrix, as one product. Its gradient for the matrix then needs no sum.
-fn stack_times_matrix(stack: &Tensor, matrix: &Tensor) -> Result<Tensor> {
-    let Some(inner @ 1..) = stack.shape.extent(-1)? else { return stack.matmul(matrix) };
-    let mut extents = stack.extents();
-    extents.pop();
-    let rows = stack.reshape(&[merged(&extents), Extent::Fixed(inner)])?;
-    extents.push(matrix.extent_along(1, 0));
-    rows.matmul(matrix)?.reshape(&extents)
-}
-
 /// Joins the batch axis with an example's `axis`, as the outer of the two.
 fn merge_into(x: &Tensor, axis: usize) -> Result<Tensor> {
     let moved = move_axis(x, 0, axis)?;
@@ -44,11 +34,11 @@ impl Rewrite<'_> {
         let left = self.input(0);
         let right = self.input(1);
         if is_shared_matrix(1) {
-            return stack_times_matrix(left, right);
+            return left.stack_times_matrix(right);
         }
         if is_shared_matrix(0) && right.shape.extent(-1)?.is_some_and(|columns| columns < MIN_COLUMNS_APART) {
             let transposed = |x: &Tensor| x.swap_axes(-1, -2);
-            return transposed(&stack_times_matrix(&transposed(right)?, &transposed(left)?)?);
+            return transposed(&transposed(right)?.stack_times_matrix(&transposed(left)?)?);
         }
         self.rebuild(self.all_aligned()?)
     }
