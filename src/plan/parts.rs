@@ -7,6 +7,8 @@ use super::{BufferId, BufferSpec, Kernel, Layout, Opcode, Store, Targets, Task};
 
 /// A shorter row is as quickly copied, and a small loop keeps it in registers.
 const MIN_ROW_LEN: usize = 1024;
+/// A reduction of so few terms, as of a split matmul's slices, is as good as elementwise.
+const MAX_TERMS: usize = 16;
 
 /// Merges each draft that writes a part into the elementwise kernel that it follows from. It says whether any merged,
 /// which leaves dead stores.
@@ -44,8 +46,10 @@ fn absorb(producer: &mut Draft, part: &Draft, has_only_parts: &[bool], targets: 
     let is_movable = matches!(producer.write_mode, WriteMode::Exclusive | WriteMode::Disjoint)
         && producer.writes().any(|buffer| !has_only_parts[buffer]);
     let (Task::Fused(first), Task::Fused(second)) = (&mut producer.task, &part.task) else { return false };
-    let are_alike =
-        producer.device == part.device && !first.reduces() && !second.reduces() && first.dims == second.dims;
+    let are_alike = producer.device == part.device
+        && first.row_len() <= MAX_TERMS
+        && !second.reduces()
+        && first.rows() == second.size();
     let is_merged =
         are_alike && is_movable && !are_entangled && merge_kernels(first, second, &targets(part.device));
     if is_merged {

@@ -181,8 +181,10 @@ impl Copier {
         let unconditional = unconditional_nodes(roots, |node| self.is_new(node));
         let broadcasts = large_broadcasts(order, |node| self.is_new(node));
         let stays_inside = |node: &Tensor| {
+            // A scalar is passed to kernels by value, and its gradient is one running total.
+            let is_free = node.op.is_view() && node.shape.size() != Some(1);
             let is_unfit_to_hoist =
-                node.op.is_view() || broadcasts.contains(&node.id) || !unconditional.contains(&node.id);
+                is_free || broadcasts.contains(&node.id) || !unconditional.contains(&node.id);
             varying.contains(&node.id)
                 || (is_unfit_to_hoist && !node.op.is_input() && !is_inner_constant(node))
         };

@@ -182,7 +182,7 @@ impl Tensor {
     }
 
     /// The number of rounds, if it is known before a run.
-    pub(super) fn known_rounds(&self) -> Option<usize> {
+    pub fn known_rounds(&self) -> Option<usize> {
         known_count(&self.inputs[0]).filter(|_| self.body().test.is_none())
     }
 

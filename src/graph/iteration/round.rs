@@ -98,6 +98,11 @@ impl Loop {
 }
 
 impl Round {
+    /// Where the loop's wanted state at `position` is among those that the round carries.
+    pub fn carried_at(&self, position: usize) -> usize {
+        self.carried.iter().position(|(input, _)| *input == 1 + position).expect("a wanted part is carried")
+    }
+
     /// The positions of the node's inputs that it reads. The first is the count.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         let stand_ins = self.carried.iter().chain(&self.sliced).chain(&self.captured);

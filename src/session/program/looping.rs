@@ -13,13 +13,18 @@ use crate::session::feed::FedValues;
 use crate::session::{Effects, Session};
 
 /// The rows that a stack has at first, if the number of rounds is not known. They double when they are full.
-const FIRST_CAPACITY: usize = 64;
+pub const FIRST_CAPACITY: usize = 64;
 /// Placement counts a body's work this often at most, so that one plan serves all longer loops.
 const MAX_REPEATS: usize = 64;
 
+/// For the body of a loop that itself runs `outer_repeats` times.
+pub fn repeats_within(outer_repeats: usize, count: usize) -> usize {
+    outer_repeats.saturating_mul(count).min(MAX_REPEATS).next_power_of_two()
+}
+
 pub struct LoopRunner {
     pub(super) round: Round,
-    results: Vec<LoopResult>,
+    pub(super) results: Vec<LoopResult>,
     pub(super) body: Paths,
     pub(super) test: Paths,
 }
@@ -199,7 +204,7 @@ impl<'a> Looping<'a> {
             fed: &self.fed,
             effects: Effects::Discard,
             prints: self.outer.prints,
-            repeats: self.outer.repeats.saturating_mul(self.count).min(MAX_REPEATS).next_power_of_two(),
+            repeats: repeats_within(self.outer.repeats, self.count),
             stacks,
             may_fall_back: self.outer.may_fall_back && self.done == 0,
         }
@@ -245,10 +250,7 @@ impl<'a> Looping<'a> {
         }
         let mut stacks = self.stacks.into_iter();
         let value_of = |result: &LoopResult| match result {
-            LoopResult::Last(position) => {
-                let own = round.carried.iter().position(|(input, _)| *input == 1 + position);
-                Ok(self.state[own.expect("a wanted part is carried")].clone())
-            }
+            LoopResult::Last(position) => Ok(self.state[round.carried_at(*position)].clone()),
             LoopResult::Stacked(_) => Ok(stacks.next().expect("each has a stack")),
             LoopResult::Rounds => Ok(Array::scalar(DType::I64, Scalar::Int(rounds as i128))?.into()),
         };

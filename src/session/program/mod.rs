@@ -3,6 +3,7 @@
 //! A trace follows one *path* through its graph's decisions, such as which branch each `cond` takes. `paths` finds
 //! the program whose checks hold, and `looping` runs a loop's rounds, which are programs in their turn.
 
+mod ahead;
 mod host_ops;
 mod looping;
 mod paths;

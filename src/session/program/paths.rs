@@ -53,13 +53,17 @@ impl Paths {
         invocation: Invocation,
         progress: &mut Progress,
     ) -> Result<Values> {
+        self.add(traced)?.run_trusted(session, invocation, progress)
+    }
+
+    pub fn add(&self, traced: &Traced) -> Result<Rc<Program>> {
         let program = Rc::new(Program::new(traced, &traced.decisions)?);
         if can_speculate_on(traced) {
             let mut programs = self.0.borrow_mut();
             programs.truncate(MAX_PATHS - 1);
             programs.insert(0, program.clone());
         }
-        program.run_trusted(session, invocation, progress)
+        Ok(program)
     }
 
     pub fn latest(&self) -> Option<Rc<Program>> {
@@ -88,6 +92,7 @@ impl Program {
         invocation: Invocation,
         progress: &mut Progress,
     ) -> Result<Values> {
+        self.compile_ahead(session, invocation)?;
         Ok(self.run(session, invocation, progress, true)?.expect("it makes no check"))
     }
 

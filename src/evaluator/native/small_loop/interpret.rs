@@ -13,17 +13,28 @@ use crate::graph::{Binary, Checks, Unary};
 
 pub type Register = u32;
 
-/// Most of a formula is arithmetic on floats, which has operations of its own and so takes one jump and not three.
+/// Most of a formula is plain arithmetic on floats, which takes one jump here and not three.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Negate,
+    /// From the [`Access`] of this number.
+    Load(u32),
+    Store(u32),
+    /// These take the last result of their type from the processor's own register, in place of the first operand.
+    LastPlus,
+    LastMinus,
+    LastTimes,
+    MinusLast,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Operation {
-    AddF32,
-    SubF32,
-    MulF32,
-    DivF32,
-    AddF64,
-    SubF64,
-    MulF64,
-    DivF64,
+    Float32(Arithmetic),
+    Float64(Arithmetic),
     Unary(Unary, ComputeType),
     /// With the type of its operands.
     Binary(Binary, ComputeType),
@@ -60,6 +71,13 @@ pub struct Access {
     pub step_bytes: isize,
 }
 
+impl Access {
+    #[inline(always)]
+    fn at(self, position: isize) -> Address {
+        self.start.byte_offset(position * self.step_bytes)
+    }
+}
+
 #[derive(Default)]
 pub struct Machine {
     pub code: Vec<Instruction>,
@@ -75,21 +93,8 @@ impl Operation {
             Position(_) | Load(..) => 0,
             Unary(..) | Convert(..) | Narrow(_) | Move(_) | Gather(..) | Store(..) | Pick(..) | Continue => 1,
             Select(_) | Guard(_) => 3,
-            _ => 2,
-        }
-    }
-
-    pub fn binary(op: Binary, compute_type: ComputeType) -> Operation {
-        match (op, compute_type) {
-            (Binary::Add, ComputeType::F32) => Operation::AddF32,
-            (Binary::Sub, ComputeType::F32) => Operation::SubF32,
-            (Binary::Mul, ComputeType::F32) => Operation::MulF32,
-            (Binary::Div, ComputeType::F32) => Operation::DivF32,
-            (Binary::Add, ComputeType::F64) => Operation::AddF64,
-            (Binary::Sub, ComputeType::F64) => Operation::SubF64,
-            (Binary::Mul, ComputeType::F64) => Operation::MulF64,
-            (Binary::Div, ComputeType::F64) => Operation::DivF64,
-            _ => Operation::Binary(op, compute_type),
+            Binary(..) => 2,
+            Float32(_) | Float64(_) => unreachable!("the last pass makes these"),
         }
     }
 }
@@ -117,6 +122,35 @@ impl Registers {
     unsafe fn set<T: Number>(self, register: Register, value: T) {
         // SAFETY: the caller's promise.
         unsafe { self.0.add(register as usize).cast::<T>().write(value) }
+    }
+
+    /// # Safety
+    /// As for `get`, and the address of the instruction's access lies within a live buffer.
+    #[inline(always)]
+    unsafe fn compute<T: Number>(
+        self,
+        arithmetic: &Arithmetic,
+        &Instruction { result, operands: [a, b, _], .. }: &Instruction,
+        last: &mut T,
+        address: impl Fn(u32) -> Address,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            *last = match *arithmetic {
+                Arithmetic::Add => self.get::<T>(a).binary(Binary::Add, self.get(b)),
+                Arithmetic::Sub => self.get::<T>(a).binary(Binary::Sub, self.get(b)),
+                Arithmetic::Mul => self.get::<T>(a).binary(Binary::Mul, self.get(b)),
+                Arithmetic::Div => self.get::<T>(a).binary(Binary::Div, self.get(b)),
+                Arithmetic::Negate => self.get::<T>(a).unary(Unary::Negate),
+                Arithmetic::Load(access) => address(access).at::<T>(0).read(),
+                Arithmetic::Store(access) => return address(access).at::<T>(0).write(self.get(a)),
+                Arithmetic::LastPlus => last.binary(Binary::Add, self.get(b)),
+                Arithmetic::LastMinus => last.binary(Binary::Sub, self.get(b)),
+                Arithmetic::LastTimes => last.binary(Binary::Mul, self.get(b)),
+                Arithmetic::MinusLast => self.get::<T>(b).binary(Binary::Sub, *last),
+            };
+            self.set(result, *last);
+        }
     }
 }
 
@@ -152,31 +186,26 @@ impl Machine {
         checks: &Checks,
     ) -> Result<usize> {
         let registers = Registers(self.registers.as_mut_ptr());
+        let mut last_float32 = 0f32;
+        let mut last_float64 = 0f64;
         for round in 0..count {
             let position = first + step * round as isize;
-            let address = |access: u32| {
-                let Access { start, step_bytes } = self.accesses[access as usize];
-                start.byte_offset(position * step_bytes)
-            };
+            let address = |access: u32| self.accesses[access as usize].at(position);
             for instruction in &self.code {
                 let Instruction { ref operation, result, operands: [a, b, ref c] } = *instruction;
-                macro_rules! arithmetic {
-                    ($T:ty, $operator:tt) => {
-                        registers.set(result, registers.get::<$T>(a) $operator registers.get::<$T>(b))
-                    };
-                }
                 // SAFETY: the code names only the machine's registers. Its addresses are the caller's promise, and
                 // those of a gather or a pick have passed the plan's guards.
                 unsafe {
+                    if let Operation::Float32(arithmetic) = operation {
+                        registers.compute(arithmetic, instruction, &mut last_float32, address);
+                        continue;
+                    }
+                    if let Operation::Float64(arithmetic) = operation {
+                        registers.compute(arithmetic, instruction, &mut last_float64, address);
+                        continue;
+                    }
                     match *operation {
-                        Operation::AddF32 => arithmetic!(f32, +),
-                        Operation::SubF32 => arithmetic!(f32, -),
-                        Operation::MulF32 => arithmetic!(f32, *),
-                        Operation::DivF32 => arithmetic!(f32, /),
-                        Operation::AddF64 => arithmetic!(f64, +),
-                        Operation::SubF64 => arithmetic!(f64, -),
-                        Operation::MulF64 => arithmetic!(f64, *),
-                        Operation::DivF64 => arithmetic!(f64, /),
+                        Operation::Float32(_) | Operation::Float64(_) => unreachable!("they come first"),
                         Operation::Unary(op, compute_type) => with_compute_type!(compute_type, T => {
                             registers.set(result, T::of_bits(unary(op, registers.get::<T>(a))))
                         }),

@@ -1,11 +1,11 @@
 //! Runs many rounds of a loop whose tensors have a few elements each, where launching the steps would be nearly all
 //! of the time.
 //!
-//! `unroll` turns the plans of the test and the body into straight-line code on scalar registers, `registers`
-//! keeps the state in those, and `interpret` runs the code round after round.
+//! `unroll` turns the plans of the test and the body into straight-line code on scalar registers, `optimise`
+//! shortens it, and `interpret` runs the code round after round.
 
 mod interpret;
-mod registers;
+mod optimise;
 mod unroll;
 
 use std::ops::Range;

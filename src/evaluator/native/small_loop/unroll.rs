@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::interpret::{Access, Instruction, Machine, Operation, Register, set_bits};
-use super::registers::{Update, finish_round};
+use super::optimise::{Update, finish_round, select_arithmetic};
 use super::{Role, RoundPlan, SmallLoop};
 use crate::array::{ComputeType, DType, Value, with_element};
 use crate::evaluator::native::launch::Address;
@@ -97,7 +97,8 @@ impl Unroller {
             }
             _ => 1,
         };
-        let machine = unroller.machine;
+        let mut machine = unroller.machine;
+        select_arithmetic(&mut machine.code);
         (machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps).then_some(machine)
     }
 
@@ -188,7 +189,7 @@ impl Unroller {
                 inst.args.first().map_or(compute_type, |&arg| kernel.insts()[arg].compute_type);
             let operation = match inst.opcode {
                 Opcode::Unary(op) => Some(Operation::Unary(op, compute_type)),
-                Opcode::Binary(op) => Some(Operation::binary(op, operand_type)),
+                Opcode::Binary(op) => Some(Operation::Binary(op, operand_type)),
                 Opcode::Select => Some(Operation::Select(compute_type)),
                 Opcode::Guard => Some(Operation::Guard(compute_type)),
                 Opcode::Convert => Some(Operation::Convert(operand_type, compute_type)),
@@ -220,7 +221,7 @@ impl Unroller {
                 }
                 Opcode::Accumulator => Some(products.to_vec()),
                 Opcode::Reduce(op) => {
-                    let operation = Operation::binary(op.binary(), compute_type);
+                    let operation = Operation::Binary(op.binary(), compute_type);
                     let rows = values[inst.args[0]].chunks(row_len);
                     Some(rows.flat_map(|row| vec![self.fold(operation, row); row_len]).collect())
                 }
@@ -252,7 +253,7 @@ impl Unroller {
         self.spend(matmul.multiply_adds().saturating_mul(4))
             .filter(|_| is_plain && matmul.k_slices() == 1)?;
         let [multiply, add] =
-            [Binary::Mul, Binary::Add].map(|op| Operation::binary(op, matmul.dtype.compute_type()));
+            [Binary::Mul, Binary::Add].map(|op| Operation::Binary(op, matmul.dtype.compute_type()));
         let mut products = Vec::new();
         for point in 0..matmul.batch * matmul.m * matmul.n {
             let batch = point / (matmul.m * matmul.n);
@@ -289,8 +290,8 @@ impl Unroller {
         }
         let factors =
             [self.emit(Operation::Position(compute_type), &[]), self.constant(at.step as u64, compute_type)];
-        let distance = self.emit(Operation::binary(Binary::Mul, compute_type), &factors);
-        self.emit(Operation::binary(Binary::Add, compute_type), &[start, distance])
+        let distance = self.emit(Operation::Binary(Binary::Mul, compute_type), &factors);
+        self.emit(Operation::Binary(Binary::Add, compute_type), &[start, distance])
     }
 
     fn load(&mut self, frame: &Frame, buffer: BufferId, at: Offset) -> Option<Register> {

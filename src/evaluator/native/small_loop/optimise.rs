@@ -1,7 +1,9 @@
-//! The last pass over a round's code. It drops what nothing needs, and has the state take its next values.
+//! The last passes over a round's code. They drop what nothing needs, have the state take its next values, and choose
+//! the quickest form of each instruction.
 
-use super::interpret::{Instruction, Machine, Operation, Register};
-use crate::array::ComputeType;
+use super::interpret::{Arithmetic, Instruction, Machine, Operation, Register};
+use crate::array::{ComputeType, DType};
+use crate::graph::{Binary, Unary};
 
 /// A register of the state, and that of its next value.
 pub struct Update {
@@ -78,4 +80,51 @@ fn coalesce(machine: &mut Machine, updates: &mut Vec<Update>) {
         *register = renamed[*register as usize];
     }
     updates.retain(|update| update.state != update.next);
+}
+
+/// Most instructions go on from the result of the one before, which then need not wait for a store and a load.
+pub fn select_arithmetic(code: &mut [Instruction]) {
+    // The registers of the last results in float32 and in float64.
+    let mut lasts = [None; 2];
+    for Instruction { operation, result, operands } in code {
+        let (arithmetic, compute_type) = match *operation {
+            Operation::Binary(Binary::Add, compute_type) => (Arithmetic::Add, compute_type),
+            Operation::Binary(Binary::Sub, compute_type) => (Arithmetic::Sub, compute_type),
+            Operation::Binary(Binary::Mul, compute_type) => (Arithmetic::Mul, compute_type),
+            Operation::Binary(Binary::Div, compute_type) => (Arithmetic::Div, compute_type),
+            Operation::Unary(Unary::Negate, compute_type) => (Arithmetic::Negate, compute_type),
+            Operation::Load(dtype @ (DType::F32 | DType::F64), access) => {
+                (Arithmetic::Load(access), dtype.compute_type())
+            }
+            Operation::Store(dtype @ (DType::F32 | DType::F64), access) => {
+                (Arithmetic::Store(access), dtype.compute_type())
+            }
+            _ => continue,
+        };
+        let (of_type, last): (fn(Arithmetic) -> Operation, _) = match compute_type {
+            ComputeType::F32 => (Operation::Float32, &mut lasts[0]),
+            ComputeType::F64 => (Operation::Float64, &mut lasts[1]),
+            _ => continue,
+        };
+        *operation = of_type(chained(arithmetic, operands, *last));
+        if !matches!(arithmetic, Arithmetic::Store(_)) {
+            *last = Some(*result);
+        }
+    }
+}
+
+/// If an operand is the last result, that becomes the first.
+fn chained(arithmetic: Arithmetic, operands: &mut [Register; 3], last: Option<Register>) -> Arithmetic {
+    let Some(position) = operands[..2].iter().position(|&operand| Some(operand) == last) else {
+        return arithmetic;
+    };
+    let chained = match (arithmetic, position) {
+        (Arithmetic::Add, _) => Arithmetic::LastPlus,
+        (Arithmetic::Mul, _) => Arithmetic::LastTimes,
+        (Arithmetic::Sub, 0) => Arithmetic::LastMinus,
+        (Arithmetic::Sub, _) => Arithmetic::MinusLast,
+        _ => return arithmetic,
+    };
+    operands.swap(0, position);
+    chained
 }
