@@ -31,6 +31,7 @@ mod loops;
 mod names;
 mod norm;
 mod op;
+mod op_traits;
 mod promotion;
 mod real_functions;
 mod recompute;

@@ -8,6 +8,8 @@ use crate::error::Result;
 
 /// The work that only one branch needs may be this many ops.
 const MAX_OPS: usize = 48;
+/// A `cond` within a branch counts as this many. The gradient of a deeper nest has decisions anyway.
+const OPS_PER_COND: usize = 6;
 /// The search for what both branches share gives up after this many nodes.
 const MAX_VISITS: usize = 256;
 /// Such an op may take this many elements, even for a smaller result.
@@ -67,7 +69,7 @@ pub(super) fn is_worth_speculating(inputs: &[Tensor]) -> bool {
     for _ in 0..MAX_VISITS {
         let Some((node, cases)) = frontier.pop_unless_all_shared() else { return true };
         if cases != ALWAYS {
-            ops += usize::from(!node.op.is_view());
+            ops += if node.op == Op::Cond { OPS_PER_COND } else { usize::from(!node.op.is_view()) };
             if ops > MAX_OPS || !is_harmless(node, max_size) {
                 return false;
             }

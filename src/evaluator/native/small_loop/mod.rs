@@ -4,6 +4,7 @@
 //! `unroll` turns the plans of the test and the body into straight-line code on scalar registers, `optimise`
 //! shortens it, and `interpret` runs the code round after round.
 
+mod assembler;
 mod interpret;
 mod optimise;
 mod unroll;

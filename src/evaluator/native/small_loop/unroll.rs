@@ -3,9 +3,8 @@
 //! Each element of an intermediate buffer is just the register that was last stored to it, so views, copies and
 //! concats cost nothing. What is the same at several points is computed once.
 
-use rustc_hash::FxHashMap;
-
-use super::interpret::{Access, Instruction, Machine, Operation, Register, set_bits};
+use super::assembler::{Assembler, Offset};
+use super::interpret::{Instruction, Machine, Operation, Register};
 use super::optimise::{Update, finish_round, select_arithmetic};
 use super::{Role, RoundPlan, SmallLoop};
 use crate::array::{ComputeType, DType, Value, with_element};
@@ -16,7 +15,7 @@ use crate::plan::{BufferId, Kernel, Layout, Matmul, Opcode, Param, Step, Task};
 
 /// Unrolling gives up after this many ops at points.
 const MAX_VISITS: usize = 1 << 14;
-// These times are those of so many simple instructions.
+// What a round and a step take as plans, and a function such as `exp` here, in simple instructions.
 const ROUND_COST: usize = 800;
 const STEP_COST: usize = 200;
 const FUNCTION_COST: usize = 8;
@@ -29,20 +28,9 @@ enum Place {
     Memory(Address),
 }
 
-/// `start + step × position`, in elements.
-#[derive(Clone, Copy)]
-struct Offset {
-    start: isize,
-    step: isize,
-}
-
 #[derive(Default)]
 pub struct Unroller {
-    machine: Machine,
-    known: FxHashMap<(Operation, [Register; 3]), Register>,
-    constants: FxHashMap<(u64, ComputeType), Register>,
-    /// By the address of the first element and the step.
-    accesses: FxHashMap<(usize, isize), u32>,
+    assembler: Assembler,
     visits: usize,
 }
 
@@ -66,7 +54,7 @@ impl Unroller {
             let start = address_of(value)?;
             let dtype = value.buffer.dtype();
             let load = |at: usize| {
-                Some(unroller.new_register(read(start, dtype, at as isize), dtype.compute_type()))
+                Some(unroller.assembler.new_register(read(start, dtype, at as isize), dtype.compute_type()))
             };
             state.push((0..value.buffer.len()).map(load).collect::<Vec<_>>());
         }
@@ -75,7 +63,7 @@ impl Unroller {
         if let Some(test) = &small.test {
             let frame = unroller.unroll_plan(test, &state, &[], small)?;
             let holds = unroller.output(&frame, 0)?[0];
-            unroller.emit(Operation::Continue, &[holds]);
+            unroller.assembler.emit(Operation::Continue, &[holds]);
             steps += ROUND_COST / STEP_COST + test.plan.steps.len();
         }
         let frame = unroller.unroll_plan(&small.body, &state, small.stacks, small)?;
@@ -89,7 +77,7 @@ impl Unroller {
                 compute_type,
             }));
         }
-        finish_round(&mut unroller.machine, updates);
+        finish_round(&mut unroller.assembler.machine, updates);
 
         let cost = |instruction: &Instruction| match instruction.operation {
             Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Atan2 | Binary::Threefry, _) => {
@@ -97,9 +85,10 @@ impl Unroller {
             }
             _ => 1,
         };
-        let mut machine = unroller.machine;
+        let mut machine = unroller.assembler.machine;
         select_arithmetic(&mut machine.code);
-        (machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps).then_some(machine)
+        let is_quicker = machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps;
+        is_quicker.then_some(machine)
     }
 
     fn spend(&mut self, visits: usize) -> Option<()> {
@@ -132,7 +121,7 @@ impl Unroller {
         for (place, (role, value)) in places.iter_mut().zip(round.inputs) {
             *place = Some(match *role {
                 Role::Position => Place::Registers(vec![Some(
-                    self.emit(Operation::Position(value.dtype().compute_type()), &[]),
+                    self.assembler.emit(Operation::Position(value.dtype().compute_type()), &[]),
                 )]),
                 Role::Carried(position) => Place::Registers(state[position].clone()),
                 Role::Invariant => Place::Memory(address_of(value)?),
@@ -200,15 +189,18 @@ impl Unroller {
                 _ if let Some(operation) = operation => {
                     let operands =
                         |point: usize| Vec::from_iter(inst.args.iter().map(|&arg| values[arg][point]));
-                    (0..kernel.size()).map(|point| Some(self.emit(operation, &operands(point)))).collect()
+                    (0..kernel.size())
+                        .map(|point| Some(self.assembler.emit(operation, &operands(point))))
+                        .collect()
                 }
                 Opcode::Load(buffer, layout) => offsets(frame, layout)
                     .into_iter()
                     .map(|at| self.load(frame, step.buffers[*buffer].0, at))
                     .collect(),
-                Opcode::Index(layout) => {
-                    offsets(frame, layout).into_iter().map(|at| Some(self.index(at, compute_type))).collect()
-                }
+                Opcode::Index(layout) => offsets(frame, layout)
+                    .into_iter()
+                    .map(|at| Some(self.assembler.index(at, compute_type)))
+                    .collect(),
                 Opcode::Gather(buffer) => values[inst.args[0]]
                     .iter()
                     .map(|&at| self.gather(frame, step.buffers[*buffer].0, at, operand_type))
@@ -217,13 +209,13 @@ impl Unroller {
                     Some(vec![self.param(frame, step.params[*param], compute_type)?; kernel.size()])
                 }
                 Opcode::Literal(bits) | Opcode::Size(bits) => {
-                    Some(vec![self.constant(*bits, compute_type); kernel.size()])
+                    Some(vec![self.assembler.constant(*bits, compute_type); kernel.size()])
                 }
                 Opcode::Accumulator => Some(products.to_vec()),
                 Opcode::Reduce(op) => {
                     let operation = Operation::Binary(op.binary(), compute_type);
                     let rows = values[inst.args[0]].chunks(row_len);
-                    Some(rows.flat_map(|row| vec![self.fold(operation, row); row_len]).collect())
+                    Some(rows.flat_map(|row| vec![self.assembler.fold(operation, row); row_len]).collect())
                 }
                 _ => None,
             };
@@ -235,16 +227,6 @@ impl Unroller {
             }
         }
         Some(())
-    }
-
-    /// In pairs, which keeps the chain of dependent instructions short.
-    fn fold(&mut self, operation: Operation, terms: &[Register]) -> Register {
-        if let [term] = terms {
-            return *term;
-        }
-        let (first, second) = terms.split_at(terms.len() / 2);
-        let halves = [self.fold(operation, first), self.fold(operation, second)];
-        self.emit(operation, &halves)
     }
 
     fn matmul(&mut self, frame: &Frame, step: &Step, matmul: &Matmul) -> Option<Vec<Register>> {
@@ -268,9 +250,9 @@ impl Unroller {
                         map.batch.offset_of(batch) + map.outer.offset_of(outer) + map.inner.offset_of(inner);
                     factors.push(self.load(frame, step.buffers[operand.buffer].0, at)?);
                 }
-                terms.push(self.emit(multiply, &factors));
+                terms.push(self.assembler.emit(multiply, &factors));
             }
-            products.push(self.fold(add, &terms));
+            products.push(self.assembler.fold(add, &terms));
         }
         Some(products)
     }
@@ -278,20 +260,11 @@ impl Unroller {
     fn param(&mut self, frame: &Frame, param: usize, compute_type: ComputeType) -> Option<Register> {
         match frame.round.plan.params[param] {
             Param::Input(input) => self.load(frame, input, Offset { start: 0, step: 0 }),
-            _ if frame.follows_position(param) => Some(self.emit(Operation::Position(compute_type), &[])),
-            _ => Some(self.constant(frame.round.params[param], compute_type)),
+            _ if frame.follows_position(param) => {
+                Some(self.assembler.emit(Operation::Position(compute_type), &[]))
+            }
+            _ => Some(self.assembler.constant(frame.round.params[param], compute_type)),
         }
-    }
-
-    fn index(&mut self, at: Offset, compute_type: ComputeType) -> Register {
-        let start = self.constant(at.start as u64, compute_type);
-        if at.step == 0 {
-            return start;
-        }
-        let factors =
-            [self.emit(Operation::Position(compute_type), &[]), self.constant(at.step as u64, compute_type)];
-        let distance = self.emit(Operation::Binary(Binary::Mul, compute_type), &factors);
-        self.emit(Operation::Binary(Binary::Add, compute_type), &[start, distance])
     }
 
     fn load(&mut self, frame: &Frame, buffer: BufferId, at: Offset) -> Option<Register> {
@@ -299,15 +272,15 @@ impl Unroller {
         match (frame.places[buffer].as_ref()?, at.step) {
             (Place::Registers(elements), 0) => elements[at.start as usize],
             (Place::Registers(_), _) => {
-                let address = self.index(at, ComputeType::I64);
+                let address = self.assembler.index(at, ComputeType::I64);
                 self.gather(frame, buffer, address, ComputeType::I64)
             }
             (&Place::Memory(start), 0) => {
-                Some(self.constant(read(start, dtype, at.start), dtype.compute_type()))
+                Some(self.assembler.constant(read(start, dtype, at.start), dtype.compute_type()))
             }
             (&Place::Memory(start), _) => {
-                let access = self.access(start, dtype, at);
-                Some(self.emit(Operation::Load(dtype, access), &[]))
+                let access = self.assembler.access(start, dtype, at);
+                Some(self.assembler.emit(Operation::Load(dtype, access), &[]))
             }
         }
     }
@@ -322,20 +295,20 @@ impl Unroller {
         let dtype = frame.dtype(buffer);
         let address = match address_type {
             ComputeType::I64 => address,
-            _ => self.emit(Operation::Convert(address_type, ComputeType::I64), &[address]),
+            _ => self.assembler.emit(Operation::Convert(address_type, ComputeType::I64), &[address]),
         };
         let operation = match frame.places[buffer].as_ref()? {
             &Place::Memory(start) => {
-                Operation::Gather(dtype, self.access(start, dtype, Offset { start: 0, step: 0 }))
+                Operation::Gather(dtype, self.assembler.access(start, dtype, Offset { start: 0, step: 0 }))
             }
             Place::Registers(elements) => {
                 self.spend(elements.len())?;
-                let first = self.machine.tables.len() as u32;
-                self.machine.tables.extend(elements.iter().copied().collect::<Option<Vec<_>>>()?);
+                let first = self.assembler.machine.tables.len() as u32;
+                self.assembler.machine.tables.extend(elements.iter().copied().collect::<Option<Vec<_>>>()?);
                 Operation::Pick(dtype.compute_type(), first)
             }
         };
-        Some(self.emit(operation, &[address]))
+        Some(self.assembler.emit(operation, &[address]))
     }
 
     fn store(&mut self, frame: &mut Frame, buffer: BufferId, at: Offset, mut value: Register) -> Option<()> {
@@ -349,53 +322,16 @@ impl Unroller {
             Place::Registers(_) if at.step != 0 => return None,
             Place::Registers(elements) => {
                 if dtype != dtype.compute_type().dtype() && dtype != DType::Bool {
-                    value = self.emit(Operation::Narrow(dtype), &[value]);
+                    value = self.assembler.emit(Operation::Narrow(dtype), &[value]);
                 }
                 elements[at.start as usize] = Some(value);
             }
             &mut Place::Memory(start) => {
-                let access = self.access(start, dtype, at);
-                self.emit(Operation::Store(dtype, access), &[value]);
+                let access = self.assembler.access(start, dtype, at);
+                self.assembler.emit(Operation::Store(dtype, access), &[value]);
             }
         }
         Some(())
-    }
-
-    fn access(&mut self, buffer: Address, dtype: DType, at: Offset) -> u32 {
-        let width = dtype.width() as isize;
-        let access = Access { start: buffer.byte_offset(at.start * width), step_bytes: at.step * width };
-        *self.accesses.entry((access.start.0.addr(), access.step_bytes)).or_insert_with(|| {
-            self.machine.accesses.push(access);
-            self.machine.accesses.len() as u32 - 1
-        })
-    }
-
-    fn new_register(&mut self, bits: u64, compute_type: ComputeType) -> Register {
-        let mut register = 0;
-        set_bits(&mut register, bits, compute_type);
-        self.machine.registers.push(register);
-        self.machine.registers.len() as Register - 1
-    }
-
-    fn constant(&mut self, bits: u64, compute_type: ComputeType) -> Register {
-        if let Some(&known) = self.constants.get(&(bits, compute_type)) {
-            return known;
-        }
-        let register = self.new_register(bits, compute_type);
-        self.constants.insert((bits, compute_type), register);
-        register
-    }
-
-    fn emit(&mut self, operation: Operation, given: &[Register]) -> Register {
-        let mut operands = [0; 3];
-        operands[..given.len()].copy_from_slice(given);
-        if let Some(&known) = self.known.get(&(operation, operands)) {
-            return known;
-        }
-        let result = self.new_register(0, ComputeType::I64);
-        self.machine.code.push(Instruction { operation, result, operands });
-        self.known.insert((operation, operands), result);
-        result
     }
 }
 
