@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use bytemuck::Pod;
+use bytes::Bytes;
 use half::{bf16, f16};
-use memmap2::Mmap;
 use ndarray::ArrayViewD;
 use num_complex::{Complex32, Complex64};
 
@@ -112,11 +112,11 @@ impl Array {
         Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
     }
 
-    /// The elements that lie in a mapped file from `offset` on, which is a multiple of 8.
-    pub fn mapped(dtype: DType, dims: &[usize], file: &Rc<Mmap>, offset: usize) -> Result<Array> {
+    /// The elements that start a part of a mapped file, at a multiple of 8 bytes.
+    pub fn mapped(dtype: DType, dims: &[usize], part: Bytes) -> Result<Array> {
         let block = match element_count(dims)? * dtype.width() {
             0 => Block::new(0)?,
-            len => Block::mapped(file, offset, len),
+            len => Block::mapped(part.slice(..len)),
         };
         Ok(Array { dtype, dims: dims.into(), block: Rc::new(block) })
     }

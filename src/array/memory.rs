@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use memmap2::Mmap;
+use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::machine;
@@ -28,7 +28,7 @@ pub struct Block {
     /// Where the memory goes when the block is dropped.
     pool: Option<HostPool>,
     /// The file that holds the bytes in place of `words`. They cannot be written.
-    file: Option<Rc<Mmap>>,
+    file: Option<Bytes>,
 }
 
 impl Block {
@@ -53,10 +53,10 @@ impl Block {
     }
 
     /// Part of a mapped file, from a multiple of 8 bytes.
-    pub fn mapped(file: &Rc<Mmap>, offset: usize, len: usize) -> Block {
-        assert!(offset.is_multiple_of(WORD));
-        let start = file[offset..][..len].as_ptr().cast_mut();
-        Block { words: Vec::new(), start, len, pool: None, file: Some(file.clone()) }
+    pub fn mapped(part: Bytes) -> Block {
+        let start = part.as_ptr().cast_mut();
+        assert!(start.addr().is_multiple_of(WORD));
+        Block { words: Vec::new(), start, len: part.len(), pool: None, file: Some(part) }
     }
 
     pub fn is_mapped(&self) -> bool {

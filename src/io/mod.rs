@@ -14,6 +14,7 @@ mod jpeg;
 pub mod json;
 mod npy;
 mod npz;
+pub mod onnx;
 mod pixels;
 mod png;
 mod safetensors;

@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
+use memmap2::Mmap;
+
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, bail, invalid};
 use crate::machine;
@@ -41,6 +43,18 @@ impl Source {
     pub fn starts_with(&mut self, magic: &[u8]) -> bool {
         self.bytes.fill_buf().is_ok_and(|start| start.starts_with(magic))
     }
+}
+
+pub fn map_file(path: &Path) -> Result<bytes::Bytes> {
+    // Asked before it is opened, since opening a pipe waits for its writer.
+    if !path.metadata().map_err(read_error)?.is_file() {
+        bail!("it is mapped into memory, so it must be a regular file");
+    }
+    let file = File::open(path).map_err(read_error)?;
+    // SAFETY: no reader can rule out that another program changes the file. docs/files.md warns of that.
+    let mapped =
+        unsafe { Mmap::map(&file) }.map_err(|error| invalid!("cannot map it into memory: {error}"))?;
+    Ok(bytes::Bytes::from_owner(mapped))
 }
 
 pub fn read_error(error: io::Error) -> Error {

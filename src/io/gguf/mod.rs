@@ -3,15 +3,13 @@
 mod header;
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::path::Path;
-use std::rc::Rc;
 
+use bytes::Bytes;
 use header::{Parser, TensorInfo};
-use memmap2::Mmap;
 use serde_json::{Map, Value};
 
-use super::source::read_error;
+use super::source::map_file;
 use crate::array::{Array, BlockType, DType, Dims, element_count};
 use crate::error::{Error, Result, bail, invalid};
 
@@ -54,25 +52,15 @@ pub struct StoredTensor {
 
 /// It looks at no tensor, so it also reads a file with types that are unknown here.
 pub fn gguf_metadata(path: &Path) -> Result<Value> {
-    let read = || Ok(Parser::start(&map(path)?)?.1.into());
+    let read = || Ok(Parser::start(&map_file(path)?)?.1.into());
     read().map_err(|error: Error| Error::file(path, error))
 }
 
 pub fn gguf_tensors(path: &Path) -> Result<Vec<StoredTensor>> {
-    map(path).and_then(|file| tensors_in(&Rc::new(file))).map_err(|error| Error::file(path, error))
+    map_file(path).and_then(|file| tensors_in(&file)).map_err(|error| Error::file(path, error))
 }
 
-fn map(path: &Path) -> Result<Mmap> {
-    // Asked before it is opened, since opening a pipe waits for its writer.
-    if !path.metadata().map_err(read_error)?.is_file() {
-        bail!("a GGUF file is mapped into memory, so it must be a regular file");
-    }
-    let file = File::open(path).map_err(read_error)?;
-    // SAFETY: no reader can rule out that another program changes the file. docs/files.md warns of that.
-    unsafe { Mmap::map(&file) }.map_err(|error| invalid!("cannot map it into memory: {error}"))
-}
-
-fn tensors_in(file: &Rc<Mmap>) -> Result<Vec<StoredTensor>> {
+fn tensors_in(file: &Bytes) -> Result<Vec<StoredTensor>> {
     let (mut parser, metadata) = Parser::start(file)?;
     let alignment = alignment(&metadata)?;
     let mut infos = parser.tensors()?;
@@ -103,7 +91,7 @@ fn tensors_in(file: &Rc<Mmap>) -> Result<Vec<StoredTensor>> {
         if len > held {
             bail!("`{name}` takes {len} bytes, but the file has {held} for it; it may be only partly copied");
         }
-        let array = Array::mapped(dtype, &dims, file, start).map_err(in_tensor)?;
+        let array = Array::mapped(dtype, &dims, file.slice(file.len() - held..)).map_err(in_tensor)?;
         tensors.push(StoredTensor { name: name.clone(), array, block_type });
         offset += len.next_multiple_of(alignment);
     }
