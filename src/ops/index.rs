@@ -220,6 +220,11 @@ pub(super) fn set_rows(x: &Tensor, indices: &Tensor, value: &Tensor) -> Result<T
     let selected = x.gather(indices, 0, false)?;
     let rows = value.broadcast_to(&selected.extents())?;
     let rows = flatten_leading(&rows, indices)?;
+    // In a loop's body, one row is then written in place.
+    if indices.shape.rank() == Some(0) && indices.volatility.needs_feed() {
+        let target = Span::Counted { begin: indices.clone(), len: Extent::Fixed(1), step: 1 };
+        return x.update_slice(&[(0, target)], &rows);
+    }
     let Some(few) = indices.stored().filter(|positions| positions.len() <= MAX_ROWS_SET_IN_PLACE) else {
         return scatter_rows(x, &flatten(indices, 0)?, &rows);
     };

@@ -8,6 +8,8 @@ check::same("a count", scan(|total, i| [total + i, i * i], 0, 4), [6, [0, 1, 4, 
 check::same("no rounds", scan(|total, i| [total + 1, [i, i]], 7, 0)[0], 7);
 check::same("empty stacks", scan(|h, x| [h, h], xs, zeros([0, 2]))[1].eval().shape, [0, 3]);
 check::same("swapped state", scan(|s, i| [[s[1], s[0] + s[1]], ()], [0, 1], 30)[0], [832040, 1346269]);
+check::same("one row in each round", scan(|h, i| { h[-1 - i] = i; [h, ()] }, zeros([4], "int32"), 3)[0], [0, 2, 1, 0]);
+check::same("functions of vectors", scan(|v, i| [log(exp(v + 1)), ()], arange(20) * 1.0, 30)[0], (arange(20) + 30.0).to_a());
 check::same("no state", scan(|s, x| [(), 2 * x], (), xs)[1], [2.0, 4.0, 6.0]);
 check::same("indexed by the round", scan(|total, i| [total * 2 + xs[i % 3], ()], 0.0, 12)[0], 6435.0);
 check::same("a plain number widens", scan(|total, x| [total + x, ()], 0.0, xs.cast("float64"))[0].dtype, "float64");

@@ -22,6 +22,11 @@ def pendulum(np: Any, p: Any, s: Any) -> tuple[Any, Any]:
     return s, s
 
 
+def neurons(np: Any, p: Any, s: Any) -> tuple[Any, Any]:
+    s = s + 1e-4 * (p[0] * np.tanh(p[1] * s[::-1]) - p[2] * s)
+    return s, s
+
+
 def lorenz(np: Any, p: Any, s: Any) -> tuple[Any, Any]:
     """By the classical Runge-Kutta method."""
 
@@ -30,7 +35,7 @@ def lorenz(np: Any, p: Any, s: Any) -> tuple[Any, Any]:
             [10 * p[0] * (s[1] - s[0]), s[0] * (28 * p[1] - s[2]) - s[1], s[0] * s[1] - 3 * p[2] * s[2]]
         )
 
-    h = 1e-5
+    h = 2e-6
     k1 = slope(s)
     k2 = slope(s + h / 2 * k1)
     k3 = slope(s + h / 2 * k2)
@@ -41,9 +46,10 @@ def lorenz(np: Any, p: Any, s: Any) -> tuple[Any, Any]:
 
 RHAI_OSCILLATOR = "let v = s[1] - 1e-4 * (p[0] * s[0] + p[1] * s[1]); let x = s[0] + 1e-4 * v; [[x, v], x]"
 RHAI_PENDULUM = "s += 1e-4 * stack([s[1], -p[0] * sin(s[0]) - p[1] * s[1]]); [s, s]"
+RHAI_NEURONS = "s += 1e-4 * (p[0] * tanh(p[1] * s[::-1]) - p[2] * s); [s, s]"
 RHAI_LORENZ = """
     let slope = |s| stack([10 * p[0] * (s[1] - s[0]), s[0] * (28 * p[1] - s[2]) - s[1], s[0] * s[1] - 3 * p[2] * s[2]]);
-    let h = 1e-5;
+    let h = 2e-6;
     let k1 = slope.call(s);
     let k2 = slope.call(s + h / 2 * k1);
     let k3 = slope.call(s + h / 2 * k2);
@@ -88,5 +94,6 @@ def workloads(target: Target) -> list[Workload]:
     return [
         ode(oscillator, (1.0, 0.0), RHAI_OSCILLATOR),
         ode(pendulum, [1.0, 0.0], RHAI_PENDULUM),
+        ode(neurons, [at / 8 - 0.7 for at in range(16)], RHAI_NEURONS),
         ode(lorenz, [1.0, 0.0, 1.0], RHAI_LORENZ),
     ]

@@ -1,6 +1,6 @@
 //! Branches and loops in the graph, and `recompute`. Each calls its closures once, to build a graph.
 
-use rhai::Dynamic;
+use rhai::{Dynamic, FnPtr};
 
 use crate::array::{DType, Kind, Scalar, Shape};
 use crate::error::{Result, bail};
@@ -220,6 +220,7 @@ fn common_length(c: &Call, xs: &Tree) -> Result<Tensor> {
 
 fn scan(c: &Call) -> Result<Dynamic> {
     let graph = c.graph();
+    c.get::<FnPtr>("body")?;
     let xs = tree(c, &c.get("xs")?, "`xs`", PlainArrays::AreTensors)?;
     c.note_operands(&xs.leaves);
     let is_count = |leaf: &Tensor| leaf.shape.rank() == Some(0) && leaf.dtype.kind() == Kind::Int;
@@ -271,6 +272,7 @@ fn describe_result(result: &Dynamic) -> String {
 
 fn while_loop(c: &Call) -> Result<Dynamic> {
     let graph = c.graph();
+    c.get::<FnPtr>("test")?;
     let count = match c.optional::<Tensor>("max_steps")? {
         Some(limit) => count_of(c, &limit, "max_steps")?,
         None => graph.argument(DType::I64, Scalar::Int(i64::MAX.into()))?,

@@ -221,7 +221,7 @@ fn explain(mut error: EvalAltResult, library: Library, scope: &Scope) -> String 
 fn misplaced_tensor(wanted: &str) -> String {
     if wanted == "bool" {
         return "a tensor is no condition: write `t.eval()` for one boolean, `any(t).eval()` or \
-                `all(t).eval()` for several, or `where(t, a, b)` to choose by element"
+                `all(t).eval()` for several, `where(t, a, b)` to choose by element, or `cond` within a graph"
             .into();
     }
     format!("a plain {wanted} is needed here, not a tensor; `eval`, `to_i` and `to_a` give plain values")

@@ -5,13 +5,17 @@ use pulp::Arch;
 
 use crate::array::{ComputeType, DType, with_element};
 use crate::error::Result;
+use crate::evaluator::native::fused::Elementwise;
 use crate::evaluator::native::launch::Address;
 use crate::evaluator::native::scalar_kernel::{binary, unary};
 use crate::evaluator::native::scalar_ops::{Number, Stored, with_compute_type};
 use crate::evaluator::native::simd::vectorised;
 use crate::graph::{Binary, Checks, Unary};
+use crate::plan::Opcode;
 
 pub type Register = u32;
+
+pub const MAX_LANES: usize = 16;
 
 /// Most of a formula is plain arithmetic on floats, which takes one jump here and not three.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,6 +40,8 @@ pub enum Operation {
     Float32(Arithmetic),
     Float64(Arithmetic),
     Unary(Unary, ComputeType),
+    /// The same function of floats for each of the [`Machine::lanes`] of this number, in one vector.
+    Lanes(Unary, ComputeType, u32),
     /// With the type of its operands.
     Binary(Binary, ComputeType),
     Select(ComputeType),
@@ -84,6 +90,8 @@ pub struct Machine {
     pub registers: Vec<u64>,
     pub accesses: Vec<Access>,
     pub tables: Vec<Register>,
+    /// Each has up to [`MAX_LANES`] instructions.
+    pub lanes: Vec<Vec<Instruction>>,
 }
 
 impl Operation {
@@ -94,7 +102,7 @@ impl Operation {
             Unary(..) | Convert(..) | Narrow(_) | Move(_) | Gather(..) | Store(..) | Pick(..) | Continue => 1,
             Select(_) | Guard(_) => 3,
             Binary(..) => 2,
-            Float32(_) | Float64(_) => unreachable!("the last pass makes these"),
+            Float32(_) | Float64(_) | Lanes(..) => unreachable!("the last passes make these"),
         }
     }
 }
@@ -150,6 +158,30 @@ impl Registers {
                 Arithmetic::MinusLast => self.get::<T>(b).binary(Binary::Sub, *last),
             };
             self.set(result, *last);
+        }
+    }
+
+    /// # Safety
+    /// As for `get`.
+    #[inline(never)]
+    unsafe fn apply_to_lanes<T: Number>(self, op: Unary, compute_type: ComputeType, lanes: &[Instruction]) {
+        let mut operands = [T::zeroed(); MAX_LANES];
+        let mut results = operands;
+        for (operand, lane) in operands.iter_mut().zip(lanes) {
+            // SAFETY: the caller's promise.
+            *operand = unsafe { self.get(lane.operands[0]) };
+        }
+        Arch::new().dispatch(Elementwise {
+            opcode: &Opcode::Unary(op),
+            compute_type,
+            operand_type: compute_type,
+            out: bytemuck::cast_slice_mut(&mut results),
+            args: [bytemuck::cast_slice(&operands), &[], &[]],
+            len: MAX_LANES,
+        });
+        for (result, lane) in results.into_iter().zip(lanes) {
+            // SAFETY: the caller's promise.
+            unsafe { self.set(lane.result, result) };
         }
     }
 }
@@ -208,6 +240,9 @@ impl Machine {
                         Operation::Float32(_) | Operation::Float64(_) => unreachable!("they come first"),
                         Operation::Unary(op, compute_type) => with_compute_type!(compute_type, T => {
                             registers.set(result, T::of_bits(unary(op, registers.get::<T>(a))))
+                        }),
+                        Operation::Lanes(op, compute_type, lanes) => with_compute_type!(compute_type, T => {
+                            registers.apply_to_lanes::<T>(op, compute_type, &self.lanes[lanes as usize])
                         }),
                         Operation::Binary(op, compute_type) => with_compute_type!(compute_type, T => {
                             let bits = binary(op, registers.get::<T>(a), registers.get(b));

@@ -1,7 +1,7 @@
 //! The last passes over a round's code. They drop what nothing needs, have the state take its next values, and choose
 //! the quickest form of each instruction.
 
-use super::interpret::{Arithmetic, Instruction, Machine, Operation, Register};
+use super::interpret::{Arithmetic, Instruction, MAX_LANES, Machine, Operation, Register};
 use crate::array::{ComputeType, DType};
 use crate::graph::{Binary, Unary};
 
@@ -80,6 +80,36 @@ fn coalesce(machine: &mut Machine, updates: &mut Vec<Update>) {
         *register = renamed[*register as usize];
     }
     updates.retain(|update| update.state != update.next);
+}
+
+/// Whether it takes as long as many simple instructions.
+pub fn is_costly(op: Unary) -> bool {
+    !op.keeps_integers() && !matches!(op, Unary::Sqrt | Unary::Bitcast)
+}
+
+/// Joins neighbours that apply one costly function to the elements of a vector.
+pub fn vectorise(machine: &mut Machine) {
+    /// Fewer are as quick one by one.
+    const MIN_LANES: usize = 4;
+
+    let code = std::mem::take(&mut machine.code);
+    let mut start = 0;
+    while let Some(&first) = code.get(start) {
+        let can_join = |&end: &usize| {
+            let reads_lane = code[start..end].iter().any(|lane| lane.result == code[end].operands[0]);
+            code[end].operation == first.operation && !reads_lane
+        };
+        let len = (start..code.len()).take(MAX_LANES).take_while(can_join).count();
+        match first.operation {
+            Operation::Unary(op, compute_type) if is_costly(op) && len >= MIN_LANES => {
+                let operation = Operation::Lanes(op, compute_type, machine.lanes.len() as u32);
+                machine.code.push(Instruction { operation, ..first });
+                machine.lanes.push(code[start..start + len].to_vec());
+            }
+            _ => machine.code.extend(&code[start..start + len]),
+        }
+        start += len;
+    }
 }
 
 /// Most instructions go on from the result of the one before, which then need not wait for a store and a load.

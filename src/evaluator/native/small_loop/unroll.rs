@@ -5,7 +5,7 @@
 
 use super::assembler::{Assembler, Offset};
 use super::interpret::{Instruction, Machine, Operation, Register};
-use super::optimise::{Update, finish_round, select_arithmetic};
+use super::optimise::{Update, finish_round, is_costly, select_arithmetic, vectorise};
 use super::{Role, RoundPlan, SmallLoop};
 use crate::array::{ComputeType, DType, Value, with_element};
 use crate::evaluator::native::launch::Address;
@@ -18,7 +18,7 @@ const MAX_VISITS: usize = 1 << 14;
 // What a round and a step take as plans, and a function such as `exp` here, in simple instructions.
 const ROUND_COST: usize = 800;
 const STEP_COST: usize = 200;
-const FUNCTION_COST: usize = 8;
+const FUNCTION_COST: usize = 12;
 
 /// Where a buffer's elements are.
 #[derive(Clone)]
@@ -80,12 +80,13 @@ impl Unroller {
         finish_round(&mut unroller.assembler.machine, updates);
 
         let cost = |instruction: &Instruction| match instruction.operation {
-            Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Atan2 | Binary::Threefry, _) => {
-                FUNCTION_COST
-            }
+            Operation::Unary(op, _) if is_costly(op) => FUNCTION_COST,
+            Operation::Binary(Binary::Pow | Binary::Atan2 | Binary::Threefry, _) => FUNCTION_COST,
+            Operation::Lanes(..) => 4 * FUNCTION_COST,
             _ => 1,
         };
         let mut machine = unroller.assembler.machine;
+        vectorise(&mut machine);
         select_arithmetic(&mut machine.code);
         let is_quicker = machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps;
         is_quicker.then_some(machine)
