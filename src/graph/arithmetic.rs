@@ -227,8 +227,8 @@ impl Tensor {
         self.reshape(&[Extent::Rest, Extent::Fixed(inner)])?.matmul(matrix)?.reshape(&extents)
     }
 
-    /// One of two tensors, chosen by this boolean scalar. The other is not computed.
-    pub fn cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
+    /// One of two tensors, chosen by this boolean scalar. The other is never computed.
+    pub(super) fn lazy_cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
         let [if_true, if_false] = if if_true.has_value && if_false.has_value {
             promote_pair(if_true, if_false)?
         } else {

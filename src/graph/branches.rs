@@ -71,9 +71,9 @@ impl Branches {
             return Ok(branch);
         }
         let flag = |holds| predicate.graph.argument(DType::Bool, Scalar::Bool(holds));
-        let mut is_reached = predicate.cond(&flag(taken_if)?, &flag(!taken_if)?)?;
+        let mut is_reached = predicate.lazy_cond(&flag(taken_if)?, &flag(!taken_if)?)?;
         if let Some(outer) = self.side(parent) {
-            is_reached = outer.is_reached.cond(&is_reached, &flag(false)?)?;
+            is_reached = outer.is_reached.lazy_cond(&is_reached, &flag(false)?)?;
         }
         let near = self.jump(parent);
         let far = self.jump(near);
@@ -142,7 +142,7 @@ impl Branches {
             Some(_) if (2..=MAX_NESTED_CHOICES).contains(&(self.depth(branch) - self.depth(outer))) => {
                 self.choose_at_each_level(branch, outer, value, &otherwise()?)
             }
-            Some(side) if side.parent != outer => side.is_reached.cond(value, &otherwise()?),
+            Some(side) if side.parent != outer => side.is_reached.lazy_cond(value, &otherwise()?),
             Some(side) => {
                 let choose = if side.is_speculative { Tensor::speculative_cond } else { Tensor::cond };
                 let other = &otherwise()?;

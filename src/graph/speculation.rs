@@ -25,19 +25,26 @@ impl Tensor {
         matches!(self.state, State::Speculative)
     }
 
-    /// A `cond` whose branches are known to be harmless, however much work they rest on.
+    /// One of two tensors, chosen by this boolean scalar. The other has no effect.
+    pub fn cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
+        Ok(self.lazy_cond(if_true, if_false)?.speculating_if(is_worth_speculating))
+    }
+
+    /// The same for branches that are known to be harmless, however much work they rest on.
     pub(super) fn speculative_cond(&self, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
-        let cond = self.cond(if_true, if_false)?;
-        if cond.is_speculative() || !can_select(&cond.inputs) {
-            return Ok(cond);
+        Ok(self.lazy_cond(if_true, if_false)?.speculating_if(can_select))
+    }
+
+    /// For a node that was built again from `original`, on other inputs.
+    pub(super) fn speculating_like(self, original: &Tensor) -> Tensor {
+        if original.is_speculative() { self.speculating_if(can_select) } else { self }
+    }
+
+    fn speculating_if(self, suits: fn(&[Tensor]) -> bool) -> Tensor {
+        if !suits(&self.inputs) {
+            return self;
         }
-        Ok(self.graph.add_node(
-            Op::Cond,
-            cond.dtype,
-            cond.shape.clone(),
-            cond.inputs.clone(),
-            State::Speculative,
-        ))
+        self.graph.add_node(Op::Cond, self.dtype, self.shape.clone(), self.inputs.clone(), State::Speculative)
     }
 
     /// The inputs that a run computes whenever it computes this node.

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::recompute::Region;
+use super::speculation::is_worth_speculating;
 use super::tensor::Inputs;
-use super::{Context, State, Tensor, post_order};
+use super::{Context, Op, State, Tensor, post_order};
 
 impl Tensor {
     /// This node's op on other inputs of the same shapes and dtypes. It keeps the line, the device and the name.
@@ -13,7 +14,9 @@ impl Tensor {
     }
 
     pub(super) fn with_inputs_in(&self, region: Option<Region>, inputs: Inputs) -> Tensor {
-        let state = if self.is_speculative() { State::Speculative } else { State::None };
+        // In a loop's body, what a branch captures is at hand.
+        let is_speculative = self.is_speculative() || (self.op == Op::Cond && is_worth_speculating(&inputs));
+        let state = if is_speculative { State::Speculative } else { State::None };
         let build = || self.graph.add_node(self.op.clone(), self.dtype, self.shape.clone(), inputs, state);
         let inherit = |context: &mut Context| {
             context.inherit(self);

@@ -13,7 +13,6 @@ use super::kept::{Kept, Past};
 use super::leaves::Constant;
 use super::links::Links;
 use super::recompute::Region;
-use super::speculation::is_worth_speculating;
 use super::streams::{Draw, RandomStream};
 use super::{Graph, Label, Op, Variable, Volatility, complex, infer_shape};
 use crate::array::{Array, DType, DeviceId, Shape, Value};
@@ -135,7 +134,6 @@ impl Graph {
         inputs: Inputs,
         state: State,
     ) -> Tensor {
-        let state = if op == Op::Cond && is_worth_speculating(&inputs) { State::Speculative } else { state };
         let context = self.context();
         let varies = matches!(op, Op::Variable | Op::Placeholder | Op::Cotangent | Op::RandomKey | Op::Group);
         let has_value = match op {

@@ -92,7 +92,7 @@ impl Rewrite<'_> {
 
     /// This node's own op on other inputs.
     pub fn rebuild(&self, inputs: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
-        self.build(self.node.op.clone(), inputs)
+        self.build(self.node.op.clone(), inputs).map(|node| node.speculating_like(self.node))
     }
 
     pub fn rebuild_as_is(&self) -> Result<Tensor> {
