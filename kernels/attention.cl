@@ -17,7 +17,7 @@
 //!   accumulate   adds weighted sums of a tile's vectors to `SUMS` numbers for each of an item's rows
 //!   store        writes those sums
 // Unrolled, a GPU has an item's arrays in registers. A CPU has no room for them, and would compile for seconds.
-#if (defined __x86_64__ || defined __aarch64__) && !defined __NV_CL_C_VERSION
+#if (defined __x86_64__ || defined __aarch64__) && !defined IS_NVIDIA
 #define FOR_EACH(index, count) _Pragma("nounroll") for (int index = 0; index < count; index++)
 #else
 #define FOR_EACH(index, count) _Pragma("unroll") for (int index = 0; index < count; index++)

@@ -7,7 +7,7 @@
 //! $columns, $done           the short transforms in a whole one, and the product of the earlier passes' radices
 //! $len                      the length of the signal. If it is not $points, the signal $IS_CHIRPED
 //! $LINES, $ITEMS            the short transforms of a group, and the items that share each
-//! $PITCH, $PADS             the distance between those in local memory, and whether it skips every 17th place
+//! $PITCH, $PADS             the distance between those in local memory, and whether it skips a place after each $PERIOD
 
 // Where a short transform lies in its whole one.
 typedef struct {
@@ -24,7 +24,7 @@ INLINE ${kernel}_Line ${kernel}_line($parameters, const $U number) {
 }
 
 INLINE uint ${kernel}_place(const uint slot, const uint point) {
-    return slot * $PITCH + point + ($PADS ? point / 16 : 0);
+    return slot * $PITCH + point + ($PADS ? point / $PERIOD : 0);
 }
 
 #if $IS_CHIRPED

@@ -9,17 +9,30 @@ INLINE float unpack_q8_0(__global const uchar *blocks, ulong element) {
     return half_at(block, 0) * (char)block[2 + (uint)element % 32];
 }
 
+// Of an element in a block of 32.
+INLINE int nibble_of(__global const uchar *nibbles, uint element) { return nibbles[element % 16] >> element / 16 % 2 * 4 & 15; }
+INLINE int five_bits_of(__global const uchar *fifth_bits, uint element) {
+    return nibble_of(fifth_bits + 4, element) + 16 * (fifth_bits[element / 8 % 4] >> element % 8 & 1);
+}
+
 INLINE float unpack_q4_0(__global const uchar *blocks, ulong element) {
     __global const uchar *const block = blocks + element / 32 * 18;
-    const uint at = (uint)element % 32;
-    return half_at(block, 0) * ((block[2 + at % 16] >> at / 16 * 4 & 15) - 8);
+    return half_at(block, 0) * (nibble_of(block + 2, element) - 8);
+}
+
+INLINE float unpack_q4_1(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 32 * 20;
+    return half_at(block, 0) * nibble_of(block + 4, element) + half_at(block, 2);
 }
 
 INLINE float unpack_q5_0(__global const uchar *blocks, ulong element) {
     __global const uchar *const block = blocks + element / 32 * 22;
-    const uint at = (uint)element % 32;
-    const int fifth_bit = block[2 + at / 8] >> at % 8 & 1;
-    return half_at(block, 0) * ((block[6 + at % 16] >> at / 16 * 4 & 15) + 16 * fifth_bit - 16);
+    return half_at(block, 0) * (five_bits_of(block + 2, element) - 16);
+}
+
+INLINE float unpack_q5_1(__global const uchar *blocks, ulong element) {
+    __global const uchar *const block = blocks + element / 32 * 24;
+    return half_at(block, 0) * five_bits_of(block + 4, element) + half_at(block, 2);
 }
 
 // The scale and the minimum of the first or `second` group of a pair in a Q4_K or Q5_K block, from its first 16 bytes.
@@ -63,7 +76,7 @@ INLINE float unpack_q6_k(__global const uchar *blocks, ulong element) {
 
 // The float with this top byte, and with one of `bytes` as its byte number `place`.
 INLINE float with_byte(uint top, uint place, uint bytes, uint number) {
-#ifdef __NV_CL_C_VERSION
+#ifdef IS_NVIDIA
     uint bits;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(top << 24), "r"((0x7444 & ~(15 << 4 * place)) | number << 4 * place));
     return as_float(bits);
@@ -110,12 +123,25 @@ INLINE float4 quad_q4_0(QUAD_PARAMETERS) {
     return scaled_quants(placed_nibbles(word_at(block + first, 2 + 4 * word), high, 4), 4, half_at(block, 0), 8, 0);
 }
 
-INLINE float4 quad_q5_0(QUAD_PARAMETERS) {
-    const uint four_bits = FIELD(ushort, block, 2 + 2 * high) >> (first + 4 * word) & 15;
+INLINE float4 quad_q4_1(QUAD_PARAMETERS) {
+    const uint quants = placed_nibbles(FIELD(uint, block + first, 4 + 4 * word), high, 4);
+    return scaled_quants(quants, 4, half_at(block, 0), 0, -half_at(block, 2));
+}
+
+// In a block of 32, the nibbles follow the fifth bits.
+INLINE uint placed_five_bits(__global const uchar *fifth_bits, uint first, uint word, uint high) {
+    const uint four_bits = FIELD(ushort, fifth_bits, 2 * high) >> (first + 4 * word) & 15;
     // The product has a copy of the four bits for each byte.
-    const uint fifth_bits = four_bits * (0x00204081u << 6) & 0x40404040u;
-    const uint quants = placed_nibbles(word_at(block + first, 6 + 4 * word), high, 5) | fifth_bits;
-    return scaled_quants(quants, 5, half_at(block, 0), 16, 0);
+    const uint spread = four_bits * (0x00204081u << 6) & 0x40404040u;
+    return placed_nibbles(word_at(fifth_bits + first, 4 + 4 * word), high, 5) | spread;
+}
+
+INLINE float4 quad_q5_0(QUAD_PARAMETERS) {
+    return scaled_quants(placed_five_bits(block + 2, first, word, high), 5, half_at(block, 0), 16, 0);
+}
+
+INLINE float4 quad_q5_1(QUAD_PARAMETERS) {
+    return scaled_quants(placed_five_bits(block + 4, first, word, high), 5, half_at(block, 0), 0, -half_at(block, 2));
 }
 
 INLINE float4 quad_q4_k(QUAD_PARAMETERS) {
@@ -139,7 +165,7 @@ INLINE float4 quad_q6_k(QUAD_PARAMETERS) {
 
 // `sharers` items ask for these bytes together. OpenCL's own `prefetch` does nothing on NVIDIA's GPUs.
 INLINE void prefetch_to_l2(__global const uchar *start, uint bytes, uint sharer, uint sharers) {
-#ifdef __NV_CL_C_VERSION
+#ifdef IS_NVIDIA
     for (uint offset = 64 * sharer; offset < bytes; offset += 64 * sharers)
         asm volatile("prefetch.global.L2 [%0];" :: "l"(start + offset));
 #endif

@@ -13,7 +13,9 @@ use crate::error::{Result, bail};
 pub enum BlockType {
     Q8_0,
     Q4_0,
+    Q4_1,
     Q5_0,
+    Q5_1,
     Q4_K,
     Q5_K,
     Q6_K,
@@ -27,7 +29,9 @@ impl BlockType {
         match self {
             BlockType::Q8_0 => "q8_0",
             BlockType::Q4_0 => "q4_0",
+            BlockType::Q4_1 => "q4_1",
             BlockType::Q5_0 => "q5_0",
+            BlockType::Q5_1 => "q5_1",
             BlockType::Q4_K => "q4_k",
             BlockType::Q5_K => "q5_k",
             BlockType::Q6_K => "q6_k",
@@ -37,7 +41,7 @@ impl BlockType {
     /// The elements in a block.
     pub const fn len(self) -> usize {
         match self {
-            BlockType::Q8_0 | BlockType::Q4_0 | BlockType::Q5_0 => 32,
+            BlockType::Q8_0 | BlockType::Q4_0 | BlockType::Q4_1 | BlockType::Q5_0 | BlockType::Q5_1 => 32,
             BlockType::Q4_K | BlockType::Q5_K | BlockType::Q6_K => 256,
         }
     }
@@ -47,7 +51,9 @@ impl BlockType {
         match self {
             BlockType::Q8_0 => 34,
             BlockType::Q4_0 => 18,
+            BlockType::Q4_1 => 20,
             BlockType::Q5_0 => 22,
+            BlockType::Q5_1 => 24,
             BlockType::Q4_K => 144,
             BlockType::Q5_K => 176,
             BlockType::Q6_K => 210,

@@ -72,7 +72,12 @@ fn mask_unsupported(header: &mut Value) -> HashMap<String, String> {
 
 pub struct Reader {
     source: Source,
-    header: Metadata,
+    header: Header,
+}
+
+/// A header that has been checked against its file.
+pub struct Header {
+    tensors: Metadata,
     /// The stored type of each tensor that cannot be read.
     unsupported: HashMap<String, String>,
     data_start: u64,
@@ -93,39 +98,48 @@ impl Reader {
         let damaged = |error| invalid!("not a valid safetensors file: {error}");
         let mut header = serde_json::from_reader(source.bytes.by_ref().take(header_len)).map_err(damaged)?;
         let unsupported = mask_unsupported(&mut header);
-        let header: Metadata = serde_json::from_value(header).map_err(damaged)?;
-        let claimed = header.data_len() as u64;
+        let tensors: Metadata = serde_json::from_value(header).map_err(damaged)?;
+        let claimed = tensors.data_len() as u64;
         let held = rest - header_len;
         if claimed != held {
             bail!("its header claims {claimed} bytes of data, but the file holds {held}");
         }
-        Ok(Reader { source, header, unsupported, data_start: 8 + header_len })
+        Ok(Reader { source, header: Header { tensors, unsupported, data_start: 8 + header_len } })
+    }
+
+    /// Closes the file.
+    pub fn into_header(self) -> Header {
+        self.header
+    }
+
+    pub fn with_header(source: Source, header: Header) -> Reader {
+        Reader { source, header }
     }
 
     /// In the order of their data.
     pub fn names(&self) -> Vec<String> {
-        self.header.offset_keys()
+        self.header.tensors.offset_keys()
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+        self.header.tensors.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
     pub fn all_metadata(&self) -> Value {
-        json!(self.header.metadata().clone().unwrap_or_default())
+        json!(self.header.tensors.metadata().clone().unwrap_or_default())
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.header.info(name).is_some()
+        self.header.tensors.info(name).is_some()
     }
 
     fn info(&self, name: &str) -> Result<&TensorInfo> {
-        self.header.info(name).ok_or_else(|| invalid!("it holds no `{name}`"))
+        self.header.tensors.info(name).ok_or_else(|| invalid!("it holds no `{name}`"))
     }
 
     pub fn dtype_and_dims(&self, name: &str) -> Result<(DType, Vec<usize>)> {
         let info = self.info(name)?;
-        if let Some(stored) = self.unsupported.get(name) {
+        if let Some(stored) = self.header.unsupported.get(name) {
             bail!("`{name}` is of the type {stored}, which has no dtype here");
         }
         let dtype = dtype_of(info.dtype).ok_or_else(|| invalid!("the type of `{name}` is damaged"))?;
@@ -136,7 +150,7 @@ impl Reader {
         let (dtype, dims) = self.dtype_and_dims(name)?;
         let info = self.info(name)?;
         let float8 = float8_of(info.dtype);
-        let start = self.data_start + info.data_offsets.0 as u64;
+        let start = self.header.data_start + info.data_offsets.0 as u64;
         let bytes = &mut self.source.bytes;
         bytes.seek(SeekFrom::Start(start)).map_err(read_error)?;
         match float8 {
@@ -144,19 +158,18 @@ impl Reader {
             None => Endian::Little.read_array(bytes, dtype, &dims),
         }
     }
-}
 
-/// Hands each tensor to `take`, with its name.
-pub fn decode(source: Source, mut take: impl FnMut(String, Member) -> Result<()>) -> Result<()> {
-    let mut reader = Reader::new(source)?;
-    for name in reader.names() {
-        let member = match reader.unsupported.get(&name) {
-            Some(stored) => Err(format!("the type {stored} has no dtype here")),
-            None => Ok(reader.read(&name)?),
-        };
-        take(name, member)?;
+    /// Hands each tensor to `take`, with its name.
+    pub fn read_all(mut self, mut take: impl FnMut(String, Member) -> Result<()>) -> Result<()> {
+        for name in self.names() {
+            let member = match self.header.unsupported.get(&name) {
+                Some(stored) => Err(format!("the type {stored} has no dtype here")),
+                None => Ok(self.read(&name)?),
+            };
+            take(name, member)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 pub fn encode(

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::json;
+use super::safetensors::{Header, Reader};
 use super::source::{Member, Source};
-use super::{json, safetensors};
 use crate::error::{Error, Result, bail};
 use crate::files::stays_in_folder;
 
@@ -35,12 +36,12 @@ impl Index {
         self.0.values().map(String::as_str).collect()
     }
 
-    fn open_shard(&self, path: &Path, file: &str) -> Result<safetensors::Reader> {
-        let reader = safetensors::Reader::new(Source::open(path)?)?;
+    fn read_header(&self, path: &Path, file: &str) -> Result<Header> {
+        let reader = Reader::new(Source::open(path)?)?;
         if let Some((name, _)) = self.0.iter().find(|(name, home)| *home == file && !reader.contains(name)) {
             bail!("it lacks `{name}`, which the index puts there");
         }
-        Ok(reader)
+        Ok(reader.into_header())
     }
 }
 
@@ -50,16 +51,17 @@ pub fn decode(path: &Path, mut take: impl FnMut(String, Member) -> Result<()>) -
     let mut shards = Vec::new();
     for file in index.files() {
         let shard = path.with_file_name(file);
-        index.open_shard(&shard, file).map_err(|error| Error::file(&shard, error))?;
-        shards.push((shard, file));
+        let header = index.read_header(&shard, file).map_err(|error| Error::file(&shard, error))?;
+        shards.push((shard, file, header));
     }
-    for (shard, file) in shards {
+    for (shard, file, header) in shards {
         // The index decides between two copies of a tensor.
         let take_own = |name: String, member| match index.0.get(&name) {
             Some(home) if home != file => Ok(()),
             _ => take(name, member),
         };
-        let outcome = Source::open(&shard).and_then(|source| safetensors::decode(source, take_own));
+        // A model may have more shards than a process may keep open.
+        let outcome = Source::open(&shard).and_then(|source| Reader::with_header(source, header).read_all(take_own));
         outcome.map_err(|error| Error::file(&shard, error))?;
     }
     Ok(())

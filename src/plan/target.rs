@@ -236,7 +236,7 @@ impl Target {
 
     /// Whether it takes matrices of this side, in those routines that its evaluator has at all.
     pub fn factorises(&self, side: usize) -> bool {
-        /// Beyond this, a group for each matrix is slower than the host's blocked routines.
+        /// A group holds its matrices in local memory. Larger ones go to the host's blocked routines.
         const MAX_SIDE: usize = 32;
         /// OpenCL's full profile promises this, and it holds a complex matrix of that side with some right-hand sides.
         const MIN_LOCAL_BYTES: usize = 32 << 10;

@@ -4,7 +4,7 @@ import "check" as check;
 
 let file = load(`${ARGS[0]}/blocks.gguf`);
 let unpacked = load(`${ARGS[0]}/blocks.npz`);
-let block_types = ["q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"];
+let block_types = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"];
 set_random_seed(0);
 
 // The cases of one run, so that a device builds their kernels together. Each is a label, a result and the right one.

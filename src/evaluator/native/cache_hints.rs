@@ -42,6 +42,14 @@ prefetch! {
     prefetch_for_now, _MM_HINT_T0, "prfm pldl1keep, [{}]"
 }
 
+/// Calls one of those prefetches for each cache line's length of `len` elements.
+#[inline(always)]
+pub fn prefetch_lines<T>(prefetch: impl Fn(*const u8), start: *const T, len: usize) {
+    for line in 0..(len * size_of::<T>()).div_ceil(CACHE_LINE) {
+        prefetch(start.cast::<u8>().wrapping_add(line * CACHE_LINE));
+    }
+}
+
 /// Copies past the cache, which spares reading the cache lines that are overwritten.
 ///
 /// # Safety

@@ -26,9 +26,11 @@ const PLAIN_TYPES: [(u32, DType); 8] = [
     (28, DType::F64),
     (30, DType::BF16),
 ];
-const BLOCK_TYPES: [(u32, BlockType); 6] = [
+const BLOCK_TYPES: [(u32, BlockType); 8] = [
     (2, BlockType::Q4_0),
+    (3, BlockType::Q4_1),
     (6, BlockType::Q5_0),
+    (7, BlockType::Q5_1),
     (8, BlockType::Q8_0),
     (12, BlockType::Q4_K),
     (13, BlockType::Q5_K),
@@ -37,10 +39,9 @@ const BLOCK_TYPES: [(u32, BlockType); 6] = [
 
 /// The others, for errors to name.
 #[rustfmt::skip]
-const OTHER_TYPES: [(u32, &str); 18] = [
-    (3, "Q4_1"), (7, "Q5_1"), (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"),
-    (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (29, "IQ1_M"),
-    (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"),
+const OTHER_TYPES: [(u32, &str); 16] = [
+    (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"),
+    (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"),
 ];
 
 pub struct StoredTensor {

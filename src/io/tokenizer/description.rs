@@ -35,6 +35,10 @@ fn bpe(vocab: Value, merges: Value) -> Value {
     description
 }
 
+pub fn is_like_llama_3(pre_tokenizer: &str) -> bool {
+    matches!(pre_tokenizer, "llama-bpe" | "llama3" | "llama-v3" | "tekken")
+}
+
 /// BPE over bytes. `pre_tokenizer` is GGUF's name for the way that it cuts a text into words.
 pub fn byte_level_bpe(vocab: Value, merges: Value, pre_tokenizer: &str) -> Result<Value> {
     let mut description = bpe(vocab, merges);
@@ -45,7 +49,7 @@ pub fn byte_level_bpe(vocab: Value, merges: Value, pre_tokenizer: &str) -> Resul
             description["normalizer"] = json!({"type": "NFC"});
             json!(words_by(QWEN_2_WORDS))
         }
-        "llama-bpe" | "llama3" | "llama-v3" | "tekken" => {
+        _ if is_like_llama_3(pre_tokenizer) => {
             description["model"]["ignore_merges"] = json!(true);
             json!(words_by(if pre_tokenizer == "tekken" { TEKKEN_WORDS } else { LLAMA_3_WORDS }))
         }

@@ -16,6 +16,8 @@ FACTORS = {
     Type.Q4_K: [0, 2],
     Type.Q5_K: [0, 2],
     Type.Q6_K: [208],
+    Type.Q4_1: [0, 2],
+    Type.Q5_1: [0, 2],
 }
 
 random = np.random.default_rng(0)

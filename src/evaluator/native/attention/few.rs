@@ -9,7 +9,7 @@ use super::matrix::{LANES, Line, MAX_DOT_QUERIES, Matrix, dots};
 use super::rows::{Item, with_float};
 use super::scores::{Interpreter, Tile};
 use crate::array::DType;
-use crate::evaluator::native::cache_hints::{CACHE_LINE, prefetch};
+use crate::evaluator::native::cache_hints::{prefetch, prefetch_lines};
 use crate::evaluator::native::math::float32::softmax_exp;
 use crate::evaluator::native::scalar_ops::Stored;
 use crate::evaluator::native::simd::vectorised;
@@ -108,20 +108,13 @@ unsafe fn multiply_by_keys<T: Stored<Compute = f32>>(
             |key: usize, product| {
                 products[key - tile.keys.start] = product;
                 if number == 0 {
-                    prefetch_row(key_row(key + PREFETCHED_KEYS), attention.depth);
+                    prefetch_lines(prefetch, key_row(key + PREFETCHED_KEYS), attention.depth);
                 }
                 if number == q.rows - 1 {
-                    prefetch_row(value_row(key), attention.value_depth);
+                    prefetch_lines(prefetch, value_row(key), attention.value_depth);
                 }
             },
         );
-    }
-}
-
-#[inline(always)]
-fn prefetch_row<T>(row: *const T, len: usize) {
-    for offset in (0..len * size_of::<T>()).step_by(CACHE_LINE) {
-        prefetch(row.cast::<u8>().wrapping_add(offset));
     }
 }
 

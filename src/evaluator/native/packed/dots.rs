@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use super::formats::{Consumer, Format};
 use super::lanes::{LANES, Lanes, WithLanes};
-use crate::evaluator::native::cache_hints::{CACHE_LINE, prefetch_for_now};
+use crate::evaluator::native::cache_hints::{CACHE_LINE, prefetch_for_now, prefetch_lines};
 use crate::evaluator::native::launch::Matrix;
 
 /// The vectors that share the work of unpacking a row, if there are several.
@@ -113,9 +113,7 @@ impl Dots {
         for number in 0..blocks {
             for (row, sums) in rows.iter().zip(&mut sums) {
                 let block = row.wrapping_add(number * F::BYTES);
-                for line in 0..F::BYTES.div_ceil(CACHE_LINE) {
-                    prefetch_for_now(block.wrapping_add(PREFETCH_BYTES + line * CACHE_LINE));
-                }
+                prefetch_lines(prefetch_for_now, block.wrapping_add(PREFETCH_BYTES), F::BYTES);
                 // SAFETY: the condition of `Dots`.
                 unsafe {
                     F::unpack(lanes, block, &mut Products { lanes, vectors, start: number * F::LEN, sums })

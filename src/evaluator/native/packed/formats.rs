@@ -91,10 +91,15 @@ format! {
 format! {
     /// `scale * (quant - 8)`. The low nibbles are the first half of the block.
     Q4_0: BlockType::Q4_0.len(), BlockType::Q4_0.bytes(), { scale: u16, nibbles: Bytes }, |lanes, consumer| {
-        let value = centred(lanes, splat_half(lanes, scale), 8.0);
-        let low = lanes.widen_i8(nibbles);
-        let high = lanes.shift_right(low, 4);
-        consumer.take(0, [lanes.map_4_bits(low, value), lanes.map_4_bits(high, value)]);
+        consumer.take(0, of_4_bits(lanes, nibbles, centred(lanes, splat_half(lanes, scale), 8.0)));
+    }
+}
+
+format! {
+    /// `scale * quant + minimum`.
+    Q4_1: BlockType::Q4_1.len(), BlockType::Q4_1.bytes(), { scale: u16, minimum: u16, nibbles: Bytes }, |lanes, consumer| {
+        let value = affine(lanes, splat_half(lanes, scale), splat_half(lanes, minimum));
+        consumer.take(0, of_4_bits(lanes, nibbles, value));
     }
 }
 
@@ -103,10 +108,16 @@ format! {
     Q5_0: BlockType::Q5_0.len(), BlockType::Q5_0.bytes(),
     { scale: u16, fifth_bits: [u16; 2], nibbles: Bytes }, |lanes, consumer| {
         let value = centred(lanes, splat_half(lanes, scale), 16.0);
-        let low = lanes.widen_i8(nibbles);
-        let high = lanes.shift_right(low, 4);
-        let vectors = [lanes.map_5_bits(low, fifth_bits[0], value), lanes.map_5_bits(high, fifth_bits[1], value)];
-        consumer.take(0, vectors);
+        consumer.take(0, of_5_bits(lanes, nibbles, fifth_bits, value));
+    }
+}
+
+format! {
+    /// `scale * quant + minimum`.
+    Q5_1: BlockType::Q5_1.len(), BlockType::Q5_1.bytes(),
+    { scale: u16, minimum: u16, fifth_bits: [u16; 2], nibbles: Bytes }, |lanes, consumer| {
+        let value = affine(lanes, splat_half(lanes, scale), splat_half(lanes, minimum));
+        consumer.take(0, of_5_bits(lanes, nibbles, fifth_bits, value));
     }
 }
 
@@ -196,6 +207,32 @@ fn centred<L: Lanes>(lanes: L, scale: L::Floats, centre: f32) -> impl Fn(L::Floa
     move |quants| lanes.mul(lanes.add(quants, lanes.splat(-centre)), scale)
 }
 
+#[inline(always)]
+fn affine<L: Lanes>(lanes: L, scale: L::Floats, offset: L::Floats) -> impl Fn(L::Floats) -> L::Floats + Copy {
+    #[inline(always)]
+    move |quants| lanes.mul_add(quants, scale, offset)
+}
+
+/// The values of the low nibbles, and of the high ones.
+#[inline(always)]
+fn of_4_bits<L: Lanes>(lanes: L, nibbles: Bytes, value: impl Fn(L::Floats) -> L::Floats + Copy) -> [L::Floats; 2] {
+    let low = lanes.widen_i8(nibbles);
+    let high = lanes.shift_right(low, 4);
+    [lanes.map_4_bits(low, value), lanes.map_4_bits(high, value)]
+}
+
+#[inline(always)]
+fn of_5_bits<L: Lanes>(
+    lanes: L,
+    nibbles: Bytes,
+    fifth_bits: [u16; 2],
+    value: impl Fn(L::Floats) -> L::Floats + Copy,
+) -> [L::Floats; 2] {
+    let low = lanes.widen_i8(nibbles);
+    let high = lanes.shift_right(low, 4);
+    [lanes.map_5_bits(low, fifth_bits[0], value), lanes.map_5_bits(high, fifth_bits[1], value)]
+}
+
 /// The scales of a block's eight groups, and then their negated minimums.
 struct GroupScales([f32; LANES]);
 
@@ -215,9 +252,6 @@ impl GroupScales {
 
     #[inline(always)]
     fn value_in<L: Lanes>(&self, lanes: L, group: usize) -> impl Fn(L::Floats) -> L::Floats + Copy {
-        let scale = lanes.splat(self.0[group]);
-        let offset = lanes.splat(self.0[LANES / 2 + group]);
-        #[inline(always)]
-        move |quants| lanes.mul_add(quants, scale, offset)
+        affine(lanes, lanes.splat(self.0[group]), lanes.splat(self.0[LANES / 2 + group]))
     }
 }

@@ -3,6 +3,7 @@
 //! `pulp`'s portable vectors can neither widen bytes nor look values up in a register.
 
 use std::array::from_fn;
+use std::sync::LazyLock;
 
 use half::f16;
 
@@ -92,7 +93,8 @@ impl Level {
     }
 
     pub fn best() -> Level {
-        Level::all().next().expect("one is portable")
+        static BEST: LazyLock<Level> = LazyLock::new(|| Level::all().next().expect("one is portable"));
+        *BEST
     }
 
     /// # Safety

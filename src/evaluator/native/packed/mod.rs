@@ -26,7 +26,7 @@ const MAX_BLOCK_LEN: usize = 256;
 /// Evaluates `$body` with `$F` naming the [`Format`] of a block type.
 macro_rules! with_format {
     ($block_type:expr, $F:ident => $body:expr) => {
-        with_format!($block_type, $F => $body; Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K)
+        with_format!($block_type, $F => $body; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K)
     };
     ($block_type:expr, $F:ident => $body:expr; $($name:ident)*) => {
         match $block_type {

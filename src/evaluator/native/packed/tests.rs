@@ -60,7 +60,7 @@ fn check_dots(bytes: &[u8], weights: &[f32], narrow: Narrow, len: usize) {
 
 #[test]
 fn all_kinds_of_lanes_unpack_and_multiply_blocks_alike() {
-    for block_type in [Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K] {
+    for block_type in [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K] {
         let bytes = random_blocks(block_type);
         let weights = unpacked(&bytes, block_type, Level::best(), 0..ROWS * LEN);
         for level in Level::all() {

@@ -40,6 +40,7 @@ template! {
         RADIX: usize,
         PITCH: usize,
         PADS: bool,
+        PERIOD: usize,
         IS_CHIRPED: usize,
         READS_CHIRP: usize,
         READS_PRODUCT: usize,
@@ -112,9 +113,14 @@ struct Tiling {
     pads: bool,
 }
 
+/// Whether neighbours in memory belong to different short transforms.
+fn reads_across_lines(pass: &FftPass) -> bool {
+    pass.lines.inner > 1 || pass.radix < pass.lines.len
+}
+
 impl Tiling {
     fn of(pass: &FftPass, point_bytes: usize, limits: &Limits) -> Tiling {
-        let is_strided = pass.lines.inner > 1 || pass.radix < pass.lines.len;
+        let is_strided = reads_across_lines(pass);
         // One item for a whole contiguous line would leave its neighbours' accesses far apart.
         let max_radix = if is_strided || pass.radix > MAX_STAGE_RADIX { MAX_STAGE_RADIX } else { 8 };
         let radices = even_factors(pass.radix, max_radix);
@@ -137,7 +143,6 @@ impl Tiling {
     }
 
     fn stages(&self, pass: &FftPass, compute_type: ComputeType) -> Vec<Stage> {
-        let reads_across_lines = pass.lines.inner > 1 || pass.radix < pass.lines.len;
         let writes_across_lines = pass.lines.inner > 1 || pass.done > 1;
         let mut stages = Vec::new();
         let mut span = 1;
@@ -150,7 +155,7 @@ impl Tiling {
                 ROUNDS: (pass.radix / radix).div_ceil(self.items),
                 IS_FIRST: (position == 0).into(),
                 IS_LAST: is_last.into(),
-                IS_ACROSS_LINES: if is_last { writes_across_lines } else { reads_across_lines },
+                IS_ACROSS_LINES: if is_last { writes_across_lines } else { reads_across_lines(pass) },
                 HAS_TWIDDLES: (span * pass.done > 1).into(),
                 half_turns: c::float_literal(compute_type, 2.0 / (span * radix) as f64),
             });
@@ -191,6 +196,7 @@ pub fn generate(step: &Step, pass: &FftPass, limits: &Limits, form: Form) -> Dev
         RADIX: pass.radix,
         PITCH: tiling.pitch,
         PADS: tiling.pads,
+        PERIOD: PADDING_PERIOD,
         IS_CHIRPED: has_chirp.into(),
         READS_CHIRP: (pass.input == FftInput::Chirp).into(),
         READS_PRODUCT: (pass.input == FftInput::Product).into(),

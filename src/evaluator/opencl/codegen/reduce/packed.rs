@@ -47,7 +47,7 @@ impl fmt::Display for Tiling {
 /// The bytes whose low nibbles are one run of elements. Their high nibbles are the next run.
 fn span_of(block_type: BlockType) -> usize {
     match block_type {
-        BlockType::Q8_0 | BlockType::Q4_0 | BlockType::Q5_0 => 16,
+        BlockType::Q8_0 | BlockType::Q4_0 | BlockType::Q4_1 | BlockType::Q5_0 | BlockType::Q5_1 => 16,
         BlockType::Q4_K | BlockType::Q5_K => 32,
         BlockType::Q6_K => 64,
     }
