@@ -115,6 +115,12 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 }
 
+/// Gives the system back the pages of small blocks that were freed, which would otherwise wait for reuse.
+pub fn release_free_memory() {
+    #[cfg(feature = "mimalloc")]
+    mimalloc::collect(true);
+}
+
 /// All that are online, whether or not this process may use them.
 pub fn cores() -> Option<usize> {
     #[cfg(unix)]

@@ -6,8 +6,6 @@
 
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 use super::execute::Run;
 use crate::array::{DeviceId, Value};
 use crate::console::Mask;
@@ -26,18 +24,7 @@ impl Run<'_> {
         for (_, other) in devices.with_unverified_checks().filter(|(id, _)| *id != device) {
             other.synchronize()?;
         }
-        let evaluator = devices.get(device).evaluator()?;
-        let mut donated = SmallVec::<[_; 16]>::new();
-        for step in steps {
-            if step.can_donate && self.donation(step).is_some() {
-                let id = step.buffers[1].0;
-                donated.insert(donated.partition_point(|&other| other < id), id);
-                continue;
-            }
-            for &(id, spec) in step.buffers.iter().filter(|(id, _)| donated.binary_search(id).is_err()) {
-                self.provide(evaluator, id, spec).map_err(|error| self.blame(step, error))?;
-            }
-        }
+        self.reserve(devices.get(device).evaluator()?, steps)?;
         Ok(devices.resources.console.interrupt.mask())
     }
 

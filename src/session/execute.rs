@@ -182,8 +182,32 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Gives some steps of one device all their memory now. An output takes that of a like one which has died by then.
+    pub fn reserve(&mut self, evaluator: &dyn Evaluator, steps: &[Step]) -> Result<()> {
+        let specs = &self.compiled.plan.buffers;
+        let mut is_donated = vec![false; specs.len()];
+        let mut is_reserved = vec![false; specs.len()];
+        let mut dead: Vec<BufferId> = Vec::new();
+        for step in steps {
+            if step.can_donate && self.donation(step).is_some() {
+                is_donated[step.buffers[1].0] = true;
+                continue;
+            }
+            for &(id, spec) in step.buffers.iter().filter(|(id, _)| !is_donated[*id]) {
+                if self.buffers[id].is_none() {
+                    is_reserved[id] = true;
+                    let like = dead.iter().rposition(|&other| specs[other] == spec);
+                    self.buffers[id] = like.and_then(|position| self.buffers[dead.remove(position)].clone());
+                }
+                self.provide(evaluator, id, spec).map_err(|error| self.blame(step, error))?;
+            }
+            dead.extend(step.frees.iter().filter(|&&id| is_reserved[id]));
+        }
+        Ok(())
+    }
+
     /// Makes sure that a buffer has memory on an evaluator's device.
-    pub fn provide(&mut self, evaluator: &dyn Evaluator, id: BufferId, spec: BufferSpec) -> Result<()> {
+    fn provide(&mut self, evaluator: &dyn Evaluator, id: BufferId, spec: BufferSpec) -> Result<()> {
         match &self.buffers[id] {
             Some(buffer) => evaluator.upload(buffer)?,
             None => self.buffers[id] = Some(Rc::new(evaluator.allocate(spec)?)),
@@ -191,7 +215,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    pub fn blame(&self, step: &Step, mut error: Error) -> Error {
+    fn blame(&self, step: &Step, mut error: Error) -> Error {
         if let Error::OutOfMemory(message) | Error::Unfit(Unfit { cause: Cause::Memory, message, .. }) =
             &mut error
         {
@@ -214,7 +238,7 @@ impl<'a> Run<'a> {
     }
 
     /// A copy's result in the memory of its source, if nothing will read the source again.
-    pub fn donation(&self, step: &Step) -> Option<Buffer> {
+    fn donation(&self, step: &Step) -> Option<Buffer> {
         let source = step.buffers[0].0;
         let buffer = self.buffers[source].as_ref()?;
         let updates = &self.compiled.plan.updates;

@@ -18,6 +18,7 @@ use tokenizers::{DecodeOptions, EncodeOptions};
 
 use super::extension;
 use crate::error::{Error, Result, bail, invalid};
+use crate::machine;
 
 /// The crate keeps tables as long as the largest id, so a lying one would take gigabytes.
 const MAX_ID: u64 = 1 << 22;
@@ -46,6 +47,8 @@ impl Tokenizer {
     pub fn open(path: &Path) -> Result<Tokenizer> {
         let parts = if extension(path) == "gguf" { gguf::read(path)? } else { folder::read(path)? };
         let codec = build(parts.description);
+        // The description was a tree of many small blocks, and a model's weights are about to come in.
+        machine::release_free_memory();
         Ok(Tokenizer {
             codec: codec.map_err(|error| Error::file(path, format!("not a usable tokenizer: {error}")))?,
             roles: parts.roles,
