@@ -10,10 +10,9 @@ INLINE void ${kernel}_reduce_lanes(const ${kernel}_Group group, float values[4],
     const uint tid = group.tid;
     const uint lane = tid / lane_stride;
     const uint lanes = $GROUP_SIZE / lane_stride;
-    const bool has_fixed_lanes = true;
     float4 four = (float4)(values[0], values[1], values[2], values[3]);
     #define COMBINE(a, b) (is_max ? fmax(a, b) : a + b)
-    ALL_REDUCE_LANES(float4, four, COMBINE)
+    ALL_REDUCE_WARPS(float4, four, COMBINE)
     #undef COMBINE
     values[0] = four.x;
     values[1] = four.y;

@@ -3,6 +3,7 @@
 //! $SPACE, $DEPTH   its name, and the length of its vectors
 //! $SHARERS         the items that share a vector in a weighted sum, with four elements each
 //! $ROWS_START      where in local memory the rows' vectors lie, as [depth][row]
+//! $STORED_ROWS     those of the four that may exist. The compiler drops the others' work
 enum { ${kernel}_${SPACE}_HELD = 1, ${kernel}_${SPACE}_SUMS = 4 };
 
 INLINE void ${kernel}_${SPACE}_hold($parameters, const ${kernel}_Group group, uint4 *held) {
@@ -59,7 +60,7 @@ INLINE void ${kernel}_${SPACE}_accumulate(
 }
 
 INLINE void ${kernel}_${SPACE}_store($parameters, const ${kernel}_Group group, float sums[4][4]) {
-    FOR_EACH(i, 4) {
+    FOR_EACH(i, $STORED_ROWS) {
         ${kernel}_reduce_lanes(group, sums[i], false, $SHARERS);
         if (group.first_row + i < $rows && group.tid < $SHARERS)
             ${kernel}_${SPACE}_store4(${kernel}_${SPACE}_result($arguments, group, i), 4 * group.tid, sums[i]);

@@ -21,6 +21,9 @@ typedef struct {
     uint group_x, group_z;
     uint local_x, local_y;
     uint size_x, size_y;
+    // In a sequence, a count of ended groups and the value to wait for. See sequence.cl.
+    __global uint *ended;
+    uint awaited;
 } WorkItem;
 
 INLINE WorkItem this_item() {
@@ -160,7 +163,35 @@ INLINE void report_fault(volatile __global uint *fault, int site, long value) {
     barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
 }
 
-// The same order for a number of lanes that is no constant. The results of each row's first sixteen lie together
+// The same in another order, where `lanes` and `lane_stride` are constant powers of two that span whole warps of 32.
+// NVIDIA's warps exchange registers, which takes a fraction of the time.
+#ifdef IS_NVIDIA
+#define ALL_REDUCE_WARPS(T, acc, combine) {                                                             \
+    _Pragma("unroll")                                                                                   \
+    for (uint step = 16; step >= lane_stride; step /= 2) {                                              \
+        union { T value; uint words[sizeof(T) / 4]; } other = {acc};                                    \
+        _Pragma("unroll")                                                                               \
+        for (uint word = 0; word < sizeof(T) / 4; word++)                                               \
+            asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(other.words[word]) : "r"(step)); \
+        acc = combine(acc, other.value);                                                                \
+    }                                                                                                   \
+    const uint warp_lanes = max(32 / lane_stride, 1u);                                                  \
+    const uint span = lanes * lane_stride;                                                              \
+    if (lanes > warp_lanes) {                                                                           \
+        __local T *const partials = (__local T *)smem + (tid - tid % span) / warp_lanes + tid % lane_stride; \
+        if (lane % warp_lanes == 0) partials[lane / warp_lanes * lane_stride] = acc;                    \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+        acc = partials[0];                                                                              \
+        _Pragma("unroll")                                                                               \
+        for (uint warp = 1; warp < lanes / warp_lanes; warp++) acc = combine(acc, partials[warp * lane_stride]); \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+    }                                                                                                   \
+}
+#else
+#define ALL_REDUCE_WARPS(T, acc, combine) { const bool has_fixed_lanes = true; ALL_REDUCE_LANES(T, acc, combine) }
+#endif
+
+// The order of ALL_REDUCE_LANES for a number of lanes that is no constant. The results of each row's first sixteen lie together
 // from `smem + heads_start` on, so that their addresses are constants still. A gap of four follows them, so that
 // neighbouring rows use other banks. It also reads `row_in_group`.
 #define ALL_REDUCE_ANY_LANES(T, acc, combine, heads_start) {                                            \

@@ -35,11 +35,23 @@ INLINE float unpack_q5_1(__global const uchar *blocks, ulong element) {
     return half_at(block, 0) * five_bits_of(block + 4, element) + half_at(block, 2);
 }
 
+// The lower or `upper` halves of two words, as one.
+INLINE uint same_halves(uint first, uint second, uint upper) {
+#ifdef IS_NVIDIA
+    uint halves;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(halves) : "r"(first), "r"(second), "r"(upper ? 0x7632 : 0x5410));
+    return halves;
+#else
+    return (first >> 16 * upper & 0xFFFF) | second >> 16 * upper << 16;
+#endif
+}
+
 // The scale and the minimum of the first or `second` group of a pair in a Q4_K or Q5_K block, from its first 16 bytes.
 INLINE float2 group_scales(uint4 head, uint pair, uint second) {
-    const uint2 late = ((uint2)(head.w, head.w >> 4) & 0x0F0F0F0Fu) | (head.yz >> 2 & 0x30303030u);
-    const uint2 numbers = (pair < 2 ? head.yz : late) >> pair % 2 * 16 >> second * 8 & 63u;
-    return (float2)(from_float16(head.x), from_float16(head.x >> 16)) * convert_float2(numbers);
+    const uint early = same_halves(head.y, head.z, pair % 2);
+    const uint late = same_halves(head.w, head.w >> 4, pair % 2);
+    const uchar4 numbers = as_uchar4(((pair < 2 ? early : late) & 0x0F0F0F0Fu) | (early >> (pair & 2) & 0x30303030u));
+    return (float2)(from_float16(head.x), from_float16(head.x >> 16)) * convert_float2(second ? numbers.yw : numbers.xz);
 }
 
 INLINE float unpack_q4_k(__global const uchar *blocks, ulong element) {
@@ -65,7 +77,7 @@ INLINE float unpack_q6_k(__global const uchar *blocks, ulong element) {
     return half_at(block, 208) * (char)block[192 + at / 16] * (low + 16 * high - 32);
 }
 
-// The rest gives four neighbours at once, for reduce_packed.cl. Each element has a nibble, or in Q8_0 counts as having
+// The rest gives four neighbours at once, for matvec_packed.cl. Each element has a nibble, or in Q8_0 counts as having
 // one. A lane takes `words` words of a block's nibbles, from their byte `first` on, and gets the low or `high` nibbles of
 // one `word` at a time. The compiler shares the loads and the scales between the calls.
 //
@@ -102,6 +114,22 @@ INLINE uint placed_nibbles(uint nibbles, uint high, uint bits) {
     return (high ? nibbles >> (bits - 3) : nibbles << (7 - bits)) & 0x0F0F0F0Fu << (7 - bits);
 }
 
+// `scale * quant - minimum`, for the low or high nibbles. NVIDIA's GPUs have few integer units. So there a mask makes two
+// nibbles subnormal float16s, which other units widen.
+INLINE float4 scaled_nibbles(uint nibbles, uint high, float scale, float minimum) {
+#ifdef IS_NVIDIA
+    float quants[4];
+    #pragma unroll
+    for (uint odd = 0; odd < 2; odd++)
+        asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+            : "=f"(quants[odd]), "=f"(quants[2 + odd]) : "r"(nibbles >> 8 * odd & 0x000F000Fu << 4 * high));
+    const float4 tiny = (float4)(quants[0], quants[1], quants[2], quants[3]);
+    return fma(tiny, (float4)(scale * (high ? 0x1p20f : 0x1p24f)), (float4)(-minimum));
+#else
+    return scaled_quants(placed_nibbles(nibbles, high, 4), 4, scale, 0, minimum);
+#endif
+}
+
 // From a block that is aligned to two bytes only.
 INLINE uint word_at(__global const uchar *block, uint offset) {
     return upsample(FIELD(ushort, block + offset, 2), FIELD(ushort, block + offset, 0));
@@ -120,12 +148,11 @@ INLINE float4 quad_q8_0(QUAD_PARAMETERS) {
 }
 
 INLINE float4 quad_q4_0(QUAD_PARAMETERS) {
-    return scaled_quants(placed_nibbles(word_at(block + first, 2 + 4 * word), high, 4), 4, half_at(block, 0), 8, 0);
+    return scaled_nibbles(word_at(block + first, 2 + 4 * word), high, half_at(block, 0), 8 * half_at(block, 0));
 }
 
 INLINE float4 quad_q4_1(QUAD_PARAMETERS) {
-    const uint quants = placed_nibbles(FIELD(uint, block + first, 4 + 4 * word), high, 4);
-    return scaled_quants(quants, 4, half_at(block, 0), 0, -half_at(block, 2));
+    return scaled_nibbles(FIELD(uint, block + first, 4 + 4 * word), high, half_at(block, 0), -half_at(block, 2));
 }
 
 // In a block of 32, the nibbles follow the fifth bits.
@@ -146,7 +173,7 @@ INLINE float4 quad_q5_1(QUAD_PARAMETERS) {
 
 INLINE float4 quad_q4_k(QUAD_PARAMETERS) {
     const float2 scales = group_scales(FIELD(uint4, block, 0), first / 32, high);
-    return scaled_quants(placed_nibbles(word_among(block + 16 + first, words, word), high, 4), 4, scales.x, 0, scales.y);
+    return scaled_nibbles(word_among(block + 16 + first, words, word), high, scales.x, scales.y);
 }
 
 INLINE float4 quad_q5_k(QUAD_PARAMETERS) {
@@ -169,12 +196,4 @@ INLINE void prefetch_to_l2(__global const uchar *start, uint bytes, uint sharer,
     for (uint offset = 64 * sharer; offset < bytes; offset += 64 * sharers)
         asm volatile("prefetch.global.L2 [%0];" :: "l"(start + offset));
 #endif
-}
-
-// Sets `total` to the fold of `count` floats in local memory that lie `stride` apart.
-#define FOLD_LOCAL(total, combine, start, count, stride) {                                              \
-    float folded = (start)[0];                                                                          \
-    _Pragma("unroll")                                                                                   \
-    for (uint other = 1; other < count; other++) folded = combine(folded, (start)[other * stride]);     \
-    total = folded;                                                                                     \
 }

@@ -1,20 +1,19 @@
 """Times a language model on the CPU beside llama.cpp: reading a prompt, and then decoding greedily.
 
 Each figure is the best of several rounds, in which the two take turns. The peer is llama-cpp-python,
-which pip builds for this CPU. It takes only GGUF files.
+which pip builds for this CPU. It takes only GGUF files. chat.py times whole processes.
 """
 
 import argparse
 import importlib
 import json
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from chat import output_of
 
 HERE = Path(__file__).resolve().parent
 # As in tokens.rhai.
@@ -26,11 +25,7 @@ Figures = dict[str, float]
 
 def ours(binary: str, model: Path, prompt_len: int, new_len: int) -> Figures:
     arguments = [HERE / "tokens.rhai", model, prompt_len, new_len]
-    command = [binary, "--device", "/cpu:0", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    figures: Figures = json.loads(done.stdout)
+    figures: Figures = json.loads(output_of([binary, "--device", "/cpu:0", *map(str, arguments)]))
     return figures
 
 
@@ -74,10 +69,6 @@ def compare(model: Path, options: argparse.Namespace) -> None:
             speed = best(our_rounds, name) / best(their_rounds, name)
             line += f", llama.cpp {best(their_rounds, name):.0f}; speed {speed:.2f}"
         print(line)
-    # With tied embeddings, each token reads all the weights.
-    size = sum(path.stat().st_size for path in ([model] if peer else model.glob("*.safetensors")))
-    rate, bandwidth = size * best(our_rounds, "decoding"), best(our_rounds, "bandwidth")
-    print(f"  decoding reads {rate / 1e9:.1f} GB/s, {rate / bandwidth:.0%} of a sum's {bandwidth / 1e9:.1f}")
 
 
 def main() -> None:

@@ -4,19 +4,6 @@ import "../chat/model" as model;
 
 const ROUNDS = 3;
 
-// The bytes in a second that a sum reads from a tensor which no cache holds.
-fn read_bandwidth() {
-    let data = variable(ones([1 << 27]));
-    let total = sum(data);
-    let best = inf;
-    for round in 0..10 {
-        let start = timestamp();
-        run(total);
-        best = min(best, start.elapsed);
-    }
-    4.0 * data.size / best
-}
-
 let [prompt_len, new_len] = ARGS.extract(1).map(|word| parse_int(word));
 let source = files::open(ARGS[0]);
 let network = model::with_room(model::build(source.settings, files::weights(source)), prompt_len + new_len);
@@ -34,5 +21,4 @@ for round in 0..ROUNDS {
     synchronize();
     figures.decoding = max(figures.decoding, new_len / start.elapsed);
 }
-figures.bandwidth = read_bandwidth();
 print(figures.to_json());

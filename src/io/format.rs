@@ -104,7 +104,9 @@ impl ArchiveFormat {
         let open = || Source::open(path).map_err(in_file);
         match self {
             ArchiveFormat::Npz => npz::decode(open()?, take).map_err(in_file)?,
-            ArchiveFormat::Safetensors => safetensors::Reader::new(open()?).and_then(|reader| reader.read_all(take)).map_err(in_file)?,
+            ArchiveFormat::Safetensors => {
+                safetensors::Reader::new(open()?).and_then(|reader| reader.read_all(take)).map_err(in_file)?
+            }
             ArchiveFormat::Shards => shards::decode(path, take)?,
         }
         for (cause, names) in left_out {

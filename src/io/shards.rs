@@ -61,7 +61,8 @@ pub fn decode(path: &Path, mut take: impl FnMut(String, Member) -> Result<()>) -
             _ => take(name, member),
         };
         // A model may have more shards than a process may keep open.
-        let outcome = Source::open(&shard).and_then(|source| Reader::with_header(source, header).read_all(take_own));
+        let outcome =
+            Source::open(&shard).and_then(|source| Reader::with_header(source, header).read_all(take_own));
         outcome.map_err(|error| Error::file(&shard, error))?;
     }
     Ok(())

@@ -115,7 +115,9 @@ pub enum AttentionPass {
 }
 
 impl Attention {
-    /// Every tile's side divides this.
+    /// Up to this many queries, reading the keys again for each four takes less time than a tile of mostly padding.
+    pub const MAX_FEW_QUERIES: usize = 8;
+    /// The side of every tile on tensor cores divides this.
     pub const SLICE_ALIGNMENT: usize = 128;
 
     pub fn batch_size(&self) -> usize {

@@ -71,8 +71,24 @@ pub fn bundle(
         launches[position].arguments += arguments;
         launches[position].members.push(draft);
     }
-    let in_order = |launch: Launch| launch.copies.into_iter().map(|copy| vec![copy]).chain([launch.members]);
-    launches.into_iter().flat_map(in_order).collect()
+    in_order(launches)
+}
+
+/// Copies wait for the first launch that needs one, so that they part no steps that could form a sequence.
+fn in_order(launches: Vec<Launch>) -> Vec<Vec<Draft>> {
+    let mut ordered = Vec::with_capacity(launches.len());
+    let mut waiting: Vec<Draft> = Vec::new();
+    for Launch { copies, members, .. } in launches {
+        waiting.extend(copies);
+        let is_used =
+            |copy| members.iter().any(|draft| draft.reads().chain(draft.writes()).any(|used| used == copy));
+        if waiting.iter().flat_map(Draft::writes).any(is_used) {
+            ordered.extend(waiting.drain(..).map(|copy| vec![copy]));
+        }
+        ordered.push(members);
+    }
+    ordered.extend(waiting.into_iter().map(|copy| vec![copy]));
+    ordered
 }
 
 /// The launch that an initial copy moves in front of, so that the drafts that change the copy may join that. It

@@ -7,7 +7,7 @@ impl Step {
     pub fn bytes_moved(&self) -> usize {
         match &self.task {
             Task::Fused(kernel) => self.bytes_moved_by(kernel),
-            Task::Bundle(members) => members.iter().map(Step::bytes_moved).sum(),
+            Task::Bundle(members) | Task::Sequence(members) => members.iter().map(Step::bytes_moved).sum(),
             Task::Scatter(Scatter { pass: ScatterPass::ChunkSums { .. }, .. }) => {
                 self.outputs()[0].1.byte_len()
             }
@@ -40,7 +40,7 @@ impl Step {
             Task::Fused(kernel) => Some(flops(kernel)),
             Task::Matmul(matmul, epilogue) => Some(2 * matmul.multiply_adds() + flops(epilogue)),
             Task::Attention(attention) => Some(attention.multiply_adds().saturating_mul(2)),
-            Task::Bundle(members) => members.iter().map(Step::flops).sum(),
+            Task::Bundle(members) | Task::Sequence(members) => members.iter().map(Step::flops).sum(),
             _ => None,
         }
     }

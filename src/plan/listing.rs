@@ -13,6 +13,7 @@ impl Task {
             Task::Matmul(..) => "matmul",
             Task::Attention(_) => "attention",
             Task::Bundle(_) => "bundle",
+            Task::Sequence(_) => "sequence",
             Task::Scan { .. } => "scan",
             Task::Sort(_) => "sort",
             Task::TopK(_) => "top_k",

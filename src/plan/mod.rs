@@ -8,7 +8,7 @@
 //! | `lower` | makes a draft of a step for each value that must be materialised |
 //! | `dead_code` | removes what no result needs |
 //! | `fuse` | merges producers with their consumers, and reductions of one tensor with each other |
-//! | `matvec` | moves a norm before a matrix-vector product, or an update after it, into that |
+//! | `matvec` | moves a norm before a matrix-vector product, or a rotation or an update after it, into that |
 //! | `copies` | has attention write its results straight into a concat |
 //! | `parts` | has kernels store straight into a concat or a loop's stack |
 //! | `order` | puts the drafts in an order that keeps few buffers live |
@@ -19,6 +19,7 @@
 //! | `schedule` | numbers each step's arguments, and finds when buffers die |
 //! | `overwrite` | lets a huge result take the memory of an input that dies |
 //! | `work` | finds the steps that do the same work |
+//! | `sequence` | lets small, dependent steps that repeat share a launch |
 //! | `verify` | checks every access, in tests and debug builds |
 //!
 //! All that the passes know of a device is in its [`Target`].
@@ -50,6 +51,7 @@ mod pipeline;
 mod plain_attention;
 mod scatter;
 mod schedule;
+mod sequence;
 mod sort;
 mod split;
 mod step;
@@ -74,6 +76,7 @@ pub use matmul::{Bound, IndexMap, Matmul, Operand};
 pub use matvec::MatVec;
 pub use pipeline::{Input, Param, Plan};
 pub use scatter::{Scatter, ScatterPass};
+pub use sequence::MAX_STAGES;
 pub use sort::{Keys, Sort, TopK};
 pub use step::{AxisView, BufferSpec, CustomTask, LinalgTask, Step, Task};
 pub use target::{OpenClDevice, Target, Targets};

@@ -5,7 +5,9 @@ use super::draft::Draft;
 use super::footprint::{peak_bytes, traffic_bytes};
 use super::lower::{Lowered, Sharing, lower};
 use super::{BufferId, BufferSpec, NodeError, NodeId, Step, Targets, Trace};
-use super::{bundle, copies, fuse, matvec, order, overwrite, parts, schedule, split, unroll, updates, work};
+use super::{
+    bundle, copies, fuse, matvec, order, overwrite, parts, schedule, sequence, split, unroll, updates, work,
+};
 use crate::array::{DeviceId, Dims};
 
 /// What a plan needs to know of an input.
@@ -100,6 +102,9 @@ impl Plan {
         plan.has_private_updates = olds.len() == plan.updates.len();
         overwrite::mark_overwrites(&mut plan, inputs.len(), targets);
         plan.first_equal_steps = work::find_equal_steps(&mut plan.steps);
+        if fuse {
+            sequence::join_repeated_steps(&mut plan, targets);
+        }
 
         #[cfg(any(test, debug_assertions))]
         if let Err(fault) = plan.verify(inputs.len()) {
@@ -115,9 +120,7 @@ impl Lowered {
         remove_dead_drafts(&mut self.drafts, &self.results, buffer_count);
         self.drafts = fuse::fuse(self.drafts, buffer_count, targets);
         eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
-        if matvec::fuse_neighbours(&mut self.drafts, &self.results, buffer_count, targets) {
-            eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);
-        }
+        matvec::fuse_neighbours(&mut self.drafts, &self.results, buffer_count, targets);
         copies::elide_copies(&mut self.drafts, &self.results, buffer_count);
         if parts::merge_parts(&mut self.drafts, buffer_count, targets) {
             eliminate_dead_code(&mut self.drafts, &self.results, buffer_count);

@@ -16,7 +16,8 @@ pub fn schedule(launches: Vec<Vec<Draft>>, specs: &[BufferSpec], results: &[Buff
     for drafts in launches.into_iter().rev() {
         let is_copy = drafts[0].write_mode == WriteMode::InitialCopy;
         let mut members: Vec<Step> = drafts.into_iter().map(|draft| step_of(draft, specs)).collect();
-        let mut step = if members.len() == 1 { members.remove(0) } else { bundle_of(members) };
+        let mut step =
+            if members.len() == 1 { members.remove(0) } else { step_of_members(members, Task::Bundle) };
         for &(buffer, _) in &step.buffers {
             if !is_live[buffer] {
                 is_live[buffer] = true;
@@ -76,13 +77,16 @@ fn arguments_of(draft: &Draft) -> (SmallVec<[BufferId; 16]>, usize) {
     (buffers, reads)
 }
 
-fn bundle_of(members: Vec<Step>) -> Step {
-    let mut buffers = distinct(members.iter().flat_map(Step::inputs).copied());
+/// A bundle or a sequence, which frees nothing yet.
+pub fn step_of_members(members: Vec<Step>, task: fn(Vec<Step>) -> Task) -> Step {
+    let outputs = distinct(members.iter().flat_map(Step::outputs).copied());
+    let inputs = members.iter().flat_map(Step::inputs).filter(|input| !outputs.contains(input));
+    let mut buffers = distinct(inputs.copied());
     let reads = buffers.len();
-    buffers.extend(distinct(members.iter().flat_map(Step::outputs).copied()));
+    buffers.extend(outputs);
     let params = distinct(members.iter().flat_map(|member| &member.params).copied());
     let Step { device, node, .. } = members[0];
-    let task = Task::Bundle(members);
+    let task = task(members);
     Step {
         device,
         task,
@@ -143,6 +147,7 @@ fn renumber_params(task: &mut Task) -> Vec<ParamId> {
         Task::Custom(custom) => return custom.params.clone(),
         Task::Linalg(task) => return task.site.iter_mut().map(std::mem::take).collect(),
         Task::Bundle(_)
+        | Task::Sequence(_)
         | Task::Scan { .. }
         | Task::Sort(_)
         | Task::TopK(_)

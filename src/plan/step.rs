@@ -52,6 +52,8 @@ pub enum Task {
     Attention(Box<Attention>),
     /// Independent steps in one launch. This step's buffers and parameters are all of theirs.
     Bundle(Vec<Step>),
+    /// Steps in one launch that run one after another. What any of them writes is among this step's outputs.
+    Sequence(Vec<Step>),
     /// Buffers: source, the total of each `segment` elements of a line if it has more than those, result.
     /// The totals of one line lie `lines.count()` apart.
     Scan {
@@ -133,6 +135,8 @@ impl Step {
     pub fn uses_fault_record(&self) -> bool {
         match &self.task {
             Task::Bundle(members) => members.iter().any(Step::uses_fault_record),
+            // It counts its work-groups there.
+            Task::Sequence(_) => true,
             _ => self.has_guard() || self.updates_in_place || !self.restores.is_empty(),
         }
     }
@@ -142,6 +146,16 @@ impl Step {
             Task::Bundle(members) => members.iter().any(Step::has_guard),
             task => task.has_guard(),
         }
+    }
+
+    /// A bundle's members, or else the step itself.
+    pub fn leaves(&self) -> &[Step] {
+        if let Task::Bundle(members) = &self.task { members } else { std::slice::from_ref(self) }
+    }
+
+    /// A sequence's members, or else the step itself.
+    pub fn stages(&self) -> &[Step] {
+        if let Task::Sequence(stages) = &self.task { stages } else { std::slice::from_ref(self) }
     }
 
     pub(super) fn inputs(&self) -> &[(BufferId, BufferSpec)] {

@@ -19,6 +19,8 @@ pub struct OpenClDevice {
     pub compute_units: usize,
     /// Launches are costly, so small kernels should be bundled.
     pub shares_launches: bool,
+    /// A work-group can wait for earlier ones of its launch.
+    pub orders_groups: bool,
     pub has_tensor_cores: bool,
     pub has_local_atomics: bool,
     pub has_float64: bool,
@@ -36,6 +38,8 @@ pub struct Target {
     pub(super) max_kernel_arguments: usize,
     /// `None` if each kernel has a launch of its own.
     pub(super) bundle_limits: Option<BundleLimits>,
+    /// Steps that depend on each other may share a launch too.
+    pub(super) has_sequences: bool,
     /// A launch costs more than to recompute a short vector in each work-group that multiplies by it.
     pub(super) fuses_around_matvecs: bool,
     /// From this many elements, a pad writes its margins and its interior apart. That takes more kernels
@@ -145,6 +149,7 @@ impl Target {
             // The host has no limit of its own. With OpenCL's, a graph fuses alike on every device.
             max_kernel_arguments: OPENCL_ARGUMENTS / 2,
             bundle_limits: None,
+            has_sequences: false,
             fuses_around_matvecs: false,
             min_size_to_split_pad: 1 << 14,
             min_size_to_split_update: 1 << 14,
@@ -192,6 +197,7 @@ impl Target {
             has_local_atomics: device.has_local_atomics,
             max_kernel_arguments: OPENCL_ARGUMENTS / 2,
             bundle_limits: device.shares_launches.then_some(bundle_limits),
+            has_sequences: device.shares_launches && device.orders_groups,
             fuses_around_matvecs: true,
             // In a bundle, the kernels of a pad cost no more launches than one.
             min_size_to_split_pad: if device.shares_launches { 0 } else { 1 << 20 },

@@ -14,6 +14,7 @@ pub fn gpu(_: DeviceId) -> Target {
     Target::opencl(OpenClDevice {
         compute_units: 64,
         shares_launches: true,
+        orders_groups: true,
         has_tensor_cores: false,
         has_local_atomics: true,
         has_float64: true,

@@ -29,6 +29,11 @@ fn unrolled(kernel: &Kernel, axis: usize) -> Option<Kernel> {
     if kernel.dims[axis] > MAX_UNROLLED_EXTENT || !shares_loads {
         return None;
     }
+    Some(with_axis_unrolled(kernel, axis)).filter(|unrolled| unrolled.insts().len() <= Kernel::MAX_INSTS)
+}
+
+/// The kernel without an axis that it keeps. Each point does the work of all those along that.
+pub(super) fn with_axis_unrolled(kernel: &Kernel, axis: usize) -> Kernel {
     let mut unrolled = Kernel { code: Code::default(), stores: Vec::new(), ..kernel.clone() };
     unrolled.dims.remove(axis);
     unrolled.reduced.remove(axis);
@@ -43,5 +48,5 @@ fn unrolled(kernel: &Kernel, axis: usize) -> Option<Kernel> {
             unrolled.stores.push(Store { value, ..store });
         }
     }
-    (unrolled.insts().len() <= Kernel::MAX_INSTS).then_some(unrolled)
+    unrolled
 }

@@ -11,7 +11,8 @@ use crate::array::DeviceId;
 #[derive(PartialEq, Eq, Hash)]
 struct Work<'a> {
     device: DeviceId,
-    /// `None` for a bundle, whose members name the plan's buffers and parameters.
+    kind: &'static str,
+    /// `None` for a bundle or a sequence, whose members name the plan's buffers and parameters.
     task: Option<&'a Task>,
     members: Vec<Member<'a>>,
     buffers: SmallVec<[BufferSpec; 8]>,
@@ -32,11 +33,14 @@ struct Member<'a> {
 impl Work<'_> {
     fn of(step: &Step) -> Work<'_> {
         let (task, members) = match &step.task {
-            Task::Bundle(members) => (None, members.iter().map(|member| Member::of(member, step)).collect()),
+            Task::Bundle(members) | Task::Sequence(members) => {
+                (None, members.iter().map(|member| Member::of(member, step)).collect())
+            }
             task => (Some(task), Vec::new()),
         };
         Work {
             device: step.device,
+            kind: step.task.kind(),
             task,
             members,
             buffers: step.buffers.iter().map(|&(_, spec)| spec).collect(),
@@ -70,7 +74,7 @@ pub fn find_equal_steps(steps: &mut [Step]) -> Vec<usize> {
     }
     for (step, &first) in steps.iter_mut().zip(&firsts) {
         step.repeats = counts[first];
-        if let Task::Bundle(members) = &mut step.task {
+        if let Task::Bundle(members) | Task::Sequence(members) = &mut step.task {
             members.iter_mut().for_each(|member| member.repeats = counts[first]);
         }
     }

@@ -124,7 +124,9 @@ impl Session {
 
 fn fingerprint(step: &Step) -> u64 {
     match &step.task {
-        Task::Bundle(members) => FxBuildHasher.hash_one(members.iter().map(fingerprint).collect::<Vec<_>>()),
+        Task::Bundle(members) | Task::Sequence(members) => {
+            FxBuildHasher.hash_one(members.iter().map(fingerprint).collect::<Vec<_>>())
+        }
         Task::Matmul(matmul, _) => {
             let layouts = matmul.operands.each_ref().map(|operand| operand.is_k_major());
             FxBuildHasher.hash_one((step.to_string(), step.flops(), layouts))

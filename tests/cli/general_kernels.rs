@@ -22,9 +22,18 @@ pub fn oclgrind(form: &str) -> Option<Sandbox> {
 fn a_decoders_norms_and_cache_updates_fuse_with_its_products() {
     for (form, matrices) in [("general", ["bfloat16", "35", "200"]), ("specialised", ["q4_0", "35", "160"])] {
         let Some(sandbox) = oclgrind(form) else { return };
-        let args = [&matrices[..], &["2"]].concat();
+        let args = [&matrices[..], &["1"]].concat();
         assert_eq!(run_cleanly(&sandbox, "tests/scripts/decoding.rhai", &args), "decoding: ok\n");
     }
+}
+
+#[test]
+fn a_decoders_layer_takes_five_launches() {
+    let Some(sandbox) = oclgrind("specialised") else { return };
+    assert_eq!(
+        run_cleanly(&sandbox, "tests/scripts/decoder.rhai", &["q8_0", "128", "2", "2", "11"]),
+        "decoder: ok\n"
+    );
 }
 
 /// What a script prints, given that Oclgrind finds no race and no stray access.

@@ -127,6 +127,6 @@ fn prepare(host: Host, step: &Step, native: &Native) -> Box<dyn Executable> {
         Task::FftPass(_) => unreachable!("the host makes whole transforms"),
         &Task::Fourier(transform, lines) => checked(step, FourierTask::new(transform, lines, dtypes[0])),
         Task::Custom(_) => unreachable!("on the host, a user's op is lowered to its fallback"),
-        Task::Bundle(_) => unreachable!("the host has no launches to share"),
+        Task::Bundle(_) | Task::Sequence(_) => unreachable!("the host has no launches to share"),
     }
 }

@@ -156,6 +156,8 @@ impl Launch {
         match &self.step.task {
             _ if self.tuning.fixed.is_some() => false,
             Task::Scatter(_) | Task::Sort(_) | Task::TopK(_) | Task::FftPass(_) | Task::Linalg(_) => false,
+            // It reads some of its outputs.
+            Task::Sequence(_) => false,
             Task::Custom(custom) => custom.call.op.is_tunable,
             _ => true,
         }

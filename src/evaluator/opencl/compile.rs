@@ -85,10 +85,12 @@ impl Attempt {
     fn new(device: &Rc<OpenCl>, step: &Rc<Step>, limits: Rc<Limits>) -> Result<Attempt> {
         let compiled: Box<dyn Compiled> = match &step.task {
             &Task::Sort(sort) => Box::new(SortLaunches::new(device, step, sort, &limits)),
-            Task::Bundle(members) if limits.max_work_group_size < GROUP_SIZE => {
+            Task::Bundle(members) | Task::Sequence(members) if limits.max_work_group_size < GROUP_SIZE => {
                 Box::new(Unbundled::new(device, step, members, &limits))
             }
-            Task::Bundle(members) => with_stand_ins(Launch::new(device, step, &limits), members)?,
+            Task::Bundle(members) | Task::Sequence(members) => {
+                with_stand_ins(Launch::new(device, step, &limits), members)?
+            }
             _ => Box::new(Launch::new(device, step, &limits)),
         };
         Ok(Attempt { limits, compiled })

@@ -60,6 +60,8 @@ pub(super) fn target(kind: DeviceKind, limits: &Limits) -> Target {
         compute_units: limits.compute_units,
         // PoCL's CPU driver miscompiles barriers in branches, and its launches are cheap.
         shares_launches: kind == DeviceKind::Gpu && fits_bundles,
+        // NVIDIA's GPUs with those tensor cores also have the loads and stores of kernels/sequence.cl.
+        orders_groups: limits.is_nvidia && limits.has_mma,
         has_tensor_cores: limits.has_mma,
         has_local_atomics: limits.has_local_atomics(),
         has_float64: limits.has_float64,

@@ -23,11 +23,13 @@ use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
+use super::codegen::COUNT_PITCH;
 use super::timer::Timer;
 use super::{failed, pinned};
 use crate::array::{Block, DeviceId};
 use crate::error::{Cause, Error, Result, Unfit};
 use crate::evaluator::{self, DeviceKind, Resources};
+use crate::plan::MAX_STAGES;
 use crate::tuner::Lws;
 
 /// How far the host may run ahead, which bounds the driver's memory.
@@ -71,7 +73,8 @@ impl Queue {
         // SAFETY: the device belongs to the context.
         #[allow(deprecated, reason = "its successor is missing from OpenCL 1.2 drivers")]
         let create = |properties| unsafe { CommandQueue::create(&context, device.id(), properties) };
-        let mut clear = FaultRecord::default();
+        // A sequence keeps a count for each of its stages after the record.
+        let mut clear = [0u32; COUNT_PITCH * (1 + MAX_STAGES)];
         let flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
         // SAFETY: the driver copies from `clear`, which has this length, before it returns.
         let faults = unsafe { Buffer::create(&context, flags, clear.len(), clear.as_mut_ptr().cast()) };

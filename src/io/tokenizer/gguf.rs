@@ -48,8 +48,7 @@ fn parts(mut metadata: Value) -> Result<Parts> {
 
     // Where a file does not say, these defaults are llama.cpp's.
     let pre_tokenizer = field("pre").as_str().unwrap_or("gpt-2");
-    let begins_texts =
-        model == "llama" || description::is_like_llama_3(pre_tokenizer);
+    let begins_texts = model == "llama" || description::is_like_llama_3(pre_tokenizer);
     let mut description = match model {
         "gpt2" => {
             let merges = merges.ok_or_else(|| invalid!("it lacks `tokenizer.ggml.merges`"))?;

@@ -55,7 +55,7 @@ impl Plan {
         }
         let mut liveness = Liveness { plan: self, states: vec![State::Unwritten; self.buffers.len()] };
         liveness.states[..input_count].fill(State::Input);
-        for (position, step) in self.steps.iter().enumerate() {
+        for (position, step) in self.steps.iter().flat_map(Step::stages).enumerate() {
             let verdict = step.verify(&self.params).and_then(|()| liveness.advance(step));
             verdict.map_err(|fault| format!("{fault}, in step {position}:\n{step:?}"))?;
         }
@@ -159,6 +159,7 @@ impl Verifier<'_> {
             Task::Matmul(matmul, epilogue) => return self.matmul(matmul, epilogue),
             Task::Attention(attention) => return self.attention(attention),
             Task::Bundle(members) => return self.bundle(members),
+            Task::Sequence(_) => return Err("a sequence lies within another step".into()),
             Task::Custom(custom) => self.custom(custom)?,
             Task::Scan { lines, segment, .. } => self.scan(lines, *segment)?,
             Task::Sort(sort) => self.sort(sort)?,

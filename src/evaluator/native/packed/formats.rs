@@ -215,7 +215,11 @@ fn affine<L: Lanes>(lanes: L, scale: L::Floats, offset: L::Floats) -> impl Fn(L:
 
 /// The values of the low nibbles, and of the high ones.
 #[inline(always)]
-fn of_4_bits<L: Lanes>(lanes: L, nibbles: Bytes, value: impl Fn(L::Floats) -> L::Floats + Copy) -> [L::Floats; 2] {
+fn of_4_bits<L: Lanes>(
+    lanes: L,
+    nibbles: Bytes,
+    value: impl Fn(L::Floats) -> L::Floats + Copy,
+) -> [L::Floats; 2] {
     let low = lanes.widen_i8(nibbles);
     let high = lanes.shift_right(low, 4);
     [lanes.map_4_bits(low, value), lanes.map_4_bits(high, value)]

@@ -1,12 +1,14 @@
 //! Writes a bundle of independent steps as one kernel, in which each has its own range of work-groups.
 //!
-//! The field calls this horizontal fusion. Each member is the device function that it would be alone.
+//! The field calls this horizontal fusion. Each member is the device function that it would be alone. A sequence is
+//! written in the same way, and its members also wait for the stage before theirs (`kernels/sequence.cl`).
 
 use std::hash::{Hash, Hasher};
 
 use super::entry::{self, Signature};
 use super::extents::{Extent, Extents, Field, Form};
 use super::function::{Blueprint, DeviceFunction};
+use super::reduce::matvec;
 use super::template::{Code, template};
 use super::{Argument, GROUP_SIZE, Machine, Request, Variant};
 use crate::evaluator::Limits;
@@ -26,7 +28,8 @@ struct Bundle<'a> {
     signature: Signature,
     /// No two are alike.
     functions: Vec<Keyed<'a>>,
-    calls: Vec<Call>,
+    /// A bundle has one.
+    stages: Vec<Vec<Call>>,
 }
 
 struct Keyed<'a>(u128, DeviceFunction<'a>);
@@ -48,6 +51,8 @@ struct Call {
     /// The width of the member's range in groups, unless it is known to have no depth.
     groups_x: Option<Extent>,
     local_size: Lws,
+    /// Its function waits for the earlier stage itself, once it has asked for its matrices.
+    waits_itself: bool,
 }
 
 impl Blueprint for Bundle<'_> {
@@ -63,60 +68,117 @@ impl Blueprint for Bundle<'_> {
     fn code(&self) -> Code {
         let mut dispatch = Code::default();
         let mut begin = Extent::Constant(0);
-        for (position, call) in self.calls.iter().enumerate() {
-            let Call { function, end, local_size: [size_x, size_y, _], .. } = *call;
-            let mut arguments = entry::name_list(call.arguments.iter().copied());
-            arguments.extend(call.extents.map(|field| format!(", {field}")));
-            let groups_x = call.groups_x.map_or("UINT_MAX".into(), |groups| groups.to_string());
-            let item = format!("member_item(item, {begin}, {groups_x}, {size_x}, {size_y})");
-            let keyword = if position == 0 { "if" } else { "else if" };
-            dispatch.push_str(&format!("{keyword} (item.group_x < {end}) "));
-            dispatch.push_name();
-            dispatch.push_str(&format!("_{function}_work({arguments}, {item}, smem);\n"));
-            begin = end;
+        let mut groups_before = String::new();
+        for (stage, calls) in self.stages.iter().enumerate() {
+            let groups = format!("{} - {begin}", calls.last().expect("a stage has members").end);
+            let after = match self.stages.len() {
+                1 => None,
+                count if stage + 1 < count => Some(format!("end_stage(fault, {stage});")),
+                _ => Some(format!("end_sequence(fault, {stage}, {groups});")),
+            };
+            for call in calls {
+                let keyword = if begin == Extent::Constant(0) { "if" } else { "else if" };
+                dispatch.push_str(&format!("{keyword} (item.group_x < {}) ", call.end));
+                let mut item = call.item(begin);
+                let waiting = |item: &str| format!("in_stage({item}, fault, {stage}, {groups_before})");
+                dispatch.push_str(if after.is_some() { "{\n    " } else { "" });
+                if stage > 0 && call.waits_itself {
+                    item = waiting(&item);
+                } else if stage > 0 {
+                    dispatch.push_str(&format!("await_earlier_stage({});\n    ", waiting("item")));
+                }
+                dispatch.push_name();
+                dispatch.push_str(&format!(
+                    "_{}_work({}, {item}, smem);\n",
+                    call.function,
+                    call.argument_list()
+                ));
+                dispatch
+                    .push_str(&after.as_ref().map_or(String::new(), |after| format!("    {after}\n}}\n")));
+                begin = call.end;
+            }
+            groups_before = groups;
         }
         Dispatch { parameters: self.signature.clone(), dispatch }.fill()
     }
 }
 
-pub fn generate<'a>(step: &Step, members: &'a [Step], limits: &Limits, form: Form) -> DeviceFunction<'a> {
+impl Call {
+    fn argument_list(&self) -> String {
+        let mut list = entry::name_list(self.arguments.iter().copied());
+        list.extend(self.extents.map(|field| format!(", {field}")));
+        list
+    }
+
+    /// The work-item as the member sees it, whose groups start at `begin`.
+    fn item(&self, begin: Extent) -> String {
+        let [size_x, size_y, _] = self.local_size;
+        let groups_x = self.groups_x.map_or("UINT_MAX".into(), |groups| groups.to_string());
+        format!("member_item(item, {begin}, {groups_x}, {size_x}, {size_y})")
+    }
+}
+
+pub fn generate<'a>(step: &'a Step, limits: &Limits, form: Form) -> DeviceFunction<'a> {
     let mut bundle =
-        Bundle { signature: Signature::of(step, form), functions: Vec::new(), calls: Vec::new() };
+        Bundle { signature: Signature::of(step, form), functions: Vec::new(), stages: Vec::new() };
     let mut extents = Extents::new(form, false);
     let mut local_bytes = 0;
     let mut groups = 0;
-    for member in members {
-        let (variant, lws) = member_config(member, limits);
-        let function = match form {
-            Form::Specialised => super::specialised_function(member, &variant, limits),
-            Form::General => {
-                super::general_function(Request { step: member, variant: &variant, lws, limits }, 0)
-                    .expect("a bundle has no user's kernel")
-            }
-        };
-        local_bytes = local_bytes.max(function.local_bytes);
-        let local_size = function.geometry.fixed_local_size().unwrap_or(lws);
-        let ([global_x, _, groups_z], _) = function.geometry.range(local_size);
-        let groups_x = global_x / local_size[0];
-        groups += groups_x * groups_z;
+    let is_sequence = step.stages().len() > 1;
+    for stage in step.stages() {
+        let mut calls = Vec::new();
+        for member in stage.leaves() {
+            let (variant, lws) = member_config(member, limits);
+            let variant = if is_sequence { with_most_rows(variant, member, limits) } else { variant };
+            let function = match form {
+                Form::Specialised => super::specialised_function(member, &variant, limits),
+                Form::General => {
+                    super::general_function(Request { step: member, variant: &variant, lws, limits }, 0)
+                        .expect("a bundle has no user's kernel")
+                }
+            };
+            local_bytes = local_bytes.max(function.local_bytes);
+            let local_size = function.geometry.fixed_local_size().unwrap_or(lws);
+            let ([global_x, _, groups_z], _) = function.geometry.range(local_size);
+            let groups_x = global_x / local_size[0];
+            groups += groups_x * groups_z;
 
-        let key = function.key();
-        let known = bundle.functions.iter().position(|Keyed(own, _)| *own == key);
-        let number = known.unwrap_or(bundle.functions.len());
-        let may_have_depth = matches!(&member.task, Task::Fused(kernel) if kernel.reduces());
-        bundle.calls.push(Call {
-            function: number,
-            arguments: arguments(step, member),
-            extents: extents.is_general().then(|| extents.member(number, &function.extents)),
-            end: extents.count("end", groups),
-            groups_x: (may_have_depth || !extents.is_general()).then(|| extents.count("groups_x", groups_x)),
-            local_size,
-        });
-        if known.is_none() {
-            bundle.functions.push(Keyed(key, function));
+            let key = function.key();
+            let known = bundle.functions.iter().position(|Keyed(own, _)| *own == key);
+            let number = known.unwrap_or(bundle.functions.len());
+            let may_have_depth = matches!(&member.task, Task::Fused(kernel) if kernel.reduces());
+            calls.push(Call {
+                function: number,
+                arguments: arguments(step, member),
+                extents: extents.is_general().then(|| extents.member(number, &function.extents)),
+                end: extents.count("end", groups),
+                groups_x: (may_have_depth || !extents.is_general())
+                    .then(|| extents.count("groups_x", groups_x)),
+                local_size,
+                waits_itself: is_sequence && can_start_early(member, &variant, step),
+            });
+            if known.is_none() {
+                bundle.functions.push(Keyed(key, function));
+            }
         }
+        bundle.stages.push(calls);
     }
     DeviceFunction::new(bundle, extents, Geometry::groups(groups, GROUP_SIZE), local_bytes)
+}
+
+/// A sequence has the registers of its greediest member, so few groups fit a compute unit, and each should load much.
+fn with_most_rows(variant: Variant, member: &Step, limits: &Limits) -> Variant {
+    let (Variant::MatVec(usual), Task::Fused(kernel)) = (&variant, &member.task) else { return variant };
+    let tilings =
+        matvec::tilings(member, kernel, limits).into_iter().filter(|tiling| tiling.adds_like(usual));
+    Variant::MatVec(tilings.max_by_key(|tiling| tiling.rows).expect("the usual one is among them"))
+}
+
+/// Whether it is a product with matrices that the sequence does not write.
+fn can_start_early(member: &Step, variant: &Variant, sequence: &Step) -> bool {
+    let (Variant::MatVec(_), Task::Fused(kernel)) = (variant, &member.task) else { return false };
+    matvec::early_reads(kernel)
+        .all(|buffer| sequence.buffers[..sequence.reads].contains(&member.buffers[buffer]))
 }
 
 /// A member's first variant that can run in groups of the bundle's size, and the shape of those. Launched alone

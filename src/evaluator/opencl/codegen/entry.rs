@@ -7,7 +7,7 @@ use super::function::DeviceFunction;
 use super::template::{Code, Value, template};
 use super::{Argument, buffer_dtype, c};
 use crate::array::DType;
-use crate::plan::Step;
+use crate::plan::{Step, Task};
 
 /// Local memory is declared as an array of `ulong4`, which is aligned for any use.
 pub const SMEM_UNIT_BYTES: usize = 32;
@@ -21,6 +21,7 @@ pub struct Signature {
     buffers: SmallVec<[DType; 16]>,
     reads: usize,
     params: usize,
+    /// A buffer may change other than by an item's own stores to it.
     may_alias: bool,
     has_fault_record: bool,
     has_extents: bool,
@@ -32,7 +33,7 @@ impl Signature {
             buffers: (0..step.buffers.len()).map(|buffer| buffer_dtype(step, buffer)).collect(),
             reads: step.reads,
             params: step.params.len(),
-            may_alias: step.overwrites.is_some(),
+            may_alias: step.overwrites.is_some() || matches!(step.task, Task::Sequence(_)),
             has_fault_record: step.uses_fault_record(),
             has_extents: form == Form::General,
         }

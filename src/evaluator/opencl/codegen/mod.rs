@@ -36,7 +36,7 @@ pub use bundle::{member_config, position_in};
 use extents::Form;
 use function::DeviceFunction;
 pub use matmul::{matmul_to_check, simplest_matmul};
-pub use program::program_text;
+pub use program::{COUNT_PITCH, program_text};
 pub use restore::restore_kernel;
 pub use tuning_key::tuning_key;
 pub use variant::Variant;
@@ -219,7 +219,6 @@ fn specialised_function<'a>(step: &'a Step, variant: &Variant, limits: &Limits) 
         (Task::Fused(kernel), &Variant::AdjacentRows { width, unroll }) => {
             reduce::adjacent::specialised(step, kernel, width, unroll)
         }
-        (_, &Variant::PackedRows(tiling)) => reduce::packed::generate(step, tiling, limits, FORM),
         (Task::Matmul(matmul, _), _) => matmul::generate(step, matmul, variant, limits, FORM),
         (Task::Attention(task), Variant::Attention(tiling)) => attention::generate(step, task, tiling, FORM),
         (Task::Sort(task), Variant::SortTiles) => sort::merge::specialised_tiles(step, task, limits),
@@ -240,9 +239,6 @@ fn general_function<'a>(request: Request<'a, '_>, choice: usize) -> Option<Devic
         ),
         (Task::Fused(kernel), Variant::AdjacentRows { .. }) => {
             reduce::general(step, kernel, reduce::Order::OF_ADJACENT_ROWS, limits, choice)
-        }
-        (_, &Variant::PackedRows(tiling)) => {
-            (choice == 0).then(|| reduce::packed::generate(step, tiling, limits, Form::General))
         }
         (Task::Fused(kernel), _) if !kernel.reduces() => {
             elementwise::general(step, kernel, variant, limits, choice)
@@ -267,7 +263,7 @@ fn function_in_form<'a>(
         (Task::Fused(kernel), &Variant::MatVec(tiling)) => {
             reduce::matvec::generate(step, kernel, tiling, form)
         }
-        (Task::Bundle(members), _) => bundle::generate(step, members, limits, form),
+        (Task::Bundle(_) | Task::Sequence(_), _) => bundle::generate(step, limits, form),
         (Task::Scan { op, lines, segment }, _) => scan::generate(step, *op, lines, *segment, limits, form),
         (Task::Sort(task), _) => sort::generate(step, task, variant, limits, form),
         (Task::TopK(top_k), _) => sort::top_k::generate(step, top_k, limits, form),
@@ -306,14 +302,14 @@ fn insts_of(task: &Task) -> &[Inst] {
 /// Whether it reads a quantised tensor.
 fn unpacks(step: &Step) -> bool {
     match &step.task {
-        Task::Bundle(members) => members.iter().any(unpacks),
+        Task::Bundle(members) | Task::Sequence(members) => members.iter().any(unpacks),
         task => insts_of(task).iter().any(|inst| matches!(inst.opcode, Opcode::Unpack(..))),
     }
 }
 
 fn uses_float64(step: &Step) -> bool {
     match &step.task {
-        Task::Bundle(members) => members.iter().any(uses_float64),
+        Task::Bundle(members) | Task::Sequence(members) => members.iter().any(uses_float64),
         Task::Linalg(task) => task.working_type == ComputeType::F64,
         task => {
             insts_of(task).iter().any(|inst| inst.compute_type == ComputeType::F64)

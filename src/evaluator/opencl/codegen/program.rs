@@ -3,6 +3,15 @@
 use super::template::{Code, kernel_file, template};
 use super::{Dialect, Source};
 
+/// The words from one count of a sequence to the next.
+pub const COUNT_PITCH: usize = 64;
+
+template! {
+    struct Stages in "sequence.cl" {
+        COUNT_PITCH: usize,
+    }
+}
+
 template! {
     struct IntegerOps in "integer.cl" {
         T: &'static str,
@@ -22,6 +31,7 @@ template! {
 pub fn program_text(sources: &[&Source]) -> String {
     let mut prelude = Code::default();
     prelude.push_str(kernel_file!("prelude.cl"));
+    prelude.push_code(&Stages { COUNT_PITCH }.fill());
     prelude.push_code(&IntegerOps { T: "int", U: "uint", IS_SIGNED: true }.fill());
     prelude.push_code(&IntegerOps { T: "long", U: "ulong", IS_SIGNED: true }.fill());
     prelude.push_code(&IntegerOps { T: "ulong", U: "ulong", IS_SIGNED: false }.fill());

@@ -34,7 +34,9 @@ fn formula(step: &Step, variant_names: &[String]) -> String {
             }
         }
         Task::Attention(attention) => formula += &format!("{}x{}", attention.depth, attention.value_depth),
-        Task::Bundle(members) => formula.extend(members.iter().map(|member| tuning_key(member, &[]))),
+        Task::Bundle(members) | Task::Sequence(members) => {
+            formula.extend(members.iter().map(|member| tuning_key(member, &[])))
+        }
         Task::Custom(task) => formula += &task.call.op.source,
         _ => {}
     }
@@ -56,7 +58,7 @@ fn sizes(task: &Task) -> Vec<usize> {
         Task::Fused(kernel) => vec![kernel.size()],
         Task::Matmul(matmul, _) => vec![matmul.products(), matmul.m, matmul.n, matmul.split_k],
         Task::Attention(attention) => vec![attention.batch_size(), attention.queries, attention.keys],
-        Task::Bundle(members) => vec![members.len()],
+        Task::Bundle(members) | Task::Sequence(members) => vec![members.len()],
         Task::Scan { lines, .. } | Task::Scatter(Scatter { target: lines, .. }) => {
             vec![lines.outer, lines.len, lines.inner]
         }

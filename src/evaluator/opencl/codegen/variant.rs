@@ -7,7 +7,6 @@ use std::fmt;
 
 use super::matmul::{hopper, mma, persistent, portable};
 use super::reduce::matvec;
-use super::reduce::packed;
 use super::{Dialect, attention};
 use crate::graph::Setting;
 
@@ -34,8 +33,6 @@ pub enum Variant {
         width: usize,
         unroll: usize,
     },
-    /// A reduction of products with the rows of quantised matrices.
-    PackedRows(packed::Tiling),
     MatVec(matvec::Tiling),
     Matmul(portable::Tiling),
     MmaMatmul(mma::Tiling),
@@ -86,9 +83,6 @@ impl fmt::Display for Variant {
             Variant::Transpose { tile } => write!(f, "tile={tile}"),
             Variant::Reduce { width, schedule } => write!(f, "width={width},{schedule}"),
             Variant::AdjacentRows { width, unroll } => write!(f, "adjacent={width},unroll={unroll}"),
-            Variant::MatVec(matvec::Tiling { width, lanes, rows }) => {
-                write!(f, "width={width},lanes={lanes},rows={rows}")
-            }
             Variant::Matmul(portable::Tiling { m, n, k, slices, .. }) => {
                 write!(f, "rows={m},columns={n},depth={k},slices={slices}")
             }
@@ -98,7 +92,7 @@ impl fmt::Display for Variant {
             Variant::HopperMatmul(hopper::Tiling { m, n, stages }) => {
                 write!(f, "rows={m},columns={n},stages={stages}")
             }
-            Variant::PackedRows(tiling) => tiling.fmt(f),
+            Variant::MatVec(tiling) => tiling.fmt(f),
             Variant::Attention(tiling) => tiling.fmt(f),
             Variant::PersistentMatmul(persistent::Tiling { n, stages, uses_tma }) => {
                 write!(f, "columns={n},stages={stages},tma={uses_tma}")

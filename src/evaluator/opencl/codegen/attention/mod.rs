@@ -190,7 +190,9 @@ impl Group {
             HAS_RANGES: attention.visible_ranges.is_some(),
             columns: extents.integer("columns", operands.columns as isize, false),
             has_whole_rows: extents.knows(operands.rows.is_multiple_of(tiling.rows)),
-            has_whole_columns: extents.knows(operands.columns.is_multiple_of(tiling.columns)),
+            has_whole_columns: extents.knows(
+                [operands.columns, attention.slice_len].iter().all(|len| len.is_multiple_of(tiling.columns)),
+            ),
             blocks: extents.count("blocks", blocks),
             batch: extents.divisor("batch", attention.batch_size()),
             problems: extents.count("problems", problems),

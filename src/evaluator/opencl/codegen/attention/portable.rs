@@ -5,6 +5,7 @@ use super::{Shared, Tiling, joined};
 use crate::evaluator::opencl::codegen::addressing::VECTOR;
 use crate::evaluator::opencl::codegen::c;
 use crate::evaluator::opencl::codegen::entry::SMEM_UNIT_BYTES;
+use crate::evaluator::opencl::codegen::extents::Extent;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 
 /// How much of each vector is staged at a time, and how many whole vectors at most.
@@ -46,6 +47,7 @@ template! {
         DEPTH: usize,
         SHARERS: usize,
         ROWS_START: usize,
+        STORED_ROWS: usize,
     }
 }
 
@@ -106,11 +108,16 @@ pub fn few_bytes(tiling: &Tiling, depths: &[usize]) -> usize {
 }
 
 pub fn few(shared: &Shared, tiling: &Tiling, spaces: &[Space; 2]) -> Code {
+    let stored_rows = match shared.rows {
+        Extent::Constant(rows) => tiling.rows.min(rows as usize),
+        Extent::Passed(_) => tiling.rows,
+    };
     let depths = spaces.each_ref().map(|space| space.depth);
     let products = |(position, space): (usize, &Space)| FewSpace {
         SPACE: space.name,
         DEPTH: space.depth,
         SHARERS: sharers(space.depth),
+        STORED_ROWS: stored_rows,
         ROWS_START: few_bytes(tiling, &depths[..position]) / SMEM_UNIT_BYTES,
     };
     Few { spaces: joined(spaces.iter().enumerate().map(|space| products(space).fill(shared))) }.fill(shared)

@@ -20,8 +20,6 @@ const PIECE_BYTES: usize = 16;
 const CORE_DEPTH_STEP: usize = 8;
 /// The three terms of deeper float32 vectors have no room in shared memory.
 const MAX_SPLIT_DEPTH: usize = 128;
-/// Up to this many queries, reading the keys again for each four takes less time than a tile of mostly padding.
-const MAX_FEW_QUERIES: usize = 8;
 
 /// NVIDIA's registers: of a compute unit, of one item at most, and of one item under the usual cap.
 const UNIT_REGISTERS: usize = 1 << 16;
@@ -86,7 +84,7 @@ impl Method {
                 [32, 32, 4, 4],
                 [16, 32, 4, 4],
             ],
-            Method::Few => &[[4, 128, 4, 1], [4, 64, 4, 1]],
+            Method::Few => &[[4, 256, 4, 1], [4, 128, 4, 1], [4, 64, 4, 1]],
             Method::Mma => {
                 &[[128, 64, 4, 16], [64, 64, 2, 16], [128, 32, 2, 8], [64, 32, 2, 8], [64, 16, 2, 4]]
             }
@@ -110,7 +108,7 @@ impl Method {
         };
         let is_aligned = || operands.vectors.iter().all(suits_cores);
         let is_narrow = operands.dtype() != DType::F32;
-        let has_few_queries = operands.attention.queries <= MAX_FEW_QUERIES;
+        let has_few_queries = operands.attention.queries <= Attention::MAX_FEW_QUERIES;
         let is_shallow = operands.depths().iter().all(|&depth| depth <= MAX_SPLIT_DEPTH);
         match self {
             Method::Tiles => true,

@@ -118,6 +118,11 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// A blueprint may read its instructions, but no extent or layout.
+    pub fn kernel(&self) -> &'a Kernel {
+        self.kernel
+    }
+
     /// The type of positions. 32 bits are much faster on a GPU.
     pub fn index_type(&self) -> &'static str {
         if self.is_wide { "ulong" } else { "uint" }

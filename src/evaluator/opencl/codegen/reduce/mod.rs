@@ -7,7 +7,6 @@ pub mod adjacent;
 mod general;
 mod lanes;
 pub mod matvec;
-pub mod packed;
 mod passes;
 mod register_cache;
 mod schedule;

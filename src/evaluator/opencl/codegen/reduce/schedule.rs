@@ -1,7 +1,7 @@
 //! Chooses the variants of a reduction: how wide its vectors are, and how work-items share its rows.
 
 use super::register_cache::RegisterCache;
-use super::{adjacent, matvec, packed};
+use super::{adjacent, matvec};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::codegen::addressing::{Addressing, VECTOR};
 use crate::evaluator::opencl::codegen::elementwise::MIN_SIZE_FOR_VECTORS;
@@ -38,13 +38,14 @@ pub fn has_lanes_along_y(kernel: &Kernel) -> bool {
 }
 
 pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
-    let for_packed_rows = packed::variants(kernel, limits);
-    if !for_packed_rows.is_empty() {
-        return for_packed_rows;
+    let tilings = matvec::tilings(step, kernel, limits);
+    let mut variants: Vec<Variant> = tilings.iter().copied().map(Variant::MatVec).collect();
+    // The other schedules unpack one element at a time.
+    if tilings.iter().any(|tiling| tiling.words.is_some()) {
+        return variants;
     }
     let vectors = Vectors::of(step, kernel);
     let cached_bytes = RegisterCache::plan(kernel, &kernel.passes()).peak_bytes;
-    let mut variants = matvec::variants(step, kernel, limits);
     variants.extend(adjacent::variants(step, kernel, limits));
     if cached_bytes == 0 {
         variants.extend(unrolled_columns(kernel, limits));

@@ -7,6 +7,7 @@ mod amd;
 mod formulas;
 mod layers;
 mod many_shapes;
+mod sequences;
 mod training;
 
 use std::fmt::Write;
@@ -153,7 +154,7 @@ fn assert_snapshot(name: String, text: &str) {
 /// A step's listing, with what that leaves out: a bundle's members, and the sizes of other tasks.
 fn listing(step: &Step) -> String {
     let details = match &step.task {
-        Task::Bundle(members) => members.iter().map(listing).collect(),
+        Task::Bundle(members) | Task::Sequence(members) => members.iter().map(listing).collect(),
         Task::Matmul(matmul, _) => format!(
             "batch {}, m {}, n {}, k {} in {} slices",
             matmul.batch,

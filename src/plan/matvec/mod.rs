@@ -1,12 +1,17 @@
 //! Matrix-vector products as fused reductions: how to tell one, and the pass that fuses its neighbours into it.
 //!
 //! Decoding a token is a chain of such products, each a few microseconds long, so every launch between them counts. A
-//! small kernel that makes the vector, such as a norm, is therefore recomputed in each product that reads it, and a
-//! result that only goes into a slice of a cache is stored there.
+//! small kernel that makes the vector, such as a norm, is therefore recomputed in each product that reads it, and
+//! those that read the result, such as a rotation or the update of a cache, become its `epilogue`.
 
+mod epilogue;
+
+use epilogue::with_product;
+
+use super::dead_code::eliminate_dead_code;
 use super::draft::{Draft, WriteMode};
 use super::fuse::merge_kernels;
-use super::{BufferId, Kernel, Layout, Level, Opcode, Target, Targets, Task, distinct};
+use super::{BufferId, Kernel, Layout, Level, Opcode, Reg, Target, Targets, Task, distinct};
 
 /// With fewer or shorter rows, other schedules fill a work-group better.
 const MIN_ROWS: usize = 32;
@@ -22,64 +27,64 @@ pub struct MatVec {
     pub is_in_epilogue: Vec<bool>,
 }
 
+impl MatVec {
+    /// The reductions that each row has of its own.
+    pub fn products(&self, kernel: &Kernel) -> impl Iterator<Item = Reg> {
+        (0..self.is_shared.len()).filter(|&reg| !self.is_shared[reg] && kernel.insts()[reg].is_reduction())
+    }
+}
+
 impl Kernel {
+    /// Its parts, if it has many long and contiguous rows, and a vector that they share.
     pub fn as_matvec(&self) -> Option<MatVec> {
-        if self.row_len() < MIN_ROW_LEN || self.rows() < MIN_ROWS || self.segment.is_some() {
+        if self.row_len() < MIN_ROW_LEN || self.rows() < MIN_ROWS {
             return None;
         }
-        let is_element = |layout: &Layout| self.level_of(layout) == Level::Element;
-        if self.stores.iter().any(|store| is_element(&store.layout)) {
-            return None;
-        }
-        let mut is_shared: Vec<bool> = Vec::with_capacity(self.insts().len());
-        let mut is_in_epilogue: Vec<bool> = Vec::with_capacity(self.insts().len());
+        let parts = self.matvec_parts()?;
         let mut has_vector = false;
         let mut has_matrix = false;
         for (reg, inst) in self.insts().iter().enumerate() {
-            let moves_with_rows = inst.layout().is_some_and(|layout| !self.is_same_in_all_rows(layout));
-            let shared = !moves_with_rows && inst.args.iter().all(|&arg| is_shared[arg]);
-            let follows_products = inst.args.iter().any(|&arg| is_in_epilogue[arg]);
             match &inst.opcode {
                 Opcode::Guard | Opcode::Gather(_) => return None,
                 Opcode::Unpack(..) => {
                     let (_, block_type, layout) = self.code.packed_view(reg)?;
                     let [axis] = self.axes(true).collect::<Vec<_>>()[..] else { return None };
-                    if shared || !layout.has_blocks_along(axis, block_type.len()) {
+                    if parts.is_shared[reg] || !layout.has_blocks_along(axis, block_type.len()) {
                         return None;
                     }
                     has_matrix = true;
                 }
-                Opcode::Reduce(_) if follows_products => return None,
-                Opcode::Load(_, layout) if is_element(layout) => {
+                Opcode::Load(_, layout) if self.level_of(layout) == Level::Element => {
                     if !matches!(self.strided_axes(layout, true).0[..], [(_, 1)]) {
                         return None;
                     }
-                    has_vector |= shared;
+                    has_vector |= parts.is_shared[reg];
                     has_matrix |= layout.footprint(&self.dims) == self.size();
                 }
                 _ => {}
             }
+        }
+        (has_vector && has_matrix).then_some(parts)
+    }
+
+    /// Those of any reduction that reads each row once, and stores only its results.
+    pub fn matvec_parts(&self) -> Option<MatVec> {
+        if self.segment.is_some() || self.row_stores().count() < self.stores.len() {
+            return None;
+        }
+        let mut is_shared: Vec<bool> = Vec::with_capacity(self.insts().len());
+        let mut is_in_epilogue: Vec<bool> = Vec::with_capacity(self.insts().len());
+        for inst in self.insts() {
+            let moves_with_rows = inst.layout().is_some_and(|layout| !self.is_same_in_all_rows(layout));
+            let shared = !moves_with_rows && inst.args.iter().all(|&arg| is_shared[arg]);
+            let follows_products = inst.args.iter().any(|&arg| is_in_epilogue[arg]);
+            if follows_products && inst.is_reduction() {
+                return None;
+            }
             is_shared.push(shared);
             is_in_epilogue.push(follows_products || (inst.is_reduction() && !shared));
         }
-        (has_vector && has_matrix).then_some(MatVec { is_shared, is_in_epilogue })
-    }
-
-    /// The same kernel, with its one axis of rows split into several.
-    fn with_row_dims(&self, row_dims: &[usize]) -> Option<Kernel> {
-        let ([axis], [_, more_dims @ ..]) = (&self.axes(false).collect::<Vec<_>>()[..], row_dims) else {
-            return None;
-        };
-        let axis = *axis;
-        let mut split = self.clone();
-        split.dims.remove(axis);
-        split.dims.insert_from_slice(axis, row_dims);
-        split.reduced.insert_many(axis, more_dims.iter().map(|_| false));
-        let dims = split.dims.clone();
-        for layout in split.layouts_mut() {
-            *layout = layout.reshaped(&self.dims, &dims)?;
-        }
-        Some(split)
+        Some(MatVec { is_shared, is_in_epilogue })
     }
 
     fn is_same_in_all_rows(&self, layout: &Layout) -> bool {
@@ -87,20 +92,36 @@ impl Kernel {
     }
 }
 
-/// Says whether it has left any draft dead.
-pub fn fuse_neighbours(
+pub fn fuse_neighbours(drafts: &mut Vec<Draft>, results: &[BufferId], buffer_count: usize, targets: Targets) {
+    let is_product = |draft: &Draft| match &draft.task {
+        Task::Fused(kernel) => targets(draft.device).fuses_around_matvecs && kernel.as_matvec().is_some(),
+        _ => false,
+    };
+    if drafts.iter().any(is_product) {
+        // A product moves last, once the kernels that read it have reached their own places.
+        for merge in [with_vector, with_product] {
+            move_into_readers(drafts, results, buffer_count, targets, merge);
+            eliminate_dead_code(drafts, results, buffer_count);
+        }
+    }
+}
+
+/// A draft that reads what another has written, with its position.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    position: usize,
+    kernel: &'a Kernel,
+    write_mode: WriteMode,
+}
+
+/// `merge` gives a kernel for each reader of a producer. Unless all take it in, it keeps its launch.
+fn move_into_readers(
     drafts: &mut [Draft],
     results: &[BufferId],
     buffer_count: usize,
     targets: Targets,
-) -> bool {
-    let is_product = |draft: &Draft| match &draft.task {
-        Task::Fused(kernel) => kernel.as_matvec().is_some() && targets(draft.device).fuses_around_matvecs,
-        _ => false,
-    };
-    if !drafts.iter().any(is_product) {
-        return false;
-    }
+    merge: fn(&Kernel, &[Reader], &Target) -> Option<Vec<Kernel>>,
+) {
     let mut readers: Vec<Vec<usize>> = vec![Vec::new(); buffer_count];
     let mut is_copied = vec![false; buffer_count];
     for (position, draft) in drafts.iter().enumerate() {
@@ -110,7 +131,6 @@ pub fn fuse_neighbours(
         }
     }
 
-    let mut has_fused = false;
     for position in 0..drafts.len() {
         let producer = &drafts[position];
         let target = targets(producer.device);
@@ -122,39 +142,40 @@ pub fn fuse_neighbours(
             && !producer.writes().any(|buffer| results.contains(&buffer));
         let (true, Task::Fused(kernel)) = (can_move, &producer.task) else { continue };
         let consumers = distinct(producer.writes().flat_map(|buffer| readers[buffer].iter().copied()));
-        let merge = |&consumer: &usize| {
-            let Draft { task: Task::Fused(reader), device, write_mode, .. } = &drafts[consumer] else {
+        let as_reader = |&position: &usize| {
+            let Draft { task: Task::Fused(kernel), device, write_mode, .. } = &drafts[position] else {
                 return None;
             };
-            match write_mode {
-                _ if *device != producer.device => None,
-                WriteMode::Exclusive => with_prologue(reader, kernel, &target),
-                WriteMode::Ordered | WriteMode::Disjoint if consumers.len() == 1 => {
-                    with_update(kernel, reader, &target)
-                }
-                _ => None,
-            }
+            let can_merge = *device == producer.device && *write_mode != WriteMode::InitialCopy;
+            can_merge.then_some(Reader { position, kernel, write_mode: *write_mode })
         };
-        // Unless all its readers take a kernel in, it keeps its launch.
-        let Some(merged) = consumers.iter().map(merge).collect::<Option<Vec<Kernel>>>() else { continue };
+        let Some(readers) = consumers.iter().map(as_reader).collect::<Option<Vec<_>>>() else { continue };
+        let Some(merged) = merge(kernel, &readers, &target) else { continue };
         for (consumer, kernel) in consumers.into_iter().zip(merged) {
             drafts[consumer].task = Task::Fused(kernel);
-            has_fused = true;
         }
     }
-    has_fused
 }
 
-/// The producer, which in place of its own stores makes those of the update that reads its results.
+/// The products or the one update that read a vector, each with the code that makes it.
+fn with_vector(vector: &Kernel, readers: &[Reader], target: &Target) -> Option<Vec<Kernel>> {
+    let merge = |reader: &Reader| match reader.write_mode {
+        WriteMode::Exclusive => with_prologue(reader.kernel, vector, target),
+        _ if readers.len() == 1 => with_update(vector, reader.kernel, target),
+        _ => None,
+    };
+    readers.iter().map(merge).collect()
+}
+
+/// The elementwise producer, which in place of its own stores makes those of the update that reads its results.
 fn with_update(producer: &Kernel, update: &Kernel, target: &Target) -> Option<Kernel> {
-    if update.reduces() || update.size() != producer.rows() {
+    if producer.reduces() || update.reduces() || update.size() != producer.size() {
         return None;
     }
-    let mut merged =
-        if producer.reduces() { producer.with_row_dims(&update.dims)? } else { producer.clone() };
+    let mut merged = producer.clone();
     merge_kernels(&mut merged, update, target).then_some(())?;
     merged.stores.drain(..producer.stores.len());
-    (!merged.reduces() || merged.as_matvec().is_some()).then_some(merged)
+    Some(merged)
 }
 
 /// The product, with the vector's code in place of its loads.
@@ -192,7 +213,6 @@ fn with_prologue(product: &Kernel, vector: &Kernel, target: &Target) -> Option<K
 mod tests {
     use super::*;
     use crate::graph::Binary;
-    use crate::plan::dead_code::eliminate_dead_code;
     use crate::plan::fuse::fuse;
     use crate::plan::testing::{gpu, host, load, map, sum};
 
@@ -209,7 +229,6 @@ mod tests {
         let mut drafts = fuse(drafts, 7, targets);
         eliminate_dead_code(&mut drafts, results, 7);
         fuse_neighbours(&mut drafts, results, 7, targets);
-        eliminate_dead_code(&mut drafts, results, 7);
         drafts.len()
     }
 

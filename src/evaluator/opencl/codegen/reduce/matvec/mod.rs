@@ -1,45 +1,21 @@
 //! Writes a matrix-vector product, with its prologue and epilogue, for the least time from launch to end.
 //!
-//! The order of its sums follows from the width and the lanes alone, and both forms have those as constants.
+//! The order of its sums follows from the lanes and what each takes at a time, and both forms have those as constants.
 
-use super::accumulator_bytes;
-use crate::evaluator::Limits;
+mod packed;
+mod tiling;
+
+use tiling::HEADS;
+pub use tiling::{Tiling, tilings};
+
 use crate::evaluator::opencl::codegen::addressing::{Addressing, Vectors};
-use crate::evaluator::opencl::codegen::emit::{Emitter, has_long_routines};
+use crate::evaluator::opencl::codegen::c;
+use crate::evaluator::opencl::codegen::emit::Emitter;
 use crate::evaluator::opencl::codegen::entry::Signature;
 use crate::evaluator::opencl::codegen::extents::{Extent, Form};
 use crate::evaluator::opencl::codegen::function::{Blueprint, DeviceFunction};
 use crate::evaluator::opencl::codegen::template::{Code, template};
-use crate::evaluator::opencl::codegen::{GROUP_SIZE, Variant, buffer_dtype, c};
-use crate::evaluator::opencl::geometry::Geometry;
-use crate::plan::{Kernel, Level, MatVec, Opcode, Pass, Reg, Step};
-
-/// The items that fold a row's lanes in the first stage.
-const HEADS: usize = 16;
-const MAX_GROUP_ROWS: usize = GROUP_SIZE / HEADS;
-const MIN_LANES: usize = 32;
-/// What an item loads of the matrices if it has rows enough. More would cost groups their room on a compute unit.
-const USUAL_MATRIX_BYTES: usize = 64;
-/// What it may hold in all, with room for its work in 128 registers.
-const MAX_HELD_BYTES: usize = 352;
-
-#[derive(Clone, Copy, PartialEq, Hash)]
-pub struct Tiling {
-    pub width: usize,
-    pub lanes: usize,
-    /// Of one item.
-    pub rows: usize,
-}
-
-impl Tiling {
-    fn group_rows(&self) -> usize {
-        GROUP_SIZE / self.lanes * self.rows
-    }
-
-    pub fn geometry(&self, kernel: &Kernel) -> Geometry {
-        Geometry::groups(kernel.rows().div_ceil(self.group_rows()), GROUP_SIZE)
-    }
-}
+use crate::plan::{BufferId, Kernel, Level, MatVec, Opcode, Pass, Reg, Step};
 
 fn element_loads(kernel: &Kernel) -> Vec<Reg> {
     let is_element_load = |&reg: &Reg| match &kernel.insts()[reg].opcode {
@@ -49,40 +25,11 @@ fn element_loads(kernel: &Kernel) -> Vec<Reg> {
     (0..kernel.insts().len()).filter(is_element_load).collect()
 }
 
-pub fn variants(step: &Step, kernel: &Kernel, limits: &Limits) -> Vec<Variant> {
-    let Some(MatVec { is_shared, .. }) = kernel.as_matvec() else { return Vec::new() };
-    let addressing = Addressing::new(step, kernel);
-    let width = addressing.best_width();
-    let is_aligned = kernel.row_len().is_multiple_of(width) && addressing.is_all_aligned(width);
-    let unpacks = kernel.insts().iter().any(|inst| matches!(inst.opcode, Opcode::Unpack(..)));
-    if !is_aligned || unpacks || limits.max_work_group_size < GROUP_SIZE || has_long_routines(kernel) {
-        return Vec::new();
-    }
-
-    // The most lanes that leave fewer than a third idle.
-    let vectors = kernel.row_len() / width;
-    let is_busy = |lanes: &usize| 3 * vectors > 2 * vectors.next_multiple_of(*lanes);
-    let lanes = (0..4).map(|halvings| GROUP_SIZE >> halvings).find(is_busy).unwrap_or(MIN_LANES);
-    let held_bytes = |shared: bool| -> usize {
-        let loads = element_loads(kernel).into_iter().filter(|&reg| is_shared[reg] == shared);
-        let buffers = loads.filter_map(|reg| kernel.insts()[reg].buffer());
-        buffers.map(|buffer| buffer_dtype(step, buffer).width() * width * vectors.div_ceil(lanes)).sum()
-    };
-    let sets = GROUP_SIZE / lanes;
-    let rows_to_fill_device = kernel.rows() / (sets * limits.compute_units.div_ceil(2).max(1));
-    let usual_rows =
-        (USUAL_MATRIX_BYTES / held_bytes(false)).min(rows_to_fill_device).min(MAX_GROUP_ROWS / sets);
-    let usual_rows = 1 << usual_rows.max(1).ilog2();
-
-    let is_product = |reg: &Reg| !is_shared[*reg] && matches!(kernel.insts()[*reg].opcode, Opcode::Reduce(_));
-    let products = (0..is_shared.len()).filter(is_product).count();
-    let fits = |tiling: &Tiling| {
-        (1..=MAX_GROUP_ROWS).contains(&tiling.group_rows())
-            && held_bytes(true) + tiling.rows * held_bytes(false) <= MAX_HELD_BYTES
-            && products * partials_bytes(kernel, *tiling) <= limits.local_mem_size
-    };
-    let tilings = [usual_rows, usual_rows / 2, usual_rows * 2].map(|rows| Tiling { width, lanes, rows });
-    tilings.into_iter().filter(fits).map(Variant::MatVec).collect()
+/// The buffers that it reads before it waits for the earlier stages of a sequence.
+pub fn early_reads(kernel: &Kernel) -> impl Iterator<Item = BufferId> {
+    let parts = kernel.matvec_parts().expect("only such a kernel has this variant");
+    let matrices = element_loads(kernel).into_iter().filter(move |&reg| !parts.is_shared[reg]);
+    matrices.filter_map(|reg| kernel.insts()[reg].buffer())
 }
 
 template! {
@@ -91,19 +38,23 @@ template! {
         Index: &'static str,
         rows: Extent,
         row_len: Extent,
+        has_whole_groups: bool,
         WIDTH: usize,
         LANES: usize,
-        ITERS: usize,
+        iters: Extent,
+        GROUP_SIZE: usize,
         ROWS: usize,
         GROUP_ROWS: usize,
         uniforms: String,
         held: String,
         shared_loads: String,
         loads: String,
+        prefetches: String,
         row_values: String,
         prologue: String,
         shared_elements: String,
         products: String,
+        packed_products: Code,
         to_partials: String,
         to_heads: String,
         to_totals: String,
@@ -116,11 +67,13 @@ template! {
 struct Writer<'a> {
     emitter: Emitter<'a>,
     tiling: Tiling,
-    iters: usize,
+    iters: Extent,
     partials_bytes: usize,
     rows: Extent,
     row_len: Extent,
+    has_whole_groups: bool,
     is_shared: Vec<bool>,
+    /// Those that an item holds from the start.
     loads: Vec<Reg>,
     prologue: Vec<Sweep>,
     row_values: Vec<Reg>,
@@ -191,7 +144,7 @@ impl Writer<'_> {
                 let c_type = self.emitter.type_of(reg);
                 text += &format!("{c_type} v{reg} = {identity};\n");
                 body += &self.accumulate(reg, &format!("v{reg}"));
-                across_lanes += &format!("ALL_REDUCE_LANES({c_type}, v{reg}, {combine})\n");
+                across_lanes += &format!("ALL_REDUCE_WARPS({c_type}, v{reg}, {combine})\n");
             }
             if !sweep.reductions.is_empty() {
                 text += &format!("FOR_EACH_COL\n{}END\n{across_lanes}", c::indented(&body));
@@ -200,43 +153,35 @@ impl Writer<'_> {
         text
     }
 
-    /// Each reduction has its own part of local memory, in which a row's partial results lie together.
+    /// Where the lanes' results for one of the group's rows start. Each reduction has its own part of local memory.
+    fn partials(&self, reg: Reg, row: &str) -> String {
+        let start = self.products.reductions.partition_point(|&other| other < reg) * self.partials_bytes;
+        let c_type = self.emitter.type_of(reg);
+        format!("((__local {c_type} *)((__local uchar *)smem + {start}) + ({row}) * {})", self.tiling.pitch())
+    }
+
+    fn own_partial(&self, reg: Reg) -> String {
+        format!("{}[lane]", self.partials(reg, "first_own_row + own"))
+    }
+
     fn across_lanes(&self) -> [String; 3] {
-        let lanes = self.tiling.lanes;
         let [mut to_partials, mut to_heads, mut to_totals] = [const { String::new() }; 3];
-        for (number, &reg) in self.products.reductions.iter().enumerate() {
+        for &reg in &self.products.reductions {
             let (_, combine, _) = self.emitter.reduction(reg);
             let c_type = self.emitter.type_of(reg);
-            let start = number * self.partials_bytes;
-            let row = |row: &str| {
-                format!(
-                    "((__local {c_type} *)((__local uchar *)smem + {start}) + ({row}) * {})",
-                    pitch(lanes)
-                )
-            };
-            to_partials += &format!("{}[lane] = acc{reg}[own];\n", row("first_own_row + own"));
+            to_partials += &format!("{} = acc{reg}[own];\n", self.own_partial(reg));
             to_heads += &format!(
-                "FOLD_INTO_FIRST({} + tid % {HEADS}, {}, {HEADS}, {c_type}, {combine})\n",
-                row(&format!("tid / {HEADS}")),
-                lanes / HEADS
+                "FOLD_INTO_FIRST({} + head % {HEADS}, {}, {HEADS}, {c_type}, {combine})\n",
+                self.partials(reg, &format!("head / {HEADS}")),
+                self.tiling.lanes / HEADS
             );
             to_totals += &format!(
                 "FOLD_INTO_FIRST({0}, {HEADS}, 1, {c_type}, {combine})\nconst {c_type} v{reg} = {0}[0];\n",
-                row("tid")
+                self.partials(reg, "tid")
             );
         }
         [to_partials, to_heads, to_totals]
     }
-}
-
-/// Between the partial results of neighbouring rows. The gap puts those in other banks.
-fn pitch(lanes: usize) -> usize {
-    lanes + HEADS + 1
-}
-
-/// For one reduction.
-fn partials_bytes(kernel: &Kernel, tiling: Tiling) -> usize {
-    tiling.group_rows() * pitch(tiling.lanes) * accumulator_bytes(kernel)
 }
 
 impl Blueprint for Writer<'_> {
@@ -246,38 +191,48 @@ impl Blueprint for Writer<'_> {
         let stores =
             (0..self.stores).map(|store| emitter.store_at(store, 0, &emitter.store_offset(store, 0)));
         let [to_partials, to_heads, to_totals] = self.across_lanes();
-        let template = Function {
+        let mut template = Function {
             parameters: emitter.signature.clone(),
             Index: emitter.index_type(),
             rows: self.rows,
             row_len: self.row_len,
+            has_whole_groups: self.has_whole_groups,
             WIDTH: self.tiling.width,
             LANES: self.tiling.lanes,
-            ITERS: self.iters,
+            iters: self.iters,
+            GROUP_SIZE: self.tiling.group_size,
             ROWS: self.tiling.rows,
             GROUP_ROWS: self.tiling.group_rows(),
             uniforms: emitter.uniforms(),
             held: self.declarations(),
             shared_loads: self.loads(true),
             loads: self.loads(false),
+            prefetches: self.products.elements.iter().filter_map(|&reg| self.prefetch(reg)).collect(),
             row_values: emitter.insts(self.row_values.iter().copied(), 1),
             prologue: self.prologue(),
-            shared_elements: self.elements(&self.products, true),
-            products: self.elements(&self.products, false)
-                + String::from_iter(self.products.reductions.iter().map(accumulate)).as_str(),
+            shared_elements: String::new(),
+            products: String::new(),
+            packed_products: Code::default(),
             to_partials,
             to_heads,
             to_totals,
             epilogue: emitter.insts(self.epilogue.iter().copied(), 1)
                 + emitter.unless_failed(stores.collect()).as_str(),
         };
+        if let Some(words) = self.tiling.words {
+            template.packed_products = self.packed_products(words);
+        } else {
+            template.shared_elements = self.elements(&self.products, true);
+            template.products = self.elements(&self.products, false);
+            template.products.extend(self.products.reductions.iter().map(accumulate));
+        }
         template.fill()
     }
 }
 
 pub fn generate<'a>(step: &'a Step, kernel: &Kernel, tiling: Tiling, form: Form) -> DeviceFunction<'a> {
     let MatVec { is_shared, is_in_epilogue } =
-        kernel.as_matvec().expect("only such a kernel has this variant");
+        kernel.matvec_parts().expect("only such a kernel has this variant");
     let addressing = Addressing::new(step, kernel);
     let mut extents = addressing.new_extents(form);
     let vectors = Vectors { have_fixed_alignment: true, ..Vectors::packed(tiling.width, true) };
@@ -293,14 +248,17 @@ pub fn generate<'a>(step: &'a Step, kernel: &Kernel, tiling: Tiling, form: Form)
     let (late, row_values): (Vec<Reg>, Vec<Reg>) = own.partition(|&reg| is_in_epilogue[reg]);
     let (reductions, epilogue) =
         late.into_iter().partition(|&reg| matches!(kernel.insts()[reg].opcode, Opcode::Reduce(_)));
+    let iters = (kernel.row_len() / tiling.width).div_ceil(tiling.lanes);
+    let is_packed = tiling.words.is_some();
     let writer = Writer {
         emitter,
         tiling,
-        iters: (kernel.row_len() / tiling.width).div_ceil(tiling.lanes),
-        partials_bytes: partials_bytes(kernel, tiling),
+        iters: if is_packed { extents.count("iters", iters) } else { Extent::Constant(iters as isize) },
+        partials_bytes: tiling.partials_bytes(kernel),
         rows: extents.count("rows", kernel.rows()),
         row_len: extents.count("row_len", kernel.row_len()),
-        loads: element_loads(kernel),
+        has_whole_groups: extents.knows(kernel.rows().is_multiple_of(tiling.group_rows())),
+        loads: if is_packed { Vec::new() } else { element_loads(kernel) },
         prologue: kernel
             .passes()
             .into_iter()
