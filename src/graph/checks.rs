@@ -52,6 +52,11 @@ impl Tensor {
     /// the integer at fault.
     pub fn guard(&self, holds: &Tensor, message: String) -> Result<Tensor> {
         let origin = self.graph.context().origin.clone();
+        let subject = self.graph.context().subject.clone();
+        let message = match subject {
+            Some(subject) => format!("{subject}: {message}"),
+            None => message,
+        };
         let site = self.graph.checks.site(message, origin);
         let site = self.graph.argument(DType::I32, Scalar::Int(site as i128))?;
         self.graph.build(Op::Guard, self.dtype, [self.clone(), holds.clone(), site])

@@ -2,6 +2,7 @@
 //! Functions such as `with_device` change it for the length of a closure.
 
 use std::cell::Ref;
+use std::rc::Rc;
 
 use super::recompute::Region;
 use super::{Graph, Op, Site, State, Tensor};
@@ -15,6 +16,8 @@ pub struct Context {
     pub device: Option<DeviceId>,
     /// Empty, or ends in `/`.
     pub name_scope: String,
+    /// The part of an imported model that is being built, which a failed check names.
+    pub subject: Option<Rc<str>>,
     /// Nodes get no names, as within one of our own functions.
     pub is_internal: bool,
     /// Nodes see variables as they are now, and a random op is one fixed draw.

@@ -56,7 +56,14 @@ impl Tensor {
         let is_fresh = self.id >= since && self.label().is_none() && self.plain().is_none();
         let tensor = if is_fresh && !must_wait { self } else { self.identity() };
 
-        let graph = &tensor.graph;
+        tensor.label_part(function, given, operands.as_ref());
+        tensor.graph.loops.note(&tensor);
+        tensor
+    }
+
+    /// Names a new node. Called alone, it is for a part of a call's work, which no script holds.
+    pub fn label_part(&self, function: &'static str, given: Option<&str>, operands: &[Tensor]) {
+        let graph = &self.graph;
         let stem = given.unwrap_or(stem_of(function));
         let mut label = Label { function, operands: None, suffix: None, spelling: OnceCell::new() };
         if given.is_none() && graph.context().name_scope.is_empty() {
@@ -66,9 +73,7 @@ impl Tensor {
             let name = full_name(&scoped, graph.claim_name(&scoped));
             label.spelling = Box::new(Spelling { name, given_name: given.map(String::from) }).into();
         }
-        tensor.set_label(label, operands.as_ref());
-        graph.loops.note(&tensor);
-        tensor
+        self.set_label(label, operands);
     }
 
     /// Gives a new node the name of the one that it stands in for.

@@ -4,6 +4,7 @@
 use super::bindings::LIBRARY;
 use super::bindings::help::functions_named;
 use super::engine::declaration::Function;
+use crate::io::onnx::operator_families;
 
 /// Each group, with its functions' names.
 pub fn overview() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
@@ -65,6 +66,10 @@ pub fn reference_page() -> String {
                 function.shown_example()
             );
         }
+    }
+    page += "\n## ONNX operators\n\n`load_onnx` reads these.\n\n| Family | Operators |\n|---|---|\n";
+    for (title, names) in operator_families() {
+        page += &format!("| {title} | {} |\n", names.join(", "));
     }
     page
 }

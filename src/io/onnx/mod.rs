@@ -1,7 +1,28 @@
 //! Reads ONNX models as graphs of ordinary tensors, and writes graphs as ONNX models.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `proto`, `tensor`, `external` | the file's messages, and the data of its tensors |
+//! | `reader`, `order`, `program` | check a model once, and turn it into a list of steps over numbered slots |
+//! | `model`, `apply` | take the inputs, and call each step's rule on them |
+//! | `fold` | works out shape arithmetic as it is built |
+//! | `node`, `import/` | what a rule is handed; the table of rules |
 
 #![allow(dead_code)]
 
+mod apply;
 mod external;
+mod fold;
+mod import;
+mod model;
+mod node;
+mod order;
+mod program;
 mod proto;
+mod reader;
 mod tensor;
+
+pub use import::operator_families;
+pub use model::Model;
+pub use program::Value;
+pub use reader::Trainable;

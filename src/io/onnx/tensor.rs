@@ -45,7 +45,7 @@ pub fn dtype_of(number: i64) -> Result<DType> {
     }
 }
 
-fn type_name(number: i64) -> String {
+pub fn type_name(number: i64) -> String {
     match i32::try_from(number).ok().and_then(|number| DataType::try_from(number).ok()) {
         Some(known) => format!("{known:?}").to_uppercase(),
         None => format!("number {number}"),
@@ -108,6 +108,11 @@ impl Narrow {
             }
         }
     }
+}
+
+/// The tensor's element type, if it loads as a wider one.
+pub fn narrow_type(tensor: &TensorProto) -> Option<DataType> {
+    Narrow::of(tensor.data_type()).and_then(|_| DataType::try_from(tensor.data_type()).ok())
 }
 
 fn dims_of(extents: &[i64]) -> Result<Dims> {

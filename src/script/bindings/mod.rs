@@ -28,6 +28,7 @@ mod kernel_signature;
 mod linalg;
 mod models;
 mod nn;
+mod onnx;
 mod operators;
 mod pictures;
 mod printing;
@@ -66,6 +67,7 @@ use super::engine::declaration::{Library, register_library};
 use super::engine::env::Env;
 use super::engine::rewrite::subscripts::SUBSCRIPT_TYPE;
 use crate::graph::Tensor;
+use crate::io::onnx::Model;
 use crate::io::tokenizer::Tokenizer;
 use crate::ops::optimizer::Optimizer;
 use crate::session::Session;
@@ -108,6 +110,7 @@ pub const LIBRARY: Library = Library(&[
     ("Tables", tables::FUNCTIONS),
     ("JSON", json::FUNCTIONS),
     ("Models from elsewhere", models::FUNCTIONS),
+    ("ONNX models", onnx::FUNCTIONS),
 ]);
 
 pub fn register(engine: &mut Engine, env: &Rc<Env>) {
@@ -116,6 +119,7 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
     engine.register_type_with_name::<Rc<Optimizer>>("Optimizer");
     engine.register_type_with_name::<TunerHandle>("Tuner");
     engine.register_type_with_name::<Rc<Tokenizer>>("Tokenizer");
+    engine.register_type_with_name::<Rc<Model>>("Model");
     engine.register_type_with_name::<StreamHandle>("Stream");
     engine.register_type_with_name::<indexing::Subscript>(SUBSCRIPT_TYPE);
 
@@ -139,6 +143,7 @@ fn receiver_type(name: &str) -> TypeId {
         "Optimizer" => TypeId::of::<Rc<Optimizer>>(),
         "Tuner" => TypeId::of::<TunerHandle>(),
         "Tokenizer" => TypeId::of::<Rc<Tokenizer>>(),
+        "Model" => TypeId::of::<Rc<Model>>(),
         "Stream" => TypeId::of::<StreamHandle>(),
         _ => unreachable!("{name} has no methods"),
     }

@@ -1,0 +1,368 @@
+//! Checks a model's graphs, finds each node's rule, and makes tensors of the weights.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::external::ExternalData;
+use super::import::{Operator, newest_opset, operators};
+use super::order::sorted;
+use super::program::{Attribute, Body, Slot, Step, Value};
+use super::proto::attribute_proto::AttributeType;
+use super::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
+use super::tensor::{narrow_type, sparse_to_array, to_array};
+use crate::array::Array;
+use crate::error::{Result, bail, invalid};
+use crate::graph::{Graph, Tensor};
+
+/// Nodes and their inputs and outputs, once functions are inlined.
+const MAX_PARTS: usize = 1 << 22;
+/// Of functions and graphs together.
+const MAX_DEPTH: usize = 64;
+
+/// Operators whose inputs from this position on are settings or statistics, which training leaves alone.
+const SETTINGS: [(&str, usize); 12] = [
+    ("BatchNormalization", 3),
+    ("Clip", 1),
+    ("DequantizeLinear", 1),
+    ("NonMaxSuppression", 2),
+    ("OneHot", 1),
+    ("Pad", 1),
+    ("Pow", 1),
+    ("QLinearConv", 1),
+    ("QLinearMatMul", 1),
+    ("QuantizeLinear", 1),
+    ("Resize", 1),
+    ("Upsample", 1),
+];
+
+/// Which weights become variables.
+pub enum Trainable {
+    /// Floats with an axis, other than settings.
+    Usual,
+    Named(BTreeSet<String>),
+}
+
+/// What a name means at one place of a model.
+struct Scope<'a> {
+    /// Those of each graph that encloses the place, the innermost last.
+    names: Vec<FxHashMap<&'a str, Slot>>,
+    opsets: &'a [OperatorSetIdProto],
+    /// Within a function, the attributes of its call.
+    arguments: FxHashMap<&'a str, &'a AttributeProto>,
+    depth: usize,
+}
+
+pub struct Reader<'a> {
+    graph: &'a Graph,
+    model: &'a ModelProto,
+    trainable: &'a Trainable,
+    external: ExternalData,
+    operators: FxHashMap<&'static str, &'static Operator>,
+    functions: FxHashMap<[&'a str; 3], &'a FunctionProto>,
+    /// The calls of a function share its attributes.
+    attributes: FxHashMap<*const AttributeProto, Rc<Attribute>>,
+    unsupported: BTreeSet<String>,
+    parts: usize,
+    pub slots: usize,
+    pub weights: BTreeMap<String, Tensor>,
+}
+
+fn domain_of(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
+impl<'a> Scope<'a> {
+    fn slot_of(&self, name: &str) -> Result<Slot> {
+        let found = self.names.iter().rev().find_map(|names| names.get(name).copied());
+        found.ok_or_else(|| invalid!("it uses the value `{name}`, which nothing gives"))
+    }
+
+    fn own_names(&mut self) -> &mut FxHashMap<&'a str, Slot> {
+        self.names.last_mut().expect("a scope is within a graph or a function")
+    }
+
+    fn opset_of(&self, domain: &str) -> Result<i64> {
+        let Some(opset) = self.opsets.iter().find(|opset| domain_of(opset.domain()) == domain) else {
+            bail!("it gives no opset for the domain \"{domain}\"");
+        };
+        match (opset.version(), newest_opset(domain)) {
+            (version, newest) if version > newest => {
+                bail!("its opset is {version}, and the newest known is {newest}")
+            }
+            (version, _) => Ok(version),
+        }
+    }
+
+    /// A node's attributes by name. A reference to one that the function's call lacks is left out.
+    fn attributes_of(&self, node: &'a NodeProto) -> Vec<(&'a str, &'a AttributeProto)> {
+        let resolve = |attribute: &'a AttributeProto| match attribute.ref_attr_name() {
+            "" => Some((attribute.name(), attribute)),
+            argument => Some((attribute.name(), *self.arguments.get(argument)?)),
+        };
+        node.attribute.iter().filter_map(resolve).collect()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        graph: &'a Graph,
+        model: &'a ModelProto,
+        trainable: &'a Trainable,
+        external: ExternalData,
+    ) -> Self {
+        let key = |function: &'a FunctionProto| {
+            [domain_of(function.domain()), function.name(), function.overload()]
+        };
+        Reader {
+            graph,
+            model,
+            trainable,
+            external,
+            operators: operators().map(|operator| (operator.name, operator)).collect(),
+            functions: model.functions.iter().map(|function| (key(function), function)).collect(),
+            attributes: FxHashMap::default(),
+            unsupported: BTreeSet::new(),
+            parts: 0,
+            slots: 0,
+            weights: BTreeMap::new(),
+        }
+    }
+
+    pub fn main_body(&mut self, graph: &'a GraphProto) -> Result<Body> {
+        let opsets = &self.model.opset_import;
+        let body = self.body(
+            graph,
+            &mut Scope { names: Vec::new(), opsets, arguments: FxHashMap::default(), depth: 0 },
+        )?;
+        if !self.unsupported.is_empty() {
+            let names = Vec::from_iter(self.unsupported.iter().map(String::as_str));
+            bail!("it uses operators that are not supported: {}", names.join(", "));
+        }
+        Ok(body)
+    }
+
+    fn define(&mut self, name: &'a str, scope: &mut Scope<'a>) -> Slot {
+        scope.own_names().insert(name, self.slots);
+        self.slots += 1;
+        self.slots - 1
+    }
+
+    fn body(&mut self, graph: &'a GraphProto, scope: &mut Scope<'a>) -> Result<Body> {
+        scope.names.push(FxHashMap::default());
+        self.count_parts(graph.input.len() + graph.initializer.len() + graph.output.len())?;
+        let inputs = graph.input.iter().map(|input| self.define(input.name(), scope)).collect();
+        let mut weights = Vec::new();
+        for (name, value) in self.weights_of(graph)? {
+            let of_input = scope.own_names().get(name).copied();
+            weights.push((of_input.unwrap_or_else(|| self.define(name, scope)), value));
+        }
+        let mut steps = Vec::new();
+        self.add_steps(&graph.node, scope, &mut steps)?;
+        let outputs =
+            graph.output.iter().map(|output| scope.slot_of(output.name())).collect::<Result<_>>()?;
+        scope.names.pop();
+        Ok(Body { inputs, weights, steps, outputs })
+    }
+
+    fn weights_of(&mut self, graph: &'a GraphProto) -> Result<Vec<(&'a str, Value)>> {
+        let settings_of = |node: &'a NodeProto| {
+            let (_, first) = SETTINGS.iter().find(|(operator, _)| *operator == node.op_type())?;
+            node.input.get(*first..)
+        };
+        let settings: FxHashSet<&str> =
+            graph.node.iter().filter_map(settings_of).flatten().map(String::as_str).collect();
+        let mut arrays = Vec::new();
+        for dense in &graph.initializer {
+            arrays.push((dense, to_array(dense, &mut self.external)));
+        }
+        for sparse in &graph.sparse_initializer {
+            arrays.extend(
+                sparse.values.as_ref().map(|values| (values, sparse_to_array(sparse, &mut self.external))),
+            );
+        }
+        let mut weights = Vec::new();
+        for (stored, array) in arrays {
+            let name = stored.name();
+            let array = array.map_err(|error| invalid!("the weight `{name}`: {error}"))?;
+            let narrow = narrow_type(stored);
+            let is_float = array.dtype().is_float() && narrow.is_none();
+            let is_trained = match self.trainable {
+                Trainable::Usual => is_float && !array.dims().is_empty() && !settings.contains(name),
+                Trainable::Named(names) => is_float && names.contains(name),
+            };
+            let tensor = self.weight(name, array, is_trained);
+            weights.push((
+                name,
+                narrow.map_or(Value::Tensor(tensor.clone()), |stored| Value::Widened(tensor, stored)),
+            ));
+        }
+        Ok(weights)
+    }
+
+    fn weight(&mut self, name: &str, array: Array, is_trained: bool) -> Tensor {
+        let first_id = self.graph.next_id();
+        let data = crate::array::Value::from(array);
+        let constant = self.graph.constant(data.clone());
+        let tensor = if is_trained { self.graph.variable(data, true, constant) } else { constant };
+        let function = tensor.op.name();
+        let tensor = tensor.labelled(function, Some(name), [], first_id);
+        // Nested graphs may have weights of one name.
+        let key = if self.weights.contains_key(name) { tensor.name() } else { name };
+        self.weights.insert(key.into(), tensor.clone());
+        tensor
+    }
+
+    fn count_parts(&mut self, count: usize) -> Result<()> {
+        self.parts += count;
+        if self.parts > MAX_PARTS {
+            bail!(
+                "with its functions inlined, it has more than {MAX_PARTS} nodes, inputs, outputs and attributes"
+            );
+        }
+        Ok(())
+    }
+
+    fn add_steps(
+        &mut self,
+        nodes: &'a [NodeProto],
+        scope: &mut Scope<'a>,
+        steps: &mut Vec<Step>,
+    ) -> Result<()> {
+        if scope.depth + scope.names.len() > MAX_DEPTH {
+            bail!(
+                "its functions and graphs are nested more than {MAX_DEPTH} deep, or a function calls itself"
+            );
+        }
+        for node in sorted(nodes)? {
+            self.count_parts(1 + node.input.len() + node.output.len() + node.attribute.len())?;
+            let slot_of = |name: &String| (!name.is_empty()).then(|| scope.slot_of(name)).transpose();
+            let inputs: Vec<Option<Slot>> = node.input.iter().map(slot_of).collect::<Result<_>>()?;
+            let inputs = inputs.into_iter().map(|slot| slot.filter(|&slot| slot != LEFT_OUT)).collect();
+            match self.functions.get(&[domain_of(node.domain()), node.op_type(), node.overload()]) {
+                Some(function) => self.inline(function, node, inputs, scope, steps)?,
+                None => steps.extend(self.step(node, inputs, scope)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn inline(
+        &mut self,
+        function: &'a FunctionProto,
+        call: &'a NodeProto,
+        inputs: Vec<Option<Slot>>,
+        scope: &mut Scope<'a>,
+        steps: &mut Vec<Step>,
+    ) -> Result<()> {
+        if inputs.len() > function.input.len() || call.output.len() > function.output.len() {
+            bail!("a call of its function `{}` has too many inputs or outputs", function.name());
+        }
+        if call.attribute.iter().any(|attribute| attribute.g.is_some()) {
+            self.unsupported.insert(format!("{} with a graph as an attribute", function.name()));
+        }
+        self.count_parts(function.input.len() + function.attribute_proto.len())?;
+        let slots = inputs.into_iter().chain(std::iter::repeat(None)).map(|slot| slot.unwrap_or(LEFT_OUT));
+        let defaults = function.attribute_proto.iter().map(|default| (default.name(), default));
+        let mut inner = Scope {
+            names: vec![function.input.iter().map(String::as_str).zip(slots).collect()],
+            opsets: if function.opset_import.is_empty() { scope.opsets } else { &function.opset_import },
+            arguments: defaults.chain(scope.attributes_of(call)).collect(),
+            depth: scope.depth + scope.names.len(),
+        };
+        self.add_steps(&function.node, &mut inner, steps)?;
+        for (name, own_name) in call.output.iter().zip(&function.output).filter(|(name, _)| !name.is_empty())
+        {
+            scope.own_names().insert(name, inner.slot_of(own_name)?);
+        }
+        Ok(())
+    }
+
+    /// `None` if the operator is not supported.
+    fn step(
+        &mut self,
+        node: &'a NodeProto,
+        inputs: Vec<Option<Slot>>,
+        scope: &mut Scope<'a>,
+    ) -> Result<Option<Step>> {
+        let domain = domain_of(node.domain());
+        let kind =
+            if domain.is_empty() { node.op_type().into() } else { format!("{domain}.{}", node.op_type()) };
+        let subject = match (node.name(), node.output.first()) {
+            ("", Some(output)) => format!("the {kind} node that gives `{output}`"),
+            (name, _) => format!("the {kind} node `{name}`"),
+        };
+        let operator = self.operators.get(kind.as_str()).copied();
+        let mut attributes = Vec::new();
+        for (name, attribute) in scope.attributes_of(node) {
+            let known = operator.and_then(|operator| operator.attributes().find(|known| *known == name));
+            if operator.is_some() && known.is_none() {
+                self.unsupported.insert(format!("{kind} with the attribute `{name}`"));
+            }
+            // The graphs of an unsupported operator may have others.
+            let value = match &attribute.g {
+                Some(graph) => Rc::new(Attribute::Graph(self.body(graph, scope)?)),
+                None if known.is_none() => continue,
+                None => {
+                    self.attribute(attribute).map_err(|error| invalid!("`{name}` of {subject}: {error}"))?
+                }
+            };
+            attributes.extend(known.map(|known| (known, value)));
+        }
+        let outputs =
+            node.output.iter().map(|name| (!name.is_empty()).then(|| self.define(name, scope))).collect();
+        let Some(operator) = operator else {
+            self.unsupported.insert(kind);
+            return Ok(None);
+        };
+        Ok(Some(Step {
+            name: node.name().into(),
+            subject: subject.into(),
+            operator,
+            opset: scope.opset_of(domain)?,
+            inputs,
+            outputs,
+            attributes,
+            prepared: OnceCell::new(),
+        }))
+    }
+
+    fn attribute(&mut self, stored: &AttributeProto) -> Result<Rc<Attribute>> {
+        let key = std::ptr::from_ref(stored);
+        if let Some(known) = self.attributes.get(&key) {
+            return Ok(known.clone());
+        }
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let attribute = Rc::new(match (stored.r#type(), &stored.t, &stored.sparse_tensor) {
+            (AttributeType::Int, ..) => Attribute::Int(stored.i()),
+            (AttributeType::Float, ..) => Attribute::Float(stored.f().into()),
+            (AttributeType::String, ..) => Attribute::Text(text(stored.s())),
+            (AttributeType::Ints, ..) => Attribute::Ints(stored.ints.clone()),
+            (AttributeType::Floats, ..) => {
+                Attribute::Floats(stored.floats.iter().map(|&x| x.into()).collect())
+            }
+            (AttributeType::Strings, ..) => {
+                Attribute::Texts(stored.strings.iter().map(|bytes| text(bytes)).collect())
+            }
+            (AttributeType::TypeProto, ..) => Attribute::Type,
+            (AttributeType::Tensor, Some(dense), _) => {
+                let tensor = self.graph.constant(to_array(dense, &mut self.external)?);
+                Attribute::Tensor(match narrow_type(dense) {
+                    Some(stored) => Value::Widened(tensor, stored),
+                    None => Value::Tensor(tensor),
+                })
+            }
+            (AttributeType::SparseTensor, _, Some(sparse)) => Attribute::Tensor(Value::Tensor(
+                self.graph.constant(sparse_to_array(sparse, &mut self.external)?),
+            )),
+            (other, ..) => bail!("it has no value of a supported type; its type is {other:?}"),
+        });
+        self.attributes.insert(key, attribute.clone());
+        Ok(attribute)
+    }
+}
+
+/// Stands for an input of a function that its call leaves out.
+const LEFT_OUT: Slot = Slot::MAX;
