@@ -3,6 +3,8 @@
 //! That is reverse mode, which takes a pass for each element of the result. A pull-back is linear in its cotangent,
 //! so its own gradient is forward mode, which takes one for each element of the input.
 
+use rustc_hash::FxHashSet;
+
 use super::gradient::{check_differentiable, pull_back};
 use super::vjp::differentiable_inputs;
 use super::{Batch, Extent, Mapped, Op, Permutation, Tensor, Window, post_order};
@@ -77,9 +79,50 @@ fn for_each_element(
     let element = graph.stand_in(like.dtype, (*like.shape).clone());
     let results = linear(&element)?;
     let present: Vec<Tensor> = results.iter().flatten().cloned().collect();
-    let mut batched = batch.apply(&present, &[(element, Mapped::batched(basis))])?.into_iter();
+    let mut inputs = products_with_basis(&present, &element)?;
+    inputs.push((element, Mapped::batched(basis)));
+    let mut batched = batch.apply(&present, &inputs)?.into_iter();
     let mut stack_next = |_| batch.stack(&batched.next().expect("each result was batched"));
     results.into_iter().map(|result| result.map(&mut stack_next).transpose()).collect()
+}
+
+/// The products of a matrix with `element` itself, each with what it is for the whole basis: that matrix.
+fn products_with_basis(results: &[Tensor], element: &Tensor) -> Result<Vec<(Tensor, Mapped)>> {
+    let Some(size) = element.shape.size() else { return Ok(Vec::new()) };
+    let mut varying = FxHashSet::from_iter([element.id]);
+    // These have the same elements in the same order.
+    let mut reshaped = varying.clone();
+    let mut products = Vec::new();
+    for node in post_order(results, |node| if node.id > element.id { &node.inputs[..] } else { &[] }) {
+        if node.inputs.iter().any(|input| varying.contains(&input.id)) {
+            varying.insert(node.id);
+        }
+        match (&node.op, &node.inputs[..]) {
+            (Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_), [input, ..])
+                if reshaped.contains(&input.id) =>
+            {
+                reshaped.insert(node.id);
+            }
+            (Op::Matmul, [left, right]) if node.shape.size().is_some() => {
+                let is_element = |vector: &Tensor, axis| {
+                    reshaped.contains(&vector.id) && vector.extent(axis).ok() == Some(size)
+                };
+                let is_shared =
+                    |matrix: &Tensor| !varying.contains(&matrix.id) && matrix.shape.rank() == Some(2);
+                let rows = if is_element(left, -1) && is_shared(right) {
+                    right.clone()
+                } else if is_element(right, -2) && is_shared(left) {
+                    left.swap_axes(0, 1)?
+                } else {
+                    continue;
+                };
+                let stacked = rows.reshape(&[vec![Extent::Fixed(size)], node.extents()].concat())?;
+                products.push((node.clone(), Mapped::batched(stacked)));
+            }
+            _ => {}
+        }
+    }
+    Ok(products)
 }
 
 /// An identity matrix, with each row in the shape of `like`.

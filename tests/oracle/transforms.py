@@ -72,6 +72,9 @@ def host_derivatives(g):
     for code, function in functions.items():
         by_x, by_m = torch.autograd.functional.jacobian(function, (x, m))
         check(f"[jacobian({code}, x)] + jacobian({code}, [x, m])", [by_x, by_x, by_m])
+    check("jacobian(tanh(m @ x) @ m, x)", jacrev(lambda x: torch.tanh(m @ x) @ m)(x))
+    check("jacobian(m @ sin(x @ a), x)", jacrev(lambda x: m @ torch.sin(x @ a))(x))
+    check("jacobian(sin(a @ m[0]) @ a @ m.T, a)", jacrev(lambda a: torch.sin(a @ m[0]) @ a @ m.T)(a))
     check("jacobian(fed @ fed.T, fed)", jacrev(lambda fed: fed @ fed.T)(fed))
     check("hessian(logsumexp(m @ x), [x, m])", hessian(lambda x, m: (m @ x).logsumexp(0), (0, 1))(x, m))
     check("hessian(slogdet(a)[1], a)", jacrev(jacrev(lambda a: torch.linalg.slogdet(a)[1]))(a))
