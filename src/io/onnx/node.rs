@@ -9,7 +9,7 @@ use super::apply::Application;
 use super::fold::Element;
 use super::program::{Attribute, Body, Step, Value};
 use super::proto::tensor_proto::DataType;
-use super::tensor::{dtype_of, type_name};
+use super::tensor::dtype_of;
 use crate::array::{Array, DType, Kind, MAX_RANK, Scalar};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Extent, Graph, Tensor};
@@ -26,7 +26,7 @@ pub struct Node<'a> {
     pub(super) inputs: Vec<Option<Value>>,
 }
 
-fn clamped(integer: i128) -> isize {
+pub fn clamped(integer: i128) -> isize {
     integer.clamp(-MAX_INTEGER, MAX_INTEGER) as isize
 }
 
@@ -44,7 +44,11 @@ macro_rules! from_attribute {
             const EXPECTED: &'static str = $expected;
 
             fn from_attribute(attribute: &'a Attribute) -> Option<Self> {
-                if let $pattern = attribute { $read } else { None }
+                match attribute {
+                    $pattern => $read,
+                    #[allow(unreachable_patterns, reason = "a row may take any attribute")]
+                    _ => None,
+                }
             }
         }
     )*};
@@ -64,6 +68,7 @@ from_attribute! {
     &'a [f64], "a list of floats", Attribute::Floats(all) => Some(all);
     &'a [String], "a list of strings", Attribute::Texts(all) => Some(all);
     &'a Value, "a tensor", Attribute::Tensor(value) => Some(value);
+    &'a Attribute, "anything", any => Some(any);
     &'a Body, "a graph", Attribute::Graph(body) => Some(body);
 }
 
@@ -97,6 +102,29 @@ impl<'a> Node<'a> {
     /// An attribute that is the number of an element type.
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
         self.attribute(name)?.map(dtype_of).transpose()
+    }
+
+    /// An attribute of numbers or strings, as a scalar or a vector, or one that is a tensor.
+    pub fn constant(&self, name: &'static str) -> Result<Value> {
+        if let Some(known) = self.step.constants.borrow().get(name) {
+            return Ok(known.clone());
+        }
+        let integer = |value: &i64| Scalar::Int((*value).into());
+        let float = |value: &f64| Scalar::Float(*value);
+        let text = |text: &String| Scalar::Text(text.as_str().into());
+        let array = match self.get::<&Attribute>(name)? {
+            Attribute::Tensor(value) => return Ok(value.clone()),
+            Attribute::Int(one) => Array::scalar(DType::I64, integer(one)),
+            Attribute::Float(one) => Array::scalar(DType::F32, float(one)),
+            Attribute::Text(one) => Array::scalar(DType::Text, text(one)),
+            Attribute::Ints(all) => Array::from_scalars(DType::I64, &[all.len()], all.iter().map(integer)),
+            Attribute::Floats(all) => Array::from_scalars(DType::F32, &[all.len()], all.iter().map(float)),
+            Attribute::Texts(all) => Array::from_scalars(DType::Text, &[all.len()], all.iter().map(text)),
+            Attribute::Graph(_) | Attribute::Type => bail!("`{name}` must hold data"),
+        };
+        let value = Value::Tensor(self.graph().constant(array?));
+        self.step.constants.borrow_mut().insert(name, value.clone());
+        Ok(value)
     }
 
     /// What follows from the attributes alone, made once for all the times that the model is applied.
@@ -141,10 +169,7 @@ impl Node<'_> {
     }
 
     pub fn input(&self, position: usize) -> Result<Tensor> {
-        match self.widened(position)? {
-            (tensor, None) => Ok(tensor),
-            (_, Some(stored)) => bail!("the element type {} is not supported", type_name(stored as i64)),
-        }
+        self.value(position)?.clone().into_tensor()
     }
 
     /// An input that may be of an element type of 8 bits or fewer that has no dtype here, and that type.

@@ -2,12 +2,16 @@
 //! model's own functions are inlined.
 
 use std::any::Any;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 
 use super::import::Operator;
 use super::proto::tensor_proto::DataType;
+use super::tensor::type_name;
 use crate::array::{DType, Shape};
+use crate::error::{Result, bail};
 use crate::graph::Tensor;
 
 /// A position in the one list of values that a graph shares with those nested in it.
@@ -21,6 +25,18 @@ pub enum Value {
     Sequence(Vec<Tensor>),
     /// An optional that holds nothing. One that holds a value is that value.
     Nothing,
+}
+
+impl Value {
+    pub fn into_tensor(self) -> Result<Tensor> {
+        match self {
+            Value::Tensor(tensor) => Ok(tensor),
+            Value::Widened(_, stored) => {
+                bail!("the element type {} is not supported", type_name(stored as i64))
+            }
+            _ => bail!("a sequence or an empty optional stands where a tensor is needed"),
+        }
+    }
 }
 
 /// The model's graph, or one that an operator has as an attribute.
@@ -42,6 +58,8 @@ pub struct Step {
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,
     pub attributes: Vec<(&'static str, Rc<Attribute>)>,
+    /// The attributes that a rule took as tensors, which devices keep their copies of.
+    pub constants: RefCell<FxHashMap<&'static str, Value>>,
     pub prepared: OnceCell<Rc<dyn Any>>,
 }
 

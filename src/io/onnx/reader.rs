@@ -1,6 +1,6 @@
 //! Checks a model's graphs, finds each node's rule, and makes tensors of the weights.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -325,6 +325,7 @@ impl<'a> Reader<'a> {
             inputs,
             outputs,
             attributes,
+            constants: RefCell::default(),
             prepared: OnceCell::new(),
         }))
     }

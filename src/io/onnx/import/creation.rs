@@ -29,29 +29,11 @@ pub const OPERATORS: &[Operator] = &[
 
 fn constant(n: &Node) -> Result<Vec<Value>> {
     let [(name, _)] = n.step.attributes[..] else { bail!("it must have exactly one attribute") };
-    let value = n.prepared(|| {
-        let integer = |value: &i64| Scalar::Int((*value).into());
-        let text = |text: &str| Scalar::Text(text.into());
-        let (dtype, scalars) = match name {
-            "value_int" => (DType::I64, vec![integer(&n.get(name)?)]),
-            "value_ints" => (DType::I64, n.get::<&[i64]>(name)?.iter().map(integer).collect()),
-            "value_float" => (DType::F32, vec![Scalar::Float(n.get(name)?)]),
-            "value_floats" => {
-                (DType::F32, n.get::<&[f64]>(name)?.iter().copied().map(Scalar::Float).collect())
-            }
-            "value_string" => (DType::Text, vec![text(n.get(name)?)]),
-            "value_strings" => {
-                (DType::Text, n.get::<&[String]>(name)?.iter().map(|item| text(item)).collect())
-            }
-            _ => return Ok(Value::clone(n.get::<&Value>(name)?)),
-        };
-        let dims = Vec::from_iter(name.ends_with('s').then_some(scalars.len()));
-        Ok(Value::Tensor(n.graph().constant(Array::from_scalars(dtype, &dims, scalars)?)))
-    })?;
-    if let Value::Tensor(tensor) = &*value {
+    let value = n.constant(name)?;
+    if let Value::Tensor(tensor) = &value {
         n.application.folder.admit(tensor);
     }
-    Ok(vec![Value::clone(&value)])
+    Ok(vec![value])
 }
 
 fn constant_of_shape(n: &Node) -> Result<Tensor> {

@@ -1,8 +1,17 @@
 //! The table from ONNX's operators to our ops. Each family of operators has a file with its rows.
 
+mod classical;
+mod control_flow;
 mod creation;
 mod elementwise;
+mod indexed;
+mod reductions;
+mod sequences;
 mod shapes;
+mod signals;
+mod slices;
+mod suppression;
+mod trees;
 
 use super::node::Node;
 use super::program::Value;
@@ -16,6 +25,15 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Activations", elementwise::ACTIVATIONS),
     ("Constants and random numbers", creation::OPERATORS),
     ("Shapes", shapes::OPERATORS),
+    ("Slices and padding", slices::OPERATORS),
+    ("Gathers and scatters", indexed::OPERATORS),
+    ("Reductions and order", reductions::OPERATORS),
+    ("Signals", signals::OPERATORS),
+    ("Detection", suppression::OPERATORS),
+    ("Branches and loops", control_flow::OPERATORS),
+    ("Sequences and optionals", sequences::OPERATORS),
+    ("Linear models and features", classical::OPERATORS),
+    ("Trees", trees::OPERATORS),
 ];
 
 pub struct Operator {

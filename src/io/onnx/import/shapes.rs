@@ -162,7 +162,7 @@ fn space_to_depth(n: &Node) -> Result<Tensor> {
     merge_axes(&shape::transpose(&x, Some(&order))?, 1, 3)
 }
 
-fn merge_axes(x: &Tensor, first: usize, count: usize) -> Result<Tensor> {
+pub fn merge_axes(x: &Tensor, first: usize, count: usize) -> Result<Tensor> {
     let mut extents = x.extents();
     extents.splice(first..first + count, [joined_extent(x, first as isize..(first + count) as isize)?]);
     x.reshape(&extents)
