@@ -116,7 +116,7 @@ impl Pool2d {
             return Ok(max);
         }
         let indices = reducer.indices(&windows)?;
-        let mut argmax = reducer.keepdims().arg_reduce(Reduction::Max, &windows)?.cast(indices.dtype)?;
+        let mut argmax = reducer.first_extreme(Reduction::Max, &windows)?;
         // Padding ties with a pixel of -inf, and must not take its gradient.
         if let Some(first_pixels) = self.first_pixels(x, &windows, indices.dtype)? {
             argmax = argmax.maximum(first_pixels)?;

@@ -94,11 +94,16 @@ impl Reducer {
         }
     }
 
-    /// The index of the first largest or smallest element. NaN counts as both, as in NumPy.
-    pub fn arg_reduce(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
+    /// [`Reducer::arg_reduce`] with the reduced axes kept, in the dtype of [`Reducer::indices`].
+    pub fn first_extreme(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
         let extreme = self.keepdims().reduce(op, x)?;
         let is_extreme = x.equal(extreme)?.or(x.is_nan()?)?;
-        let mut index = self.keepdims().first_index(&is_extreme, &self.indices(x)?)?.cast(DType::I64)?;
+        self.keepdims().first_index(&is_extreme, &self.indices(x)?)
+    }
+
+    /// The index of the first largest or smallest element. NaN counts as both, as in NumPy.
+    pub fn arg_reduce(&self, op: Reduction, x: &Tensor) -> Result<Tensor> {
+        let mut index = self.first_extreme(op, x)?.cast(DType::I64)?;
 
         let is_last = |axis: isize| axis == -1 || x.shape.rank() == Some((axis as usize).wrapping_add(1));
         let is_long_row = matches!(self.axes.as_deref(), Some(&[axis]) if is_last(axis))

@@ -45,6 +45,18 @@ for dtype in ["float32", "bfloat16"] {
     }
 }
 
+// The first extreme of each window, among ties, NaN and infinities.
+for dtype in ["float32", "bfloat16"] {
+    let whole = round(data([5, 9, 3, 43], "float32") * 2);
+    let x = variable(where(whole == 4, nan, where(whole == -3, -inf, whole)).cast(dtype));
+    for view in [x, x[:, ::-1]] {
+        let wide = variable(view.cast("float64"));
+        run([assert_equal(argmax(view, 1), argmax(wide, 1)), assert_equal(argmin(view, 2), argmin(wide, 2))]);
+        let slopes = [view, wide].map(|x| gradients(max_pool(x, 2, #{strides: 1, padding: "SAME"}), [x])[0]);
+        run(assert_equal(slopes[0], slopes[1]));
+    }
+}
+
 // Winograd's transforms: odd sides, ragged channels, a gradient that the planner splits, and infinities.
 fn plain_convolution(p) {
     let w = p[1].reshape([9, p[1].shape[2], -1]);

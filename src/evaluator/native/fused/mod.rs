@@ -8,6 +8,7 @@
 
 mod chains;
 mod elementwise;
+mod first_extreme;
 mod passes;
 mod reduce;
 mod regalloc;

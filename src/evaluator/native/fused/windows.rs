@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use pulp::Arch;
 
+use super::first_extreme::FirstExtreme;
 use crate::array::DType;
 use crate::evaluator::native::launch::Address;
 use crate::evaluator::native::scalar_ops::{Number, Stored};
@@ -21,12 +22,14 @@ const MAX_PIECE_LEN: usize = 64;
 /// More streams from memory than this outrun the processor's prefetcher.
 const MAX_UNCACHED_TAPS: usize = 16;
 
-/// A reduction of a load, or a sum of the products of two.
+/// A reduction of a load, a sum of the products of two, or the index of a load's first extreme.
 pub struct WindowReduction {
     op: Reduction,
     dtype: DType,
     values: View,
     weights: Option<View>,
+    /// Each tap's index, if the result is that of the first extreme. Its bits are then an int32's.
+    indices: Option<StridedAxes>,
     /// Both views step evenly through each *run* of this many rows.
     run_len: usize,
 }
@@ -81,6 +84,10 @@ fn revisits(kernel: &Kernel, layout: &Layout) -> bool {
 impl WindowReduction {
     /// `None` unless the instruction is such a reduction, and gains from this.
     pub fn recognise(kernel: &Kernel, dtypes: &[DType], reg: Reg) -> Option<WindowReduction> {
+        if let Some(FirstExtreme { extreme, indices }) = FirstExtreme::recognise(kernel, dtypes, reg) {
+            let reduction = WindowReduction::recognise(kernel, dtypes, extreme)?;
+            return Some(WindowReduction { indices: Some(indices), ..reduction });
+        }
         let insts = kernel.insts();
         let Opcode::Reduce(op @ (Reduction::Sum | Reduction::Max | Reduction::Min)) = insts[reg].opcode
         else {
@@ -115,7 +122,7 @@ impl WindowReduction {
         }
         let is_dense =
             values.stride == 1 && weights.as_ref().is_none_or(|weights| matches!(weights.stride, 0 | 1));
-        is_dense.then_some(WindowReduction { op, dtype, values, weights, run_len })
+        is_dense.then_some(WindowReduction { op, dtype, values, weights, indices: None, run_len })
     }
 }
 
@@ -132,10 +139,13 @@ pub struct WindowTask<'a> {
 impl WindowTask<'_> {
     /// Gives each row's result.
     pub unsafe fn run(&self, arch: Arch, tables: &mut [Tables; 2], out: &mut [f32]) {
-        let WindowReduction { op, dtype, values, weights, run_len } = self.reduction;
+        let WindowReduction { op, dtype, values, weights, indices, run_len } = self.reduction;
         let runs = self.rows.start / run_len..self.rows.end.div_ceil(*run_len);
         for (view, tables) in [values].into_iter().chain(weights).zip(&mut *tables) {
             view.fill(tables, runs.clone(), self.taps.clone());
+        }
+        if let Some(indices) = indices {
+            indices.list_offsets(self.taps.clone(), &mut tables[1].taps);
         }
         macro_rules! with_op {
             ($T:ty) => {
@@ -167,7 +177,8 @@ impl WindowTask<'_> {
         tables: &[Tables; 2],
         mut out: &mut [f32],
     ) {
-        let WindowReduction { values, weights, run_len, .. } = self.reduction;
+        let WindowReduction { values, weights, indices, run_len, .. } = self.reduction;
+        let indices = (op != Reduction::Sum && indices.is_some()).then_some(&tables[1].taps[..]);
         let origin =
             |view: &View| self.buffers[view.buffer].at::<T>(view.layout.start(self.params)).cast_const();
         let origins = [origin(values), origin(weights.as_ref().unwrap_or(values))];
@@ -182,7 +193,7 @@ impl WindowTask<'_> {
             let results;
             (results, out) = out.split_at_mut(out.len().min(run_len - skipped));
             // SAFETY: the caller's promise, and these rows are in one run.
-            unsafe { reduce_run(op, values, weights, results) };
+            unsafe { reduce_run(op, values, weights, indices, results) };
             skipped = 0;
         }
     }
@@ -214,6 +225,7 @@ unsafe fn reduce_run<T: Stored<Compute = f32>>(
     op: Reduction,
     values: Cursor<T>,
     weights: Option<Cursor<T>>,
+    indices: Option<&[isize]>,
     out: &mut [f32],
 ) {
     let mut row = 0;
@@ -222,7 +234,11 @@ unsafe fn reduce_run<T: Stored<Compute = f32>>(
             for _ in 0..(out.len() - row) / $lanes {
                 let weights = weights.map(|weights| weights.skip(row));
                 // SAFETY: the caller's promise.
-                let totals = unsafe { reduce_rows::<T, $lanes>(op, values.skip(row), weights) };
+                let mut totals = unsafe { reduce_rows::<T, $lanes>(op, values.skip(row), weights) };
+                if let Some(indices) = indices {
+                    // SAFETY: as above.
+                    totals = unsafe { first_matches(values.skip(row), indices, totals) };
+                }
                 out[row..][..$lanes].copy_from_slice(&totals);
                 row += $lanes;
             }
@@ -284,4 +300,26 @@ unsafe fn reduce_piece<T: Stored<Compute = f32>, const LANES: usize>(
         }
     }
     totals
+}
+
+/// For each row, the least index of a tap that is its extreme or NaN, as the bits of an int32.
+///
+/// # Safety
+/// As for [`reduce_rows`].
+#[inline(always)]
+unsafe fn first_matches<T: Stored<Compute = f32>, const LANES: usize>(
+    values: Cursor<T>,
+    indices: &[isize],
+    extremes: [f32; LANES],
+) -> [f32; LANES] {
+    let mut firsts = [i32::MAX; LANES];
+    for (&tap, &index) in values.taps.iter().zip(indices) {
+        // SAFETY: the caller's promise.
+        let terms = unsafe { values.load::<LANES>(tap) };
+        for lane in 0..LANES {
+            let matches = (terms[lane] == extremes[lane]) | terms[lane].is_nan();
+            firsts[lane] = firsts[lane].min(if matches { index as i32 } else { i32::MAX });
+        }
+    }
+    bytemuck::cast_slice(&firsts).try_into().expect("the lengths are equal")
 }
