@@ -13,6 +13,10 @@ pub enum Partition {
     Div,
 }
 
+fn row_shape(shard: &Tensor) -> Option<&[Option<usize>]> {
+    shard.shape.extents()?.get(1..)
+}
+
 /// The number of rows in each shard. They differ by one at most, and the longer shards come first.
 fn shard_lengths(shards: &[Tensor]) -> Result<Vec<usize>> {
     let Some(first) = shards.first() else { bail!("there must be at least one shard") };
@@ -27,9 +31,7 @@ fn shard_lengths(shards: &[Tensor]) -> Result<Vec<usize>> {
                 shard.shape
             );
         }
-        if shard.rank()? != first.rank()?
-            || shard.shape.extents().map(|all| &all[1..]) != first.shape.extents().map(|all| &all[1..])
-        {
+        if row_shape(shard) != row_shape(first) {
             bail!("shards of the shapes {} and {} have different rows", first.shape, shard.shape);
         }
     }

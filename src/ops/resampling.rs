@@ -4,13 +4,29 @@ use super::elementwise::is_finite;
 use super::images::as_images;
 use super::in_full_precision;
 use super::reduce::Reducer;
-use super::slicing::{pick, stack};
+use super::slicing::pick;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Extent, Tensor, TensorLike, Unary};
 
-/// So few taps are terms of one formula, and more are a reduction.
-const MAX_UNROLLED_TAPS: usize = 4;
+/// So few taps are terms of one formula, which reads whole rows of pixels. A reduction gathers each element apart.
+const MAX_UNROLLED_TAPS: usize = 32;
+
+/// The weighted sum of some gathers along `axis`. The first axis of `indices` and of `weights` counts those.
+fn sum_of_taps(x: &Tensor, axis: isize, indices: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    let reduced = Reducer::along(&[axis]).sum(&x.gather(indices, axis, false)?.mul(weights)?)?;
+    let count = indices.extent(0)?;
+    if count > MAX_UNROLLED_TAPS {
+        return Ok(reduced);
+    }
+    let term = |tap| x.gather(&pick(indices, 0, tap)?, axis, false)?.mul(pick(weights, 0, tap)?);
+    let mut sum = term(0)?;
+    for tap in 1..count as isize {
+        sum = sum.add(term(tap)?)?;
+    }
+    // The gradient of a single gather is a single scatter.
+    sum.with_gradient_of(&reduced)
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
@@ -131,26 +147,16 @@ impl Resampling {
         taps.map(move |(position, weight)| (position, weight / total))
     }
 
-    /// The weighted pixels of some of the taps, along a new axis after this one.
-    fn terms(&self, x: &Tensor, first: usize, count: usize) -> Result<Tensor> {
-        let taps = || (0..self.new).flat_map(|index| self.taps(index).skip(first).take(count));
-        let indices =
-            Array::from_scalars(DType::I64, &[self.new, count], taps().map(|tap| Scalar::Int(tap.0)))?;
-        let dims: &[usize] = if self.axis == 1 { &[self.new, count, 1, 1] } else { &[self.new, count, 1] };
-        let weights = Array::from_scalars(x.dtype, dims, taps().map(|tap| Scalar::Float(tap.1)))?;
-        x.gather(&x.graph.constant(indices), self.axis, false)?.mul(x.graph.constant(weights))
-    }
-
     fn interpolate(&self, x: &Tensor) -> Result<Tensor> {
-        let tap_axis = [self.axis + 1];
-        if self.tap_count() > MAX_UNROLLED_TAPS {
-            return Reducer::along(&tap_axis).sum(&self.terms(x, 0, self.tap_count())?);
-        }
-        let mut sum = self.terms(x, 0, 1)?;
-        for tap in 1..self.tap_count() {
-            sum = sum.add(self.terms(x, tap, 1)?)?;
-        }
-        sum.squeeze(Some(&tap_axis))
+        let taps = || (0..self.new).flat_map(|index| self.taps(index));
+        let dims = [self.new, self.tap_count(), 1, 1];
+        let indices =
+            Array::from_scalars(DType::I64, &dims[..2], taps().map(|(index, _)| Scalar::Int(index)))?;
+        let weight_dims = if self.axis == 1 { &dims[..] } else { &dims[..3] };
+        let weights =
+            Array::from_scalars(x.dtype, weight_dims, taps().map(|(_, weight)| Scalar::Float(weight)))?;
+        let by_tap = |table| x.graph.constant(table).swap_axes(0, 1);
+        sum_of_taps(x, self.axis, &by_tap(indices)?, &by_tap(weights)?)
     }
 }
 
@@ -175,17 +181,17 @@ impl Samples {
         Ok(Samples { positions: positions.greater(&last)?.select(&last, positions)?, is_inside })
     }
 
-    /// The indices and weights of the taps, each `[boxes, size, taps]`.
+    /// The indices and weights of the taps, each `[taps, boxes, size]`.
     fn taps(&self, is_bilinear: bool) -> Result<[Tensor; 2]> {
-        let positions = &self.positions;
+        let positions = self.positions.expand_dims(0)?;
         if !is_bilinear {
-            let nearest = positions.add(0.5)?.cast(DType::I64)?.expand_dims(-1)?;
-            return Ok([nearest, positions.full_like(1)?.expand_dims(-1)?]);
+            return Ok([positions.add(0.5)?.cast(DType::I64)?, positions.full_like(1)?]);
         }
+        let is_upper = positions.graph.iota(&Extent::fixed(&[2, 1, 1]))?;
         let lower = positions.unary(Unary::Floor)?;
         let fraction = positions.sub(&lower)?;
-        let indices = stack(&[lower, positions.unary(Unary::Ceil)?], -1)?.cast(DType::I64)?;
-        Ok([indices, stack(&[fraction.rsub(1)?, fraction], -1)?])
+        let indices = is_upper.select(&positions.unary(Unary::Ceil)?, lower)?.cast(DType::I64)?;
+        Ok([indices, is_upper.select(&fraction, fraction.rsub(1)?)?])
     }
 }
 
@@ -223,18 +229,22 @@ impl Crops {
         })
     }
 
-    /// All the taps are one gather, of the shape `[boxes, height, taps, width, taps, channels]`.
+    /// It takes the taps from one list of all the images' pixels.
     fn interpolate(&self, x: &Tensor, images: &Tensor, rows: &Samples, columns: &Samples) -> Result<Tensor> {
-        let of_rows = |taps: &Tensor| taps.expand_dims(3)?.expand_dims(4);
-        let of_columns = |taps: &Tensor| taps.expand_dims(1)?.expand_dims(2);
+        // These give the shape [row taps, column taps, boxes, height, width].
+        let of_rows = |taps: &Tensor| taps.expand_dims(1)?.expand_dims(4);
+        let of_columns = |taps: &Tensor| taps.expand_dims(2);
         let [row_indices, row_weights] = rows.taps(self.is_bilinear)?;
         let [column_indices, column_weights] = columns.taps(self.is_bilinear)?;
 
-        let first_rows = images.mul(x.count(Some(&[1]))?)?.expand_dims(1)?.expand_dims(2)?;
+        let first_rows = images.mul(x.count(Some(&[1]))?)?.expand_dims(1)?;
         let first_pixels = first_rows.add(row_indices)?.mul(x.count(Some(&[2]))?)?;
         let indices = of_rows(&first_pixels)?.add(of_columns(&column_indices)?)?;
         let weights = of_rows(&row_weights)?.mul(of_columns(&column_weights)?)?;
-        let pixels = x.reshape(&[Extent::Rest, x.extent_along(3, 0)])?.gather(&indices, 0, false)?;
-        Reducer::along(&[2, 4]).sum(&pixels.mul(weights.expand_dims(5)?)?)
+
+        let mut by_tap = indices.extents();
+        by_tap.splice(..2, [Extent::Fixed(indices.extent(0)? * indices.extent(1)?)]);
+        let pixels = x.reshape(&[Extent::Rest, x.extent_along(3, 0)])?;
+        sum_of_taps(&pixels, 0, &indices.reshape(&by_tap)?, &weights.reshape(&by_tap)?.expand_dims(-1)?)
     }
 }

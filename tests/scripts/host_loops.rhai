@@ -45,6 +45,15 @@ for dtype in ["float32", "bfloat16"] {
     }
 }
 
+// Gathers of rows that span several axes, which may be strided or longer than a segment.
+for shape in [[3, 9, 700, 3], [1, 4, 6000, 3], [900, 5, 2, 2, 3]] {
+    let picks = [3, 0, 3, 1];
+    for step in [1, -1] {
+        check(`gather ${shape}`, [data(shape, "float32")], |p| gather(p[0][..., : :step], picks, 1) * 2,
+            |p| stack(picks.map(|at| p[0][:, at][..., : :step]), 1) * 2);
+    }
+}
+
 // The first extreme of each window, among ties, NaN and infinities.
 for dtype in ["float32", "bfloat16"] {
     let whole = round(data([5, 9, 3, 43], "float32") * 2);

@@ -20,36 +20,14 @@ use crate::world;
 use step::{FIRST_LOSS_SCALE, Step};
 use update::Update;
 
+/// A decoupled weight decay, as in AdamW, shrinks the weights and leaves the gradient alone.
 #[derive(Clone, Copy)]
 pub enum Algorithm {
-    Sgd {
-        momentum: f64,
-        dampening: f64,
-        nesterov: bool,
-    },
-    /// A decoupled weight decay shrinks the weights and leaves the gradient alone, as in AdamW.
-    Adam {
-        beta1: f64,
-        beta2: f64,
-        epsilon: f64,
-        amsgrad: bool,
-        is_decoupled: bool,
-    },
-    Adagrad {
-        initial: f64,
-        lr_decay: f64,
-        epsilon: f64,
-    },
-    Adadelta {
-        rho: f64,
-        epsilon: f64,
-    },
-    RmsProp {
-        decay: f64,
-        momentum: f64,
-        epsilon: f64,
-        centered: bool,
-    },
+    Sgd { momentum: f64, dampening: f64, nesterov: bool },
+    Adam { beta1: f64, beta2: f64, epsilon: f64, amsgrad: bool, is_decoupled: bool },
+    Adagrad { initial: f64, lr_decay: f64, epsilon: f64 },
+    Adadelta { rho: f64, epsilon: f64 },
+    RmsProp { decay: f64, momentum: f64, epsilon: f64, centered: bool },
 }
 
 impl Algorithm {

@@ -96,18 +96,24 @@ fn as_2d(kernel: &Kernel) -> Option<(Kernel, Tiling)> {
         let len = kernel.row_len().min(TRANSPOSE_TILE);
         return Some((kernel, Tiling::row_major(rows, len)));
     }
-    let kernel = with_rows_after(kernel, kernel.dims.len().checked_sub(2)?);
-    let levels = kernel.levels();
-    let gathers_rows = (0..levels.len()).any(|reg| row_gather(&kernel, &levels, reg).is_some());
-    if gathers_rows && kernel.row_len() >= MIN_GATHERED_ROW {
+    if let Some(kernel) = as_gathered_rows(kernel) {
         let tiling = along_rows(&kernel, TILE, TILE);
         return Some((kernel, tiling));
     }
+    let kernel = with_rows_after(kernel, kernel.dims.len().checked_sub(2)?);
     // A tile within one row of a slice, as in a stencil, is read where it lies.
     let is_slice = |layout: &Layout| matches!(layout.strided_axes(&kernel.dims).0[..], [.., (_, pitch), (len, 1)] if pitch != 0 && len == kernel.row_len());
     let reads_slices = kernel.row_len() >= MIN_SLICED_ROW && layouts(&kernel).any(is_slice);
     let tiling = Tiling::row_major(1, split_evenly(kernel.row_len(), TILE));
     reads_slices.then_some((kernel, tiling))
+}
+
+/// The kernel with rows that it gathers whole. They span several axes if the last is short, as an image's colours are.
+fn as_gathered_rows(kernel: &Kernel) -> Option<Kernel> {
+    let has_long_rows = |axis: &usize| kernel.dims[axis + 1..].iter().product::<usize>() >= MIN_GATHERED_ROW;
+    let kernel = with_rows_after(kernel, (0..kernel.dims.len()).rfind(has_long_rows)?);
+    let levels = kernel.levels();
+    (0..levels.len()).any(|reg| row_gather(&kernel, &levels, reg).is_some()).then_some(kernel)
 }
 
 /// The same elementwise kernel, with the axes after `axis` running along a row.
