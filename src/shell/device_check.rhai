@@ -89,7 +89,8 @@ cases += [convolved] + gradients(convolved, [images, filter]);
 let resampled = [max_pool(images, 3, #{strides: 2}), avg_pool(images, 2, #{padding: "SAME"}),
     resize(images, [5, 9]), crop_and_resize(images, data([3, 4]) / 4 + 0.5, [1, 0, 1], [2, 3]), group_norm(images, 2)];
 cases += [conv1d(images[0], filter[0], #{groups: 2}), depthwise_conv2d(images[..., :2], filter),
-    conv2d_transpose(convolved, filter, #{strides: 2}), resize(images, [2, 6], #{method: "bicubic", antialias: true})];
+    conv2d_transpose(convolved, filter, #{strides: 2}), resize(images, [2, 6], #{method: "bicubic", antialias: true}),
+    batch_norm(images, (), (), #{training: true})];
 for y in resampled { cases += [y] + gradients(y, [images]); }
 for y in differentiated { cases += [y] + gradients(y, [x]); }
 
