@@ -47,7 +47,8 @@ def host_control_flow(g):
         return height
 
     body = (
-        "|s, i| { let speed = cond((s[0] < 0) & (s[1] < 0), -0.8 * s[1], s[1] - 0.05 * p[1] - 0.01 * sin(s[1])); "
+        "|s, i| { let speed = cond((s[0] < 0) & (s[1] < 0), "
+        "-0.8 * s[1], s[1] - 0.05 * p[1] - 0.01 * sin(s[1])); "
         "[[s[0] + 0.05 * speed, speed], ()] }"
     )
     with_gradients(g, f"scan({body}, [p[0], 0.0], 200)[0][0]", "p", bounce)

@@ -1,4 +1,4 @@
-"""Small differential equations in `scan`, with the gradient toward their parameters, beside `jax.lax.scan`."""
+"""Small differential equations in `scan`, with their gradients, beside `jax.lax.scan`."""
 
 import importlib
 from collections.abc import Callable
@@ -48,7 +48,9 @@ RHAI_OSCILLATOR = "let v = s[1] - 1e-4 * (p[0] * s[0] + p[1] * s[1]); let x = s[
 RHAI_PENDULUM = "s += 1e-4 * stack([s[1], -p[0] * sin(s[0]) - p[1] * s[1]]); [s, s]"
 RHAI_NEURONS = "s += 1e-4 * (p[0] * tanh(p[1] * s[::-1]) - p[2] * s); [s, s]"
 RHAI_LORENZ = """
-    let slope = |s| stack([10 * p[0] * (s[1] - s[0]), s[0] * (28 * p[1] - s[2]) - s[1], s[0] * s[1] - 3 * p[2] * s[2]]);
+    let slope = |s| stack([
+        10 * p[0] * (s[1] - s[0]), s[0] * (28 * p[1] - s[2]) - s[1], s[0] * s[1] - 3 * p[2] * s[2]
+    ]);
     let h = 2e-6;
     let k1 = slope.call(s);
     let k2 = slope.call(s + h / 2 * k1);
