@@ -30,6 +30,7 @@ mod mock_driver;
 mod model_parts;
 mod models;
 mod numpy_habits;
+mod onnx;
 mod ops;
 mod pictures;
 mod properties;

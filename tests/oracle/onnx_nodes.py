@@ -36,7 +36,7 @@ OUTCOMES = ["pass", "refused", "random", "wrong"]
 RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 
 SCRIPT = """
-for job in load(args[0]) {
+for job in load("jobs.json") {
     print(`start ${job.name}`);
     try {
         let given = load(`${job.name}.in.safetensors`);
@@ -124,7 +124,7 @@ def run(command: list[str], jobs: list[dict[str, Any]], folder: Path) -> None:
     (folder / "run.rhai").write_text(SCRIPT)
     while jobs:
         (folder / "jobs.json").write_text(json.dumps(jobs))
-        done = subprocess.run([*command, "run.rhai", "jobs.json"], cwd=folder, capture_output=True, text=True)
+        done = subprocess.run([*command, "run.rhai"], cwd=folder, capture_output=True, text=True)
         started = done.stdout.count("start test_")
         if started == 0:
             sys.exit(done.stderr)
