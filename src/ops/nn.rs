@@ -62,6 +62,15 @@ pub fn log_softmax(x: &Tensor, reducer: &Reducer) -> Result<Tensor> {
     })
 }
 
+/// `log(sum(exp(shifted)))` for logits whose largest is 0. That one's term is left out of the sum, so the result
+/// keeps its digits where it is tiny.
+pub fn log_partition(shifted: &Tensor, reducer: &Reducer) -> Result<Tensor> {
+    let is_largest = shifted.equal(0)?.cast(shifted.dtype)?;
+    let others = reducer.sum(&shifted.exp()?.sub(&is_largest)?)?;
+    let ties = reducer.sum(&is_largest)?.sub(1)?;
+    others.add(ties)?.unary(Unary::Log1p)
+}
+
 pub fn bias_add(x: &Tensor, bias: &Tensor) -> Result<Tensor> {
     let extents = x.shape.extent(-1)?.zip(bias.shape.extent(-1)?);
     if bias.shape.rank().is_some_and(|rank| rank != 1) || extents.is_some_and(|(a, b)| a != b) {

@@ -45,7 +45,8 @@ fn gradients_reach_inputs_and_trainable_weights_through_a_scan() {
         assert_close(m.weights.w, [0.5, -1.5] - v["gradients/w"], #{rtol: 1e-4});"#;
     with_model("recurrence", "trainable: true", code).text();
     with_model("recurrence", r#"trainable: ["w"]"#, code).text();
-    with_model("recurrence", r#"trainable: ["W"]"#, "").fails_with(&["no float weight `W`", "did you mean `w`"]);
+    with_model("recurrence", r#"trainable: ["W"]"#, "")
+        .fails_with(&["no float weight `W`", "did you mean `w`"]);
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn bad_models_are_refused_by_their_cause() {
         ("operators", &["not supported: Elu with the attribute `beta`, Frobnicate, Twiddle, own.Custom"]),
         ("cycle", &["has a cycle"]),
         ("recursion", &["a function calls itself"]),
-        ("nesting", &["nested too deeply"]),
+        ("nesting", &["nested more than 29 deep"]),
         ("doubling", &["with its functions inlined"]),
         ("size", &["the weight `w`", "takes 4000000000000 bytes of float32, but it holds 4"]),
         ("opset", &["its opset is 99"]),
@@ -80,6 +81,14 @@ fn bad_models_are_refused_by_their_cause() {
     for (name, words) in cases {
         with_model(&format!("refused/{name}"), "", "m.apply(#{x: 1.0})").fails_with(words);
     }
+}
+
+#[test]
+fn millions_of_empty_nodes_are_refused_before_they_take_memory() {
+    let sandbox = Sandbox::on(NATIVE);
+    // A graph of 2^23 bytes, in which each node takes two.
+    sandbox.write("m.onnx", [&b"\x3a\x80\x80\x80\x04"[..], &b"\x0a\0".repeat(1 << 22)].concat());
+    sandbox.eval(r#"load_onnx("m.onnx")"#).fails_with(&["more than 2097152 nodes"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `proto`, `tensor`, `external` | the file's messages, and the data of its tensors |
-//! | `reader`, `order`, `program` | check a model once, and turn it into a list of steps over numbered slots |
+//! | `census`, `reader`, `order`, `program` | check a model once, and turn it into a list of steps over numbered slots |
 //! | `model`, `apply` | take the inputs, and call each step's rule on them |
 //! | `fold` | works out shape arithmetic as it is built |
 //! | `node`, `import/` | what a rule is handed; the table of rules |
@@ -11,6 +11,7 @@
 #![allow(dead_code)]
 
 mod apply;
+mod census;
 mod external;
 mod fold;
 mod import;

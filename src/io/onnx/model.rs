@@ -6,6 +6,7 @@ use std::path::Path;
 use prost::Message;
 
 use super::apply::Application;
+use super::census::check_limits;
 use super::external::ExternalData;
 use super::program::{Body, Input, Slot, Value};
 use super::proto::tensor_shape_proto::{Dimension, dimension};
@@ -36,11 +37,9 @@ impl Model {
         if file.starts_with(b"version https://git-lfs") {
             bail!("it is a Git LFS pointer and not the data; fetch that with `git lfs pull`");
         }
-        let model = ModelProto::decode(file).map_err(|error| match error.to_string() {
-            message if message.ends_with("recursion limit reached") => {
-                invalid!("its graphs are nested too deeply")
-            }
-            message => invalid!("it is no ONNX model, or is damaged or only partly copied ({message})"),
+        check_limits(&file)?;
+        let model = ModelProto::decode(file).map_err(|error| {
+            invalid!("it is no ONNX model, or is damaged or only partly copied ({error})")
         })?;
         let Some(main) = &model.graph else {
             bail!("it is no ONNX model, or is only partly copied: it has no graph")

@@ -261,6 +261,12 @@ impl Node<'_> {
         tensor.reshape(&[])
     }
 
+    /// Exporters also leave an input out by making it empty.
+    pub fn optional_single(&self, position: usize) -> Result<Option<Tensor>> {
+        let given = self.optional(position)?.filter(|given| given.shape.size() != Some(0));
+        given.map(|_| self.single(position)).transpose()
+    }
+
     pub fn integer(&self, position: usize) -> Result<isize> {
         self.single(position)?;
         Ok(self.integers(position)?[0])

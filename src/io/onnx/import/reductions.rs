@@ -4,10 +4,11 @@ use super::elementwise::divide;
 use super::{Node, Operator, op, ops};
 use crate::array::{Kind, Scalar, resolve_axis};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Linalg, Reduction, Span, Tensor};
+use crate::graph::{Extent, Linalg, Reduction, Tensor};
 use crate::ops::einsum::einsum;
 use crate::ops::norms::norm;
 use crate::ops::reduce::{self, Reducer, Scan};
+use crate::ops::slicing::gather;
 use crate::ops::solvers::decompose;
 use crate::ops::special::{logaddexp, of_real_or_complex};
 
@@ -134,8 +135,7 @@ fn top_k(n: &Node) -> Result<Vec<Tensor>> {
             reduce::top_k(&x, k)
         }
         len => {
-            let first = Span::Counted { begin: n.integer_tensor(0)?, len, step: 1 };
-            let indices = x.argsort(axis, is_largest)?.slice(&[(axis, first)])?;
+            let indices = gather(&x.argsort(axis, is_largest)?, &n.graph().iota(&[len])?, axis)?;
             Ok(vec![x.gather(&indices, axis, true)?, indices])
         }
     }

@@ -3,8 +3,9 @@
 use super::{Node, Operator, op, ops};
 use crate::array::{DType, MAX_RANK, Scalar, resolve_axes, resolve_axis};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Span, Tensor};
+use crate::graph::{Extent, Tensor, TensorLike};
 use crate::io::onnx::node::clamped;
+use crate::ops::creation::arange_at_run_time;
 use crate::ops::shape::{PadMode, pad_by_gather, pad_constant};
 use crate::ops::slicing::{self, pick};
 
@@ -46,28 +47,27 @@ fn slice(n: &Node) -> Result<Tensor> {
         bail!("a step cannot be 0");
     }
     resolve_axes(&axes, x.rank()?)?;
+    let mut sliced = x.clone();
     let mut spans = Vec::new();
     for (((start, end), axis), step) in starts.iter().zip(&ends).zip(axes).zip(steps) {
-        let span = match (start.1, end.1) {
-            (Some(start), Some(end)) => x.span(axis, Some(start), Some(end), step)?,
-            _ => span_at_run_time(&x.count(Some(&[axis]))?, [&start.0, &end.0], step)?,
-        };
-        spans.push((axis, span));
+        if let (Some(start), Some(end)) = (start.1, end.1) {
+            spans.push((axis, x.span(axis, Some(start), Some(end), step)?));
+        } else {
+            let positions = positions_at_run_time(&x.count(Some(&[axis]))?, [&start.0, &end.0], step)?;
+            sliced = sliced.gather(&positions, axis, false)?;
+        }
     }
-    x.slice(&spans)
+    if spans.is_empty() { Ok(sliced) } else { sliced.slice(&spans) }
 }
 
-/// Python's `start:end:step` along an axis of `extent`.
-fn span_at_run_time(extent: &Tensor, [start, end]: [&Tensor; 2], step: isize) -> Result<Span<Tensor>> {
+/// The positions of Python's `start:end:step` along an axis of `extent`.
+fn positions_at_run_time(extent: &Tensor, [start, end]: [&Tensor; 2], step: isize) -> Result<Tensor> {
     let lowest = -i64::from(step < 0);
     let clamp = |bound: &Tensor| {
         let from_start = bound.less(0)?.select(&bound.add(extent)?, bound)?;
         from_start.maximum(lowest)?.minimum(extent.add(lowest)?)
     };
-    let begin = clamp(start)?;
-    // The ceiling of `(end - begin) / step`.
-    let len = begin.sub(clamp(end)?)?.floor_div(step as i64)?.neg()?.maximum(0)?;
-    Ok(Span::Counted { begin: begin.maximum(0)?, len: Extent::Value(len), step })
+    arange_at_run_time(&clamp(start)?, Some(&clamp(end)?), &(step as i64).typed_like(start)?)
 }
 
 /// Parts of `size`, and a shorter last one if that does not divide the extent.
@@ -101,48 +101,55 @@ fn pad(n: &Node) -> Result<Tensor> {
         bail!("it has {} pads for {} axes", pads.len(), axes.len());
     }
     let (befores, afters) = pads.split_at(axes.len());
-    let margins = befores.iter().zip(afters).map(|(&before, &after)| [before, after]);
-    let (cropped, widths) = crop(&x, &axes, margins)?;
+    let margins =
+        Margins::new(&x, &axes, befores.iter().zip(afters).map(|(&before, &after)| [before, after]))?;
     use PadMode::*;
-    match n.choice("mode", &[("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)])? {
-        Constant => {
-            let value = match n.attribute::<f64>("value")? {
-                Some(value) => n.graph().literal(x.dtype, Scalar::Float(value))?,
-                None if n.optional(2)?.is_some_and(|value| value.shape.size() != Some(0)) => n.single(2)?,
-                None => x.zero_scalar()?,
-            };
-            pad_constant(&cropped, &widths, &value)
+    let mode =
+        n.choice("mode", &[("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)])?;
+    if mode != Constant {
+        let cropped = margins.crop(&x)?;
+        if cropped.shape.size() == Some(0) {
+            bail!("an empty tensor has no elements to pad with");
         }
-        _ if (0..).zip(&widths).any(|(axis, width)| {
-            *width != [0, 0] && cropped.extent(axis).is_ok_and(|extent| extent == 0)
-        }) =>
-        {
-            bail!("an empty axis has no elements to pad with")
-        }
-        mode => pad_by_gather(&cropped, &widths, mode),
+        return pad_by_gather(&cropped, &margins.widths(), mode);
     }
+    let value = match n.attribute::<f64>("value")? {
+        Some(value) => n.graph().literal(x.dtype, Scalar::Float(value))?,
+        None => n.optional_single(2)?.map_or_else(|| x.zero_scalar(), Ok)?,
+    };
+    margins.crop(&pad_constant(&x, &margins.widths(), &value)?)
 }
 
-/// Cuts off the margins that are negative, and gives the others for each axis.
-fn crop(
-    x: &Tensor,
-    axes: &[isize],
-    margins: impl Iterator<Item = [isize; 2]>,
-) -> Result<(Tensor, Vec<[usize; 2]>)> {
-    let rank = resolve_axes(axes, x.rank()?)?.len();
-    let mut cropped = x.clone();
-    let mut widths = vec![[0, 0]; rank];
-    for (&axis, [before, after]) in axes.iter().zip(margins) {
-        let cut = (before.min(0) + after.min(0)).unsigned_abs();
-        if x.shape.extent(axis)?.is_some_and(|extent| extent < cut) {
-            bail!("it cannot cut {cut} elements off axis {axis} of the shape {}", x.shape);
+/// What is added before and after each axis, or cut off if it is negative.
+struct Margins(Vec<[isize; 2]>);
+
+impl Margins {
+    fn new(x: &Tensor, axes: &[isize], given: impl IntoIterator<Item = [isize; 2]>) -> Result<Margins> {
+        let rank = resolve_axes(axes, x.rank()?)?.len();
+        let mut margins = vec![[0, 0]; rank];
+        for (&axis, pair) in axes.iter().zip(given) {
+            margins[resolve_axis(axis, rank)?] = pair;
         }
-        if cut > 0 {
-            cropped = cropped.narrow(axis, Some(-before.min(0)), (after < 0).then_some(after))?;
-        }
-        widths[resolve_axis(axis, rank)?] = [before, after].map(|margin| margin.max(0) as usize);
+        Ok(Margins(margins))
     }
-    Ok((cropped, widths))
+
+    fn widths(&self) -> Vec<[usize; 2]> {
+        self.0.iter().map(|pair| pair.map(|margin| margin.max(0) as usize)).collect()
+    }
+
+    fn crop(&self, x: &Tensor) -> Result<Tensor> {
+        let mut cropped = x.clone();
+        for (axis, &[before, after]) in (0..).zip(&self.0) {
+            let cut = (before.min(0) + after.min(0)).unsigned_abs();
+            if x.shape.extent(axis)?.is_some_and(|extent| extent < cut) {
+                bail!("it cannot cut {cut} elements off axis {axis} of the shape {}", x.shape);
+            }
+            if cut > 0 {
+                cropped = cropped.narrow(axis, Some(-before.min(0)), (after < 0).then_some(after))?;
+            }
+        }
+        Ok(cropped)
+    }
 }
 
 fn center_crop_pad(n: &Node) -> Result<Tensor> {
@@ -157,8 +164,8 @@ fn center_crop_pad(n: &Node) -> Result<Tensor> {
         let growth = wanted as isize - x.extent(axis)? as isize;
         margins.push([growth / 2, growth - growth / 2]);
     }
-    let (cropped, widths) = crop(&x, &axes, margins.into_iter())?;
-    pad_constant(&cropped, &widths, &x.zero_scalar()?)
+    let margins = Margins::new(&x, &axes, margins)?;
+    pad_constant(&margins.crop(&x)?, &margins.widths(), &x.zero_scalar()?)
 }
 
 fn trilu(n: &Node) -> Result<Tensor> {

@@ -37,19 +37,17 @@ fn overlap(a: &[Tensor; 2], b: &[Tensor; 2]) -> Result<Tensor> {
 /// Gives a row of image, class and box for each box that is kept.
 fn suppress(n: &Node) -> Result<Tensor> {
     let [boxes, scores] = &[n.input(0)?, n.input(1)?];
-    let fits = [boxes.rank()?, scores.rank()?] == [3, 3] && boxes.extent(2)? == 4;
+    let fits = [boxes.rank()?, scores.rank()?] == [3, 3]
+        && boxes.shape.extent(2)?.is_none_or(|corners| corners == 4);
     if !fits || boxes.shape.extent(1)?.zip(scores.shape.extent(2)?).is_some_and(|(a, b)| a != b) {
         bail!("boxes of shape {} do not fit scores of shape {}", boxes.shape, scores.shape);
     }
-    let setting = |position| match n.optional(position)? {
-        Some(given) if given.shape.size() != Some(0) => n.single(position).map(Some),
-        _ => Ok(None),
-    };
-    let Some(limit) = setting(2)?.filter(|_| scores.shape.size() != Some(0)) else {
+    let Some(limit) = n.optional_single(2)?.filter(|_| scores.shape.size() != Some(0)) else {
         return n.graph().literal(DType::I64, Scalar::Int(0))?.broadcast_to(&Extent::fixed(&[0, 3]));
     };
-    let max_overlap = setting(3)?.map_or_else(|| boxes.zero_scalar(), Ok)?;
-    let candidates = setting(4)?.map_or_else(|| scores.equal(scores), |least| scores.greater(least))?;
+    let max_overlap = n.optional_single(3)?.map_or_else(|| boxes.zero_scalar(), Ok)?;
+    let candidates =
+        n.optional_single(4)?.map_or_else(|| scores.equal(scores), |least| scores.greater(least))?;
     let corners = corners(n)?;
     let of_boxes = Reducer::along(&[-1]).keepdims();
     let open = open_loop(limit.maximum(0)?, &[candidates], &[], |_, state, _| {
