@@ -33,7 +33,7 @@ impl<'a> Application<'a> {
         for (slot, weight) in &body.weights {
             // A float with axes may be asked for its gradient, so nothing that follows from it is folded.
             if let Value::Tensor(tensor) = weight
-                && (!tensor.dtype.is_float() || tensor.shape.size() == Some(1))
+                && (!tensor.dtype.is_float() || tensor.shape.rank() == Some(0))
             {
                 self.folder.admit(tensor);
             }

@@ -110,7 +110,16 @@ impl Model {
             };
             arguments.push((input.slot, value));
         }
-        Application::new(runtime, self.slots).run(&self.body, arguments)
+        let is_open = |(_, value): &(Slot, Value)| matches!(value, Value::Tensor(tensor) if tensor.shape.size().is_none());
+        let has_open_shape = arguments.iter().any(is_open);
+        Application::new(runtime, self.slots).run(&self.body, arguments).map_err(|error| match error {
+            Error::Invalid(message) if has_open_shape && message.contains("known") => {
+                invalid!(
+                    "{message}. This model needs inputs of known shapes; give their placeholders all extents"
+                )
+            }
+            other => other,
+        })
     }
 }
 

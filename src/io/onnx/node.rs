@@ -223,10 +223,10 @@ impl Node<'_> {
         let tensor = self.input(position)?;
         self.fixed(&tensor)?.ok_or_else(|| {
             let cause = match tensor.volatility {
-                causes if causes.needs_feed() => {
-                    "a placeholder or a loop's state; apply the model to data, or to placeholders with known extents"
+                causes if causes.needs_feed() => "a placeholder, or on the argument of a loop or a transform",
+                causes if causes.reads_variables() => {
+                    "a variable; pass its `eval`, or leave it out of `trainable`"
                 }
-                causes if causes.reads_variables() => "a variable; pass its `eval`, or leave it out of `trainable`",
                 _ => "a random op or an effect",
             };
             invalid!("its input {position} must be known when the model is applied, but depends on {cause}")

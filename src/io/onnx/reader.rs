@@ -21,6 +21,8 @@ use crate::graph::{Graph, Tensor};
 const MAX_PARTS: usize = 1 << 22;
 /// Of functions and graphs together.
 const MAX_DEPTH: usize = 64;
+/// Stands for an input of a function that its call leaves out.
+const LEFT_OUT: Slot = Slot::MAX;
 
 /// Operators whose inputs from this position on are settings or statistics, which training leaves alone.
 const SETTINGS: [(&str, usize); 12] = [
@@ -72,6 +74,15 @@ pub struct Reader<'a> {
 
 fn domain_of(name: &str) -> &str {
     if name == "ai.onnx" { "" } else { name }
+}
+
+/// A long name counts as several parts, since it is copied for each call of its function.
+fn parts_of(node: &NodeProto) -> usize {
+    let names =
+        node.input.iter().chain(&node.output).chain(&node.name).chain(&node.op_type).chain(&node.domain);
+    let attributes =
+        node.attribute.iter().map(|attribute| attribute.name().len() + attribute.ref_attr_name().len());
+    names.map(String::len).chain(attributes).map(|len| 1 + len / 256).sum::<usize>().max(1)
 }
 
 impl<'a> Scope<'a> {
@@ -237,7 +248,11 @@ impl<'a> Reader<'a> {
             );
         }
         for node in sorted(nodes)? {
-            self.count_parts(1 + node.input.len() + node.output.len() + node.attribute.len())?;
+            self.count_parts(parts_of(node))?;
+            if let Some(name) = node.output.iter().find(|name| scope.own_names().contains_key(name.as_str()))
+            {
+                bail!("a node gives `{name}`, which is an input or a weight already");
+            }
             let slot_of = |name: &String| (!name.is_empty()).then(|| scope.slot_of(name)).transpose();
             let inputs: Vec<Option<Slot>> = node.input.iter().map(slot_of).collect::<Result<_>>()?;
             let inputs = inputs.into_iter().map(|slot| slot.filter(|&slot| slot != LEFT_OUT)).collect();
@@ -364,6 +379,3 @@ impl<'a> Reader<'a> {
         Ok(attribute)
     }
 }
-
-/// Stands for an input of a function that its call leaves out.
-const LEFT_OUT: Slot = Slot::MAX;

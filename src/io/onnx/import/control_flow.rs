@@ -106,7 +106,11 @@ fn repeat(n: &Node) -> Result<Vec<Value>> {
     let graph = n.graph();
     let count =
         if n.has(0) { n.single(0)? } else { graph.argument(DType::I64, Scalar::Int(i64::MAX.into()))? };
-    let goes_on = if n.has(1) { n.single(1)? } else { graph.argument(DType::Bool, Scalar::Bool(true))? };
+    let goes_on = if n.has(1) {
+        n.single(1)?.cast(DType::Bool)?
+    } else {
+        graph.argument(DType::Bool, Scalar::Bool(true))?
+    };
     let mut state = vec![Value::Tensor(goes_on)];
     for position in 2..n.inputs.len() {
         state.push(n.value(position)?.clone());
@@ -125,16 +129,18 @@ fn repeat(n: &Node) -> Result<Vec<Value>> {
 }
 
 fn loop_in_graph(n: &Node, count: &Tensor, state: &[Value]) -> Result<OpenLoop> {
-    let state = tensors_of(state.to_vec())?;
+    let Ok(state) = tensors_of(state.to_vec()) else {
+        bail!("its state has a sequence, so its number of rounds must be known when the model is applied");
+    };
     let starts = holds(n, &state[0])? == Some(true);
     let count = match n.fixed(count)? {
         Some(known) => n.graph().argument(DType::I64, Scalar::Int(known.get(0).as_int().max(0)))?,
-        None => count.maximum(0)?,
+        None => count.cast(DType::I64)?.maximum(0)?,
     };
     open_loop(count, &state, &[], |position, state, _| {
         let (next, outputs) = run_round(n, values_of([position].into_iter().chain(state)), state.len())?;
         let mut next = tensors_of(next)?;
-        next[0] = next[0].reshape(&[])?;
+        next[0] = next[0].reshape(&[])?.cast(state[0].dtype)?;
         // Without a test, the number of rounds is known, and so are the outputs' shapes.
         let never_stops = starts && (next[0].id == state[0].id || holds(n, &next[0])? == Some(true));
         Ok(Round { next, outputs, test: (!never_stops).then(|| state[0].clone()) })
@@ -165,17 +171,24 @@ fn unrolled(n: &Node, count: &Tensor, mut state: Vec<Value>) -> Result<Option<Ve
 }
 
 fn scan(n: &Node) -> Result<Vec<Tensor>> {
+    if n.opset() < 9 {
+        bail!("its form before opset 9 is not supported");
+    }
     let mut state = n.all_inputs()?;
     let scanned: usize = n.get("num_scan_inputs")?;
-    if n.opset() < 9 || !(1..=state.len()).contains(&scanned) {
-        bail!("it must be of opset 9 or later, and go through one or more of its inputs");
+    if !(1..=state.len()).contains(&scanned) {
+        bail!("it cannot go through {scanned} of its {} inputs", state.len());
     }
     let setting = |name, index: usize| match n.attribute::<Vec<isize>>(name)? {
         None => Ok(0),
         Some(all) if index < all.len() => Ok(all[index]),
         Some(_) => bail!("`{name}` is too short"),
     };
-    let in_order = |x: Tensor, direction| if direction == 0 { Ok(x) } else { x.flip(0) };
+    let in_order = |x: Tensor, direction| match direction {
+        0 => Ok(x),
+        1 => x.flip(0),
+        _ => bail!("a direction cannot be {direction}"),
+    };
     let mut wholes = state.split_off(state.len() - scanned);
     for (index, whole) in wholes.iter_mut().enumerate() {
         let leading = move_axes(whole, &[setting("scan_input_axes", index)?], &[0])?;

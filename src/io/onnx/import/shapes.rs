@@ -163,6 +163,7 @@ fn space_to_depth(n: &Node) -> Result<Tensor> {
 }
 
 pub fn merge_axes(x: &Tensor, first: usize, count: usize) -> Result<Tensor> {
+    x.rank()?;
     let mut extents = x.extents();
     extents.splice(first..first + count, [joined_extent(x, first as isize..(first + count) as isize)?]);
     x.reshape(&extents)

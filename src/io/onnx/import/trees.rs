@@ -34,6 +34,9 @@ pub const OPERATORS: &[Operator] = &[
         classifier),
 ];
 
+/// Each node has a weight for each target.
+const MAX_WEIGHTS: usize = 1 << 28;
+
 /// A feature is below a node's threshold, equal to it, above it, or NaN.
 const OUTCOMES: usize = 4;
 
@@ -74,6 +77,9 @@ impl Forest {
     fn read(n: &Node, prefix: &str, targets: usize) -> Result<Forest> {
         let modes: &[String] = n.get("nodes_modes")?;
         let count = modes.len();
+        if count.saturating_mul(targets) > MAX_WEIGHTS {
+            bail!("its {count} nodes with {targets} targets each make more than {MAX_WEIGHTS} weights");
+        }
         let trees = column(n, "nodes_treeids", count)?;
         let ids = trees.iter().copied().zip(column(n, "nodes_nodeids", count)?.iter().copied());
         let positions: FxHashMap<(i64, i64), usize> = ids.zip(0..).collect();
