@@ -2,7 +2,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `proto`, `tensor`, `external` | the file's messages, and the data of its tensors |
+//! | `proto`, `tensor`, `external`, `stored` | the file's messages, and the data of its tensors |
 //! | `census`, `reader`, `order`, `program` | check a model once, and turn it into a list of steps over numbered slots |
 //! | `model`, `apply` | take the inputs, and call each step's rule on them |
 //! | `fold` | works out shape arithmetic as it is built |
@@ -21,9 +21,10 @@ mod order;
 mod program;
 mod proto;
 mod reader;
+mod stored;
 mod tensor;
 
 pub use import::operator_families;
 pub use model::Model;
 pub use program::Value;
-pub use reader::Trainable;
+pub use stored::Trainable;

@@ -11,7 +11,8 @@ use super::external::ExternalData;
 use super::program::{Body, Input, Slot, Value};
 use super::proto::tensor_shape_proto::{Dimension, dimension};
 use super::proto::{ModelProto, ValueInfoProto, type_proto};
-use super::reader::{Reader, Trainable};
+use super::reader::Reader;
+use super::stored::{Stored, Trainable};
 use super::tensor::dtype_of;
 use crate::array::{Kind, Shape};
 use crate::error::{Error, Result, bail, invalid, near_name};
@@ -47,9 +48,9 @@ impl Model {
         if model.opset_import.is_empty() {
             bail!("it names no opset; it may be only partly copied");
         }
-        let mut reader = Reader::new(graph, &model, trainable, ExternalData::beside(path)?);
+        let mut reader = Reader::new(&model, Stored::new(graph, trainable, ExternalData::beside(path)?));
         let body = reader.main_body(main)?;
-        let Reader { slots, weights, .. } = reader;
+        let Reader { slots, stored: Stored { weights, .. }, .. } = reader;
 
         let mut has_weight = vec![false; slots];
         body.weights.iter().for_each(|(slot, _)| has_weight[*slot] = true);

@@ -1,51 +1,24 @@
-//! Checks a model's graphs, finds each node's rule, and makes tensors of the weights.
+//! Checks a model's graphs, resolves their names, inlines its functions, and finds each node's rule.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::external::ExternalData;
 use super::import::{Operator, newest_opset, operators};
 use super::order::sorted;
-use super::program::{Attribute, Body, Slot, Step, Value};
-use super::proto::attribute_proto::AttributeType;
+use super::program::{Attribute, Body, Slot, Step};
 use super::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
-use super::tensor::{narrow_type, sparse_to_array, to_array};
-use crate::array::Array;
+use super::stored::Stored;
 use crate::error::{Result, bail, invalid};
-use crate::graph::{Graph, Tensor};
 
-/// Nodes and their inputs and outputs, once functions are inlined.
+/// Names and attributes of nodes, once functions are inlined.
 const MAX_PARTS: usize = 1 << 22;
 /// Of functions and graphs together.
 const MAX_DEPTH: usize = 64;
 /// Stands for an input of a function that its call leaves out.
 const LEFT_OUT: Slot = Slot::MAX;
-
-/// Operators whose inputs from this position on are settings or statistics, which training leaves alone.
-const SETTINGS: [(&str, usize); 12] = [
-    ("BatchNormalization", 3),
-    ("Clip", 1),
-    ("DequantizeLinear", 1),
-    ("NonMaxSuppression", 2),
-    ("OneHot", 1),
-    ("Pad", 1),
-    ("Pow", 1),
-    ("QLinearConv", 1),
-    ("QLinearMatMul", 1),
-    ("QuantizeLinear", 1),
-    ("Resize", 1),
-    ("Upsample", 1),
-];
-
-/// Which weights become variables.
-pub enum Trainable {
-    /// Floats with an axis, other than settings.
-    Usual,
-    Named(BTreeSet<String>),
-}
 
 /// What a name means at one place of a model.
 struct Scope<'a> {
@@ -58,18 +31,13 @@ struct Scope<'a> {
 }
 
 pub struct Reader<'a> {
-    graph: &'a Graph,
     model: &'a ModelProto,
-    trainable: &'a Trainable,
-    external: ExternalData,
+    pub stored: Stored<'a>,
     operators: FxHashMap<&'static str, &'static Operator>,
     functions: FxHashMap<[&'a str; 3], &'a FunctionProto>,
-    /// The calls of a function share its attributes.
-    attributes: FxHashMap<*const AttributeProto, Rc<Attribute>>,
     unsupported: BTreeSet<String>,
     parts: usize,
     pub slots: usize,
-    pub weights: BTreeMap<String, Tensor>,
 }
 
 fn domain_of(name: &str) -> &str {
@@ -118,36 +86,25 @@ impl<'a> Scope<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(
-        graph: &'a Graph,
-        model: &'a ModelProto,
-        trainable: &'a Trainable,
-        external: ExternalData,
-    ) -> Self {
+    pub fn new(model: &'a ModelProto, stored: Stored<'a>) -> Self {
         let key = |function: &'a FunctionProto| {
             [domain_of(function.domain()), function.name(), function.overload()]
         };
         Reader {
-            graph,
             model,
-            trainable,
-            external,
+            stored,
             operators: operators().map(|operator| (operator.name, operator)).collect(),
             functions: model.functions.iter().map(|function| (key(function), function)).collect(),
-            attributes: FxHashMap::default(),
             unsupported: BTreeSet::new(),
             parts: 0,
             slots: 0,
-            weights: BTreeMap::new(),
         }
     }
 
     pub fn main_body(&mut self, graph: &'a GraphProto) -> Result<Body> {
         let opsets = &self.model.opset_import;
-        let body = self.body(
-            graph,
-            &mut Scope { names: Vec::new(), opsets, arguments: FxHashMap::default(), depth: 0 },
-        )?;
+        let mut scope = Scope { names: Vec::new(), opsets, arguments: FxHashMap::default(), depth: 0 };
+        let body = self.body(graph, &mut scope)?;
         if !self.unsupported.is_empty() {
             let names = Vec::from_iter(self.unsupported.iter().map(String::as_str));
             bail!("it uses operators that are not supported: {}", names.join(", "));
@@ -166,7 +123,7 @@ impl<'a> Reader<'a> {
         self.count_parts(graph.input.len() + graph.initializer.len() + graph.output.len())?;
         let inputs = graph.input.iter().map(|input| self.define(input.name(), scope)).collect();
         let mut weights = Vec::new();
-        for (name, value) in self.weights_of(graph)? {
+        for (name, value) in self.stored.weights_of(graph)? {
             let of_input = scope.own_names().get(name).copied();
             weights.push((of_input.unwrap_or_else(|| self.define(name, scope)), value));
         }
@@ -178,60 +135,10 @@ impl<'a> Reader<'a> {
         Ok(Body { inputs, weights, steps, outputs })
     }
 
-    fn weights_of(&mut self, graph: &'a GraphProto) -> Result<Vec<(&'a str, Value)>> {
-        let settings_of = |node: &'a NodeProto| {
-            let (_, first) = SETTINGS.iter().find(|(operator, _)| *operator == node.op_type())?;
-            node.input.get(*first..)
-        };
-        let settings: FxHashSet<&str> =
-            graph.node.iter().filter_map(settings_of).flatten().map(String::as_str).collect();
-        let mut arrays = Vec::new();
-        for dense in &graph.initializer {
-            arrays.push((dense, to_array(dense, &mut self.external)));
-        }
-        for sparse in &graph.sparse_initializer {
-            arrays.extend(
-                sparse.values.as_ref().map(|values| (values, sparse_to_array(sparse, &mut self.external))),
-            );
-        }
-        let mut weights = Vec::new();
-        for (stored, array) in arrays {
-            let name = stored.name();
-            let array = array.map_err(|error| invalid!("the weight `{name}`: {error}"))?;
-            let narrow = narrow_type(stored);
-            let is_float = array.dtype().is_float() && narrow.is_none();
-            let is_trained = match self.trainable {
-                Trainable::Usual => is_float && !array.dims().is_empty() && !settings.contains(name),
-                Trainable::Named(names) => is_float && names.contains(name),
-            };
-            let tensor = self.weight(name, array, is_trained);
-            weights.push((
-                name,
-                narrow.map_or(Value::Tensor(tensor.clone()), |stored| Value::Widened(tensor, stored)),
-            ));
-        }
-        Ok(weights)
-    }
-
-    fn weight(&mut self, name: &str, array: Array, is_trained: bool) -> Tensor {
-        let first_id = self.graph.next_id();
-        let data = crate::array::Value::from(array);
-        let constant = self.graph.constant(data.clone());
-        let tensor = if is_trained { self.graph.variable(data, true, constant) } else { constant };
-        let function = tensor.op.name();
-        let tensor = tensor.labelled(function, Some(name), [], first_id);
-        // Nested graphs may have weights of one name.
-        let key = if self.weights.contains_key(name) { tensor.name() } else { name };
-        self.weights.insert(key.into(), tensor.clone());
-        tensor
-    }
-
     fn count_parts(&mut self, count: usize) -> Result<()> {
         self.parts += count;
         if self.parts > MAX_PARTS {
-            bail!(
-                "with its functions inlined, it has more than {MAX_PARTS} nodes, inputs, outputs and attributes"
-            );
+            bail!("with its functions inlined, it has more than {MAX_PARTS} names and attributes");
         }
         Ok(())
     }
@@ -320,9 +227,10 @@ impl<'a> Reader<'a> {
             let value = match &attribute.g {
                 Some(graph) => Rc::new(Attribute::Graph(self.body(graph, scope)?)),
                 None if known.is_none() => continue,
-                None => {
-                    self.attribute(attribute).map_err(|error| invalid!("`{name}` of {subject}: {error}"))?
-                }
+                None => self
+                    .stored
+                    .attribute(attribute)
+                    .map_err(|error| invalid!("`{name}` of {subject}: {error}"))?,
             };
             attributes.extend(known.map(|known| (known, value)));
         }
@@ -343,39 +251,5 @@ impl<'a> Reader<'a> {
             constants: RefCell::default(),
             prepared: OnceCell::new(),
         }))
-    }
-
-    fn attribute(&mut self, stored: &AttributeProto) -> Result<Rc<Attribute>> {
-        let key = std::ptr::from_ref(stored);
-        if let Some(known) = self.attributes.get(&key) {
-            return Ok(known.clone());
-        }
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let attribute = Rc::new(match (stored.r#type(), &stored.t, &stored.sparse_tensor) {
-            (AttributeType::Int, ..) => Attribute::Int(stored.i()),
-            (AttributeType::Float, ..) => Attribute::Float(stored.f().into()),
-            (AttributeType::String, ..) => Attribute::Text(text(stored.s())),
-            (AttributeType::Ints, ..) => Attribute::Ints(stored.ints.clone()),
-            (AttributeType::Floats, ..) => {
-                Attribute::Floats(stored.floats.iter().map(|&x| x.into()).collect())
-            }
-            (AttributeType::Strings, ..) => {
-                Attribute::Texts(stored.strings.iter().map(|bytes| text(bytes)).collect())
-            }
-            (AttributeType::TypeProto, ..) => Attribute::Type,
-            (AttributeType::Tensor, Some(dense), _) => {
-                let tensor = self.graph.constant(to_array(dense, &mut self.external)?);
-                Attribute::Tensor(match narrow_type(dense) {
-                    Some(stored) => Value::Widened(tensor, stored),
-                    None => Value::Tensor(tensor),
-                })
-            }
-            (AttributeType::SparseTensor, _, Some(sparse)) => Attribute::Tensor(Value::Tensor(
-                self.graph.constant(sparse_to_array(sparse, &mut self.external)?),
-            )),
-            (other, ..) => bail!("it has no value of a supported type; its type is {other:?}"),
-        });
-        self.attributes.insert(key, attribute.clone());
-        Ok(attribute)
     }
 }
