@@ -19,6 +19,8 @@ pub enum Format {
     Archive(ArchiveFormat),
     /// An archive that is mapped, and whose tensors may be quantised. It is only read.
     Gguf,
+    /// Samples of sound, and their rate.
+    Wav,
 }
 
 /// A file of one array.
@@ -48,6 +50,7 @@ impl Format {
             "npz" => Format::Archive(ArchiveFormat::Npz),
             "safetensors" => Format::Archive(ArchiveFormat::Safetensors),
             "gguf" => Format::Gguf,
+            "wav" => Format::Wav,
             _ if shards::has_index_name(path) => Format::Archive(ArchiveFormat::Shards),
             _ if idx::has_idx_name(path) => Format::Single(ArrayFormat::Idx),
             _ => return None,

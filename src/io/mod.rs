@@ -22,6 +22,7 @@ mod shards;
 mod source;
 mod text_file;
 pub mod tokenizer;
+pub mod wav;
 
 use std::path::Path;
 

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use crate::sandbox::{NATIVE, Output, Sandbox, project_file};
 
-fn sample(name: &str) -> Vec<u8> {
+pub fn sample(name: &str) -> Vec<u8> {
     std::fs::read(project_file(&format!("tests/data/foreign/{name}"))).unwrap()
 }
 
 /// Runs code with `t` loaded from a file of these bytes.
-fn with_bytes(name: &str, bytes: &[u8], code: &str) -> Output {
+pub fn with_bytes(name: &str, bytes: &[u8], code: &str) -> Output {
     let sandbox = Sandbox::on(NATIVE);
     sandbox.write(name, bytes);
     sandbox.eval(&format!("let t = load({name:?}); {code}"))

@@ -49,4 +49,5 @@ mod training;
 mod transforms;
 mod tuner;
 mod typing;
+mod wav;
 mod work_groups;

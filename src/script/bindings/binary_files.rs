@@ -7,6 +7,7 @@ use rhai::{Dynamic, Map};
 
 use super::creation::{constant_map, labelled_constant};
 use super::quantised::load_gguf;
+use super::sound;
 use crate::array::{Array, DType, Kind};
 use crate::error::{Error, Result, bail, invalid};
 use crate::graph::{Reduction, Tensor};
@@ -32,6 +33,7 @@ pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
         Format::Single(format) => labelled_constant(c, format.read(path, convert)?),
         Format::Archive(format) => constant_map(c, format.read(path, &runtime.console, convert_member)?),
         Format::Gguf => load_gguf(c, path, dtype, convert_member),
+        Format::Wav => sound::load(c, path, convert),
     }
 }
 
@@ -63,6 +65,7 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
             format.write(path, &c.runtime().evaluate(&tensor)?.convert(tensor.dtype)?)
         }
         (Format::Archive(format), Some(map)) => format.write(path, &evaluate_members(c, &map)?),
+        (Format::Wav, map) => sound::save(c, path, map),
         (Format::Gguf, _) => Err(Error::file(path, "GGUF files are only read; save a map as .safetensors")),
         (Format::Single(_), Some(_)) => {
             Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
@@ -73,7 +76,8 @@ pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
     }
 }
 
-fn evaluate_members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
+/// In the order of the map's keys.
+pub fn tensors_of(c: &Call, map: &Map) -> Result<Vec<Tensor>> {
     let mut tensors = Vec::new();
     for (name, value) in map {
         match c.read::<Tensor>(value).map_err(|error| invalid!("`{name}`: {error}"))? {
@@ -81,6 +85,11 @@ fn evaluate_members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
             None => bail!("`{name}` must be {}, not {}", Tensor::expected(), describe(value)),
         }
     }
+    Ok(tensors)
+}
+
+fn evaluate_members(c: &Call, map: &Map) -> Result<Vec<(String, Array)>> {
+    let tensors = tensors_of(c, map)?;
     let values = c.runtime().evaluate_together(&tensors)?;
     let mut members = Vec::new();
     for ((name, tensor), value) in map.keys().zip(&tensors).zip(values) {

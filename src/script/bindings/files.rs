@@ -19,12 +19,12 @@ pub const FUNCTIONS: &[Function] = &[
          file as plain values, or a .csv, .tsv, .txt or .dat table of numbers as a float32 matrix without \
          its header. `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
          too. A float `dtype` leaves an archive's integers as they are. A .safetensors.index.json file gives \
-         all its shards as one map.",
+         all its shards as one map, and a .wav file `#{samples, rate}`.",
         r#"write_text("t.csv", "a,b\n1,2\n"); load("t.csv") => [[1.0, 2.0]]"#,
         load),
     plain("save(path, value, #{columns})",
         "Evaluates a value, and writes it in any format that `load` reads but .gguf; .npz and .safetensors \
-         take a map. `columns` names a matrix's columns, or picks and orders a map's.",
+         take a map, and .wav takes `#{samples, rate}`. `columns` names a matrix's columns, or picks and orders a map's.",
         r#"save("t.npy", eye(2)); load("t.npy")[0] => [1.0, 0.0]"#,
         save),
     plain("metadata(path)",
@@ -103,6 +103,6 @@ fn metadata(c: &Call) -> Result<Dynamic> {
 }
 
 fn binary_format(path: &Path) -> Result<Format> {
-    let known = ".csv, .tsv, .txt, .dat, .json, .npy, .npz, .safetensors, .gguf, .png, .jpg and .idx";
+    let known = ".csv, .tsv, .txt, .dat, .json, .npy, .npz, .safetensors, .gguf, .wav, .png, .jpg and .idx";
     Format::of(path).ok_or_else(|| Error::file(path, format!("unknown kind of file; the kinds are {known}")))
 }

@@ -45,6 +45,7 @@ mod shapes;
 mod signals;
 mod slicing;
 mod solvers;
+mod sound;
 mod special;
 mod state;
 mod statistics;
