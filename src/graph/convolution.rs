@@ -64,7 +64,7 @@ impl Padding {
 
 impl Convolution {
     /// As many groups as the images have channels for, which may be known only at run time.
-    pub(super) const GROUPS_THAT_FIT: usize = usize::MAX;
+    pub const GROUPS_THAT_FIT: usize = usize::MAX;
 
     pub fn pad_widths(&self, dim: usize, pixels: usize, taps: usize) -> [usize; 2] {
         let window = dilated_size(taps, self.dilations[dim]);

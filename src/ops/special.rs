@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, PI};
 use super::bits::bitcast;
 use super::elementwise::{is_finite, is_inf};
 use super::{in_full_precision, without_rounding};
-use crate::array::DType;
+use crate::array::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::{Tensor, TensorLike, Unary, promote_pair};
 
@@ -53,8 +53,10 @@ pub fn nextafter(from: &Tensor, toward: &Tensor) -> Result<Tensor> {
         4 => DType::I32,
         _ => DType::I64,
     };
-    let zero_ahead = toward.less(0)?.select(&(-0.0).typed_like(&from)?, 0)?;
-    let bits = bitcast(&from.not_equal(0)?.select(&from, zero_ahead)?, integer)?;
+    // The bits of -0, which ONNX Runtime would take for 0 if it were a float.
+    let sign_bit = from.graph.literal(integer, Scalar::Int(*integer.range().start()))?;
+    let zero_ahead = toward.less(0)?.select(&sign_bit, 0)?;
+    let bits = from.not_equal(0)?.select(&bitcast(&from, integer)?, zero_ahead)?;
     let is_outward = from.equal(0)?.or(from.less(&toward)?.equal(from.greater(0)?)?)?;
     let neighbour = bitcast(&is_outward.select(&bits.add(1)?, bits.sub(1)?)?, dtype)?;
     let is_ordered = from.less(&toward)?.or(from.greater(&toward)?)?;

@@ -13,6 +13,7 @@ mod devices;
 mod eager;
 mod errors;
 mod examples;
+mod export;
 mod failed_runs;
 mod files;
 mod general_kernels;

@@ -32,6 +32,7 @@ fn pages_of_examples_run_with_no_warning() {
         "docs/loops.md",
         "docs/control-flow.md",
         "docs/attention.md",
+        "docs/onnx.md",
         "docs/sorting.md",
         "docs/science.md",
         "docs/training.md",

@@ -51,6 +51,17 @@ impl Random {
         }
         bytes
     }
+
+    /// Keeps every length, so that most copies still parse, and the changes reach what reads their fields.
+    fn overwrite(&mut self, original: &[u8]) -> Vec<u8> {
+        let mut bytes = original.to_vec();
+        for _ in 0..1 + self.below(2) {
+            let at = self.below(bytes.len());
+            let nearby = bytes[at].wrapping_add(self.below(5) as u8).wrapping_sub(2);
+            bytes[at] = [nearby, nearby, self.below(17) as u8, 0x7f, 0xff][self.below(5)];
+        }
+        bytes
+    }
 }
 
 /// `name:option,option` for each function of the reference.
@@ -116,6 +127,60 @@ fn no_reader_panics_on_a_damaged_file() {
     names.splice(..0, ["-e", &code]);
     // Some must still load, or the damage would be too coarse to reach far into a reader.
     assert!(sandbox.run_capped(&names).text().parse::<usize>().unwrap() > COPIES);
+}
+
+#[test]
+fn no_damaged_model_or_sound_panics_when_it_is_used() {
+    const COPIES: usize = 100;
+    let sandbox = Sandbox::on(NATIVE);
+    let mut random = Random::new();
+    let written = r#"let x = placeholder("float32", [-1, 4, 4, 2], #{name: "x"});
+        let rows = x.reshape([-1, 8]);
+        save_onnx("layers.onnx", #{y: softmax(max_pool(relu(conv2d(x, ones([2, 2, 2, 1]))), 2))});
+        save_onnx("indices.onnx", #{y: cumsum(sort(rows)[:, ::-2], 0) @ eye(4), z: gradients(rows[[1, 1]], [x])[0], f: rfft(rows)});
+        save_onnx("loop.onnx", #{y: scan(|sum, row| [cond(row[0] > 0, sum + row, sum), sum], rows[0], rows)[1]});"#;
+    sandbox.eval(written).text();
+    let mut names = vec!["layers.onnx", "indices.onnx", "loop.onnx"];
+    for (folder, samples) in [
+        ("foreign", &["blocks.gguf", "int24.wav", "float32.wav"][..]),
+        ("onnx", &["heads.onnx", "forest.onnx", "functions.onnx", "selections.onnx"]),
+    ] {
+        for name in samples {
+            std::fs::copy(project_file(&format!("tests/data/{folder}/{name}")), sandbox.path(name)).unwrap();
+            names.push(name);
+        }
+    }
+    for name in &names {
+        let bytes = std::fs::read(sandbox.path(name)).unwrap();
+        for copy in 0..COPIES {
+            let damaged = if copy % 4 == 0 { random.damage(&bytes) } else { random.overwrite(&bytes) };
+            sandbox.write(&format!("{copy}/{name}"), damaged);
+        }
+    }
+    let values = project_file("tests/data/onnx/values.safetensors");
+    // A damaged loop may rightly run for ever, so it is only built.
+    let code = format!(
+        r#"let values = load({values:?});
+        let outputs = |model, stem| {{
+            let inputs = #{{}};
+            for input in model.inputs {{ inputs[input] = values[`${{stem}}/${{input}}`] ?? ones([1, 4, 4, 2]); }}
+            model.apply(inputs)
+        }};
+        for name in ARGS {{
+            let used = 0;
+            for copy in 0..{COPIES} {{
+                let path = `${{copy}}/${{name}}`;
+                try {{ metadata(path); }} catch {{}}
+                try {{
+                    let results = if name.ends_with(".onnx") {{ outputs.call(load_onnx(path), name - ".onnx") }} else {{ load(path) }};
+                    if name != "loop.onnx" {{ run(results.values().map(|t| identity(t))); }}
+                    used += 1;
+                }} catch {{}}
+            }}
+            assert(used > 0 && used < {COPIES}, name);
+        }}"#
+    );
+    sandbox.run_capped(&[&["-e", &code], &names[..]].concat()).text();
 }
 
 #[test]

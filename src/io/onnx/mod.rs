@@ -7,11 +7,13 @@
 //! | `model`, `apply` | take the inputs, and call each step's rule on them |
 //! | `fold` | works out shape arithmetic as it is built |
 //! | `node`, `import/` | what a rule is handed; the table of rules |
+//! | `export/` | writes a graph as a model |
 
 #![allow(dead_code)]
 
 mod apply;
 mod census;
+pub mod export;
 mod external;
 mod fold;
 mod import;

@@ -1,4 +1,4 @@
-//! `load_onnx`, and the model that it gives.
+//! `load_onnx`, the model that it gives, and `save_onnx`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use rhai::{Dynamic, Map};
 
+use super::binary_files::tensors_of;
 use crate::error::{Result, bail, invalid};
 use crate::graph::Tensor;
-use crate::io::onnx::{Model, Trainable, Value};
+use crate::io::onnx::{Model, Trainable, Value, export};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{FromScript, describe};
 use crate::script::engine::declaration::{Function, plain};
@@ -27,6 +28,11 @@ pub const FUNCTIONS: &[Function] = &[
          settings and batch norm's statistics. `trainable` may also be an array of weights' names.",
         with_model!(r#"type_of(load_onnx("m.onnx")) => "Model""#),
         load),
+    plain("save_onnx(path, outputs, #{external_data})",
+        "Writes the graph of a map of tensors as an ONNX model, with its placeholders as inputs and its variables \
+         frozen. With `external_data`, or past 2 GB, the weights go to a second file, whose name ends in `.data`.",
+        with_model!(r#"file_exists("m.onnx") => true"#),
+        save),
     plain("Model.inputs",
         "The names of the inputs that `apply` needs.",
         with_model!(r#"load_onnx("m.onnx").inputs.len() => 1"#),
@@ -59,6 +65,14 @@ fn load(c: &Call) -> Result<Dynamic> {
         _ => bail!("`trainable` must be true, false or an array of names, not {}", describe(&given)),
     };
     Ok(Dynamic::from(Rc::new(Model::open(&c.get::<PathBuf>("path")?, c.graph(), &trainable)?)))
+}
+
+fn save(c: &Call) -> Result<Dynamic> {
+    let path: PathBuf = c.get("path")?;
+    let outputs: Map = c.get("outputs")?;
+    let names = outputs.keys().map(ToString::to_string);
+    let outputs: Vec<_> = names.zip(tensors_of(c, &outputs)?).collect();
+    export::save(c.runtime(), &path, &outputs, c.optional("external_data")?).map(Dynamic::from)
 }
 
 fn weights(c: &Call) -> Result<Dynamic> {
