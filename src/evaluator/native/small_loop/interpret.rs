@@ -17,7 +17,7 @@ pub type Register = u32;
 
 pub const MAX_LANES: usize = 16;
 
-/// Most of a formula is plain arithmetic on floats, which takes one jump here and not three.
+/// Most of a formula is plain arithmetic on floats, which has a loop of its own, with one jump for each instruction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Arithmetic {
     Add,
@@ -28,7 +28,7 @@ pub enum Arithmetic {
     /// From the [`Access`] of this number.
     Load(u32),
     Store(u32),
-    /// These take the last result of their type from the processor's own register, in place of the first operand.
+    /// These take the last result from the processor's own register, in place of the first operand.
     LastPlus,
     LastMinus,
     LastTimes,
@@ -37,8 +37,8 @@ pub enum Arithmetic {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Operation {
-    Float32(Arithmetic),
-    Float64(Arithmetic),
+    /// The [`Machine::runs`] of this number, in floats of this type.
+    Run(ComputeType, u32),
     Unary(Unary, ComputeType),
     /// The same function of floats for each of the [`Machine::lanes`] of this number, in one vector.
     Lanes(Unary, ComputeType, u32),
@@ -63,8 +63,8 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Instruction {
-    pub operation: Operation,
+pub struct Instruction<O = Operation> {
+    pub operation: O,
     pub result: Register,
     /// Those that the operation lacks are 0.
     pub operands: [Register; 3],
@@ -90,6 +90,7 @@ pub struct Machine {
     pub registers: Vec<u64>,
     pub accesses: Vec<Access>,
     pub tables: Vec<Register>,
+    pub runs: Vec<Vec<Instruction<Arithmetic>>>,
     /// Each has up to [`MAX_LANES`] instructions.
     pub lanes: Vec<Vec<Instruction>>,
 }
@@ -102,7 +103,7 @@ impl Operation {
             Unary(..) | Convert(..) | Narrow(_) | Move(_) | Gather(..) | Store(..) | Pick(..) | Continue => 1,
             Select(_) | Guard(_) => 3,
             Binary(..) => 2,
-            Float32(_) | Float64(_) | Lanes(..) => unreachable!("the last passes make these"),
+            Run(..) | Lanes(..) => unreachable!("the last passes make these"),
         }
     }
 }
@@ -133,31 +134,29 @@ impl Registers {
     }
 
     /// # Safety
-    /// As for `get`, and the address of the instruction's access lies within a live buffer.
+    /// As for `get`, and the address of each access lies within a live buffer.
     #[inline(always)]
-    unsafe fn compute<T: Number>(
-        self,
-        arithmetic: &Arithmetic,
-        &Instruction { result, operands: [a, b, _], .. }: &Instruction,
-        last: &mut T,
-        address: impl Fn(u32) -> Address,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            *last = match *arithmetic {
-                Arithmetic::Add => self.get::<T>(a).binary(Binary::Add, self.get(b)),
-                Arithmetic::Sub => self.get::<T>(a).binary(Binary::Sub, self.get(b)),
-                Arithmetic::Mul => self.get::<T>(a).binary(Binary::Mul, self.get(b)),
-                Arithmetic::Div => self.get::<T>(a).binary(Binary::Div, self.get(b)),
-                Arithmetic::Negate => self.get::<T>(a).unary(Unary::Negate),
-                Arithmetic::Load(access) => address(access).at::<T>(0).read(),
-                Arithmetic::Store(access) => return address(access).at::<T>(0).write(self.get(a)),
-                Arithmetic::LastPlus => last.binary(Binary::Add, self.get(b)),
-                Arithmetic::LastMinus => last.binary(Binary::Sub, self.get(b)),
-                Arithmetic::LastTimes => last.binary(Binary::Mul, self.get(b)),
-                Arithmetic::MinusLast => self.get::<T>(b).binary(Binary::Sub, *last),
-            };
-            self.set(result, *last);
+    unsafe fn compute<T: Number>(self, run: &[Instruction<Arithmetic>], address: impl Fn(u32) -> Address) {
+        let mut last = T::zeroed();
+        for &Instruction { operation, result, operands: [a, b, _] } in run {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match operation {
+                    Arithmetic::Add => last = self.get::<T>(a).binary(Binary::Add, self.get(b)),
+                    Arithmetic::Sub => last = self.get::<T>(a).binary(Binary::Sub, self.get(b)),
+                    Arithmetic::Mul => last = self.get::<T>(a).binary(Binary::Mul, self.get(b)),
+                    Arithmetic::Div => last = self.get::<T>(a).binary(Binary::Div, self.get(b)),
+                    Arithmetic::Negate => last = self.get::<T>(a).unary(Unary::Negate),
+                    Arithmetic::Load(access) => last = address(access).at::<T>(0).read(),
+                    Arithmetic::Store(access) => address(access).at::<T>(0).write(self.get(a)),
+                    Arithmetic::LastPlus => last = last.binary(Binary::Add, self.get(b)),
+                    Arithmetic::LastMinus => last = last.binary(Binary::Sub, self.get(b)),
+                    Arithmetic::LastTimes => last = last.binary(Binary::Mul, self.get(b)),
+                    Arithmetic::MinusLast => last = self.get::<T>(b).binary(Binary::Sub, last),
+                }
+                // A store has a register for its result too, which nothing reads.
+                self.set(result, last);
+            }
         }
     }
 
@@ -218,8 +217,6 @@ impl Machine {
         checks: &Checks,
     ) -> Result<usize> {
         let registers = Registers(self.registers.as_mut_ptr());
-        let mut last_float32 = 0f32;
-        let mut last_float64 = 0f64;
         for round in 0..count {
             let position = first + step * round as isize;
             let address = |access: u32| self.accesses[access as usize].at(position);
@@ -228,16 +225,11 @@ impl Machine {
                 // SAFETY: the code names only the machine's registers. Its addresses are the caller's promise, and
                 // those of a gather or a pick have passed the plan's guards.
                 unsafe {
-                    if let Operation::Float32(arithmetic) = operation {
-                        registers.compute(arithmetic, instruction, &mut last_float32, address);
-                        continue;
-                    }
-                    if let Operation::Float64(arithmetic) = operation {
-                        registers.compute(arithmetic, instruction, &mut last_float64, address);
-                        continue;
-                    }
                     match *operation {
-                        Operation::Float32(_) | Operation::Float64(_) => unreachable!("they come first"),
+                        Operation::Run(ComputeType::F32, run) => {
+                            registers.compute::<f32>(&self.runs[run as usize], address)
+                        }
+                        Operation::Run(_, run) => registers.compute::<f64>(&self.runs[run as usize], address),
                         Operation::Unary(op, compute_type) => with_compute_type!(compute_type, T => {
                             registers.set(result, T::of_bits(unary(op, registers.get::<T>(a))))
                         }),

@@ -112,35 +112,51 @@ pub fn vectorise(machine: &mut Machine) {
     }
 }
 
-/// Most instructions go on from the result of the one before, which then need not wait for a store and a load.
-pub fn select_arithmetic(code: &mut [Instruction]) {
-    // The registers of the last results in float32 and in float64.
-    let mut lasts = [None; 2];
-    for Instruction { operation, result, operands } in code {
-        let (arithmetic, compute_type) = match *operation {
-            Operation::Binary(Binary::Add, compute_type) => (Arithmetic::Add, compute_type),
-            Operation::Binary(Binary::Sub, compute_type) => (Arithmetic::Sub, compute_type),
-            Operation::Binary(Binary::Mul, compute_type) => (Arithmetic::Mul, compute_type),
-            Operation::Binary(Binary::Div, compute_type) => (Arithmetic::Div, compute_type),
-            Operation::Unary(Unary::Negate, compute_type) => (Arithmetic::Negate, compute_type),
-            Operation::Load(dtype @ (DType::F32 | DType::F64), access) => {
-                (Arithmetic::Load(access), dtype.compute_type())
-            }
-            Operation::Store(dtype @ (DType::F32 | DType::F64), access) => {
-                (Arithmetic::Store(access), dtype.compute_type())
-            }
-            _ => continue,
+/// Gathers each stretch of plain arithmetic on one type of floats into a run. Most instructions there go on from the
+/// result of the one before, which then need not wait for a store and a load.
+pub fn gather_runs(machine: &mut Machine) {
+    let code = std::mem::take(&mut machine.code);
+    let type_of = |instruction: &Instruction| {
+        as_arithmetic(instruction.operation).map(|(_, compute_type)| compute_type)
+    };
+    for stretch in code.chunk_by(|a, b| type_of(a) == type_of(b)) {
+        let Some(compute_type) = type_of(&stretch[0]) else {
+            machine.code.extend(stretch);
+            continue;
         };
-        let (of_type, last): (fn(Arithmetic) -> Operation, _) = match compute_type {
-            ComputeType::F32 => (Operation::Float32, &mut lasts[0]),
-            ComputeType::F64 => (Operation::Float64, &mut lasts[1]),
-            _ => continue,
-        };
-        *operation = of_type(chained(arithmetic, operands, *last));
-        if !matches!(arithmetic, Arithmetic::Store(_)) {
-            *last = Some(*result);
+        let mut run = Vec::new();
+        let mut last = None;
+        for &Instruction { operation, result, mut operands } in stretch {
+            let (arithmetic, _) = as_arithmetic(operation).expect("it has a type");
+            run.push(Instruction { operation: chained(arithmetic, &mut operands, last), result, operands });
+            if !matches!(arithmetic, Arithmetic::Store(_)) {
+                last = Some(result);
+            }
         }
+        machine.code.push(Instruction {
+            operation: Operation::Run(compute_type, machine.runs.len() as u32),
+            ..stretch[0]
+        });
+        machine.runs.push(run);
     }
+}
+
+fn as_arithmetic(operation: Operation) -> Option<(Arithmetic, ComputeType)> {
+    let found = match operation {
+        Operation::Binary(Binary::Add, compute_type) => (Arithmetic::Add, compute_type),
+        Operation::Binary(Binary::Sub, compute_type) => (Arithmetic::Sub, compute_type),
+        Operation::Binary(Binary::Mul, compute_type) => (Arithmetic::Mul, compute_type),
+        Operation::Binary(Binary::Div, compute_type) => (Arithmetic::Div, compute_type),
+        Operation::Unary(Unary::Negate, compute_type) => (Arithmetic::Negate, compute_type),
+        Operation::Load(dtype @ (DType::F32 | DType::F64), access) => {
+            (Arithmetic::Load(access), dtype.compute_type())
+        }
+        Operation::Store(dtype @ (DType::F32 | DType::F64), access) => {
+            (Arithmetic::Store(access), dtype.compute_type())
+        }
+        _ => return None,
+    };
+    found.1.is_float().then_some(found)
 }
 
 /// If an operand is the last result, that becomes the first.

@@ -5,7 +5,7 @@
 
 use super::assembler::{Assembler, Offset};
 use super::interpret::{Instruction, Machine, Operation, Register};
-use super::optimise::{Update, finish_round, is_costly, select_arithmetic, vectorise};
+use super::optimise::{Update, finish_round, gather_runs, is_costly, vectorise};
 use super::{Role, RoundPlan, SmallLoop};
 use crate::array::{ComputeType, DType, Value, with_element};
 use crate::evaluator::native::launch::Address;
@@ -87,8 +87,8 @@ impl Unroller {
         };
         let mut machine = unroller.assembler.machine;
         vectorise(&mut machine);
-        select_arithmetic(&mut machine.code);
         let is_quicker = machine.code.iter().map(cost).sum::<usize>() <= ROUND_COST + STEP_COST * steps;
+        gather_runs(&mut machine);
         is_quicker.then_some(machine)
     }
 
