@@ -23,24 +23,20 @@ write(ARGS[1]);
 let start = 0;
 let step;
 let clock;
-let unread = [];
+let written = ids.len();
 let last_read = timestamp();
 let all_logits = [];
 for made in 1..=count {
     // One graph reads the whole prompt, and another each later token.
-    if made <= 2 {
-        let logits = model::next_logits(gpt, ids.len());
-        step = #{logits: logits, ids: argmax(logits, #{keepdims: true})};
-    }
+    if made <= 2 { step = model::step(gpt, ids.len()); }
     let next = run(step, #{ids: ids, start: start});
     if ARGS.len() == 4 { all_logits.push(next.logits); }
     start += ids.len();
     ids = next.ids;
-    unread.push(ids);
-    // Reading a token waits for the device, so a fast one is left to run ahead for a moment.
+    // A read waits for the device, so a fast one is left to run ahead for a moment, and its tokens are read together.
     if made <= 2 || made == count || last_read.elapsed > 0.02 {
-        for id in take(unread) { write(stream.push(id.to_i())); }
-        unread = [];
+        for id in gpt.ids.to_a().extract(written..start) + [ids.to_i()] { write(stream.push(id)); }
+        written = start + 1;
         last_read = timestamp();
     }
     // By now, both graphs are compiled.

@@ -25,7 +25,7 @@ fn open(source, length) {
     let shape = [2, config.n_head, room, config.n_embd / config.n_head];
     let caches = [];
     for layer in 0..config.n_layer { caches.push(variable(zeros(shape), #{trainable: false})); }
-    #{config: config, weights: weights, caches: caches, room: room}
+    #{config: config, weights: weights, caches: caches, ids: variable(zeros([room], "int64"), #{trainable: false})}
 }
 
 fn weight(model, name) {
@@ -58,8 +58,9 @@ fn self_attention(x, model, layer, start, end) {
     dense(mixed.transpose(1, 0, 2).reshape(count, -1), model, `h.${layer}.attn.c_proj`)
 }
 
-// The logits of the token that follows `count` new ones. It is fed their `ids`, and the position where they `start`.
-fn next_logits(model, count) {
+// A step that reads `count` new tokens, and adds them to the model's `ids`. It is fed their `ids` and the position where
+// they `start`, and gives the `logits` of the next token and its id.
+fn step(model, count) {
     let ids = placeholder("int64", [count], #{name: "ids"});
     let start = placeholder("int32", [], #{name: "start"});
     let end = start + count;
@@ -69,5 +70,7 @@ fn next_logits(model, count) {
         let hidden = dense(normalised(x, model, `h.${layer}.ln_2`), model, `h.${layer}.mlp.c_fc`);
         x += dense(gelu(hidden, #{approximate: true}), model, `h.${layer}.mlp.c_proj`);
     }
-    (model.weights["lm_head.weight"] ?? weight(model, "wte.weight")) @ normalised(x[-1], model, "ln_f")
+    let logits = (model.weights["lm_head.weight"] ?? weight(model, "wte.weight")) @ normalised(x[-1], model, "ln_f");
+    let record = assign(model.ids, update_slice(model.ids, ids, [start]));
+    #{logits: logits, ids: argmax(logits, #{keepdims: true}), record: group([record])}
 }

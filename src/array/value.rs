@@ -3,7 +3,7 @@
 //! A buffer is written only by the steps that produce it, so none of its copies goes stale.
 
 use std::any::Any;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{OnceCell, Ref, RefCell};
 use std::rc::Rc;
 
 use smallvec::SmallVec;
@@ -36,7 +36,13 @@ pub struct Buffer {
     home: DeviceId,
     /// Dropped before the copies, so that one that lies in the same block finds itself its last holder.
     host: OnceCell<Rc<Block>>,
-    copies: RefCell<SmallVec<[Rc<dyn DeviceMemory>; 1]>>,
+    copies: RefCell<SmallVec<[DeviceCopy; 1]>>,
+}
+
+/// Each run looks for its inputs' copies, so their devices are at hand.
+struct DeviceCopy {
+    device: DeviceId,
+    memory: Rc<dyn DeviceMemory>,
 }
 
 impl Buffer {
@@ -46,7 +52,13 @@ impl Buffer {
 
     pub fn on_device(dtype: DType, len: usize, memory: Rc<dyn DeviceMemory>) -> Buffer {
         let home = memory.device();
-        Buffer { dtype, len, home, host: OnceCell::new(), copies: RefCell::new([memory].into()) }
+        Buffer {
+            dtype,
+            len,
+            home,
+            host: OnceCell::new(),
+            copies: RefCell::new([DeviceCopy { device: home, memory }].into()),
+        }
     }
 
     /// The device that produced the data.
@@ -71,12 +83,15 @@ impl Buffer {
         if let Some(block) = self.host.get() {
             return Ok(block);
         }
-        let block = self.copies.borrow()[0].download()?;
+        let block = self.copies.borrow()[0].memory.download()?;
         Ok(self.host.get_or_init(|| block))
     }
 
-    pub fn copy_on(&self, device: DeviceId) -> Option<Rc<dyn DeviceMemory>> {
-        self.copies.borrow().iter().find(|copy| copy.device() == device).cloned()
+    pub fn copy_on(&self, device: DeviceId) -> Option<Ref<'_, Rc<dyn DeviceMemory>>> {
+        Ref::filter_map(self.copies.borrow(), |copies| {
+            Some(&copies.iter().find(|copy| copy.device == device)?.memory)
+        })
+        .ok()
     }
 
     pub fn is_on(&self, device: DeviceId) -> bool {
@@ -85,17 +100,17 @@ impl Buffer {
 
     /// A device other than the host that holds the data, if there is one.
     pub fn device(&self) -> Option<DeviceId> {
-        self.copies.borrow().first().map(|copy| copy.device())
+        self.copies.borrow().first().map(|copy| copy.device)
     }
 
     pub fn add_copy(&self, memory: Rc<dyn DeviceMemory>) {
-        self.copies.borrow_mut().push(memory);
+        self.copies.borrow_mut().push(DeviceCopy { device: memory.device(), memory });
     }
 
     /// Frees the copy on a device, unless the data was made there.
     pub fn drop_upload(&self, device: DeviceId) {
         if device != self.home {
-            self.copies.borrow_mut().retain(|copy| copy.device() != device);
+            self.copies.borrow_mut().retain(|copy| copy.device != device);
         }
     }
 
@@ -103,7 +118,7 @@ impl Buffer {
     /// again. Declines if a host array still shows that memory, or if it is a file's.
     pub fn successor(&self) -> Option<Buffer> {
         if self.home != DeviceId::HOST {
-            let memory = self.copies.borrow()[0].clone();
+            let memory = self.copies.borrow()[0].memory.clone();
             let own_holders = 1 + usize::from(self.host.get().is_some());
             let is_shown = memory.host_block().is_some_and(|block| Rc::strong_count(block) > own_holders);
             return (!is_shown).then(|| Buffer::on_device(self.dtype, self.len, memory));

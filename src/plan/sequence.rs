@@ -6,33 +6,24 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::schedule::step_of_members;
 use super::work::find_equal_steps;
-use super::{Attention, AttentionPass, Kernel, Plan, Step, Targets, Task};
+use super::{Attention, AttentionPass, Plan, Step, Targets, Task};
 use crate::array::DType;
 
 /// The most steps in a sequence.
 pub const MAX_STAGES: usize = 8;
 /// Of all its steps together, which leaves room for a general kernel's extents.
 const MAX_ARGUMENTS: usize = 96;
-/// Of one step. A larger product hides its launch, and gains more from a kernel that has the registers to itself.
-const MAX_POINTS: usize = 1 << 23;
+/// What one step may move. A larger product hides its launch, and gains from having the registers to itself.
+const MAX_BYTES: usize = 16 << 20;
 /// Other work is better off in a launch that is tuned for it.
 const MAX_OTHER_POINTS: usize = 1 << 16;
 
 pub fn join_repeated_steps(plan: &mut Plan, targets: Targets) {
-    let runs = runs_of_small_steps(&plan.steps, targets);
-    let work_of = |run: &Range<usize>| &plan.first_equal_steps[run.clone()];
-    let mut counts: FxHashMap<&[usize], usize> = FxHashMap::default();
-    for run in &runs {
-        *counts.entry(work_of(run)).or_default() += 1;
-    }
-    let has_product =
-        |run: &Range<usize>| plan.steps[run.clone()].iter().flat_map(Step::leaves).any(is_product);
-    let is_joined = |run: &&Range<usize>| run.len() > 1 && counts[work_of(run)] > 1 && has_product(run);
-    let joined: Vec<&Range<usize>> = runs.iter().filter(is_joined).collect();
+    let mut joined = runs_of_small_steps(&plan.steps, targets);
+    joined
+        .retain(|run| run.len() > 1 && plan.steps[run.clone()].iter().flat_map(Step::leaves).any(is_product));
     if joined.is_empty() {
         return;
     }
@@ -80,10 +71,6 @@ fn runs_of_small_steps(steps: &[Step], targets: Targets) -> Vec<Range<usize>> {
 }
 
 fn can_join(step: &Step) -> bool {
-    // A product that has taken in a rotation or a gate reads two rows at each point.
-    let points = |kernel: &Kernel| {
-        kernel.size() * kernel.matvec_parts().map_or(1, |parts| parts.products(kernel).count())
-    };
     let is_small = |leaf: &Step| match &leaf.task {
         Task::Fused(kernel) => kernel.size() <= MAX_OTHER_POINTS || is_product(leaf),
         // Tensor cores take narrower operands, in kernels of their own.
@@ -91,7 +78,6 @@ fn can_join(step: &Step) -> bool {
             matches!(attention.pass, AttentionPass::Forward { .. })
                 && attention.queries <= Attention::MAX_FEW_QUERIES
                 && leaf.buffers[attention.q.buffer].1.dtype == DType::F32
-                && attention.multiply_adds() <= MAX_POINTS
         }
         _ => false,
     };
@@ -99,7 +85,7 @@ fn can_join(step: &Step) -> bool {
         && step.overwrites.is_none()
         && !step.has_guard()
         && step.leaves().iter().all(is_small)
-        && step.leaves().iter().filter_map(|leaf| leaf.task.kernel()).map(points).sum::<usize>() <= MAX_POINTS
+        && step.bytes_moved() <= MAX_BYTES
 }
 
 fn is_product(step: &Step) -> bool {

@@ -56,7 +56,7 @@ impl Session {
         }
         self.devices.get(device).evaluator()?.upload(buffer)?;
         Ok(Rc::new(match buffer.copy_on(device) {
-            Some(memory) => Buffer::on_device(buffer.dtype(), buffer.len(), memory),
+            Some(memory) => Buffer::on_device(buffer.dtype(), buffer.len(), memory.clone()),
             None => Buffer::on_host(buffer.dtype(), buffer.len(), buffer.host()?.clone()),
         }))
     }
@@ -163,11 +163,14 @@ impl<'a> Run<'a> {
             self.take_over(step.buffers[output].0, step.buffers[input].0, step.device);
         }
         for &(id, spec) in &step.buffers {
-            self.provide(evaluator, id, spec)?;
+            // Past the point of no return, each buffer is on its device already.
+            if self.mask.is_none() || self.buffers[id].is_none() {
+                self.provide(evaluator, id, spec)?;
+            }
         }
-        let buffers: SmallVec<[&Buffer; 16]> =
+        let buffers: SmallVec<[&Buffer; 32]> =
             step.buffers.iter().filter_map(|(id, _)| self.buffers[*id].as_deref()).collect();
-        let params: SmallVec<[u64; 8]> = step.params.iter().map(|&param| self.params[param]).collect();
+        let params: SmallVec<[u64; 32]> = step.params.iter().map(|&param| self.params[param]).collect();
         match session.current_probe() {
             None => executable.run(session.host(), &buffers, &params),
             Some(probe) => session.run_probed(probe, self.prepared, step, executable, &buffers, &params),
@@ -306,7 +309,12 @@ impl<'a> Run<'a> {
 }
 
 pub(super) fn params_of(plan: &Plan, inputs: &[Value], prepared: &Prepared) -> Result<SmallVec<[u64; 16]>> {
-    plan.params.iter().map(|param| param_bits(param, inputs, prepared)).collect()
+    // Collecting results would grow the vector in steps.
+    let mut params = SmallVec::with_capacity(plan.params.len());
+    for param in &plan.params {
+        params.push(param_bits(param, inputs, prepared)?);
+    }
+    Ok(params)
 }
 
 /// A scalar argument as kernels get it. The start of a slice is checked here, so that no kernel has to.

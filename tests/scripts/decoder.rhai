@@ -31,9 +31,11 @@ let weights = [];
 for number in 0..layers { weights.push(shapes.map(|shape| matrix(shape, kind))); }
 let input = placeholder("float32", [1, width], #{name: "input"});
 let at = placeholder("int32", [], #{name: "at"});
+// Attention over a shorter cache is planned as plain reductions.
+let room = max(tokens, 128);
 let [got, expected] = [input, input.cast("float64")];
 for own in weights {
-    let caches = |dtype| [0, 1].map(|i| variable(zeros([2, tokens, DEPTH], dtype), #{trainable: false}));
+    let caches = |dtype| [0, 1].map(|i| variable(zeros([2, room, DEPTH], dtype), #{trainable: false}));
     got = layer(got, own, caches.call("float32"), at);
     expected = layer(expected, own.map(|weight| weight.cast("float64").eval()), caches.call("float64"), at);
 }

@@ -148,7 +148,7 @@ impl Launch {
         Error::Unfit(Unfit { device: *id, cause: Cause::Launch, message })
     }
 
-    fn handles(&self, buffers: &[&Buffer]) -> SmallVec<[cl_mem; 16]> {
+    fn handles(&self, buffers: &[&Buffer]) -> SmallVec<[cl_mem; 32]> {
         buffers.iter().map(|buffer| self.device.handle_of(buffer)).collect()
     }
 

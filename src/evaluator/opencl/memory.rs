@@ -165,7 +165,7 @@ impl OpenCl {
     /// The handle of a buffer that has been uploaded to this device. An empty one is null.
     pub(super) fn handle_of(&self, buffer: &Buffer) -> cl_mem {
         let Some(copy) = buffer.copy_on(self.id) else { return std::ptr::null_mut() };
-        (&*copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()
+        (&**copy as &dyn Any).downcast_ref::<Memory>().expect("this device made the copy").handle()
     }
 }
 

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use super::entry::{self, Signature};
 use super::extents::{Extent, Extents, Field, Form};
 use super::function::{Blueprint, DeviceFunction};
-use super::reduce::matvec;
+use super::reduce::matvec::{self, Tiling};
 use super::template::{Code, template};
 use super::{Argument, GROUP_SIZE, Machine, Request, Variant};
 use crate::evaluator::Limits;
@@ -167,8 +167,12 @@ pub fn generate<'a>(step: &'a Step, limits: &Limits, form: Form) -> DeviceFuncti
 }
 
 /// A sequence has the registers of its greediest member, so few groups fit a compute unit, and each should load much.
+/// Quantised rows are bound by arithmetic instead, and need all their groups.
 fn with_most_rows(variant: Variant, member: &Step, limits: &Limits) -> Variant {
-    let (Variant::MatVec(usual), Task::Fused(kernel)) = (&variant, &member.task) else { return variant };
+    let (Variant::MatVec(usual @ Tiling { words: None, .. }), Task::Fused(kernel)) = (&variant, &member.task)
+    else {
+        return variant;
+    };
     let tilings =
         matvec::tilings(member, kernel, limits).into_iter().filter(|tiling| tiling.adds_like(usual));
     Variant::MatVec(tilings.max_by_key(|tiling| tiling.rows).expect("the usual one is among them"))

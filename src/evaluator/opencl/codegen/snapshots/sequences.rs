@@ -21,8 +21,8 @@ fn stages(plan: &Plan) -> Vec<usize> {
 
 #[test]
 fn only_small_products_that_repeat_are_joined() -> Result<()> {
-    assert_eq!(stages(&Device::Hopper.plan(&layers(18, 512)?)), [8, 8, 1, 1]);
-    assert_eq!(stages(&Device::Hopper.plan(&layers(8, 512)?)), [1; 8]);
+    assert_eq!(stages(&Device::Hopper.plan(&layers(18, 512)?)), [8, 8, 2]);
+    assert_eq!(stages(&Device::Hopper.plan(&layers(1, 512)?)), [1]);
     assert_eq!(stages(&Device::Hopper.plan(&layers(18, 4096)?)), [1; 18]);
     assert_eq!(stages(&Device::Gpu.plan(&layers(18, 512)?)), [1; 18]);
     Ok(())

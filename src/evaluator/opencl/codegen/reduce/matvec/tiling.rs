@@ -39,14 +39,8 @@ impl Tiling {
     /// The most lanes that leave fewer than a third idle, with one row each.
     fn new(pieces_in_row: usize, group_size: usize, width: usize, words: Option<usize>) -> Tiling {
         let is_busy = |lanes: &usize| 3 * pieces_in_row > 2 * pieces_in_row.next_multiple_of(*lanes);
-        let counts = (0..).map(|halvings| group_size >> halvings).take_while(|&lanes| lanes > MIN_LANES);
-        Tiling {
-            group_size,
-            lanes: counts.into_iter().find(is_busy).unwrap_or(MIN_LANES),
-            rows: 1,
-            width,
-            words,
-        }
+        let mut counts = (0..).map(|halvings| group_size >> halvings).take_while(|&lanes| lanes > MIN_LANES);
+        Tiling { group_size, lanes: counts.find(is_busy).unwrap_or(MIN_LANES), rows: 1, width, words }
     }
 
     pub fn group_rows(&self) -> usize {
