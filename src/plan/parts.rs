@@ -10,8 +10,8 @@ const MIN_ROW_LEN: usize = 1024;
 /// A reduction of so few terms, as of a split matmul's slices, is as good as elementwise.
 const MAX_TERMS: usize = 16;
 
-/// Merges each draft that writes a part into the elementwise kernel that it follows from. It says whether any merged,
-/// which leaves dead stores.
+/// Merges each draft that writes a part into the elementwise kernel or the epilogue that it follows from. It says
+/// whether any merged, which leaves dead stores.
 pub fn merge_parts(drafts: &mut Vec<Draft>, buffer_count: usize, targets: Targets) -> bool {
     if !drafts.iter().any(|draft| draft.write_mode == WriteMode::Disjoint) {
         return false;
@@ -45,13 +45,19 @@ fn absorb(producer: &mut Draft, part: &Draft, has_only_parts: &[bool], targets: 
         producer.writes().any(|buffer| has_only_parts[buffer] && part.reads().any(|read| read == buffer));
     let is_movable = matches!(producer.write_mode, WriteMode::Exclusive | WriteMode::Disjoint)
         && producer.writes().any(|buffer| !has_only_parts[buffer]);
-    let (Task::Fused(first), Task::Fused(second)) = (&mut producer.task, &part.task) else { return false };
+    let target = targets(part.device);
+    let Task::Fused(second) = &part.task else { return false };
+    let first = match &mut producer.task {
+        Task::Fused(kernel) => kernel,
+        // So one convolution writes straight into the padded images of the next.
+        Task::Matmul(_, epilogue) if target.pads_convolutions && second.insts().len() == 1 => epilogue,
+        _ => return false,
+    };
     let are_alike = producer.device == part.device
         && first.row_len() <= MAX_TERMS
         && !second.reduces()
         && first.rows() == second.size();
-    let is_merged =
-        are_alike && is_movable && !are_entangled && merge_kernels(first, second, &targets(part.device));
+    let is_merged = are_alike && is_movable && !are_entangled && merge_kernels(first, second, &target);
     if is_merged {
         producer.write_mode = WriteMode::Disjoint;
     }

@@ -97,6 +97,12 @@ check("dots", [data([2, 3, 700], "float32"), data([5, 700], "float32")],
 let stencil = |p| (p[0][":-2, 1:-1"] + p[0]["2:, 1:-1"] - p[0]["1:-1, :-2"]) * p[1] / (2 + square(p[0]["1:-1, 2:"]));
 check("stencil", [data([40, 523], "float32"), data([38, 1], "float32")], stencil, stencil);
 
+// A convolution writes its result straight into the padded images of the next.
+let sides = options(3, 1);
+check("two convolutions", [data([2, 23, 19, 8], "float32"), data([1, 1, 8, 80], "float32"), data([3, 3, 1, 80], "float32")],
+    |v| conv2d(tanh(conv2d(v[0], v[1]) / 4), v[2], sides + #{groups: 80}),
+    |v| taps(tanh(v[0] @ v[1][0, 0] / 4), 3, 1, 0).reduce(|sum, tap, at| sum + tap * v[2].reshape([9, 80])[at], 0));
+
 // Chains of float32 instructions must give the bits that each instruction gives alone.
 let alone = session(#{fuse: false});
 for shape in [[4099], [70, 64], [41, 100], [20, 131], [9, 1100]] {
@@ -112,6 +118,8 @@ for shape in [[4099], [70, 64], [41, 100], [20, 131], [9, 1100]] {
         where(mixed < b, mixed, -b) / (b + 3) + where(a <= 0, 1, sqrt(relu(a))),
         (2 / (mixed - mixed * mixed) - exp(mixed) * row + (b - b)).cast("bfloat16") + 0.5,
         where(b >= a * 1, a.cast("bfloat16").cast("float32"), b) * where(b > a + a, b, a),
+        minimum(maximum(a + column, 0), 0.5) * maximum(b, -a) + minimum(b * b, a * 1),
+        1 / maximum(a * 0, -(b * 0)),
     ];
     for (got, at) in run(results) {
         let expected = alone.run(results[at]);

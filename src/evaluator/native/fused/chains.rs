@@ -123,6 +123,7 @@ fn can_link(program: &Program, reg: Reg) -> bool {
     let is_simple = match inst.opcode {
         // By itself, it can turn into a multiplication.
         Opcode::Binary(Binary::Div) => !takes_number(program, reg),
+        Opcode::Binary(Binary::Maximum | Binary::Minimum) => true,
         Opcode::Binary(op) => {
             matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Less | Binary::LessEqual)
         }
@@ -243,6 +244,7 @@ impl Builder<'_> {
         let inst = &self.program.kernel.insts()[reader];
         match inst.opcode {
             Opcode::Select => !inst.args[1..].contains(&value),
+            Opcode::Binary(Binary::Maximum | Binary::Minimum) => inst.args[1] != value,
             Opcode::Binary(op) => op == Binary::Mul || inst.args[0] != inst.args[1],
             _ => true,
         }
@@ -250,13 +252,20 @@ impl Builder<'_> {
 
     /// Which of an instruction's operands is to be in the accumulator, given the value that is there.
     fn accumulated_arg(&self, reg: Reg, previous: Option<Reg>) -> usize {
-        let args = &self.program.kernel.insts()[reg].args[..];
-        usize::from(matches!(*args, [first, second] if previous == Some(second) && first != second))
+        let inst = &self.program.kernel.insts()[reg];
+        match (&inst.opcode, &inst.args[..]) {
+            // Their order decides between 0 and -0.
+            (Opcode::Binary(Binary::Maximum | Binary::Minimum), _) => 0,
+            (_, &[first, second]) => usize::from(previous == Some(second) && first != second),
+            _ => 0,
+        }
     }
 
     fn op(&mut self, reg: Reg, accumulated: usize) -> Op {
         let inst = &self.program.kernel.insts()[reg];
         let op = match inst.opcode {
+            Opcode::Binary(Binary::Maximum) => return Op::Maximum(self.place(inst.args[1])),
+            Opcode::Binary(Binary::Minimum) => return Op::Minimum(self.place(inst.args[1])),
             Opcode::Binary(op) => op,
             Opcode::Unary(Unary::Negate) => return Op::Negate,
             Opcode::Unary(Unary::Relu) => return Op::Relu,

@@ -48,6 +48,8 @@ pub enum Op {
     Mul(PlaceId),
     Div(PlaceId),
     DivInto(PlaceId),
+    Maximum(PlaceId),
+    Minimum(PlaceId),
     AddNumber(PlaceId),
     SubNumber(PlaceId),
     MulNumber(PlaceId),
@@ -116,6 +118,12 @@ fn round_to_bfloat16<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let half = simd.select_u32s(is_even, simd.splat_u32s(0x7FFF), simd.splat_u32s(0x8000));
     let rounded = simd.and_u32s(simd.add_u32s(bits, half), simd.splat_u32s(0xFFFF_0000));
     simd.select_f32s(simd.equal_f32s(x, x), cast(rounded), simd.splat_f32s(f32::NAN))
+}
+
+/// The maximum or minimum, given where the first operand wins. A NaN in either gives NaN.
+#[inline(always)]
+fn extreme<S: Simd>(simd: S, wins: S::m32s, a: S::f32s, b: S::f32s) -> S::f32s {
+    simd.select_f32s(simd.equal_f32s(a, a), simd.select_f32s(wins, a, b), a)
 }
 
 /// 1 or 0.
@@ -194,6 +202,12 @@ unsafe fn run_rows<S: Simd, const COUNT: usize>(
                     Op::Mul(place) => with_strip!(place, |a, b| simd.mul_f32s(a, b)),
                     Op::Div(place) => with_strip!(place, |a, b| simd.div_f32s(a, b)),
                     Op::DivInto(place) => with_strip!(place, |a, b| simd.div_f32s(b, a)),
+                    Op::Maximum(place) => {
+                        with_strip!(place, |a, b| extreme(simd, simd.less_than_f32s(b, a), a, b))
+                    }
+                    Op::Minimum(place) => {
+                        with_strip!(place, |a, b| extreme(simd, simd.less_than_f32s(a, b), a, b))
+                    }
                     Op::AddNumber(place) => with_number!(place, add_f32s),
                     Op::SubNumber(place) => with_number!(place, sub_f32s),
                     Op::MulNumber(place) => with_number!(place, mul_f32s),

@@ -13,6 +13,8 @@ const MAX_MEMORY_BOUND_INSTS: usize = 5;
 const MIN_MEMORY_BOUND_SIZE: usize = 1 << 20;
 /// With more instructions than this for each row, a tile takes several rows, to dispatch them less often.
 const MAX_ROW_INSTS_FOR_SMALL_TILES: usize = 12;
+/// A window's taps take no registers and little time, so a longer tile spreads the cost of starting a task.
+const WINDOW_TILE: usize = 4 * TILE;
 /// A row up to this long can stay in registers from pass to pass, rather than being computed again.
 const MAX_RESIDENT_ROW: usize = 16 * TILE;
 /// It does so if computing it again would take this many additions for each element.
@@ -141,7 +143,8 @@ fn reduction_tiling(kernel: &Kernel) -> Tiling {
     if row_len < SHORT_ROW && rows >= SHORT_ROW {
         let is_multi_pass = kernel.passes().iter().filter(|pass| pass.sweeps()).count() > 1;
         let len = if is_multi_pass || !kernel.is_column_reduction() { row_len } else { 1 };
-        let width = (TILE / len).next_multiple_of(SHORT_ROW);
+        let reads_windows = len == 1 && layouts(kernel).any(|layout| has_windows(kernel, layout));
+        let width = if reads_windows { WINDOW_TILE } else { (TILE / len).next_multiple_of(SHORT_ROW) };
         // In whole runs of the last axis, such as the channels, so that what repeats with it is loaded once.
         let run_len = kernel.axes(false).last().map_or(1, |axis| kernel.dims[axis]);
         let width = if (SHORT_ROW..width).contains(&run_len) { width / run_len * run_len } else { width };
@@ -204,6 +207,11 @@ fn inst_count(kernel: &Kernel, level: Level) -> usize {
 
 fn layouts(kernel: &Kernel) -> impl Iterator<Item = &Layout> {
     kernel.insts().iter().filter_map(Inst::layout)
+}
+
+/// Whether a row goes along two axes that cannot be merged, as the taps of a pool or a depthwise convolution do.
+fn has_windows(kernel: &Kernel, layout: &Layout) -> bool {
+    kernel.strided_axes(layout, true).0.len() > 1
 }
 
 /// Whether all rows load the same elements, which are not contiguous.

@@ -16,6 +16,8 @@ use crate::plan::{BufferId, Layout, Opcode};
 const MIN_POINTS_TO_PAD: usize = 1 << 23;
 /// To write the margins of a padded copy apart takes more kernels, but spares a pass over its memory.
 const MIN_SIZE_TO_SPLIT_PAD: usize = 1 << 20;
+/// On the host that pays sooner, since the step that makes the images can then write them into the copy.
+const MIN_SIZE_TO_PAD_IN_PLACE: usize = 1 << 16;
 
 /// A coordinate of a tensor, as an affine function of the axes of a space.
 struct Coordinate {
@@ -352,7 +354,9 @@ impl Lowering<'_> {
     /// A copy from this corner on, with zeros around it.
     fn padded(&mut self, tensor: &Tensor4, dims: Dims, corner: &[isize]) -> Tensor4 {
         let layout = Layout::contiguous(&dims);
-        if dims.iter().product::<usize>() < MIN_SIZE_TO_SPLIT_PAD {
+        let can_pad_in_place = self.target().pads_convolutions && tensor.buffer >= self.trace.inputs.len();
+        let min_size = if can_pad_in_place { MIN_SIZE_TO_PAD_IN_PLACE } else { MIN_SIZE_TO_SPLIT_PAD };
+        if dims.iter().product::<usize>() < min_size {
             return self.copy_among_zeros(tensor, dims, layout.shifted(layout.distance_to(corner)));
         }
         let compute_type = self.dtype().compute_type();
