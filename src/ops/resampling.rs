@@ -64,10 +64,17 @@ impl Interpolation {
         let a = if self.antialias { -0.5 } else { -0.75 };
         match (self.method, distance.abs()) {
             (Method::Bilinear, d) => (1.0 - d).max(0.0),
-            (_, d @ ..1.0) => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
-            (_, d @ ..2.0) => a * (d - 1.0) * (d - 2.0) * (d - 2.0),
-            _ => 0.0,
+            (_, d) => keys_cubic(d, a),
         }
+    }
+}
+
+/// The weight of a pixel at a distance that is not negative, by Keys' cubic with the parameter `a`.
+pub fn keys_cubic(distance: f64, a: f64) -> f64 {
+    match distance {
+        d @ ..1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
+        d @ ..2.0 => a * (d - 1.0) * (d - 2.0) * (d - 2.0),
+        _ => 0.0,
     }
 }
 

@@ -32,6 +32,7 @@ mod model_parts;
 mod models;
 mod numpy_habits;
 mod onnx;
+mod onnx_layers;
 mod ops;
 mod pictures;
 mod properties;

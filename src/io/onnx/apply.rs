@@ -1,10 +1,13 @@
 //! Applies a model: goes through its steps, and has each one's rule build ordinary nodes.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
+use super::channel_order::with_transpose_last;
 use super::fold::Folder;
 use super::import::Rule;
 use super::node::Node;
+use super::precomputed::Ids;
 use super::program::{Body, Slot, Step, Value};
 use crate::array::Array;
 use crate::error::{Error, Result, bail, invalid};
@@ -18,14 +21,16 @@ const MAX_STEPS: usize = 1 << 21;
 pub struct Application<'a> {
     pub runtime: &'a Runtime,
     pub folder: Folder,
+    pub ids: Ids,
     values: RefCell<Vec<Option<Value>>>,
     steps: Cell<usize>,
 }
 
 impl<'a> Application<'a> {
-    pub fn new(runtime: &'a Runtime, slots: usize) -> Self {
+    pub fn new(runtime: &'a Runtime, slots: usize, model_ids: Range<u64>) -> Self {
+        let ids = Ids { of_model: model_ids, first_applied: runtime.graph.next_id() };
         let folder = Folder::new(runtime.graph.next_id());
-        Application { runtime, folder, values: vec![None; slots].into(), steps: Cell::new(0) }
+        Application { runtime, folder, ids, values: vec![None; slots].into(), steps: Cell::new(0) }
     }
 
     pub fn run(&self, body: &Body, arguments: impl IntoIterator<Item = (Slot, Value)>) -> Result<Vec<Value>> {
@@ -40,14 +45,13 @@ impl<'a> Application<'a> {
             self.set(*slot, weight.clone());
         }
         arguments.into_iter().for_each(|(slot, value)| self.set(slot, value));
-        for step in &body.steps {
+        for (position, step) in body.steps.iter().enumerate() {
+            let run_step = || self.run_step(step, body.steps.get(position + 1));
             let about_step = |context: &mut Context| context.subject = Some(step.subject.clone());
-            self.runtime.graph.with_context(about_step, || self.run_step(step)).map_err(
-                |error| match error {
-                    Error::Interrupted => error,
-                    _ => invalid!("{}: {error}", step.subject),
-                },
-            )?;
+            self.runtime.graph.with_context(about_step, run_step).map_err(|error| match error {
+                Error::Interrupted => error,
+                _ => invalid!("{}: {error}", step.subject),
+            })?;
         }
         body.outputs.iter().map(|&slot| self.get(slot)).collect()
     }
@@ -69,9 +73,9 @@ impl<'a> Application<'a> {
         value.ok_or_else(|| invalid!("it uses an input that was left out"))
     }
 
-    fn run_step(&self, step: &Step) -> Result<()> {
+    fn run_step(&self, step: &Step, next_step: Option<&Step>) -> Result<()> {
         let inputs = step.inputs.iter().map(|slot| slot.map(|slot| self.input(slot)).transpose());
-        let node = Node { application: self, step, inputs: inputs.collect::<Result<_>>()? };
+        let node = Node { application: self, step, next_step, inputs: inputs.collect::<Result<_>>()? };
         let first_id = self.runtime.graph.next_id();
         let results = match step.operator.rule {
             Rule::One(rule) => vec![Value::Tensor(rule(&node)?)],
@@ -84,7 +88,7 @@ impl<'a> Application<'a> {
         for (slot, mut result) in step.outputs.iter().zip(results) {
             let Some(slot) = slot else { continue };
             if let Value::Tensor(tensor) = &mut result {
-                *tensor = self.folder.folded(tensor)?;
+                *tensor = with_transpose_last(&self.folder.folded(tensor)?, first_id)?;
                 node.label(tensor, first_id);
             }
             self.set(*slot, result);

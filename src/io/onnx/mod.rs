@@ -6,6 +6,7 @@
 //! | `census`, `reader`, `order`, `program` | check a model once, and turn it into a list of steps over numbered slots |
 //! | `model`, `apply` | take the inputs, and call each step's rule on them |
 //! | `fold` | works out shape arithmetic as it is built |
+//! | `channel_order`, `precomputed` | cancel the transposes between layers; rearrange each weight once |
 //! | `node`, `import/` | what a rule is handed; the table of rules |
 //! | `export/` | writes a graph as a model |
 
@@ -13,6 +14,7 @@
 
 mod apply;
 mod census;
+mod channel_order;
 pub mod export;
 mod external;
 mod fold;
@@ -20,6 +22,7 @@ mod import;
 mod model;
 mod node;
 mod order;
+mod precomputed;
 mod program;
 mod proto;
 mod reader;

@@ -1,6 +1,7 @@
 //! Opens a model, and checks the values that it is applied to.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use prost::Message;
@@ -23,6 +24,8 @@ use crate::runtime::Runtime;
 pub struct Model {
     body: Body,
     slots: usize,
+    /// Those of the nodes that reading it made.
+    ids: Range<u64>,
     inputs: Vec<Input>,
     pub outputs: Vec<String>,
     pub weights: BTreeMap<String, Tensor>,
@@ -48,6 +51,7 @@ impl Model {
         if model.opset_import.is_empty() {
             bail!("it names no opset; it may be only partly copied");
         }
+        let first_id = graph.next_id();
         let mut reader = Reader::new(&model, Stored::new(graph, trainable, ExternalData::beside(path)?));
         let body = reader.main_body(main)?;
         let Reader { slots, stored: Stored { weights, .. }, .. } = reader;
@@ -72,7 +76,7 @@ impl Model {
             );
         }
         let outputs = main.output.iter().map(|output| output.name().into()).collect();
-        Ok(Model { body, slots, inputs, outputs, weights })
+        Ok(Model { body, slots, ids: first_id..graph.next_id(), inputs, outputs, weights })
     }
 
     /// Those without a default.
@@ -113,7 +117,8 @@ impl Model {
         }
         let is_open = |(_, value): &(Slot, Value)| matches!(value, Value::Tensor(tensor) if tensor.shape.size().is_none());
         let has_open_shape = arguments.iter().any(is_open);
-        Application::new(runtime, self.slots).run(&self.body, arguments).map_err(|error| match error {
+        let application = Application::new(runtime, self.slots, self.ids.clone());
+        application.run(&self.body, arguments).map_err(|error| match error {
             Error::Invalid(message) if has_open_shape && message.contains("known") => {
                 invalid!(
                     "{message}. This model needs inputs of known shapes; give their placeholders all extents"

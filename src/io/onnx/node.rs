@@ -12,7 +12,7 @@ use super::proto::tensor_proto::DataType;
 use super::tensor::dtype_of;
 use crate::array::{Array, DType, Kind, MAX_RANK, Scalar};
 use crate::error::{Result, bail, invalid};
-use crate::graph::{Extent, Graph, Tensor};
+use crate::graph::{Extent, Graph, Op, Tensor};
 use crate::ops::slicing::pick;
 
 /// Integers are clamped to well inside their range, so that sums of a few cannot overflow.
@@ -23,6 +23,7 @@ const MAX_LIST_LEN: usize = 1 << 21;
 pub struct Node<'a> {
     pub(super) application: &'a Application<'a>,
     pub(super) step: &'a Step,
+    pub(super) next_step: Option<&'a Step>,
     pub(super) inputs: Vec<Option<Value>>,
 }
 
@@ -157,6 +158,17 @@ impl Node<'_> {
         self.step.outputs.get(output).is_some_and(Option::is_some)
     }
 
+    /// Whether the next node is this operator, and takes this one's result.
+    pub fn is_followed_by(&self, operator: &str) -> bool {
+        let takes_result = |next: &Step| next.inputs.first() == self.step.outputs.first();
+        self.next_step.is_some_and(|next| next.operator.name == operator && takes_result(next))
+    }
+
+    /// The same value, which is computed once for the whole model if it follows from constant weights alone.
+    pub fn precomputed(&self, tensor: &Tensor) -> Result<Tensor> {
+        self.step.precomputed.value_of(tensor, &self.application.ids, self.application.runtime)
+    }
+
     pub fn has(&self, position: usize) -> bool {
         self.inputs.get(position).is_some_and(Option::is_some)
     }
@@ -197,6 +209,11 @@ impl Node<'_> {
 
     /// Names a result after this node, unless it is older than that or a constant.
     pub(super) fn label(&self, result: &Tensor, first_id: u64) {
+        // The next layer will cancel a transpose, and a profile would lose the name with it.
+        let result = match (&result.op, &result.inputs[..]) {
+            (Op::Permute(_), [inner]) if inner.id >= first_id => inner,
+            _ => result,
+        };
         if result.id >= first_id && !result.inputs.is_empty() && result.label().is_none() {
             let operands =
                 Vec::from_iter((0..self.inputs.len()).filter_map(|position| self.input(position).ok()));

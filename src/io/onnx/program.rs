@@ -8,6 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::import::Operator;
+use super::precomputed::Precomputed;
 use super::proto::tensor_proto::DataType;
 use super::tensor::type_name;
 use crate::array::{DType, Shape};
@@ -61,6 +62,7 @@ pub struct Step {
     /// The attributes that a rule took as tensors, which devices keep their copies of.
     pub constants: RefCell<FxHashMap<&'static str, Value>>,
     pub prepared: OnceCell<Rc<dyn Any>>,
+    pub precomputed: Precomputed,
 }
 
 pub enum Attribute {

@@ -250,6 +250,7 @@ impl<'a> Reader<'a> {
             attributes,
             constants: RefCell::default(),
             prepared: OnceCell::new(),
+            precomputed: Default::default(),
         }))
     }
 }

@@ -15,6 +15,25 @@ const MAX_SEARCHED_NODES: usize = 128;
 
 /// `result` is `weights @ v`. Gives fused attention in its place if that is what it is.
 pub fn fused_if_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> Result<Tensor> {
+    fuse(weights, v, result, false)
+}
+
+/// The same for weights that are `where(isnan(p), 0, p)`, which is how PyTorch's exporters give zeros to a row that
+/// sees no key. A score that is NaN itself then gives NaN, as it does in PyTorch.
+pub fn fused_if_safe_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> Result<Tensor> {
+    if let Some([is_nan, zero, softmax]) = operands_of(weights, &Op::Select)
+        && let Some([left, right]) = operands_of(is_nan, &Op::Binary(Binary::NotEqual))
+        && [left.id, right.id] == [softmax.id; 2]
+        && uniform_value(zero) == Some(0.0)
+        && softmax.shape == weights.shape
+        && v.shape.rank() > Some(1)
+    {
+        return fuse(softmax, v, result, true);
+    }
+    Ok(result)
+}
+
+fn fuse(weights: &Tensor, v: &Tensor, result: Tensor, zeroes_empty_rows: bool) -> Result<Tensor> {
     if !suits_fused_attention(v) {
         return Ok(result);
     }
@@ -38,7 +57,7 @@ pub fn fused_if_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> Resul
         gain: gain_of(&factors)?,
         weights: weights.clone(),
         result,
-        zeroes_empty_rows: false,
+        zeroes_empty_rows,
     };
     attention.fused()
 }

@@ -2,13 +2,13 @@
 
 mod find;
 
-pub use find::fused_if_attention;
+pub use find::{fused_if_attention, fused_if_safe_attention};
 
 use super::nn;
 use super::reduce::Reducer;
 use crate::array::{DType, Kind, Scalar, Shape};
 use crate::error::{Result, bail};
-use crate::graph::{Context, Extent, Op, PlainAttention, Tensor, TensorLike, promote};
+use crate::graph::{Context, Extent, Op, PlainAttention, Tensor, TensorLike, Unary, promote};
 
 #[derive(Default)]
 pub struct Options {
@@ -18,6 +18,8 @@ pub struct Options {
     pub mask: Option<Tensor>,
     pub bias: Option<Tensor>,
     pub scale: Option<Tensor>,
+    /// The scaled products are squashed to lie within this of 0, before the bias is added.
+    pub softcap: Option<f64>,
     /// How many keys count.
     pub length: Option<Tensor>,
     pub dropout: Option<Tensor>,
@@ -136,6 +138,9 @@ fn attend(q: &Tensor, k: &Tensor, v: &Tensor, options: &Options) -> Result<Tenso
         None => default_scale(q, wide)?,
     };
     let mut scores = product.mul(scale)?;
+    if let Some(cap) = options.softcap {
+        scores = soft_capped(&scores, cap)?;
+    }
     if let Some(bias) = &options.bias {
         scores = scores.add(bias.cast(wide)?)?;
     }
@@ -153,6 +158,10 @@ fn attend(q: &Tensor, k: &Tensor, v: &Tensor, options: &Options) -> Result<Tenso
     let result = weights.matmul(&v.upcast()?)?.cast(v.dtype)?;
     let [q, k, v] = [q, k, v].map(Tensor::clone);
     PlainAttention { q, k, v, product, scores, gain, weights, result, zeroes_empty_rows: true }.fused()
+}
+
+pub fn soft_capped(scores: &Tensor, cap: f64) -> Result<Tensor> {
+    scores.div(cap)?.unary(Unary::Tanh)?.mul(cap)
 }
 
 /// `1 / sqrt(depth)`.
@@ -195,7 +204,7 @@ fn visibility(q: &Tensor, k: &Tensor, options: &Options) -> Result<Option<Tensor
 }
 
 /// A softmax along the last axis, in which a row of -inf gives zeros.
-fn softmax_or_zeros(scores: &Tensor) -> Result<Tensor> {
+pub fn softmax_or_zeros(scores: &Tensor) -> Result<Tensor> {
     let rows = Reducer::along(&[-1]).keepdims();
     let max = rows.detached_max(scores)?;
     let is_empty = max.equal(f64::NEG_INFINITY)?;

@@ -178,6 +178,7 @@ fn dropout(c: &Call) -> Result<Tensor> {
 
 fn attention(c: &Call) -> Result<Tensor> {
     let options = attention::Options {
+        softcap: None,
         is_causal: c.get_or("causal", false)?,
         mask: layer_tensor(c, "mask")?,
         bias: layer_tensor(c, "bias")?,

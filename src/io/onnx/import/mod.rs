@@ -5,6 +5,7 @@ mod control_flow;
 mod creation;
 mod elementwise;
 mod indexed;
+mod layers;
 mod reductions;
 mod sequences;
 mod shapes;
@@ -34,6 +35,10 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Sequences and optionals", sequences::OPERATORS),
     ("Linear models and features", classical::OPERATORS),
     ("Trees", trees::OPERATORS),
+    ("Convolutions, pools and resampling", layers::IMAGES),
+    ("Normalisation and losses", layers::NORMALISATION),
+    ("Products, attention and recurrent layers", layers::PRODUCTS),
+    ("Quantised", layers::QUANTISED),
 ];
 
 pub struct Operator {
