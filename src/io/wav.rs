@@ -5,6 +5,8 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use bytemuck::Pod;
+
 use super::source::{Endian, Source, read_error};
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, bail, invalid};
@@ -163,18 +165,18 @@ fn convert<const N: usize>(
     let values = data.as_chunks().0.iter().map(|&bytes| value(bytes));
     Array::filled_by(dtype, dims, |bytes| {
         if dtype == DType::F64 {
-            bytemuck::cast_slice_mut(bytes)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(sample, value): (&mut f64, _)| *sample = value);
+            fill(bytes, values);
         } else {
-            bytemuck::cast_slice_mut(bytes)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(sample, value): (&mut f32, _)| *sample = value as f32);
+            fill(bytes, values.map(|value| value as f32));
         }
         Ok(())
     })
+}
+
+fn fill<T: Pod>(bytes: &mut [u8], values: impl Iterator<Item = T>) {
+    for (element, value) in bytemuck::cast_slice_mut(bytes).iter_mut().zip(values) {
+        *element = value;
+    }
 }
 
 /// The samples' dtype picks the encoding, as in SciPy.

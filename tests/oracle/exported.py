@@ -65,9 +65,9 @@ def scripts() -> Iterator[tuple[str, str]]:
             let ys = listed(f.call(a, b));
             ys + gradients(loss(ys) + sum(a) * sum(b), [a, b])
         };
-        let stacks = [input(randn([2] + entry[0])), input(randn([2] + entry[1]))];
+        let examples = [input(randn([2] + entry[0])), input(randn([2] + entry[1]))];
         all.push([`function ${number}`, || with_gradients.call(a, b)]);
-        all.push([`vmap of function ${number}`, || vmap(with_gradients, stacks)]);
+        all.push([`vmap of function ${number}`, || vmap(with_gradients, examples)]);
     }
     save_cases("", all, []);"""
     yield "batching", text + ending

@@ -10,8 +10,6 @@
 //! | `node`, `import/` | what a rule is handed; the table of rules |
 //! | `export/` | writes a graph as a model |
 
-#![allow(dead_code)]
-
 mod apply;
 mod census;
 mod channel_order;

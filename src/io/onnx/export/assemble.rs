@@ -35,9 +35,12 @@ pub struct Assembly {
 struct Assembler<'a> {
     names: FxHashMap<ValueId, String>,
     taken: FxHashSet<String>,
-    /// The operators of each graph, in order, with their places in the list.
-    members: FxHashMap<Scope, Vec<(usize, &'a Operator, &'a [Subgraph])>>,
+    /// The operators of each graph, in order.
+    members: FxHashMap<Scope, Vec<Member<'a>>>,
 }
+
+/// An operator, with its place in the builder's list.
+type Member<'a> = (usize, &'a Operator, &'a [Subgraph]);
 
 pub fn assemble(
     mut nodes: Vec<Node>,

@@ -103,6 +103,10 @@ impl Builder {
         self.data(Array::from_slice(DType::I64, &[numbers.len()], numbers).expect("the list is short"))
     }
 
+    pub fn product<'a>(&'a self, extents: &[Wire<'a>]) -> Wire<'a> {
+        extents.iter().fold(self.int(1), |product, &extent| extent * product)
+    }
+
     /// Joins int64 scalars into a vector, such as a shape.
     pub fn list<'a>(&'a self, scalars: &[Wire<'a>]) -> Wire<'a> {
         if let Some(numbers) = all_known(scalars) {

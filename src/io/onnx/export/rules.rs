@@ -7,7 +7,7 @@ use super::fourier;
 use super::indexing::Windows;
 use super::layout::{TO_CHANNELS_LAST, broadcast};
 use super::reductions::{self, resolved_axes};
-use super::translate::{Translated, Translator};
+use super::translate::Translator;
 use super::wire::Wire;
 use crate::array::{DType, resolve_axis};
 use crate::error::{Result, bail};
@@ -36,13 +36,13 @@ impl<'a> Translator<'a> {
             Op::RandomKey => self.random_key(),
             Op::Iota(extents) => {
                 let dims = self.extents(node, extents)?;
-                let flat = Translated { wire: builder.int(0), dims: dims.clone() }.count().range();
+                let flat = builder.product(&dims).range();
                 if rank == 1 { flat } else { flat.reshape(&dims) }.cast(dtype)
             }
             Op::Count(axes) => {
                 let axes = resolved_axes(axes.as_deref(), input(0).dims.len())?;
-                axes.iter()
-                    .fold(builder.int(1), |count, &axis| input(0).dims[axis as usize] * count)
+                builder
+                    .product(&Vec::from_iter(axes.iter().map(|&axis| input(0).dims[axis as usize])))
                     .cast(dtype)
             }
             Op::ShapeOf => builder.list(&input(0).dims).cast(dtype),

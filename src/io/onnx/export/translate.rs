@@ -26,7 +26,7 @@ impl<'a> Translated<'a> {
     }
 
     pub fn count(&self) -> Wire<'a> {
-        self.dims.iter().fold(self.wire.builder.int(1), |count, &extent| extent * count)
+        self.wire.builder.product(&self.dims)
     }
 }
 
@@ -38,12 +38,16 @@ pub struct Translator<'a> {
     pub placeholders: Vec<Tensor>,
 }
 
+/// `vmap` puts views around it.
+fn is_attention_gradient(mut node: &Tensor) -> bool {
+    while matches!(node.op, Op::StopGradient | Op::Reshape(_) | Op::Broadcast(_) | Op::ExpandDims(_)) {
+        node = &node.inputs[0];
+    }
+    matches!(node.op, Op::Attention(_, part) if part != AttentionPart::Output)
+}
+
 /// The input that has the node's value, if there is one.
 pub fn stands_for(node: &Tensor) -> Option<&Tensor> {
-    let is_attention_gradient = |value: &Tensor| {
-        value.op == Op::StopGradient
-            && matches!(value.inputs[0].op, Op::Attention(_, part) if part != AttentionPart::Output)
-    };
     match &node.op {
         // Fused attention keeps its plain nodes.
         Op::Attention(_, AttentionPart::Output) => node.inputs.last(),
