@@ -103,3 +103,12 @@ fn what_onnx_lacks_is_an_error_at_its_line_and_leaves_the_old_file() {
     }
     assert_eq!(sandbox.read("m.onnx"), "old");
 }
+
+#[test]
+fn attention_is_fused_again_when_it_is_loaded() {
+    let lines = r#"let x = placeholder("float32", [-1, 32, 16], #{name: "x"});
+save_onnx("m.onnx", #{y: attention(x, x, x, #{causal: true})});
+:kernels load_onnx("m.onnx").apply(#{x: randn(2, 32, 16)}).y"#;
+    let steps = Sandbox::on(NATIVE).pipe(lines).text();
+    assert!(steps.contains("attention"), "{steps}");
+}

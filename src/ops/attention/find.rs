@@ -18,12 +18,11 @@ pub fn fused_if_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> Resul
     fuse(weights, v, result, false)
 }
 
-/// The same for weights that are `where(isnan(p), 0, p)`, which is how PyTorch's exporters give zeros to a row that
-/// sees no key. A score that is NaN itself then gives NaN, as it does in PyTorch.
+/// The same for weights that are `where(is_empty, 0, softmax(scores))`, which give zeros to a row that sees no key.
+/// A score that is NaN itself then gives NaN, as it does in PyTorch.
 pub fn fused_if_safe_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> Result<Tensor> {
-    if let Some([is_nan, zero, softmax]) = operands_of(weights, &Op::Select)
-        && let Some([left, right]) = operands_of(is_nan, &Op::Binary(Binary::NotEqual))
-        && [left.id, right.id] == [softmax.id; 2]
+    if let Some([is_empty, zero, softmax]) = operands_of(weights, &Op::Select)
+        && marks_empty_rows(is_empty, softmax)
         && uniform_value(zero) == Some(0.0)
         && softmax.shape == weights.shape
         && v.shape.rank() > Some(1)
@@ -31,6 +30,16 @@ pub fn fused_if_safe_attention(weights: &Tensor, v: &Tensor, result: Tensor) -> 
         return fuse(softmax, v, result, true);
     }
     Ok(result)
+}
+
+/// PyTorch's exporters write `isnan(softmax)`, and `save_onnx` writes `max(scores) == -inf`.
+fn marks_empty_rows(condition: &Tensor, softmax: &Tensor) -> bool {
+    if let Some([left, right]) = operands_of(condition, &Op::Binary(Binary::NotEqual)) {
+        return [left.id, right.id] == [softmax.id; 2];
+    }
+    let Some([maxima, lowest]) = operands_of(condition, &Op::Binary(Binary::Equal)) else { return false };
+    uniform_value(lowest) == Some(f64::NEG_INFINITY)
+        && match_softmax(softmax).is_some_and(|scores| reduces_rows(maxima, Reduction::Max, scores))
 }
 
 fn fuse(weights: &Tensor, v: &Tensor, result: Tensor, zeroes_empty_rows: bool) -> Result<Tensor> {
