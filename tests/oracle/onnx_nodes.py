@@ -157,8 +157,8 @@ def judge(case: Case, folder: Path) -> tuple[str, str]:
         return "refused", error.read_text().splitlines()[0]
     if not result.exists():
         return "wrong", "it crashed"
-    for name, stored in safetensors.deserialize(result.read_bytes()):
-        actual = np.frombuffer(stored["data"], DTYPES[stored["dtype"]]).reshape(stored["shape"])
+    for name, stored in safetensors.deserialize(result.read_bytes()):  # type: ignore[no-untyped-call]
+        actual: NDArray[Any] = np.frombuffer(stored["data"], DTYPES[stored["dtype"]]).reshape(stored["shape"])
         if cause := difference(case, actual, case.outputs[name]):
             return "wrong", f"{name}: {cause}"
     return ("random" if RANDOM.match(case.name) else "pass"), ""

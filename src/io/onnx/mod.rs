@@ -7,10 +7,11 @@
 //! | `model`, `apply` | take the inputs, and call each step's rule on them |
 //! | `fold` | works out shape arithmetic as it is built |
 //! | `channel_order`, `precomputed` | cancel the transposes between layers; rearrange each weight once |
-//! | `node`, `import/` | what a rule is handed; the table of rules |
+//! | `node`, `attributes`, `import/` | what a rule is handed; the table of rules |
 //! | `export/` | writes a graph as a model |
 
 mod apply;
+mod attributes;
 mod census;
 mod channel_order;
 pub mod export;

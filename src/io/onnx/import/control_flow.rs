@@ -69,8 +69,7 @@ pub fn open_loop(
     for ((stand_in, initial), next) in stand_ins.into_iter().zip(state).zip(next) {
         if next.dtype != initial.dtype || !next.shape.may_equal(&initial.shape) {
             bail!(
-                "its graph turns {} of shape {} into {} of shape {}, and only a loop whose rounds are known when the \
-                 model is applied may change its state's shape",
+                "a round turns its state from {} of shape {} into {} of shape {}",
                 initial.dtype,
                 initial.shape,
                 next.dtype,
