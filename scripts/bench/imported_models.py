@@ -83,10 +83,13 @@ class Network:
     def export(self, path: Path, dynamo: bool) -> None:
         inputs = self.inputs(2, self.size)
         options: dict[str, Any] = {"input_names": list(inputs), "output_names": ["y"], "dynamo": dynamo}
+        axes = {0: "batch", 1: "length"} if self.inputs is sentences else {0: "batch"}
         if dynamo:
-            options["dynamic_shapes"] = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
+            options["dynamic_shapes"] = (
+                tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in inputs),
+            )
         else:
-            options["dynamic_axes"] = {name: {0: "batch"} for name in [*inputs, "y"]}
+            options["dynamic_axes"] = dict.fromkeys([*inputs, "y"], axes)
         torch.onnx.export(self.module(), tuple(inputs.values()), path, verbose=False, **options)
 
 
