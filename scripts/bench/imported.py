@@ -64,7 +64,7 @@ def peer(name: str, path: Path, inputs: Inputs, options: argparse.Namespace) -> 
     else:
         onnxruntime = importlib.import_module("onnxruntime")
         settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = os.cpu_count()
+        settings.intra_op_num_threads = len(os.sched_getaffinity(0))
         session = onnxruntime.InferenceSession(path, settings)
         feed = {key: value.numpy() for key, value in inputs.items()}
         step = lambda: session.run(None, feed)[0]  # noqa: E731
