@@ -74,3 +74,6 @@ fn step(model, count) {
     let record = assign(model.ids, update_slice(model.ids, ids, [start]));
     #{logits: logits, ids: argmax(logits, #{keepdims: true}), record: group([record])}
 }
+
+// The step's logits alone, for a caller that chooses and keeps the tokens itself.
+fn next_logits(model, count) { step(model, count).logits }
