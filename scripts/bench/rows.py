@@ -80,7 +80,7 @@ def workload_row(suite: str, script: Script, workers: dict[str, Worker], setting
         return script.measure() if side == OURS else workers[peers.LIBRARY_OF[side]].measure(side, workload)
 
     row = Row(suite, workload.title, workload.dtype, workload.flops)
-    measured = row.measure([OURS, *chosen_peers(workload, workers)], measure)
+    measured = row.measure([OURS, *chosen_peers(workload, workers)], measure, workload.tolerance)
     if ours := measured.get(OURS):
         row.least_bytes = ours.result_size * ITEM_BYTES[workload.dtype]
         row.least_bytes += sum(spec.size * ITEM_BYTES[spec.dtype] for spec in workload.inputs)

@@ -54,6 +54,8 @@ class Workload:
     """The inputs are a batch, its classes and first weights, and the formulas give the logits."""
     against_float64: bool = False
     """It is `a @ b`, and each side's error is measured too."""
+    tolerance: float | None = None
+    """How far the sides' results may differ, in place of the usual bound for `dtype`."""
 
     @property
     def inputs(self) -> list[Input]:

@@ -8,6 +8,9 @@ from workloads import Formula, Input, Target, Workload
 
 Step = Callable[[Any, Any, Any], tuple[Any, Any]]
 
+# Rounding adds up over so many steps: each side's Lorenz gradient is up to 3e-4 from that in float64.
+TOLERANCE = 1e-3
+
 
 def oscillator(np: Any, p: Any, state: Any) -> tuple[Any, Any]:
     """A state of scalars, which XLA compiles into one loop."""
@@ -86,9 +89,9 @@ def workloads(target: Target) -> list[Workload]:
             [loss, gradients(loss, [a])[0]]"""
         inputs = [Input((3,), deviation=0.1)]
         python = in_jax(step, start, rounds)
-        return Workload(
-            f"scan-{step.__name__}", inputs, rhai, python, size=f"{rounds} rounds", peers=("jax",)
-        )
+        name = f"scan-{step.__name__}"
+        size = f"{rounds} rounds"
+        return Workload(name, inputs, rhai, python, size=size, peers=("jax",), tolerance=TOLERANCE)
 
     # So little work in each round is for the host alone.
     if target.on_gpu:
