@@ -123,17 +123,6 @@ fn each_example_in_the_reference_gives_its_value() {
 }
 
 #[test]
-fn the_code_in_the_manual_runs() {
-    for page in ["README.md", "docs/language.md", "docs/custom-ops.md", "docs/files.md", "docs/mpi.md"] {
-        let sandbox = Sandbox::on(NATIVE);
-        let blocks = code_blocks(page);
-        assert!(!blocks.is_empty());
-        let output = sandbox.eval(&blocks.join("\n"));
-        assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{page}");
-    }
-}
-
-#[test]
 fn a_custom_kernel_trains_on_every_device() {
     for device in all_devices() {
         let output = run_example("custom_kernel", device);

@@ -1,10 +1,6 @@
 //! Several processes under Open MPI, on loopback.
 
-use crate::sandbox::{NATIVE, Sandbox, all_devices, is_installed, project_file};
-
-fn has_mpi() -> bool {
-    is_installed("Open MPI", std::process::Command::new("mpirun").arg("--version").output().is_ok())
-}
+use crate::sandbox::{NATIVE, Sandbox, all_devices, has_mpi, project_file};
 
 /// The ranks draw different first weights, and those of rank 0 are the ones that a lone process draws.
 const TRAINING: &str = r#"

@@ -10,6 +10,16 @@ use tempfile::TempDir;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tensorsh");
 pub const NATIVE: &str = "ts:native:cpu";
 
+/// Lets `mpirun` start any number of ranks, as any user, with no network.
+pub const MPI_ON_LOOPBACK: [(&str, &str); 6] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_btl", "self,tcp"),
+    ("OMPI_MCA_btl_tcp_if_include", "lo"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+];
+
 pub struct Sandbox {
     home: TempDir,
     variables: Vec<(&'static str, String)>,
@@ -114,9 +124,12 @@ impl Sandbox {
 
     pub fn run_ranks(&self, count: usize, args: &[&str]) -> Output {
         let mut command = Command::from_std(self.command_for("mpirun"));
-        command.args(["--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,tcp"]);
-        command.args(["--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]);
-        Output::of(command.args(["--timeout", "120", "-n", &count.to_string(), BINARY]).args(args))
+        command.envs(MPI_ON_LOOPBACK);
+        Output::of(
+            command
+                .args(["--oversubscribe", "--timeout", "120", "-n", &count.to_string(), BINARY])
+                .args(args),
+        )
     }
 
     pub fn run(&self, args: &[&str]) -> Output {
@@ -152,6 +165,10 @@ pub fn is_installed(name: &str, is_there: bool) -> bool {
         std::io::stderr().write_all(note.as_bytes()).unwrap();
     }
     is_there
+}
+
+pub fn has_mpi() -> bool {
+    is_installed("Open MPI", std::process::Command::new("mpirun").arg("--version").output().is_ok())
 }
 
 static DEVICES: LazyLock<Vec<String>> = LazyLock::new(|| {

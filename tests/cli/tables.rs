@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use crate::sandbox::{NATIVE, Output, Sandbox, code_blocks, project_file};
+use crate::sandbox::{NATIVE, Output, Sandbox, project_file};
 
 fn with_file(contents: impl AsRef<[u8]>, code: &str) -> Output {
     let sandbox = Sandbox::on(NATIVE);
@@ -376,12 +376,4 @@ fn a_tilde_is_the_home_folder() {
     let sandbox = Sandbox::on(NATIVE);
     sandbox.eval(r#"save("~/t.csv", [1]); write_text("~t.txt", "x")"#).text();
     assert_eq!((sandbox.read("t.csv"), sandbox.read("~t.txt")), ("1\n".into(), "x".into()));
-}
-
-#[test]
-fn the_code_in_the_manual_runs() {
-    let blocks = code_blocks("docs/tables.md");
-    let sandbox = Sandbox::on(NATIVE);
-    sandbox.write("scripts/data/iris.csv", std::fs::read(project_file("scripts/data/iris.csv")).unwrap());
-    assert_eq!(sandbox.eval(&blocks.join("\n")).text(), r#"["setosa", "versicolor", "virginica"]"#);
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::sandbox::{Sandbox, project_file};
 
-struct Terminal {
+pub struct Terminal {
     child: Child,
     keys: File,
     screen: Receiver<Vec<u8>>,
@@ -18,7 +18,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(sandbox: &Sandbox, args: &[&str]) -> Terminal {
+    pub fn open(sandbox: &Sandbox, args: &[&str]) -> Terminal {
         let [keys, slave] = crate::pty::open(40, 120);
         let mut command = sandbox.command();
         command.args(args).env("TERM", "xterm");
@@ -63,7 +63,7 @@ impl Terminal {
 
     /// Types keys and Enter, and gives what is printed before the next prompt.
     #[track_caller]
-    fn enter(&mut self, keys: &str) -> String {
+    pub fn enter(&mut self, keys: &str) -> String {
         self.press(&format!("{keys}\r"));
         // The editor turns bracketed paste off when it hands over a line, and on again for the next.
         self.wait_for("\x1b[?2004l");
