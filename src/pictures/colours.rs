@@ -1,9 +1,8 @@
-//! The palette that tells series apart, and the colour map that shows a matrix's values.
+//! The palette that tells series apart.
 
 pub type Rgb = [u8; 3];
 
 pub const BLACK: Rgb = [0x22; 3];
-pub const WHITE: Rgb = [0xff; 3];
 pub const LIGHT_GREY: Rgb = [0xe6; 3];
 
 /// How many series get a colour of their own.
@@ -13,10 +12,6 @@ pub const PALETTE_LEN: usize = 2 * colorous::CATEGORY10.len();
 pub fn of_series(index: usize) -> Rgb {
     let strong = colorous::CATEGORY10[index % colorous::CATEGORY10.len()].as_array();
     if index % PALETTE_LEN < PALETTE_LEN / 2 { strong } else { strong.map(|channel| channel / 2 + 128) }
-}
-
-pub fn colour_map(fraction: f64) -> Rgb {
-    colorous::VIRIDIS.eval_continuous(fraction).as_array()
 }
 
 /// From 0 for black to 1 for white, with the weights of Rec. 601.

@@ -1,6 +1,6 @@
 //! A histogram takes an array, and counts its finite values in bins of equal width.
 
-use super::{Axis, finite_range, numbers, warn_of_non_finite};
+use super::{Axis, AxisOptions, finite_range, numbers, warn_of_non_finite};
 use crate::array::Array;
 use crate::console::Console;
 use crate::error::{Result, bail};
@@ -13,10 +13,16 @@ const MAX_INTEGER: f64 = 1e12;
 pub struct Histogram {
     range: Axis,
     pub(super) counts: Vec<usize>,
+    y_axis: AxisOptions,
 }
 
 impl Histogram {
-    pub fn new(array: &Array, bins: Option<usize>, console: &Console) -> Result<Histogram> {
+    pub fn new(
+        array: &Array,
+        bins: Option<usize>,
+        y_axis: AxisOptions,
+        console: &Console,
+    ) -> Result<Histogram> {
         if let Some(bins) = bins.filter(|bins| !(1..=MAX_BINS).contains(bins)) {
             bail!("`bins` must be from 1 to {MAX_BINS}, not {bins}");
         }
@@ -42,11 +48,17 @@ impl Histogram {
             let bin = (range.fraction(value) * bins as f64 + 1e-10) as usize;
             counts[bin.min(bins - 1)] += 1;
         }
-        Ok(Histogram { range, counts })
+        Ok(Histogram { range, counts, y_axis })
     }
 
     pub(super) fn axes(&self) -> [Axis; 2] {
         let tallest = self.counts.iter().copied().fold(1, usize::max);
-        [self.range, Axis::new(Some((0.0, tallest as f64 * 1.05))).integer(true)]
+        // A log axis starts where a count of 1 still has a bar.
+        let range = if self.y_axis.can_show(0.0) {
+            (0.0, tallest as f64 * 1.05)
+        } else {
+            (0.6, tallest as f64 * 1.5)
+        };
+        [self.range, Axis::scaled(Some(range), self.y_axis).integer(true)]
     }
 }

@@ -1,7 +1,9 @@
 //! Plots, histograms and images. A script's `plot`, `hist` or `imshow` hands over host arrays, and gets a
-//! [`Figure`], which `terminal` draws as text and `page` as a PNG or SVG file.
+//! [`Panel`]. One or more of those are a [`Figure`], which `terminal` draws as text and `page` as a PNG or
+//! SVG file.
 
 mod axis;
+mod colour_map;
 mod colours;
 mod histogram;
 mod image;
@@ -12,15 +14,25 @@ mod terminal;
 use std::path::Path;
 
 use axis::Axis;
+pub use axis::AxisOptions;
+pub use colour_map::ColourMap;
 pub use histogram::Histogram;
-pub use image::Image;
+pub use image::{Image, ImageOptions};
 pub use plot::{Plot, PlotOptions};
 
 use crate::array::{Array, Kind};
 use crate::console::{self, Console, Interrupt, Picture};
 use crate::error::{Result, bail};
 
+/// Panels in a grid, row by row. The last places may be empty.
 pub struct Figure {
+    pub title: Label,
+    pub rows: usize,
+    pub columns: usize,
+    pub panels: Vec<Panel>,
+}
+
+pub struct Panel {
     pub title: Label,
     pub x_label: Label,
     pub y_label: Label,
@@ -43,13 +55,19 @@ impl Figure {
     pub fn save(&self, path: &Path, interrupt: &Interrupt) -> Result<()> {
         page::save(self, path, interrupt)
     }
+}
+
+impl Panel {
+    pub fn alone(self) -> Figure {
+        Figure { title: Label::default(), rows: 1, columns: 1, panels: vec![self] }
+    }
 
     /// The x axis and the y axis.
     fn axes(&self) -> [Axis; 2] {
         match &self.content {
             Content::Plot(plot) => plot.axes,
             Content::Histogram(histogram) => histogram.axes(),
-            Content::Image(image) => [Axis::of_pixels(image.width), Axis::of_pixels(image.height).reversed()],
+            Content::Image(image) => image.axes,
         }
     }
 

@@ -3,12 +3,14 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Axis, Label, colours, finite_range, numbers, warn_of_non_finite};
+use super::{Axis, AxisOptions, Label, colours, finite_range, numbers, warn_of_non_finite};
 use crate::array::{Array, Scalar};
 use crate::console::Console;
 use crate::error::{Result, bail};
 
 const MAX_SERIES: usize = 1000;
+/// In lengths of the frame. Points beyond are brought in to here, so that their differences stay finite.
+const FAR: f64 = 1e300;
 
 pub type Point = [f64; 2];
 
@@ -27,6 +29,7 @@ pub struct PlotOptions {
     pub legend: Option<Vec<String>>,
     pub classes: Option<Array>,
     pub is_points: bool,
+    pub axes: [AxisOptions; 2],
 }
 
 /// What a series puts on a surface, in its pixels from the top left.
@@ -39,40 +42,94 @@ pub struct Marks {
 impl Plot {
     /// Each array is a series, or a matrix with one in each column. If `x` is empty, points count from 0.
     pub fn new(x: &[Array], y: &[Array], options: PlotOptions, console: &Console) -> Result<Plot> {
-        let lists = pair(columns(x)?, columns(y)?)?;
-        let points = || lists.iter().flatten();
-        let drawn = || points().filter(|point| is_finite(point));
-        let total = points().count();
-        let non_finite = total - drawn().count();
+        let mut lists = pair(columns(x)?, columns(y)?)?;
+        let total = lists.iter().flatten().count();
+        let mut non_finite = 0;
+        let mut non_positive = 0;
+        for point in lists.iter_mut().flatten() {
+            if !is_finite(point) {
+                non_finite += 1;
+            } else if !(0..2).all(|axis| options.axes[axis].can_show(point[axis])) {
+                non_positive += 1;
+                *point = [f64::NAN; 2];
+            }
+        }
         let axes = [0, 1].map(|axis| {
-            let values = || drawn().map(|point| point[axis]);
+            let values = || lists.iter().flatten().filter(|point| is_finite(point)).map(|point| point[axis]);
             let range = finite_range(values());
             let is_integer = range.is_some() && values().all(|value| value.fract() == 0.0);
-            Axis::new(range).integer(is_integer).padded()
+            Axis::scaled(range, options.axes[axis]).integer(is_integer).padded().limited(options.axes[axis])
         });
         let series = match &options.classes {
             Some(classes) => by_class(&lists, classes, options.legend)?,
             None => named(lists, options.legend)?,
         };
         warn_of_non_finite(console, non_finite, total);
+        if non_positive > 0 {
+            console.warn(format_args!(
+                "a log axis has no place for 0 or less: {non_positive} of {total} points are not drawn"
+            ));
+        }
         Ok(Plot { series, is_points: options.is_points, axes })
     }
 
     pub(super) fn marks(&self, series: &Series, [width, height]: [f64; 2]) -> Marks {
         let [x_axis, y_axis] = self.axes;
-        let place = |&[x, y]: &Point| [x_axis.fraction(x) * width, (1.0 - y_axis.fraction(y)) * height];
+        let fractions =
+            |&[x, y]: &Point| [x_axis.fraction(x), y_axis.fraction(y)].map(|at| at.clamp(-FAR, FAR));
+        let place = |[across, up]: Point| [across * width, (1.0 - up) * height];
         let mut marks = Marks::default();
         let mut dotted_pixels = FxHashSet::default();
         for run in series.points.split(|point| !is_finite(point)) {
+            let points = run.iter().map(fractions);
             if self.is_points || run.len() == 1 {
                 let is_first_in_pixel = |dot: &Point| dotted_pixels.insert(dot.map(|at| at as u32));
-                marks.dots.extend(run.iter().map(place).filter(is_first_in_pixel));
-            } else if !run.is_empty() {
-                marks.lines.push(downsample(&run.iter().map(place).collect::<Vec<_>>()));
+                marks.dots.extend(points.filter(is_in_frame).map(place).filter(is_first_in_pixel));
+            } else {
+                for line in visible_parts(&points.collect::<Vec<_>>()) {
+                    marks.lines.push(downsample(&line.into_iter().map(place).collect::<Vec<_>>()));
+                }
             }
         }
         marks
     }
+}
+
+fn is_in_frame(fractions: &Point) -> bool {
+    fractions.iter().all(|at| (0.0..=1.0).contains(at))
+}
+
+/// The pieces of a line that lie within the unit square.
+fn visible_parts(line: &[Point]) -> Vec<Vec<Point>> {
+    let mut parts: Vec<Vec<Point>> = Vec::new();
+    for pair in line.windows(2) {
+        let Some([start, end]) = clip([pair[0], pair[1]]) else { continue };
+        match parts.last_mut() {
+            Some(part) if part.last() == Some(&start) => part.push(end),
+            _ => parts.push(vec![start, end]),
+        }
+    }
+    parts
+}
+
+/// Moves each end of a segment along it, until it lies within the unit square. `None` if no part does.
+fn clip(mut ends: [Point; 2]) -> Option<[Point; 2]> {
+    for (axis, other_axis) in [(0, 1), (1, 0)] {
+        if ends.iter().all(|end| end[axis] < 0.0) || ends.iter().all(|end| end[axis] > 1.0) {
+            return None;
+        }
+        for (moved, fixed) in [(0, 1), (1, 0)] {
+            let outer = ends[moved];
+            let inner = ends[fixed];
+            let edge = outer[axis].clamp(0.0, 1.0);
+            if edge != outer[axis] {
+                let along = (edge - inner[axis]) / (outer[axis] - inner[axis]);
+                ends[moved][axis] = edge;
+                ends[moved][other_axis] = inner[other_axis] + along * (outer[other_axis] - inner[other_axis]);
+            }
+        }
+    }
+    Some(ends)
 }
 
 fn is_finite([x, y]: &Point) -> bool {

@@ -2,23 +2,23 @@
 
 use tiny_skia::Pixmap;
 
-use crate::sandbox::{NATIVE, Sandbox, code_blocks};
+use crate::sandbox::{NATIVE, Sandbox};
 
-const BLUE: [u8; 3] = [0x1f, 0x77, 0xb4];
+pub const BLUE: [u8; 3] = [0x1f, 0x77, 0xb4];
 const ORANGE: [u8; 3] = [0xff, 0x7f, 0x0e];
 
-fn sandbox() -> Sandbox {
+pub fn sandbox() -> Sandbox {
     Sandbox::on(NATIVE).with("COLUMNS", "40").with("TERM", "xterm").with("COLORTERM", "").with("NO_COLOR", "")
 }
 
 /// Runs code that writes `p.svg`.
-fn svg(code: &str) -> String {
+pub fn svg(code: &str) -> String {
     let sandbox = sandbox();
     sandbox.eval(code).text();
     sandbox.read("p.svg")
 }
 
-fn texts(svg: &str) -> Vec<&str> {
+pub fn texts(svg: &str) -> Vec<&str> {
     svg.lines()
         .filter_map(|line| line.strip_suffix("</text>")?.split_once('>'))
         .map(|(_, text)| text)
@@ -26,14 +26,14 @@ fn texts(svg: &str) -> Vec<&str> {
 }
 
 /// Runs code that writes `p.png`.
-fn png(code: &str) -> Pixmap {
+pub fn png(code: &str) -> Pixmap {
     let sandbox = sandbox();
     sandbox.eval(code).text();
     Pixmap::load_png(sandbox.path("p.png")).unwrap()
 }
 
 /// The mean position of the pixels of a colour, from the top left.
-fn centre(picture: &Pixmap, colour: [u8; 3]) -> [usize; 2] {
+pub fn centre(picture: &Pixmap, colour: [u8; 3]) -> [usize; 2] {
     let pixels = picture.data().chunks(4).enumerate();
     let found: Vec<usize> = pixels.filter(|(_, pixel)| pixel[..3] == colour).map(|(at, _)| at).collect();
     assert!(!found.is_empty(), "nothing is {colour:?}");
@@ -171,12 +171,6 @@ fn without_a_terminal_progress_only_gives_its_items() {
     }"#;
     let output = sandbox().eval(code);
     assert_eq!((output.stdout.as_str(), output.stderr.as_str()), ("2 3 5 6 9 7 a 8 ", ""));
-}
-
-#[test]
-fn the_code_on_the_manuals_page_runs() {
-    let code = code_blocks("docs/pictures.md").join("\n");
-    assert!(sandbox().eval(&code).text().contains("Attention"));
 }
 
 #[cfg(target_os = "linux")]

@@ -1,15 +1,17 @@
-//! Takes a figure, and gives a page of shapes: the frame, the ticks, the labels, the legend and the data,
+//! Takes a panel, and gives its shapes: the frame, the ticks, the labels, the legend and the data,
 //! each in its place. Lengths are in SVG's pixels, from the top left.
 
-use super::{Anchor, DENSITY, Page, Shape, Text, font};
+use super::{Anchor, DENSITY, Shape, Text, font};
 use crate::pictures::axis::{Axis, Tick};
 use crate::pictures::colours::{self, BLACK, LIGHT_GREY, Rgb};
+use crate::pictures::image::Raster;
 use crate::pictures::plot::Point;
-use crate::pictures::{Content, Figure, Histogram, Image, Label, Plot, elide};
+use crate::pictures::{Content, Histogram, Image, Label, Panel, Plot, elide};
 
-const FRAME: [usize; 2] = [640, 400];
-const MARGIN: f64 = 16.0;
+pub const FRAME: [usize; 2] = [640, 400];
+pub const MARGIN: f64 = 16.0;
 const TICK: f64 = 5.0;
+const PAGE_TITLE_SIZE: f64 = 20.0;
 const TITLE_SIZE: f64 = 17.0;
 const LABEL_SIZE: f64 = 14.0;
 const SMALL_SIZE: f64 = 12.0;
@@ -24,27 +26,44 @@ const TICK_ROW: f64 = 22.0;
 /// With more than this, dots are drawn smaller.
 const MAX_LARGE_DOTS: usize = 2000;
 
-/// The shapes so far, and the frame that holds the data.
-struct Layout {
-    shapes: Vec<Shape>,
-    corner: Point,
+/// A panel's shapes, with the top left corner of its frame at the origin.
+#[derive(Default)]
+pub struct Layout {
+    pub shapes: Vec<Shape>,
+    /// How far they reach to the left of that corner and above it.
+    pub before: [f64; 2],
+    /// How far to the right and below.
+    pub after: [f64; 2],
+    /// The frame's.
     size: [f64; 2],
 }
 
-pub fn lay_out(figure: &Figure) -> Page {
-    let size = match &figure.content {
+/// The title of a whole page, which it may widen, and the room that it takes.
+pub fn of_title(Label(title): &Label, page_width: f64) -> (Vec<Shape>, [f64; 2]) {
+    if title.is_empty() {
+        return (Vec::new(), [0.0; 2]);
+    }
+    let room = font::width(title, PAGE_TITLE_SIZE).min(FRAME[0] as f64).max(page_width - 2.0 * MARGIN).ceil();
+    let mut layout = Layout::default();
+    layout.label(title, [MARGIN + room / 2.0, MARGIN + PAGE_TITLE_SIZE], PAGE_TITLE_SIZE, room, false);
+    (layout.shapes, [room + 2.0 * MARGIN, PAGE_TITLE_SIZE + MARGIN])
+}
+
+/// `frame` is the room for the data, of which an image may take only a part.
+pub fn of_panel(panel: &Panel, frame: [usize; 2]) -> Layout {
+    let size = match &panel.content {
         Content::Image(image) => {
-            let pixels = image.size_within(FRAME.map(|side| side * DENSITY));
+            let pixels = image.size_within(frame.map(|side| side * DENSITY));
             pixels.map(|side| side.div_ceil(DENSITY))
         }
-        _ => FRAME,
+        _ => frame,
     };
     let [width, height] = size.map(|side| side as f64);
-    let [x_axis, y_axis] = figure.axes();
+    let [x_axis, y_axis] = panel.axes();
     let x_ticks = x_axis.ticks_that_fit(10, width, |text| font::width(text, SMALL_SIZE) + MARGIN);
     let y_ticks = vertical_ticks(y_axis, height);
 
-    let Figure { title: Label(title), x_label: Label(x_label), y_label: Label(y_label), .. } = figure;
+    let Panel { title: Label(title), x_label: Label(x_label), y_label: Label(y_label), .. } = panel;
     let room_for = |text: &str| if text.is_empty() { 0.0 } else { LABEL_ROW };
     // Text is centred on the frame, and may be longer than the side of a small one.
     let [max_width, max_height] = FRAME.map(|side| side as f64);
@@ -53,15 +72,13 @@ pub fn lay_out(figure: &Figure) -> Page {
     let x_overhang = ((text_width - width) / 2.0).max(widest(&x_ticks) / 2.0);
     let y_overhang = (text_height - height).max(0.0) / 2.0;
     let y_axis_width = room_for(y_label) + widest(&y_ticks) + 2.0 * TICK;
-    let left = (MARGIN + y_axis_width.max(x_overhang)).ceil();
-    let top = (MARGIN + room_for(title).max(y_overhang)).ceil();
-    let mut layout = Layout { shapes: Vec::new(), corner: [left, top], size: [width, height] };
+    let mut layout = Layout { size: [width, height], ..Layout::default() };
 
-    let key_width = match &figure.content {
+    let key_width = match &panel.content {
         Content::Plot(plot) => {
             layout.grid(&x_ticks, &y_ticks);
             layout.plot(plot);
-            layout.legend(figure.legend(), plot.is_points)
+            layout.legend(panel.legend(), plot.is_points)
         }
         Content::Histogram(histogram) => {
             layout.grid(&[], &y_ticks);
@@ -69,21 +86,19 @@ pub fn lay_out(figure: &Figure) -> Page {
             0.0
         }
         Content::Image(image) => {
-            let resized = image.resized(size.map(|side| side * DENSITY));
-            layout.shapes.push(Shape::Image { corner: layout.corner, image: resized });
-            image.scale.map_or(0.0, |scale| layout.colour_bar(scale))
+            let resized = image.raster.resized(size.map(|side| side * DENSITY));
+            layout.shapes.push(Shape::Image { corner: [0.0; 2], image: image.coloured(resized) });
+            image.scale.map_or(0.0, |(scale, _)| layout.colour_bar(image, scale))
         }
     };
     layout.frame(&x_ticks, &y_ticks);
-    let centre = left + width / 2.0;
-    let bottom = top + height;
-    layout.label(title, [centre, top - 12.0], TITLE_SIZE, false);
-    layout.label(x_label, [centre, bottom + 2.0 * TICK_ROW], LABEL_SIZE, false);
-    layout.label(y_label, [left - y_axis_width + LABEL_SIZE, top + height / 2.0], LABEL_SIZE, true);
-
-    let right_edge = left + width + key_width.max(x_overhang);
-    let bottom_edge = bottom + (TICK_ROW + room_for(x_label)).max(y_overhang);
-    Page { size: [right_edge, bottom_edge].map(|edge| (edge + MARGIN).ceil()), shapes: layout.shapes }
+    layout.label(title, [width / 2.0, -12.0], TITLE_SIZE, max_width, false);
+    layout.label(x_label, [width / 2.0, height + 2.0 * TICK_ROW], LABEL_SIZE, max_width, false);
+    layout.label(y_label, [LABEL_SIZE - y_axis_width, height / 2.0], LABEL_SIZE, max_height, true);
+    layout.before = [y_axis_width.max(x_overhang), room_for(title).max(y_overhang)];
+    layout.after =
+        [width + key_width.max(x_overhang), height + (TICK_ROW + room_for(x_label)).max(y_overhang)];
+    layout
 }
 
 fn vertical_ticks(axis: Axis, height: f64) -> Vec<Tick> {
@@ -97,7 +112,7 @@ fn widest(ticks: &[Tick]) -> f64 {
 impl Layout {
     /// The point at these fractions of the frame, from its bottom left.
     fn at(&self, across: f64, up: f64) -> Point {
-        [self.corner[0] + across * self.size[0], self.corner[1] + (1.0 - up) * self.size[1]]
+        [across * self.size[0], (1.0 - up) * self.size[1]]
     }
 
     fn rule(&mut self, points: impl Into<Vec<Point>>, colour: Rgb) {
@@ -110,10 +125,9 @@ impl Layout {
         self.shapes.push(Shape::Text(text));
     }
 
-    /// The title or an axis's label, cut to the side of a full frame.
-    fn label(&mut self, text: &str, at: Point, size: f64, is_rotated: bool) {
-        let room = if is_rotated { FRAME[1] } else { FRAME[0] };
-        let text = elide(text, |text| font::width(text, size) <= room as f64);
+    /// The title or an axis's label, cut to fit `room`.
+    fn label(&mut self, text: &str, at: Point, size: f64, room: f64, is_rotated: bool) {
+        let text = elide(text, |text| font::width(text, size) <= room);
         if !text.is_empty() {
             self.shapes.push(Shape::Text(Text { text, at, anchor: Anchor::Middle, size, is_rotated }));
         }
@@ -144,17 +158,15 @@ impl Layout {
     }
 
     fn plot(&mut self, plot: &Plot) {
-        let [left, top] = self.corner;
-        let placed = |points: Vec<Point>| points.into_iter().map(|[x, y]| [left + x, top + y]).collect();
         let all_marks: Vec<_> = plot.series.iter().map(|series| plot.marks(series, self.size)).collect();
         let is_crowded = all_marks.iter().map(|marks| marks.dots.len()).sum::<usize>() > MAX_LARGE_DOTS;
         for (index, marks) in all_marks.into_iter().enumerate() {
             let colour = colours::of_series(index);
-            let line = |points| Shape::Line { points: placed(points), colour, width: LINE_WIDTH };
+            let line = |points| Shape::Line { points, colour, width: LINE_WIDTH };
             self.shapes.extend(marks.lines.into_iter().map(line));
             if !marks.dots.is_empty() {
                 let radius = if is_crowded { 1.2 } else { 3.0 };
-                self.shapes.push(Shape::Dots { centres: placed(marks.dots), colour, radius });
+                self.shapes.push(Shape::Dots { centres: marks.dots, colour, radius });
             }
         }
     }
@@ -196,10 +208,12 @@ impl Layout {
     }
 
     /// Gives the width that it takes.
-    fn colour_bar(&mut self, scale: Axis) -> f64 {
+    fn colour_bar(&mut self, image: &Image, scale: Axis) -> f64 {
         let [right, top] = self.at(1.0, 1.0);
         let size = [MARGIN, self.size[1]].map(|side| side as usize * DENSITY);
-        let image = Image::colour_bar(size[1]).resized(size);
+        let mut pixels = Raster::of_levels(size[1]).pixels;
+        pixels.reverse();
+        let image = image.coloured(Raster { width: 1, height: size[1], pixels }.resized(size));
         self.shapes.push(Shape::Image { corner: [right + MARGIN, top], image });
         let ticks = vertical_ticks(scale, self.size[1]);
         let x = right + 2.0 * MARGIN;

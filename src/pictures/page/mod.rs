@@ -1,16 +1,18 @@
-//! Saves a figure as a file. `layout` turns it into a [`Page`] of simple shapes, which `png` rasterises and
-//! `svg` writes out, so that both formats show the same picture.
+//! Saves a figure as a file. `layout` and `grid` turn it into a [`Page`] of simple shapes, which `png`
+//! rasterises and `svg` writes out, so that both formats show the same picture.
 
 mod font;
+mod grid;
 mod layout;
 mod png;
 mod svg;
 
 use std::path::Path;
 
+use super::Figure;
 use super::colours::Rgb;
+use super::image::Raster;
 use super::plot::Point;
-use super::{Figure, Image};
 use crate::console::Interrupt;
 use crate::error::{Error, Result};
 use crate::files;
@@ -42,9 +44,24 @@ enum Shape {
     /// Its pixels are already at the page's density.
     Image {
         corner: Point,
-        image: Image,
+        image: Raster,
     },
     Text(Text),
+}
+
+impl Shape {
+    fn moved(mut self, [right, down]: Point) -> Shape {
+        let points = match &mut self {
+            Shape::Line { points, .. } | Shape::Dots { centres: points, .. } => points.as_mut_slice(),
+            Shape::Rectangle { corner, .. } | Shape::Image { corner, .. } => std::slice::from_mut(corner),
+            Shape::Text(text) => std::slice::from_mut(&mut text.at),
+        };
+        for [x, y] in points {
+            *x += right;
+            *y += down;
+        }
+        self
+    }
 }
 
 struct Text {
@@ -70,6 +87,6 @@ pub fn save(figure: &Figure, path: &Path, interrupt: &Interrupt) -> Result<()> {
         Some(extension) if extension == "svg" => svg::encode,
         _ => return Err(Error::file(path, "the name of a picture's file must end in .png or .svg")),
     };
-    let bytes = encode(&layout::lay_out(figure), interrupt)?;
+    let bytes = encode(&grid::lay_out(figure)?, interrupt)?;
     files::write_atomically(path, |file| file.write_all(&bytes))
 }

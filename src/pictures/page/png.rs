@@ -8,8 +8,8 @@ use tiny_skia::{
 use super::{Anchor, DENSITY, Page, Shape, Text, font};
 use crate::console::Interrupt;
 use crate::error::{Result, invalid};
-use crate::pictures::Image;
 use crate::pictures::colours::{BLACK, Rgb};
+use crate::pictures::image::Raster;
 use crate::pictures::plot::Point;
 
 /// A path that crosses itself often is slow to fill, so a long line is drawn in pieces.
@@ -24,7 +24,7 @@ pub fn encode(page: &Page, interrupt: &Interrupt) -> Result<Vec<u8>> {
     bytes_of(&pixmap)
 }
 
-pub fn encode_image(image: &Image) -> Result<Vec<u8>> {
+pub fn encode_image(image: &Raster) -> Result<Vec<u8>> {
     bytes_of(&pixmap_of(image))
 }
 
@@ -36,7 +36,7 @@ fn blank([width, height]: [usize; 2]) -> Pixmap {
     Pixmap::new(width as u32, height as u32).expect("the layout makes nothing empty or huge")
 }
 
-fn pixmap_of(image: &Image) -> Pixmap {
+fn pixmap_of(image: &Raster) -> Pixmap {
     let mut pixmap = blank([image.width, image.height]);
     for (pixel, &[red, green, blue, alpha]) in pixmap.pixels_mut().iter_mut().zip(&image.pixels) {
         *pixel = ColorU8::from_rgba(red, green, blue, alpha).premultiply();

@@ -1,11 +1,11 @@
-//! Takes a figure's data and a size, and gives the grid of characters within the frame: Braille dots for a
+//! Takes a panel's data and a size, and gives the grid of characters within the frame: Braille dots for a
 //! plot, block elements for a histogram, and half blocks or shades for an image.
 
 use super::screen::{Cell, Screen};
 use crate::console::Interrupt;
 use crate::error::Result;
-use crate::pictures::colours::{self, PALETTE_LEN, Rgb, WHITE};
-use crate::pictures::image::{Rgba, bucket};
+use crate::pictures::colours::{self, PALETTE_LEN, Rgb};
+use crate::pictures::image::{Raster, Rgba, bucket};
 use crate::pictures::plot::Point;
 use crate::pictures::{Axis, Histogram, Image, Plot};
 
@@ -91,11 +91,12 @@ pub fn of_histogram(histogram: &Histogram, y_axis: Axis, [columns, rows]: [usize
 }
 
 /// A cell is twice as tall as it is wide. With colour, its halves show a pixel each.
-pub fn of_image(image: &Image, [columns, rows]: [usize; 2], screen: Screen) -> Grid {
+/// `raster` is the image's own, or its colour bar.
+pub fn of_image(image: &Image, raster: &Raster, [columns, rows]: [usize; 2], screen: Screen) -> Grid {
     if !screen.has_colour() {
         let shade = |&pixel: &Rgba| Cell { glyph: shade(pixel, image.scale.is_some()), ..Cell::BLANK };
         let row = |pixels: &[Rgba]| pixels.iter().map(shade).collect();
-        return image.resized([columns, rows]).pixels.chunks(columns).map(row).collect();
+        return raster.resized([columns, rows]).pixels.chunks(columns).map(row).collect();
     }
     let cell = |(&upper, &lower): (&Rgba, &Rgba)| match (visible(upper), visible(lower)) {
         (None, None) => Cell::BLANK,
@@ -103,7 +104,7 @@ pub fn of_image(image: &Image, [columns, rows]: [usize; 2], screen: Screen) -> G
         (foreground, background) => Cell { glyph: '▀', foreground, background },
     };
     let row = |pair: &[Rgba]| pair.iter().zip(&pair[columns..]).map(cell).collect();
-    image.resized([columns, 2 * rows]).pixels.chunks(2 * columns).map(row).collect()
+    image.coloured(raster.resized([columns, 2 * rows])).pixels.chunks(2 * columns).map(row).collect()
 }
 
 /// The colour as it looks on white paper, unless it is wholly transparent.
@@ -114,8 +115,6 @@ fn visible([red, green, blue, alpha]: Rgba) -> Option<Rgb> {
 
 fn shade(pixel: Rgba, is_colour_mapped: bool) -> char {
     let Some(colour) = visible(pixel) else { return if is_colour_mapped { '?' } else { ' ' } };
-    let ends = if is_colour_mapped { [0.0, 1.0].map(colours::colour_map) } else { [[0; 3], WHITE] };
-    let [darkest, brightest] = ends.map(colours::luma);
-    let fraction = (colours::luma(colour) - darkest) / (brightest - darkest);
+    let fraction = colours::luma(colour);
     SHADES[((fraction * SHADES.len() as f64) as usize).min(SHADES.len() - 1)]
 }

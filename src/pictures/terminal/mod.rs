@@ -1,16 +1,19 @@
-//! Takes a figure and a screen, and gives the lines of text that the console prints. `cells` draws the data,
-//! and this module puts the axes, the labels and the legend around it.
+//! Takes a figure and a screen, and gives the lines of text that the console prints. `cells` draws a panel's
+//! data, this module puts the axes, the labels and the legend around it, and `grid` joins the panels.
 
 mod cells;
+mod grid;
 mod screen;
 
 use cells::Grid;
+pub use grid::draw;
 use screen::Cell;
 pub use screen::Screen;
 use unicode_width::UnicodeWidthStr;
 
 use super::axis::{Axis, Tick};
-use super::{Content, Figure, Image, Plot, brief, colours, elide};
+use super::image::{Aspect, Raster};
+use super::{Content, Image, Panel, Plot, brief, colours, elide};
 use crate::console::Interrupt;
 use crate::error::Result;
 
@@ -22,9 +25,12 @@ const OTHER_ROWS: usize = 8;
 const MAX_ZOOM: usize = 4;
 const COLOUR_BAR_COLUMNS: usize = 20;
 
-pub fn draw(figure: &Figure, screen: Screen, interrupt: &Interrupt) -> Result<String> {
-    let [x_axis, y_axis] = figure.axes();
-    let grid = data_cells(figure, y_axis, screen, interrupt)?;
+/// The title and the y axis's label, which may be empty, and then the rest.
+type Lines = Vec<String>;
+
+fn draw_panel(panel: &Panel, screen: Screen, interrupt: &Interrupt) -> Result<Lines> {
+    let [x_axis, y_axis] = panel.axes();
+    let grid = data_cells(panel, y_axis, screen, interrupt)?;
     let rows = grid.len();
     let columns = grid[0].len();
     let margin = left_margin(y_axis, rows);
@@ -34,31 +40,34 @@ pub fn draw(figure: &Figure, screen: Screen, interrupt: &Interrupt) -> Result<St
         let indent = (margin + columns / 2).saturating_sub(text.width() / 2);
         " ".repeat(indent.min(screen.columns - text.width())) + text.as_str()
     };
-    let mut lines = vec![centred(&figure.title.0), fitted(&figure.y_label.0)];
+    let mut lines = vec![centred(&panel.title.0), fitted(&panel.y_label.0)];
     let y_ticks = vertical_ticks(y_axis, rows);
     for (row, cells) in grid.iter().enumerate() {
         let tick = y_ticks.iter().find(|tick| cell_at(1.0 - tick.fraction, rows) == row);
         let edge = tick.map_or("│".into(), |tick| format!("{} ┤", tick.text));
         lines.push(format!("{edge:>margin$}{}", screen.text_of(cells)));
     }
-    let x_ticks = x_axis.ticks_that_fit(10, columns as f64, |text| text.len() as f64 + 2.0);
+    let mut x_ticks = x_axis.ticks_that_fit(10, columns as f64, |text| text.len() as f64 + 2.0);
+    x_ticks.sort_by(|a, b| a.fraction.total_cmp(&b.fraction));
     lines.extend(bottom_edge(&x_ticks, margin, columns, screen));
-    lines.push(centred(&figure.x_label.0));
-    match &figure.content {
-        Content::Plot(plot) => lines.extend(legend(figure.legend(), plot, margin, screen)),
-        Content::Image(Image { scale: Some(scale), .. }) => lines.push(colour_bar(*scale, screen)),
+    lines.push(centred(&panel.x_label.0));
+    match &panel.content {
+        Content::Plot(plot) => lines.extend(legend(panel.legend(), plot, margin, screen)),
+        Content::Image(image @ Image { scale: Some((scale, _)), .. }) => {
+            lines.push(colour_bar(image, *scale, screen))
+        }
         _ => {}
     }
-    let lines = lines.iter().map(|line| line.trim_end()).filter(|line| !line.is_empty());
-    Ok(lines.flat_map(|line| [line, "\n"]).collect())
+    Ok(lines)
 }
 
 /// The data, in the room that the axes and labels leave.
-fn data_cells(figure: &Figure, y_axis: Axis, screen: Screen, interrupt: &Interrupt) -> Result<Grid> {
+fn data_cells(panel: &Panel, y_axis: Axis, screen: Screen, interrupt: &Interrupt) -> Result<Grid> {
     let free_rows = screen.rows.saturating_sub(OTHER_ROWS).max(4);
-    let rows = free_rows.min(MAX_PLOT_ROWS);
+    let is_image = matches!(panel.content, Content::Image(_));
+    let rows = free_rows.min(if is_image { MAX_IMAGE_ROWS } else { MAX_PLOT_ROWS });
     let columns = screen.columns.saturating_sub(left_margin(y_axis, rows)).max(4);
-    match &figure.content {
+    match &panel.content {
         Content::Plot(plot) => cells::of_plot(plot, [columns, rows], screen, interrupt),
         Content::Histogram(histogram) => {
             let bins = histogram.counts.len();
@@ -66,11 +75,13 @@ fn data_cells(figure: &Figure, y_axis: Axis, screen: Screen, interrupt: &Interru
             Ok(cells::of_histogram(histogram, y_axis, [columns, rows]))
         }
         Content::Image(image) => {
-            let margin = image.height.to_string().len() + 2;
-            let room = [screen.columns - margin, 2 * free_rows.min(MAX_IMAGE_ROWS)];
-            let max_side = MAX_ZOOM * image.width.max(image.height);
+            let room = [columns, 2 * rows];
+            let max_side = match image.aspect {
+                Aspect::SquarePixels => MAX_ZOOM * image.raster.width.max(image.raster.height),
+                _ => usize::MAX,
+            };
             let [width, height] = image.size_within(room.map(|side| side.min(max_side)));
-            Ok(cells::of_image(image, [width, height.div_ceil(2)], screen))
+            Ok(cells::of_image(image, &image.raster, [width, height.div_ceil(2)], screen))
         }
     }
 }
@@ -125,11 +136,9 @@ fn legend(entries: Vec<(&str, usize)>, plot: &Plot, margin: usize, screen: Scree
     lines
 }
 
-fn colour_bar(scale: Axis, screen: Screen) -> String {
+fn colour_bar(image: &Image, scale: Axis, screen: Screen) -> String {
     let [low, high] = [scale.low, scale.high].map(brief);
     let columns = screen.columns.saturating_sub(low.len() + high.len() + 2).clamp(2, COLOUR_BAR_COLUMNS);
-    let mut bar = Image::colour_bar(columns);
-    bar.pixels.reverse();
-    let bar = Image { width: columns, height: 1, scale: Some(scale), ..bar };
-    format!("{low} {} {high}", screen.text_of(&cells::of_image(&bar, [columns, 1], screen)[0]))
+    let bar = cells::of_image(image, &Raster::of_levels(columns), [columns, 1], screen);
+    format!("{low} {} {high}", screen.text_of(&bar[0]))
 }

@@ -3,10 +3,12 @@
 
 use std::env;
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::console;
 use crate::pictures::colours::Rgb;
 
-const MIN_COLUMNS: usize = 20;
+pub const MIN_COLUMNS: usize = 20;
 const MAX_COLUMNS: usize = 120;
 /// The ANSI codes that set a colour.
 const SET_FOREGROUND: u8 = 38;
@@ -77,6 +79,13 @@ impl Screen {
             _ => String::new(),
         }
     }
+}
+
+/// The columns that a line takes, without its colour codes.
+pub fn width_of(line: &str) -> usize {
+    let mut parts = line.split('\x1b');
+    let plain = parts.next().unwrap_or("");
+    plain.width() + parts.filter_map(|part| part.split_once('m')).map(|(_, text)| text.width()).sum::<usize>()
 }
 
 /// Among xterm's 256 colours: a cube of six levels from 16, and a ramp of greys from 232.
