@@ -1,7 +1,7 @@
 //! The command line: reads the flags, starts a runtime on the terminal, and runs a script, a pipe or the prompt.
 
 use std::io::{IsTerminal, stdin};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
@@ -12,7 +12,7 @@ use crate::evaluator::{KernelForm, opencl};
 use crate::machine::exit_now;
 use crate::runtime::{Runtime, Settings};
 use crate::script::{self, Failure, STACK_BYTES};
-use crate::shell::{Shell, check_device};
+use crate::shell::{Shell, check_device, examples};
 use crate::{files, world};
 
 /// Exit statuses.
@@ -37,6 +37,14 @@ struct Options {
     /// Stay in the shell afterwards, with the variables kept
     #[arg(short, long)]
     interactive: bool,
+
+    /// Run the built-in example that is named in place of FILE, or with no name list them
+    #[arg(long, conflicts_with = "eval")]
+    example: bool,
+
+    /// Write the examples' scripts and data into a folder, to read or edit
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["script", "eval", "example"])]
+    copy_examples: Option<PathBuf>,
 
     /// The device for every op that names none, such as /gpu:0, /cpu:0 or /ts:opencl
     #[arg(long, value_name = "QUERY", env = "TENSORSH_DEVICE")]
@@ -107,6 +115,7 @@ fn generated_text(options: &Options) -> Option<String> {
     match options.completions {
         Some(shell) => clap_complete::generate(shell, &mut Options::command(), "tensorsh", &mut bytes),
         None if options.man_page => clap_mangen::Man::new(Options::command()).render(&mut bytes).ok()?,
+        None if options.example && options.script.is_empty() => return Some(examples::listing()),
         None => return options.reference.then(script::reference_page),
     }
     String::from_utf8(bytes).ok()
@@ -121,21 +130,23 @@ fn run(options: &Options) -> ! {
         console.write(&text);
         std::process::exit(0);
     }
-    let runtime = match start(options, console.clone()) {
-        Ok(runtime) => Rc::new(runtime),
-        Err(error) => {
-            report(&console, &error.into());
-            abort(BAD_USAGE)
-        }
+    let refuse = |error: Error| -> ! {
+        report(&console, &error.into());
+        abort(BAD_USAGE)
     };
-    let file_count = usize::from(options.eval.is_none()).min(options.script.len());
-    let mut shell = Shell::new(runtime.clone(), &options.script[file_count..]);
+    if let Some(folder) = &options.copy_examples {
+        examples::copy_to(folder).unwrap_or_else(|error| refuse(error));
+        std::process::exit(0);
+    }
+    let runtime = Rc::new(start(options, console.clone()).unwrap_or_else(|error| refuse(error)));
+    let (file, args) = script_and_arguments(options).unwrap_or_else(|error| refuse(error));
+    let mut shell = Shell::new(runtime.clone(), &args);
     let finish = |status: u8| {
         runtime.devices.synchronize()?;
         world::leave(status, &console.interrupt)?;
         Ok(status)
     };
-    let result = match run_shell(&mut shell, options, &console) {
+    let result = match run_shell(&mut shell, file.as_deref(), options, &console) {
         Ok(()) => finish(0),
         Err(Failure::Exit(status)) => finish(status),
         Err(failure) => Err(failure),
@@ -166,9 +177,6 @@ fn abort(status: i32) -> ! {
 
 fn start(options: &Options, console: Console) -> Result<Runtime> {
     world::join()?;
-    if let (Some(file), None) = (options.script.first(), &options.eval) {
-        check_is_file(Path::new(file))?;
-    }
     let settings = Settings {
         threads: options.threads,
         is_portable: options.portable,
@@ -200,6 +208,18 @@ fn start(options: &Options, console: Console) -> Result<Runtime> {
     Ok(runtime)
 }
 
+/// The file to run, if there is one, and what it finds in `ARGS`.
+fn script_and_arguments(options: &Options) -> Result<(Option<PathBuf>, Vec<String>)> {
+    let Some((file, args)) = options.script.split_first().filter(|_| options.eval.is_none()) else {
+        return Ok((None, options.script.clone()));
+    };
+    if options.example {
+        return Ok((Some(examples::find(file)?), args.iter().map(|arg| examples::argument(arg)).collect()));
+    }
+    check_is_file(Path::new(file))?;
+    Ok((Some(file.into()), args.to_vec()))
+}
+
 fn check_is_file(path: &Path) -> Result<()> {
     match std::fs::metadata(path) {
         Ok(found) if found.is_dir() => Err(Error::file(path, std::io::ErrorKind::IsADirectory)),
@@ -208,11 +228,23 @@ fn check_is_file(path: &Path) -> Result<()> {
     }
 }
 
-fn run_shell(shell: &mut Shell, options: &Options, console: &Console) -> Result<(), Failure> {
-    let first = match (&options.eval, options.script.first()) {
-        _ if options.check_device => Some(check_device(shell, options.script.first().map(Path::new))),
+fn run_shell(
+    shell: &mut Shell,
+    file: Option<&Path>,
+    options: &Options,
+    console: &Console,
+) -> Result<(), Failure> {
+    let has_script = options.eval.is_some() || file.is_some();
+    if stdin().is_terminal() && (options.interactive || !has_script) {
+        shell.expect_prompt();
+    }
+    if file == Some(Path::new("/dev/stdin")) {
+        console.reserve_input_for_script();
+    }
+    let first = match (&options.eval, file) {
+        _ if options.check_device => Some(check_device(shell, file)),
         (Some(code), _) => Some(shell.execute(code, false)),
-        (None, Some(file)) => Some(shell.interpreter.run_file(Path::new(file)).map(drop)),
+        (None, Some(file)) => Some(shell.interpreter.run_file(file).map(drop)),
         (None, None) => None,
     };
     match first {

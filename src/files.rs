@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use same_file::Handle;
 
 use crate::error::{Error, Result};
+use crate::examples;
 
 /// Temporary files are numbered from 0, so that leftovers can be found without listing a folder, which may
 /// be huge. The search ends after this many numbers in a row are not in use.
@@ -44,7 +45,12 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Reads UTF-8 text, without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::from_utf8(read(path)?).map_err(|error| {
+    examples::contents(path).map_or_else(|| text_of(path, read(path)?), |text| Ok(text.into()))
+}
+
+/// The same for bytes that were read from `path`.
+pub fn text_of(path: &Path, bytes: Vec<u8>) -> Result<String> {
+    let mut text = String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
         Error::file(path, format!("line {line} is not UTF-8 text; save the file as UTF-8"))
@@ -61,6 +67,11 @@ pub fn create_parent(path: &Path) -> Result<()> {
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old one whole.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    // A named pipe or a device has nothing to lose, and a rename would put a plain file in its place.
+    if fs::metadata(path).is_ok_and(|old| !old.is_file() && !old.is_dir()) {
+        let written = File::options().write(true).open(path).and_then(|file| write_buffered(&file, write));
+        return written.map_err(|error| Error::file(path, error));
+    }
     // Renaming onto a link would replace the link and leave its target stale.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -94,10 +105,14 @@ fn fill(file: &File, target: &Path, write: impl FnOnce(&mut dyn Write) -> io::Re
         }
         file.set_permissions(old.permissions())?;
     }
+    write_buffered(file, write)?;
+    file.sync_all()
+}
+
+fn write_buffered(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut writer = BufWriter::new(file);
     write(&mut writer)?;
-    writer.flush()?;
-    file.sync_all()
+    writer.flush()
 }
 
 fn temporary_path(folder: &Path, number: usize) -> PathBuf {

@@ -7,6 +7,7 @@ mod cli;
 mod console;
 mod error;
 mod evaluator;
+mod examples;
 mod files;
 mod graph;
 mod io;

@@ -6,6 +6,7 @@
 
 mod input;
 mod interrupt;
+mod pipes;
 mod terminal;
 
 use std::cell::RefCell;
@@ -17,7 +18,7 @@ pub use interrupt::{Interrupt, Mask};
 use rustc_hash::FxHashSet;
 pub use terminal::{Terminal, allows_colour, catch_ctrl_c, raw_output};
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stream {
@@ -78,6 +79,18 @@ pub trait Sink {
     fn read_line(&self, _prompt: &str, _interrupt: &Interrupt) -> Result<Option<String>> {
         Ok(None)
     }
+
+    /// All that is left of the data that is piped in.
+    fn read_data(&self, _interrupt: &Interrupt) -> Result<Vec<u8>> {
+        bail!("nothing can be piped in here; give a file's name")
+    }
+
+    /// Whether the results go to a pipe or a file, which takes any bytes through `write_piped`.
+    fn is_output_piped(&self) -> bool {
+        false
+    }
+
+    fn write_piped(&self, _bytes: &[u8]) {}
 }
 
 /// A shared handle to a runtime's sink and its interrupt flag.
@@ -86,11 +99,17 @@ pub struct Console {
     pub interrupt: Interrupt,
     sink: Rc<dyn Sink>,
     warned_of: Rc<RefCell<FxHashSet<String>>>,
+    pipes: Rc<pipes::Pipes>,
 }
 
 impl Console {
     pub fn new(sink: impl Sink + 'static) -> Console {
-        Console { interrupt: Interrupt::default(), sink: Rc::new(sink), warned_of: Rc::default() }
+        Console {
+            interrupt: Interrupt::default(),
+            sink: Rc::new(sink),
+            warned_of: Rc::default(),
+            pipes: Rc::default(),
+        }
     }
 
     /// Adds to the results, with no newline.

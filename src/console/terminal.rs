@@ -1,7 +1,7 @@
 //! The sink of the command line: results go to stdout, and messages and progress bars to stderr.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::input::{LineEditor, piped_line};
 use super::{Interrupt, Progress, Screen, Sink, Stream};
-use crate::error::{Result, invalid};
+use crate::error::{Result, bail, invalid};
 use crate::machine::exit_now;
 
 const MAX_BAR_COLUMNS: usize = 24;
@@ -54,9 +54,9 @@ struct State {
 
 impl Terminal {
     /// A reader that has gone away ends the process quietly.
-    fn write_results(&self, text: &str) {
+    fn write_results(&self, bytes: &[u8]) {
         let mut stdout = io::stdout().lock();
-        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => exit_now(0),
             Err(error) => {
@@ -64,8 +64,8 @@ impl Terminal {
                 exit_now(1)
             }
         }
-        if !text.is_empty() && stdout.is_terminal() {
-            self.0.is_mid_line.set(!text.ends_with('\n'));
+        if !bytes.is_empty() && stdout.is_terminal() {
+            self.0.is_mid_line.set(!bytes.ends_with(b"\n"));
         }
     }
 
@@ -105,7 +105,7 @@ impl Sink for Terminal {
             self.hide_bars();
         }
         match stream {
-            Stream::Results => self.write_results(text),
+            Stream::Results => self.write_results(text.as_bytes()),
             Stream::Messages => self.write_message(text),
         }
         if has_bars {
@@ -156,6 +156,25 @@ impl Sink for Terminal {
         }
         let line = interrupt.wait_for(piped_line)?;
         line.transpose().map_err(|error| invalid!("the input cannot be read: {error}"))
+    }
+
+    fn read_data(&self, interrupt: &Interrupt) -> Result<Vec<u8>> {
+        if io::stdin().is_terminal() {
+            bail!("it is a terminal; pipe the data in, or give a file's name");
+        }
+        let read_all = || {
+            let mut bytes = Vec::new();
+            io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+        };
+        interrupt.wait_for(read_all)?.map_err(|error| invalid!("{error}"))
+    }
+
+    fn is_output_piped(&self) -> bool {
+        !io::stdout().is_terminal()
+    }
+
+    fn write_piped(&self, bytes: &[u8]) {
+        self.write_results(bytes);
     }
 }
 

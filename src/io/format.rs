@@ -6,12 +6,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::source::{Member, Source};
-use super::{extension, gzip, idx, jpeg, json, npy, npz, png, safetensors, shards};
+use super::source::Member;
+use super::{DataFile, extension, idx, jpeg, json, npy, npz, png, safetensors, shards};
 use crate::array::Array;
 use crate::console::Console;
 use crate::error::{Error, Result, invalid};
-use crate::files::write_atomically;
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -59,8 +58,9 @@ impl Format {
 }
 
 impl ArrayFormat {
-    pub fn read(self, path: &Path, convert: impl Fn(Array) -> Result<Array>) -> Result<Array> {
-        let array = Source::open(path).and_then(|mut source| match self {
+    pub fn read(self, file: &DataFile, convert: impl Fn(Array) -> Result<Array>) -> Result<Array> {
+        let mut source = file.open()?;
+        let array = match self {
             ArrayFormat::Npy => npy::decode(source.bytes, source.len)?.map_err(Error::Invalid),
             // Pictures from the web often bear the other's extension.
             ArrayFormat::Png if source.starts_with(b"\xff\xd8") => jpeg::decode(source),
@@ -68,12 +68,12 @@ impl ArrayFormat {
             ArrayFormat::Png => png::decode(source),
             ArrayFormat::Jpeg => jpeg::decode(source),
             ArrayFormat::Idx => idx::decode(source),
-        });
-        array.and_then(convert).map_err(|error| Error::file(path, error))
+        };
+        array.and_then(convert).map_err(|error| file.error(error))
     }
 
-    pub fn write(self, path: &Path, array: &Array) -> Result<()> {
-        gzip::write_as_named(path, |file| match self {
+    pub fn write(self, file: &DataFile, array: &Array) -> Result<()> {
+        file.write(|file| match self {
             ArrayFormat::Npy => npy::encode(file, array),
             ArrayFormat::Png => png::encode(file, array),
             ArrayFormat::Jpeg => jpeg::encode(file, array),
@@ -87,7 +87,7 @@ impl ArchiveFormat {
     /// dtype here are left out, with a warning for each cause.
     pub fn read(
         self,
-        path: &Path,
+        file: &DataFile,
         console: &Console,
         convert: impl Fn(Array) -> Result<Array>,
     ) -> Result<Vec<(String, Array)>> {
@@ -103,23 +103,22 @@ impl ArchiveFormat {
             }
             Ok(())
         };
-        let in_file = |error| Error::file(path, error);
-        let open = || Source::open(path).map_err(in_file);
+        let in_file = |error| file.error(error);
         match self {
-            ArchiveFormat::Npz => npz::decode(open()?, take).map_err(in_file)?,
-            ArchiveFormat::Safetensors => {
-                safetensors::Reader::new(open()?).and_then(|reader| reader.read_all(take)).map_err(in_file)?
-            }
-            ArchiveFormat::Shards => shards::decode(path, take)?,
+            ArchiveFormat::Npz => npz::decode(file.open()?, take).map_err(in_file)?,
+            ArchiveFormat::Safetensors => safetensors::Reader::new(file.open()?)
+                .and_then(|reader| reader.read_all(take))
+                .map_err(in_file)?,
+            ArchiveFormat::Shards => shards::decode(file.path_on_disk()?, take)?,
         }
         for (cause, names) in left_out {
-            console.warn(Error::file(path, format!("left out `{}`: {cause}", names.join("`, `"))));
+            console.warn(file.error(format!("left out `{}`: {cause}", names.join("`, `"))));
         }
         Ok(arrays)
     }
 
-    pub fn write(self, path: &Path, arrays: &[(String, Array)]) -> Result<()> {
-        write_atomically(path, |file| match self {
+    pub fn write(self, file: &DataFile, arrays: &[(String, Array)]) -> Result<()> {
+        file.write(|file| match self {
             ArchiveFormat::Npz => npz::encode(file, arrays),
             ArchiveFormat::Safetensors => safetensors::encode(file, arrays, None),
             ArchiveFormat::Shards => {
@@ -129,15 +128,15 @@ impl ArchiveFormat {
     }
 
     /// What the file says of itself, as an object. It reads no tensor.
-    pub fn metadata(self, path: &Path) -> Result<Value> {
+    pub fn metadata(self, file: &DataFile) -> Result<Value> {
         match self {
             ArchiveFormat::Npz => Ok(json!({})),
             ArchiveFormat::Safetensors => {
-                let reader = Source::open(path).and_then(safetensors::Reader::new);
-                Ok(reader.map_err(|error| Error::file(path, error))?.all_metadata())
+                let reader = safetensors::Reader::new(file.open()?);
+                Ok(reader.map_err(|error| file.error(error))?.all_metadata())
             }
             ArchiveFormat::Shards => {
-                Ok(json::read(path, None)?.get("metadata").cloned().unwrap_or(json!({})))
+                Ok(json::read(file, None)?.get("metadata").cloned().unwrap_or(json!({})))
             }
         }
     }

@@ -27,7 +27,7 @@ pub fn has_idx_name(path: &Path) -> bool {
 }
 
 pub fn decode(mut source: Source) -> Result<Array> {
-    let is_gzipped = source.starts_with(super::gzip::MAGIC);
+    let is_gzipped = source.starts_with(super::GZIP_MAGIC);
     let mut reader: Box<dyn Read> =
         if is_gzipped { Box::new(MultiGzDecoder::new(source.bytes)) } else { Box::new(source.bytes) };
     let mut read_word = || {

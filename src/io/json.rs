@@ -1,17 +1,16 @@
 //! Reads and writes JSON files as `serde_json` values, which `script::json` converts.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use encoding_rs::Encoding;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{gzip, text_file};
+use super::{DataFile, text_file};
 use crate::error::{Result, bail, invalid};
 
-pub fn read(path: &Path, encoding: Option<&'static Encoding>) -> Result<Value> {
-    text_file::parse(path, encoding, |text| {
+pub fn read(file: &DataFile, encoding: Option<&'static Encoding>) -> Result<Value> {
+    text_file::parse(file, encoding, |text| {
         let value = serde_json::from_str(text).map_err(|error| invalid!("{error}"))?;
         // The parser silently rounds an oversized integer, so only the text tells it from a float.
         if has_huge_number(&value)
@@ -24,8 +23,8 @@ pub fn read(path: &Path, encoding: Option<&'static Encoding>) -> Result<Value> {
     })
 }
 
-pub fn write(path: &Path, value: &Value) -> Result<()> {
-    gzip::write_as_named(path, |file| {
+pub fn write(file: &DataFile, value: &Value) -> Result<()> {
+    file.write(|file| {
         serde_json::to_writer(&mut *file, value)?;
         file.write_all(b"\n")
     })

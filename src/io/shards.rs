@@ -18,7 +18,8 @@ pub struct Index(BTreeMap<String, String>);
 
 impl Index {
     pub fn read(path: &Path) -> Result<Index> {
-        let weight_map = json::read(path, None)?.get_mut("weight_map").map(serde_json::Value::take);
+        let weight_map =
+            json::read(&super::DataFile::at(path), None)?.get_mut("weight_map").map(serde_json::Value::take);
         let Ok(files) = serde_json::from_value::<BTreeMap<String, String>>(weight_map.unwrap_or_default())
         else {
             return Err(Error::file(

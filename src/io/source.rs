@@ -37,7 +37,11 @@ impl Source {
         // A pipe does not say how long it is.
         let mut all = Vec::new();
         file.read_to_end(&mut all).map_err(read_error)?;
-        Ok(Source { len: all.len() as u64, bytes: Box::new(Cursor::new(all)) })
+        Ok(Source::of_bytes(all.into()))
+    }
+
+    pub fn of_bytes(all: bytes::Bytes) -> Source {
+        Source { len: all.len() as u64, bytes: Box::new(Cursor::new(all)) }
     }
 
     pub fn starts_with(&mut self, magic: &[u8]) -> bool {

@@ -1,23 +1,13 @@
 //! Turns a CSV or JSON file into text: it may be gzipped, and in any encoding that `encoding_rs` knows.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::Read;
 
+use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use flate2::read::MultiGzDecoder;
 
-use super::{extension, gzip};
+use super::{DataFile, GZIP_MAGIC};
 use crate::error::{Error, Result, bail, invalid};
-use crate::machine;
-
-/// The extension in lower case, looking past a final `.gz`.
-pub fn text_format(path: &Path) -> String {
-    match path.file_stem() {
-        Some(stem) if extension(path) == "gz" => extension(Path::new(stem)),
-        _ => extension(path),
-    }
-}
 
 /// The encoding that a WHATWG label stands for.
 pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
@@ -28,11 +18,11 @@ pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
 
 /// Gives a file's text to `parser`, and adds the path to any error. A byte-order mark overrides `encoding`.
 pub fn parse<T>(
-    path: &Path,
+    file: &DataFile,
     encoding: Option<&'static Encoding>,
     parser: impl FnOnce(&str) -> Result<T>,
 ) -> Result<T> {
-    let bytes = read_bytes(path).map_err(|error| Error::file(path, error))?;
+    let bytes = read_unpacked(file)?;
     let decode_and_parse = || {
         let (text, encoding, is_malformed) =
             encoding.unwrap_or_else(|| default_encoding(&bytes)).decode(&bytes);
@@ -46,7 +36,7 @@ pub fn parse<T>(
     };
     decode_and_parse().map_err(|error| match error {
         Error::Interrupted => error,
-        _ => Error::file(path, error),
+        _ => file.error(error),
     })
 }
 
@@ -61,19 +51,15 @@ fn default_encoding(bytes: &[u8]) -> &'static Encoding {
     }
 }
 
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut file = File::open(path)?;
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(file.metadata()?.len() as usize)?;
-    machine::ask_for_huge_pages(bytes.spare_capacity_mut());
-    file.read_to_end(&mut bytes)?;
-    if !bytes.starts_with(gzip::MAGIC) {
+fn read_unpacked(file: &DataFile) -> Result<Bytes> {
+    let bytes = file.read_data()?;
+    if !bytes.starts_with(GZIP_MAGIC) {
         return Ok(bytes);
     }
     let mut unpacked = Vec::new();
     match MultiGzDecoder::new(&bytes[..]).read_to_end(&mut unpacked) {
-        Ok(_) => Ok(unpacked),
-        Err(error) => Err(io::Error::other(format!("the gzip data cannot be unpacked: {error}"))),
+        Ok(_) => Ok(unpacked.into()),
+        Err(error) => Err(file.error(format!("the gzip data cannot be unpacked: {error}"))),
     }
 }
 

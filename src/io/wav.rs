@@ -3,14 +3,13 @@
 //! The usual crate, hound, reads neither float64 nor the open-ended files that tools write to a pipe.
 
 use std::io::{self, Read, Write};
-use std::path::Path;
 
 use bytemuck::Pod;
 
+use super::DataFile;
 use super::source::{Endian, Source, read_error};
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, bail, invalid};
-use crate::files::write_atomically;
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;
@@ -36,13 +35,13 @@ struct Encoding {
 }
 
 /// Integer samples are scaled to lie from -1 up to 1. `dtype` is float32 or float64.
-pub fn read(path: &Path, dtype: DType) -> Result<Sound> {
+pub fn read(file: &DataFile, dtype: DType) -> Result<Sound> {
     let read_whole = |mut source: Source| {
         let mut bytes = Vec::new();
         source.bytes.read_to_end(&mut bytes).map_err(read_error)?;
         decode(&bytes, dtype)
     };
-    Source::open(path).and_then(read_whole).map_err(|error| Error::file(path, error))
+    read_whole(file.open()?).map_err(|error| file.error(error))
 }
 
 fn cut_short() -> Error {
@@ -180,13 +179,13 @@ fn fill<T: Pod>(bytes: &mut [u8], values: impl Iterator<Item = T>) {
 }
 
 /// The samples' dtype picks the encoding, as in SciPy.
-pub fn write(path: &Path, sound: &Sound) -> Result<()> {
+pub fn write(file: &DataFile, sound: &Sound) -> Result<()> {
     let samples = match sound.samples.dtype() {
         DType::F16 | DType::BF16 => sound.samples.convert(DType::F32)?,
         _ => sound.samples.clone(),
     };
-    let header = header(&samples, sound.rate).map_err(|error| Error::file(path, error))?;
-    write_atomically(path, |file: &mut dyn Write| {
+    let header = header(&samples, sound.rate).map_err(|error| file.error(error))?;
+    file.write(|file: &mut dyn Write| {
         file.write_all(&header)?;
         file.write_all(&Endian::Little.bytes_of(&samples))?;
         file.write_all(&[0][..samples.bytes().len() % 2])

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::rc::Rc;
 
-use rhai::{AST, Dynamic, Engine, Expr, ModuleResolver, OptimizationLevel, Scope, Stmt};
+use rhai::{AST, Dynamic, Engine, Expr, ModuleResolver, OptimizationLevel, Position, Scope, Stmt};
 use rustc_hash::FxHashSet;
 
 use super::bindings::{self, LIBRARY};
@@ -18,9 +18,10 @@ use super::engine::globals::{self, Answer};
 use super::engine::imports::{Importer, compile};
 use super::engine::limits::{self, StackGuard};
 use super::engine::memory::{self, MemoryGuard};
-use super::engine::report::{Failure, report};
+use super::engine::report::{Failure, bytes_after, report};
 use super::engine::syntax::CLOSURE_PREFIX;
-use super::engine::{exit, numbers, sorting};
+use super::engine::{numbers, sorting};
+use super::transcript::Transcript;
 use crate::error::{Result, invalid};
 use crate::evaluator::Registry;
 use crate::files;
@@ -41,6 +42,7 @@ pub struct Interpreter {
     /// What typed input is called in reports, and how many lines of it came before.
     pub input_name: &'static str,
     typed_lines: usize,
+    pub transcript: Transcript,
 }
 
 /// The value of some input.
@@ -50,6 +52,10 @@ impl Outcome {
     /// The tensor, or the array of tensors, that it is.
     pub fn tensors(&self) -> Vec<Tensor> {
         tensors_in(&self.0)
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        self.0.is_unit()
     }
 
     pub fn as_tensor(&self) -> Option<Tensor> {
@@ -81,7 +87,6 @@ fn new_engine(env: &Rc<Env>, args: &[String], importer: Importer, answer: Answer
     stop_when_asked(&mut engine, env.clone());
     env.parser.extend(&mut engine);
     numbers::register(&mut engine, &env.runtime.console);
-    exit::register(&mut engine, env);
     sorting::register(&mut engine, env);
     bindings::register(&mut engine, env);
     globals::define(&mut engine, args, answer);
@@ -124,6 +129,7 @@ impl Interpreter {
             importer,
             input_name: "<input>",
             typed_lines: 0,
+            transcript: Transcript::default(),
         }
     }
 
@@ -137,7 +143,7 @@ impl Interpreter {
 
     pub fn run_text(&mut self, name: &str, text: &str) -> Result<Outcome, Failure> {
         let ast = compile(&self.engine.borrow(), &self.env, name, text);
-        self.run(name, ast)
+        self.run(name, text, ast)
     }
 
     /// Counts lines that were typed but are no code, so that later ones keep their numbers.
@@ -159,9 +165,12 @@ impl Interpreter {
         if let Ok(ast) = &ast {
             self.env.sources.record_positions(self.input_name, ast);
         }
-        let outcome = self.run(self.input_name, ast.map_err(Into::into))?;
+        let outcome = self.run(self.input_name, &format!("{input}\n"), ast.map_err(Into::into))?;
         if !outcome.0.is_unit() {
             self.answer.replace(Some(outcome.0.flatten_clone().into_shared()));
+            if !self.scope.contains("ans") {
+                self.transcript.mark_as_answer();
+            }
         }
         Ok(outcome)
     }
@@ -170,7 +179,9 @@ impl Interpreter {
     pub fn run_init_file(&mut self, path: &Path) -> Result<(), Failure> {
         let scope = std::mem::take(&mut self.scope);
         let functions = std::mem::take(&mut self.functions);
+        let entries = std::mem::take(&mut self.transcript.entries);
         let result = self.run_file(path).map(drop);
+        self.transcript.entries.extend(entries);
         self.scope.extend(scope.into_iter().map(|(name, value, _)| (name, value.is_read_only(), value)));
         self.functions.combine(functions);
         self.drop_shadowed();
@@ -184,14 +195,31 @@ impl Interpreter {
         self.env.parser.compile(&self.engine.borrow(), &text).unwrap_or_default()
     }
 
-    fn run(&mut self, name: &str, ast: Result<AST, ScriptError>) -> Result<Outcome, Failure> {
+    /// `code` is what `ast` was made from, and the end of the source of that name.
+    fn run(&mut self, name: &str, code: &str, ast: Result<AST, ScriptError>) -> Result<Outcome, Failure> {
         self.importer.clear_cache();
         let result = ast.and_then(|ast| {
             let mut ast = self.functions.merge(&self.redeclared_constants()).merge(&ast);
             ast.set_source(name);
             self.functions = ast.clone_functions_only();
             let engine = self.engine.clone();
-            let result = self.guarded(|scope| engine.borrow().eval_ast_with_scope(scope, &ast));
+            let mut stopped_at = Position::NONE;
+            let result = self.guarded(|scope| {
+                engine
+                    .borrow()
+                    .eval_ast_with_scope(scope, &ast)
+                    .inspect_err(|error| stopped_at = error.position())
+            });
+            if self.transcript.is_started() {
+                let offset = || {
+                    bytes_after(stopped_at, name, &self.env).map_or(0, |rest| code.len().saturating_sub(rest))
+                };
+                self.transcript.add_code(
+                    code,
+                    &self.env.sources.folder_of(name),
+                    result.is_err().then(offset),
+                );
+            }
             if result.is_ok() {
                 self.keep_imports(&ast, name);
             }
@@ -262,7 +290,10 @@ impl Interpreter {
 
     /// Forgets all variables, functions, imports and names.
     pub fn reset(&mut self) {
-        let fresh = Interpreter::with_env(self.env.clone(), &self.args);
+        let mut fresh = Interpreter::with_env(self.env.clone(), &self.args);
+        if self.transcript.is_started() {
+            fresh.transcript = Transcript::start(&self.env.runtime);
+        }
         *self = Interpreter { input_name: self.input_name, typed_lines: self.typed_lines, ..fresh };
         self.env.runtime.graph.reset_names();
         self.env.clear_states();

@@ -10,6 +10,7 @@ mod interpreter;
 #[cfg(test)]
 mod isolation_tests;
 mod manual;
+mod transcript;
 
 pub use bindings::help::{help_on, topics};
 pub use engine::display::{inspect, needs_feed};
@@ -18,3 +19,4 @@ pub use engine::report::Failure;
 pub use engine::syntax::{first_word, is_in_word, last_word};
 pub use interpreter::{Interpreter, Outcome};
 pub use manual::{Vocabulary, overview, reference_page, vocabulary};
+pub use transcript::Transcript;

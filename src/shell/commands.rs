@@ -2,7 +2,7 @@
 //! here too.
 
 use super::arguments::parse_path;
-use super::{Shell, graph, listings, profile, tune};
+use super::{Shell, graph, listings, profile, system, tune};
 use crate::error::{invalid, near_name};
 use crate::script::{self, Failure};
 
@@ -14,10 +14,16 @@ struct Command {
     usage: &'static str,
     run: Handler,
     help: &'static str,
+    /// Piped input and `-e` are scripts, which cannot give it.
+    needs_prompt: bool,
 }
 
 const fn command(usage: &'static str, run: Handler, help: &'static str) -> Command {
-    Command { usage, run, help }
+    Command { usage, run, help, needs_prompt: false }
+}
+
+const fn at_prompt(usage: &'static str, run: Handler, help: &'static str) -> Command {
+    Command { usage, run, help, needs_prompt: true }
 }
 
 #[rustfmt::skip]
@@ -39,6 +45,10 @@ const COMMANDS: &[Command] = &[
     command("ops", listings::ops, "lists the ops, and the evaluators that run them"),
     command("reset", reset, "forgets all variables, functions and names"),
     command("load FILE", load, "runs a script, and keeps its variables and functions"),
+    at_prompt("save FILE", system::save, "writes the code that has succeeded as a script"),
+    at_prompt("edit [FILE]", system::edit, "opens the last code, or a script, in your editor, and then runs it"),
+    at_prompt("cd [DIR]", system::change_folder, "changes the working folder"),
+    at_prompt("! COMMAND", system::run_command, "runs a command of the system's shell"),
     command("help [NAME]", help, "shows this, or the help of a function, command or topic, or searches for a word"),
     command("quit", quit, "leaves, as Ctrl-D does"),
 ];
@@ -69,7 +79,8 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn run(shell: &mut Shell, input: &str) -> Result<(), Failure> {
-    let (name, argument) = split_word(input);
+    let (name, argument) =
+        input.strip_prefix('!').map_or_else(|| split_word(input), |line| ("!", line.trim()));
     let name = if matches!(name, "q" | "exit") { "quit" } else { name };
     let Some(command) = Command::find(name) else {
         let hint = near_name(name, names());
@@ -77,6 +88,13 @@ pub fn run(shell: &mut Shell, input: &str) -> Result<(), Failure> {
     };
     if !command.accepts(argument) {
         return Err(invalid!("the command is `:{}`", command.usage).into());
+    }
+    if command.needs_prompt && !shell.has_prompt() {
+        return Err(invalid!("`:{name}` works only at the prompt, in a terminal").into());
+    }
+    // A script has no commands, but its reader should know of those that changed something.
+    if matches!(name, "!" | "device" | "load" | "tune") {
+        shell.interpreter.transcript.add_comment(&format!(":{input}"));
     }
     (command.run)(shell, argument)
 }

@@ -92,7 +92,9 @@ fn offer_in_command(line: &str, devices: &Devices) -> Option<Offer> {
     let start = line.len() - argument.trim_start().len();
     Some(match (name, argument.split_once(' ')) {
         ("device", _) => starting_with(line, start, device_queries(devices).chain(["auto".into()])),
-        ("load", _) | ("tune", Some(("load" | "import" | "save", _))) => Offer::Paths,
+        ("load" | "cd" | "edit" | "save" | "!", _) | ("tune", Some(("load" | "import" | "save", _))) => {
+            Offer::Paths
+        }
         ("help", _) => starting_with(line, start, commands::names().chain(vocabulary().methods)),
         _ => return None,
     })

@@ -134,18 +134,28 @@ impl Shell {
                 Err(error) => return Err(terminal_failure(error)),
             }
             let input = pending.join("\n");
-            let pieces = self.split_at_commands(&input);
-            if pieces.last().is_some_and(|last| self.needs_more(last)) {
+            if self.split_at_commands(&input).last().is_some_and(|last| self.needs_more(last)) {
                 continue;
             }
             pending.clear();
             if editor.add_history_entry(&input).map_err(terminal_failure)? {
                 history.add(&input);
             }
-            let result = pieces.iter().try_for_each(|piece| self.execute_typed(piece));
+            let result = self.execute_block(&input);
             self.show_failure(result)?;
             self.runtime.console.interrupt.take();
             self.runtime.console.finish_line();
+        }
+        Ok(())
+    }
+
+    /// Runs what was typed, pasted or edited, up to the first error.
+    pub(super) fn execute_block(&mut self, block: &str) -> Result<(), Failure> {
+        for piece in self.split_at_commands(block) {
+            if !is_command(&piece) && !piece.trim().is_empty() {
+                self.last_code.clone_from(&piece);
+            }
+            self.execute_typed(&piece)?;
         }
         Ok(())
     }

@@ -7,12 +7,14 @@ mod completion;
 mod device_check;
 mod device_diagnosis;
 mod editor;
+pub mod examples;
 mod graph;
 mod highlight;
 mod history;
 mod listings;
 mod profile;
 mod profile_table;
+mod system;
 mod tables;
 mod tune;
 
@@ -25,7 +27,7 @@ pub use device_check::check_device;
 use crate::console::{Screen, Stream};
 use crate::error::invalid;
 use crate::runtime::Runtime;
-use crate::script::{Failure, Interpreter, Outcome};
+use crate::script::{Failure, Interpreter, Outcome, Transcript};
 
 pub struct Shell {
     runtime: Rc<Runtime>,
@@ -33,6 +35,8 @@ pub struct Shell {
     has_quit: bool,
     /// At the prompt, a tensor's values are followed by its shape, dtype and device.
     describes_tensors: bool,
+    /// What was last typed that is no command, for `:edit`.
+    last_code: String,
 }
 
 fn is_command(input: &str) -> bool {
@@ -52,7 +56,17 @@ impl Shell {
             runtime,
             has_quit: false,
             describes_tensors: false,
+            last_code: String::new(),
         }
+    }
+
+    /// Says that a person will come to the prompt. From now on, what runs is kept for `:save`.
+    pub fn expect_prompt(&mut self) {
+        self.interpreter.transcript = Transcript::start(&self.runtime);
+    }
+
+    fn has_prompt(&self) -> bool {
+        self.interpreter.transcript.is_started()
     }
 
     /// Runs code or a `:` command, and prints its value, unless `quiet`.
@@ -62,9 +76,15 @@ impl Shell {
             return commands::run(self, command);
         }
         let outcome = self.interpreter.run_input(input)?;
-        if quiet {
+        if quiet || outcome.is_nothing() || self.runtime.console.carries_data() && !self.has_prompt() {
             return Ok(());
         }
+        self.show(outcome)?;
+        self.interpreter.transcript.mark_as_shown();
+        Ok(())
+    }
+
+    fn show(&mut self, outcome: Outcome) -> Result<(), Failure> {
         if self.describes_tensors
             && let Some(described) = self.interpreter.describe_tensor(&outcome)?
         {
@@ -108,6 +128,7 @@ impl Shell {
     /// Runs lines as the prompt would, but stops at the first error.
     pub fn run_piped(&mut self, lines: impl Iterator<Item = io::Result<String>>) -> Result<(), Failure> {
         self.interpreter.input_name = "<stdin>";
+        self.runtime.console.reserve_input_for_script();
         let mut pending: Vec<String> = Vec::new();
         for (number, line) in (1..).zip(lines) {
             let line =

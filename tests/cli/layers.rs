@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use crate::sandbox::project_file;
 
 /// The top-level modules. Each may name only those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "machine",
     "error",
     "array",
+    "examples",
     "files",
     "console",
     "world",

@@ -106,6 +106,14 @@ impl Sandbox {
         command
     }
 
+    /// Lines for the system's shell, which has the binary on its path and stops at a failure.
+    pub fn shell_lines(&self, lines: &str) -> Command {
+        let folder = Path::new(BINARY).parent().unwrap().display();
+        let mut command = Command::from_std(self.command_for("sh"));
+        command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap())).args(["-ec", lines]);
+        command
+    }
+
     pub fn run_with_input(&self, args: &[&str], input: &str) -> Output {
         Output::of(Command::from_std(self.command()).args(args).write_stdin(input))
     }

@@ -47,7 +47,7 @@ impl Terminal {
 
     /// What was written up to and including some text.
     #[track_caller]
-    fn wait_for(&mut self, text: &str) -> String {
+    pub fn wait_for(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
             let Ok(bytes) = self.screen.recv_timeout(Duration::from_secs(60)) else {
                 panic!("no {text:?} in {:?}", self.unread)
@@ -57,7 +57,7 @@ impl Terminal {
         self.unread.drain(..self.unread.find(text).unwrap() + text.len()).collect()
     }
 
-    fn press(&mut self, keys: &str) {
+    pub fn press(&mut self, keys: &str) {
         self.keys.write_all(keys.as_bytes()).unwrap();
     }
 
@@ -70,7 +70,7 @@ impl Terminal {
         self.wait_for("\x1b[?2004h").replace("\x1b[?2004h", "").replace('\r', "").trim().into()
     }
 
-    fn leave(mut self) {
+    pub fn leave(mut self) {
         self.press("\x04");
         assert!(self.child.wait().unwrap().success());
     }
@@ -82,7 +82,7 @@ impl Drop for Terminal {
     }
 }
 
-fn plain() -> Sandbox {
+pub fn plain() -> Sandbox {
     Sandbox::new().with("NO_COLOR", "1")
 }
 

@@ -16,15 +16,13 @@ mod numbers;
 mod rows;
 mod write;
 
-use std::path::Path;
-
 pub use columns::TableColumn;
 use encoding_rs::Encoding;
 pub use write::{write_columns, write_matrix};
 
-use super::text_file;
+use super::{DataFile, text_file};
 use crate::array::{Array, DType, DefaultDTypes};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runtime::Runtime;
 use layout::Layout;
 
@@ -54,37 +52,37 @@ enum Content {
     Mixed,
 }
 
-pub fn read_matrix(path: &Path, options: &Options, runtime: &Runtime) -> Result<Array> {
+pub fn read_matrix(file: &DataFile, options: &Options, runtime: &Runtime) -> Result<Array> {
     let (matrix, warning) =
-        read(path, options, runtime, Content::Numbers, |layout| matrix::read(layout, options))?;
+        read(file, options, runtime, Content::Numbers, |layout| matrix::read(layout, options))?;
     if let Some(warning) = warning {
-        runtime.console.warn(Error::file(path, warning));
+        runtime.console.warn(file.error(warning));
     }
     Ok(matrix)
 }
 
 /// The columns in the file's order.
-pub fn read_columns(path: &Path, options: &Options, runtime: &Runtime) -> Result<Vec<TableColumn>> {
-    read(path, options, runtime, Content::Mixed, |layout| columns::read(layout, options))
+pub fn read_columns(file: &DataFile, options: &Options, runtime: &Runtime) -> Result<Vec<TableColumn>> {
+    read(file, options, runtime, Content::Mixed, |layout| columns::read(layout, options))
 }
 
-pub fn read_names(path: &Path, options: &Options, runtime: &Runtime) -> Result<Vec<String>> {
-    read(path, options, runtime, Content::Mixed, |layout| Ok(layout.names()))
+pub fn read_names(file: &DataFile, options: &Options, runtime: &Runtime) -> Result<Vec<String>> {
+    read(file, options, runtime, Content::Mixed, |layout| Ok(layout.names()))
 }
 
 fn read<T>(
-    path: &Path,
+    file: &DataFile,
     options: &Options,
     runtime: &Runtime,
     content: Content,
     read_body: impl FnOnce(&Layout) -> Result<T>,
 ) -> Result<T> {
-    text_file::parse(path, options.encoding, |text| {
+    text_file::parse(file, options.encoding, |text| {
         let layout = Layout::find(text, options, content, runtime.threads())?;
         let body = read_body(&layout)?;
         if let Some(warning) = layout.header_warning() {
             // `load_table` and `table_columns` often read the same file.
-            let warning = Error::file(path, warning).to_string();
+            let warning = file.error(warning).to_string();
             runtime.console.warn_once(&warning, &warning);
         }
         Ok(body)

@@ -1,17 +1,16 @@
 //! Writes a matrix or named columns as a table that spreadsheets, pandas and our own reader all read alike.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use super::cell::{TEXT_PREFIX, needs_text_prefix};
 use super::delimiter::CANDIDATES;
 use super::numbers::{MIN_EVEN_FLOAT32, MIN_SCIENTIFIC};
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::{Result, bail};
-use crate::io::{gzip, text_format};
+use crate::io::DataFile;
 
 /// A vector is written as one column. Booleans become 0 and 1, so that the matrix loads again.
-pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Result<()> {
+pub fn write_matrix(file: &DataFile, matrix: &Array, names: Option<&[String]>) -> Result<()> {
     let (height, width) = match *matrix.dims() {
         [] => (1, 1),
         [height] => (height, 1),
@@ -24,12 +23,12 @@ pub fn write_matrix(path: &Path, matrix: &Array, names: Option<&[String]>) -> Re
         bail!("`columns` has {} names, but the matrix has {width} columns", names.len());
     }
     let matrix = if matrix.dtype() == DType::Bool { &matrix.convert(DType::U8)? } else { matrix };
-    write_table(path, names, [height, width], std::slice::from_ref(matrix), |row, column| {
+    write_table(file, names, [height, width], std::slice::from_ref(matrix), |row, column| {
         (matrix.get(row * width + column), matrix.dtype())
     })
 }
 
-pub fn write_columns(path: &Path, names: &[String], columns: &[Array]) -> Result<()> {
+pub fn write_columns(file: &DataFile, names: &[String], columns: &[Array]) -> Result<()> {
     let height = columns.first().map_or(0, Array::len);
     for (name, column) in names.iter().zip(columns) {
         if !matches!(column.dims(), [] | [_] | [_, 1]) {
@@ -39,7 +38,7 @@ pub fn write_columns(path: &Path, names: &[String], columns: &[Array]) -> Result
             bail!("the column `{name}` has {} rows, but `{}` has {height}", column.len(), names[0]);
         }
     }
-    write_table(path, Some(names), [height, columns.len()], columns, |row, column| {
+    write_table(file, Some(names), [height, columns.len()], columns, |row, column| {
         (columns[column].get(row), columns[column].dtype())
     })
 }
@@ -50,7 +49,7 @@ fn is_ascii(array: &Array) -> bool {
 }
 
 fn write_table(
-    path: &Path,
+    file: &DataFile,
     names: Option<&[String]>,
     [height, width]: [usize; 2],
     arrays: &[Array],
@@ -63,7 +62,7 @@ fn write_table(
         bail!("a table cannot hold complex numbers; save `real(t)` and `imag(t)`, or use .npy");
     }
     let is_numeric = |array: &Array| matches!(array.dtype().kind(), Kind::Int | Kind::Float);
-    let delimiter = match text_format(path).as_str() {
+    let delimiter = match file.text_format().as_str() {
         "csv" => b',',
         // Only numbers show a reader that spaces part cells and not words.
         "txt" | "dat" if height > 0 && arrays.iter().all(is_numeric) => b' ',
@@ -71,9 +70,10 @@ fn write_table(
     };
     let cells_are_ascii = arrays.iter().all(is_ascii);
     let names_are_ascii = names.unwrap_or_default().iter().all(|name| name.is_ascii());
-    gzip::write_as_named(path, |file| {
-        // Without a byte-order mark, Excel reads UTF-8 as Windows-1252.
-        if !cells_are_ascii || !names_are_ascii {
+    // Without a byte-order mark, Excel reads UTF-8 as Windows-1252. The tools of a pipeline would take one for text.
+    let needs_mark = !(file.is_stream() || cells_are_ascii && names_are_ascii);
+    file.write(|file| {
+        if needs_mark {
             file.write_all("\u{feff}".as_bytes())?;
         }
         if let Some(names) = names {

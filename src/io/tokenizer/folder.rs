@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Parts, description};
 use crate::error::{Error, Result, bail, invalid};
-use crate::io::{extension, text_file};
+use crate::io::{DataFile, extension, text_file};
 
 /// GPT-2's one special token, which has every role unless a configuration says otherwise.
 const END_OF_TEXT: &str = "<|endoftext|>";
@@ -36,7 +36,9 @@ pub fn read(path: &Path) -> Result<Parts> {
 
 /// Unlike `io::json`, it takes huge integers: `model_max_length` is often 1e30 in digits.
 fn read_object(path: &Path) -> Result<Map<String, Value>> {
-    text_file::parse(path, None, |text| serde_json::from_str(text).map_err(|error| invalid!("{error}")))
+    text_file::parse(&DataFile::at(path), None, |text| {
+        serde_json::from_str(text).map_err(|error| invalid!("{error}"))
+    })
 }
 
 fn optional_object(path: &Path) -> Result<Map<String, Value>> {
@@ -67,7 +69,7 @@ fn from_vocabulary(folder: &Path, config: &Value, roles: &mut BTreeMap<String, S
         return Err(Error::file(folder, "it holds neither tokenizer.json, nor vocab.json and merges.txt"));
     }
     let vocab = read_object(&folder.join("vocab.json"))?;
-    let merges = text_file::parse(&folder.join("merges.txt"), None, merges_in)?;
+    let merges = text_file::parse(&DataFile::at(&folder.join("merges.txt")), None, merges_in)?;
     if vocab.contains_key(END_OF_TEXT) {
         for role in ["bos_token", "eos_token"] {
             roles.entry(role.into()).or_insert(END_OF_TEXT.into());
@@ -123,7 +125,7 @@ fn add_configured_tokens(description: &mut Value, config: &Value, roles: &BTreeM
 fn chat_template(folder: &Path, config: &Value) -> Result<Option<String>> {
     let file = folder.join("chat_template.jinja");
     if file.exists() {
-        return text_file::parse(&file, None, |text| Ok(Some(text.into())));
+        return text_file::parse(&DataFile::at(&file), None, |text| Ok(Some(text.into())));
     }
     let template = match &config["chat_template"] {
         Value::Array(named) => {

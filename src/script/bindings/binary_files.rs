@@ -1,22 +1,20 @@
 //! `load` and `save` for the binary formats. A script sees a file of one array as a tensor, and an archive as
 //! a map of tensors.
 
-use std::path::Path;
-
 use rhai::{Dynamic, Map};
 
 use super::creation::{constant_map, labelled_constant};
 use super::quantised::load_gguf;
 use super::sound;
 use crate::array::{Array, DType, Kind};
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Result, bail, invalid};
 use crate::graph::{Reduction, Tensor};
-use crate::io::Format;
+use crate::io::{DataFile, Format};
 use crate::runtime::Runtime;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{FromScript, describe};
 
-pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
+pub fn load(c: &Call, file: &DataFile, format: Format) -> Result<Dynamic> {
     let runtime = c.runtime();
     let dtype: Option<DType> = c.optional("dtype")?;
     let convert = |array: Array| match dtype {
@@ -30,10 +28,10 @@ pub fn load(c: &Call, path: &Path, format: Format) -> Result<Dynamic> {
         _ => convert(array),
     };
     match format {
-        Format::Single(format) => labelled_constant(c, format.read(path, convert)?),
-        Format::Archive(format) => constant_map(c, format.read(path, &runtime.console, convert_member)?),
-        Format::Gguf => load_gguf(c, path, dtype, convert_member),
-        Format::Wav => sound::load(c, path, convert),
+        Format::Single(format) => labelled_constant(c, format.read(file, convert)?),
+        Format::Archive(format) => constant_map(c, format.read(file, &runtime.console, convert_member)?),
+        Format::Gguf => load_gguf(c, file.path_on_disk()?, dtype, convert_member),
+        Format::Wav => sound::load(c, file, convert),
     }
 }
 
@@ -58,20 +56,20 @@ fn cast(runtime: &Runtime, array: Array, dtype: DType) -> Result<Array> {
     runtime.graph.with_context(|context| *context = Default::default(), build_and_run)
 }
 
-pub fn save(c: &Call, path: &Path, format: Format) -> Result<()> {
+pub fn save(c: &Call, file: &DataFile, format: Format) -> Result<()> {
     match (format, c.read::<Map>(&c.get("value")?)?) {
         (Format::Single(format), None) => {
             let tensor: Tensor = c.get("value")?;
-            format.write(path, &c.runtime().evaluate(&tensor)?.convert(tensor.dtype)?)
+            format.write(file, &c.runtime().evaluate(&tensor)?.convert(tensor.dtype)?)
         }
-        (Format::Archive(format), Some(map)) => format.write(path, &evaluate_members(c, &map)?),
-        (Format::Wav, map) => sound::save(c, path, map),
-        (Format::Gguf, _) => Err(Error::file(path, "GGUF files are only read; save a map as .safetensors")),
+        (Format::Archive(format), Some(map)) => format.write(file, &evaluate_members(c, &map)?),
+        (Format::Wav, map) => sound::save(c, file, map),
+        (Format::Gguf, _) => Err(file.error("GGUF files are only read; save a map as .safetensors")),
         (Format::Single(_), Some(_)) => {
-            Err(Error::file(path, "this kind of file holds one tensor; save a map as .npz or .safetensors"))
+            Err(file.error("this kind of file holds one tensor; save a map as .npz or .safetensors"))
         }
         (Format::Archive(_), None) => {
-            Err(Error::file(path, "an archive holds named tensors; save a map, such as #{x: t}"))
+            Err(file.error("an archive holds named tensors; save a map, such as #{x: t}"))
         }
     }
 }

@@ -1,18 +1,19 @@
 //! The files that are text: `load` and `save` for CSV, TSV and JSON, and tables as maps of named columns. The
 //! options are read here, and the parsing is in `io`.
 
+use std::cell::RefCell;
 use std::cmp::Ordering;
-use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 use rhai::{Dynamic, Map};
 
 use super::creation::labelled_constant;
+use super::files;
 use super::json::{Use, array_from_json, from_json, to_json};
 use crate::array::{Array, DType, Scalar};
-use crate::error::{Error, Result, bail, invalid, near_name};
+use crate::error::{Result, bail, invalid, near_name};
 use crate::graph::Tensor;
-use crate::io::{csv, encoding_named, json, text_format};
+use crate::io::{DataFile, csv, encoding_named, json};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{describe, map_of, scalar_to_dynamic};
 use crate::script::engine::declaration::{Function, plain};
@@ -40,11 +41,6 @@ pub const LOAD_OPTIONS: &[&str] = &["header", "delimiter", "decimal", "skip"];
 /// The same for `save`.
 pub const SAVE_OPTIONS: &[&str] = &["columns"];
 
-/// Whether [`load`] and [`save`] are the ones for this file.
-pub fn handles(path: &Path) -> bool {
-    matches!(text_format(path).as_str(), "csv" | "tsv" | "txt" | "dat" | "json")
-}
-
 /// For files of other kinds, so that an option is never ignored.
 pub fn refuse_options(c: &Call, names: &[&str]) -> Result<()> {
     match names.iter().find(|name| c.raw(name).is_some_and(|value| !value.is_unit())) {
@@ -53,27 +49,27 @@ pub fn refuse_options(c: &Call, names: &[&str]) -> Result<()> {
     }
 }
 
-pub fn load(c: &Call, path: &Path) -> Result<Dynamic> {
-    let array = if text_format(path) == "json" {
+pub fn load(c: &Call, file: &DataFile) -> Result<Dynamic> {
+    let array = if file.text_format() == "json" {
         refuse_options(c, LOAD_OPTIONS)?;
         let Some(dtype) = c.optional("dtype")? else {
-            return Ok(from_json(json::read(path, encoding(c)?)?, &Dynamic::UNIT));
+            return Ok(from_json(json::read(file, encoding(c)?)?, &Dynamic::UNIT));
         };
-        array_from_json(json::read(path, encoding(c)?)?, dtype).map_err(|error| Error::file(path, error))?
+        array_from_json(json::read(file, encoding(c)?)?, dtype).map_err(|error| file.error(error))?
     } else {
-        csv::read_matrix(path, &csv_options(c, None)?, c.runtime())?
+        csv::read_matrix(file, &csv_options(c, None)?, c.runtime())?
     };
     labelled_constant(c, array)
 }
 
-pub fn save(c: &Call, path: &Path) -> Result<()> {
-    if text_format(path) == "json" {
+pub fn save(c: &Call, file: &DataFile) -> Result<()> {
+    if file.text_format() == "json" {
         refuse_options(c, SAVE_OPTIONS)?;
-        return json::write(path, &to_json(c.runtime(), &c.get("value")?, Use::File)?);
+        return json::write(file, &to_json(c.runtime(), &c.get("value")?, Use::File)?);
     }
     let names: Option<Vec<String>> = c.optional("columns")?;
     let Some(table) = c.read::<Map>(&c.get("value")?)? else {
-        return csv::write_matrix(path, &c.evaluate("value")?, names.as_deref());
+        return csv::write_matrix(file, &c.evaluate("value")?, names.as_deref());
     };
     let keys = || table.keys().map(|key| key.as_str());
     let names = names.unwrap_or_else(|| keys().map(String::from).collect());
@@ -87,7 +83,7 @@ pub fn save(c: &Call, path: &Path) -> Result<()> {
         })
     };
     let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
-    csv::write_columns(path, &names, &c.runtime().evaluate_all(&columns)?)
+    csv::write_columns(file, &names, &c.runtime().evaluate_all(&columns)?)
 }
 
 fn csv_options(c: &Call, comments: Option<bool>) -> Result<csv::Options> {
@@ -118,21 +114,34 @@ fn encoding(c: &Call) -> Result<Option<&'static Encoding>> {
 }
 
 /// Tables come under many extensions, such as .data and .log, so only a known mistake is refused.
-fn table_path(c: &Call) -> Result<PathBuf> {
-    let path: PathBuf = c.get("path")?;
-    if matches!(text_format(&path).as_str(), "json" | "npy" | "npz" | "safetensors") {
-        return Err(Error::file(&path, "this is not a CSV or TSV file; `load` reads it"));
+fn table_file(c: &Call) -> Result<DataFile> {
+    let file = files::input(c)?;
+    if matches!(file.text_format().as_str(), "json" | "npy" | "npz" | "safetensors") {
+        return Err(file.error("this is not a CSV or TSV file; `load` reads it"));
     }
-    Ok(path)
+    Ok(file)
+}
+
+/// Standard input can be read only once, so `load_table` and `table_columns` each leave what the other needs.
+#[derive(Default)]
+struct PipedTable {
+    names: RefCell<Option<Vec<String>>>,
+    text: RefCell<Option<DataFile>>,
 }
 
 fn load_table(c: &Call) -> Result<Dynamic> {
-    let path = table_path(c)?;
+    let file = table_file(c)?;
     let options = csv_options(c, c.optional("comments")?)?;
+    let piped = c.env.state::<PipedTable>();
+    let text = if file.is_stream() { piped.text.take() } else { None };
+    let columns = csv::read_columns(text.as_ref().unwrap_or(&file), &options, c.runtime())?;
+    if file.is_stream() {
+        piped.names.replace(Some(columns.iter().map(|column| column.name.clone()).collect()));
+    }
     let mut table = Map::new();
-    for csv::TableColumn { name, values, odd_cell } in csv::read_columns(&path, &options, c.runtime())? {
+    for csv::TableColumn { name, values, odd_cell } in columns {
         let remark = odd_cell.map(|cell| {
-            format!("{}: {cell} is not a number, so the column `{name}` holds strings", path.display())
+            format!("{}: {cell} is not a number, so the column `{name}` holds strings", file.path.display())
         });
         table.insert(name.into(), Dynamic::from(c.label(c.graph().remarked_constant(values, remark))?));
     }
@@ -140,9 +149,18 @@ fn load_table(c: &Call) -> Result<Dynamic> {
 }
 
 fn table_columns(c: &Call) -> Result<Dynamic> {
-    let path = table_path(c)?;
+    let file = table_file(c)?;
     let options = csv_options(c, c.optional("comments")?)?;
-    Ok(csv::read_names(&path, &options, c.runtime())?.into())
+    if !file.is_stream() {
+        return Ok(csv::read_names(&file, &options, c.runtime())?.into());
+    }
+    let piped = c.env.state::<PipedTable>();
+    if let Some(names) = piped.names.borrow().clone() {
+        return Ok(names.into());
+    }
+    let text = piped.text.take().map_or_else(|| file.in_memory(), Ok)?;
+    piped.text.replace(Some(text.clone()));
+    Ok(csv::read_names(&text, &options, c.runtime())?.into())
 }
 
 fn label_order(a: &Scalar, b: &Scalar) -> Ordering {

@@ -1,29 +1,28 @@
 //! Reads and writes text files, formats values, prints without Rhai's `print`, and tells what Rhai's strings cannot.
 
 use std::env::VarError;
-use std::path::PathBuf;
 
 use rhai::Dynamic;
 use unicode_general_category::get_general_category;
 
-use super::help;
+use super::{files, help};
 use crate::array::{DType, FormatSpec, PrintOptions, Scalar};
 use crate::error::{Result, bail, invalid};
-use crate::files;
 use crate::graph::Tensor;
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, plain};
+use crate::script::engine::exit::exit;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
     plain("read_text(path)",
-        "The text of a UTF-8 file.",
+        "The text of a UTF-8 file, or of standard input for the path \"-\".",
         r#"write_text("t.txt", "hi"); read_text("t.txt") => "hi""#,
-        |c| files::read_text(&c.get::<PathBuf>("path")?).map(Dynamic::from)),
+        |c| files::input(c)?.read_text().map(Dynamic::from)),
     plain("write_text(path, text)",
-        "Replaces a file with some text.",
+        "Replaces a file with some text, or writes it to standard output for the path \"-\".",
         r#"write_text("t.txt", "hi") => ()"#,
-        write_text),
+        |c| files::output(c)?.write_text(&c.get::<String>("text")?).map(Dynamic::from)),
     plain("write(text)", "Prints with no newline.", r#"write("") => ()"#, write),
     plain("eprint(text)",
         "Prints a line to stderr, apart from the results.",
@@ -38,6 +37,10 @@ pub const FUNCTIONS: &[Function] = &[
         "The text of an environment variable, or `()` if it is not set.",
         r#"env("NO_SUCH_VARIABLE") ?? "unset" => "unset""#,
         environment_variable),
+    plain("exit(status?)",
+        "Ends the process with a status from 0 to 255, by default 0, once the queued work is done.",
+        "if false { exit(1); } => ()",
+        |c| Err(exit(c.env, c.raw("status").unwrap_or(&Dynamic::ZERO)))),
     plain("format(value, spec?)",
         "A number, a string or a tensor of one element as text, by one of Python's format specs. In a string \
          in backticks, `${value:.3f}` does the same.",
@@ -60,12 +63,6 @@ pub const FUNCTIONS: &[Function] = &[
         r#"char_category('é') => "Ll""#,
         char_category),
 ];
-
-fn write_text(c: &Call) -> Result<Dynamic> {
-    let text: String = c.get("text")?;
-    let path: PathBuf = c.get("path")?;
-    files::write_atomically(&path, |file| file.write_all(text.as_bytes())).map(Dynamic::from)
-}
 
 fn write(c: &Call) -> Result<Dynamic> {
     c.runtime().console.write(&stringify(c, "text")?);

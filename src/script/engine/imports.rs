@@ -12,7 +12,7 @@ use super::env::Env;
 use super::errors::{ScriptError, to_script_error};
 use super::syntax::CLOSURE_PREFIX;
 use crate::error::{Error, invalid};
-use crate::files;
+use crate::{examples, files};
 
 #[derive(Clone)]
 pub struct Importer {
@@ -83,9 +83,12 @@ impl ModuleResolver for Importer {
         name: &str,
         position: Position,
     ) -> Result<Rc<Module>, ScriptError> {
-        let folder = importer.and_then(|importer| Path::new(importer).parent()).unwrap_or(Path::new(""));
-        let path = folder.join(if name.ends_with(".rhai") { name.into() } else { format!("{name}.rhai") });
-        let key = path.canonicalize().map_err(|error| {
+        let file = PathBuf::from(if name.ends_with(".rhai") { name.into() } else { format!("{name}.rhai") });
+        let is_built_in = |path: &Path| examples::contents(path).is_some();
+        let folder = self.env.sources.folder_of(importer.unwrap_or(""));
+        let path = if is_built_in(&file) { file } else { folder.join(file) };
+        let key = if is_built_in(&path) { Ok(path.clone()) } else { path.canonicalize() };
+        let key = key.map_err(|error| {
             error_at(Error::file(&path, format!("cannot be imported: {error}")), position)
         })?;
         match self.modules.borrow().get(&key) {

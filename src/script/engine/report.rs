@@ -125,7 +125,7 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
     let script =
         evaluated.map_or_else(|| env.sources.script(&file), |argument| env.sources.evaluated(argument));
     let unknown = Script::default();
-    let Script { text, map } = script.as_deref().unwrap_or(&unknown);
+    let Script { text, map, .. } = script.as_deref().unwrap_or(&unknown);
     let (line, mut offset) = locate(text, map.typed(position));
     let line_start = if line.is_empty() { 0 } else { line.as_ptr().addr() - text.as_ptr().addr() };
     let hint = match &error {
@@ -165,6 +165,14 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
     let source = SimpleFile::new(&file, text);
     let _ = term::emit_to_write_style(&mut out, &term::Config::default(), &source, &diagnostic);
     Failure::Error(String::from_utf8_lossy(out.as_slice()).trim_end().into())
+}
+
+/// How many bytes of a file's text follow a position, if the file has code there.
+pub fn bytes_after(position: Position, file: &str, env: &Env) -> Option<usize> {
+    let script = env.sources.script(file).filter(|_| *env.sources.file_at(position, file) == *file)?;
+    let (line, offset) = locate(&script.text, script.map.typed(position));
+    let end = script.text.as_bytes().as_ptr_range().end;
+    (!position.is_none() && !line.is_empty()).then(|| end.addr() - line.as_ptr().addr() - offset)
 }
 
 /// The line at a position, and the byte offset within it. Past the text, that is the last line's end.

@@ -4,6 +4,8 @@
 //! function that the shell kept from one.
 
 use std::cell::{Ref, RefCell};
+use std::env::current_dir;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rhai::{AST, ASTNode, Expr, FnCallExpr, Position, Stmt};
@@ -18,6 +20,8 @@ use crate::error::Origin;
 pub struct Script {
     pub text: String,
     pub map: SourceMap,
+    /// The working folder when its file was read, which its name may be relative to.
+    pub read_from: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -59,9 +63,20 @@ fn units_in(call: &FnCallExpr) -> Vec<Place> {
 
 impl Sources {
     pub fn set(&self, file: &str, text: &str) {
-        self.scripts
-            .borrow_mut()
-            .insert(file.into(), Script { text: text.into(), map: SourceMap::default() });
+        let read_from = if Path::new(file).is_file() { current_dir().ok() } else { None };
+        let script = Script { text: text.into(), map: SourceMap::default(), read_from };
+        self.scripts.borrow_mut().insert(file.into(), script);
+    }
+
+    /// The folder that holds a file, even if the working folder has changed since it was read.
+    pub fn folder_of(&self, file: &str) -> PathBuf {
+        let folder = Path::new(file).parent().unwrap_or(Path::new(""));
+        match self.script(file).and_then(|script| script.read_from.clone()) {
+            Some(earlier) if current_dir().ok().as_ref() != Some(&earlier) => {
+                earlier.join(folder).components().collect()
+            }
+            _ => folder.into(),
+        }
     }
 
     pub fn append(&self, file: &str, text: &str) {
@@ -78,7 +93,7 @@ impl Sources {
     /// The same for the argument of `eval`.
     pub fn rewrite_evaluated(&self, argument: Position, text: &str) -> String {
         let (code, map) = rewrite(text);
-        self.evaluated.borrow_mut().insert(argument, Script { text: text.into(), map });
+        self.evaluated.borrow_mut().insert(argument, Script { text: text.into(), map, read_from: None });
         code
     }
 

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use super::page::{Block, Page};
-use crate::sandbox::{BINARY, MPI_ON_LOOPBACK, Output, Sandbox, has_mpi, opencl_devices, project_file};
+use crate::sandbox::{MPI_ON_LOOPBACK, Output, Sandbox, has_mpi, opencl_devices, project_file};
 
 /// Blocks that show a format or another program's code.
 const ILLUSTRATIONS: [&str; 8] = ["", "text", "c", "csv", "json", "python", "rust", "toml"];
@@ -83,11 +83,8 @@ fn matches(pattern: &str, text: &str) -> bool {
 }
 
 fn run_commands(sandbox: &Sandbox, commands: &str) -> String {
-    let folder = Path::new(BINARY).parent().unwrap().display();
-    let mut command = assert_cmd::Command::from_std(sandbox.command_for("sh"));
-    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-    command.envs(MPI_ON_LOOPBACK).args(["-ec", &format!("exec 2>&1\n{commands}")]);
-    let output = Output::of(command.timeout(Duration::from_secs(300)));
+    let mut command = sandbox.shell_lines(&format!("exec 2>&1\n{commands}"));
+    let output = Output::of(command.envs(MPI_ON_LOOPBACK).timeout(Duration::from_secs(300)));
     if output.status == 0 || shows_error(&output.stdout) {
         return output.stdout;
     }

@@ -6,6 +6,7 @@
 mod edits;
 pub mod patterns;
 pub mod small_forms;
+pub mod statements;
 pub mod subscripts;
 mod tokens;
 
@@ -46,9 +47,9 @@ pub fn slip_message(word: &str) -> Option<&'static str> {
     SLIP_MESSAGES.get(word.strip_prefix(SLIP_PREFIX)?.parse::<usize>().ok()?).copied()
 }
 
-/// One line of text as a string literal.
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+/// Text as a string literal of one line.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
 pub fn rewrite(script: &str) -> (String, SourceMap) {
