@@ -13,7 +13,7 @@ use crate::machine::exit_now;
 use crate::runtime::{Runtime, Settings};
 use crate::script::{self, Failure, STACK_BYTES};
 use crate::shell::{Shell, check_device, examples};
-use crate::{files, world};
+use crate::{files, jupyter, world};
 
 /// Exit statuses.
 const FAILED: i32 = 1;
@@ -82,6 +82,14 @@ struct Options {
     #[arg(long, conflicts_with = "eval")]
     check_device: bool,
 
+    /// Register a Jupyter kernel for this user, which starts with the other flags that are given
+    #[arg(long, conflicts_with_all = ["script", "eval", "interactive", "check_device", "copy_examples", "jupyter"])]
+    install_kernel: bool,
+
+    /// Run as a Jupyter kernel, at the addresses in this connection file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["eval", "interactive", "check_device"])]
+    jupyter: Option<PathBuf>,
+
     /// Print the function reference as Markdown
     #[arg(long, conflicts_with_all = ["script", "eval"])]
     reference: bool,
@@ -125,20 +133,29 @@ fn generated_text(options: &Options) -> Option<String> {
 /// every tensor would only take time.
 fn run(options: &Options) -> ! {
     let console = Console::new(Terminal::default());
+    let refuse = |error: Error| -> ! {
+        report(&console, &error.into());
+        abort(BAD_USAGE)
+    };
+    if let Some(connection_file) = &options.jupyter {
+        let Err(error) = jupyter::serve(connection_file, |console| start(options, console));
+        refuse(error)
+    }
     catch_ctrl_c(console.interrupt.clone(), || exit_now(INTERRUPTED));
     if let Some(text) = generated_text(options) {
         console.write(&text);
         std::process::exit(0);
     }
-    let refuse = |error: Error| -> ! {
-        report(&console, &error.into());
-        abort(BAD_USAGE)
-    };
     if let Some(folder) = &options.copy_examples {
         examples::copy_to(folder).unwrap_or_else(|error| refuse(error));
         std::process::exit(0);
     }
     let runtime = Rc::new(start(options, console.clone()).unwrap_or_else(|error| refuse(error)));
+    // The runtime has started first, so flags that a kernel would refuse are refused now.
+    if options.install_kernel {
+        jupyter::install(&console).unwrap_or_else(|error| refuse(error));
+        exit_now(0);
+    }
     let (file, args) = script_and_arguments(options).unwrap_or_else(|error| refuse(error));
     let mut shell = Shell::new(runtime.clone(), &args);
     let finish = |status: u8| {

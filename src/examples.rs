@@ -32,6 +32,7 @@ pub static FILES: &[(&str, &str)] = built_in![
     "fashion_mnist.rhai",
     "gpt2.rhai",
     "gpt2/model.rhai",
+    "iris.ipynb",
     "iris.rhai",
     "ising.rhai",
     "kmeans.rhai",

@@ -11,6 +11,7 @@ mod examples;
 mod files;
 mod graph;
 mod io;
+mod jupyter;
 mod machine;
 mod ops;
 mod pictures;

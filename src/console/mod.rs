@@ -16,7 +16,7 @@ use std::rc::Rc;
 pub use input::piped_line;
 pub use interrupt::{Interrupt, Mask};
 use rustc_hash::FxHashSet;
-pub use terminal::{Terminal, allows_colour, catch_ctrl_c, raw_output};
+pub use terminal::{Terminal, allows_colour, catch_ctrl_c, raw_output, statistics};
 
 use crate::error::{Result, bail};
 
@@ -39,6 +39,31 @@ pub struct Screen {
 /// A figure that a sink draws in the form that suits it.
 pub trait Picture {
     fn to_text(&self, screen: Screen, interrupt: &Interrupt) -> Result<String>;
+
+    fn to_png(&self, interrupt: &Interrupt) -> Result<Png>;
+}
+
+pub struct Png {
+    pub bytes: Vec<u8>,
+    /// The width and height to show it at, which are less than its pixels.
+    pub size: [usize; 2],
+}
+
+/// Rows of text under a header.
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Table {
+        Table { header: header.map(String::from).into(), rows: rows.into_iter().map(Vec::from).collect() }
+    }
+}
+
+/// Text that stays text within an element of HTML or SVG.
+pub fn escape_markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 /// The display of one running task. Dropping it ends the display.
@@ -55,6 +80,16 @@ pub trait Sink {
 
     fn warn(&self, message: &str) {
         self.write(Stream::Messages, &format!("warning: {message}\n"));
+    }
+
+    /// Shows a table, which `text` lays out in characters.
+    fn show_table(&self, text: &str, _table: &Table) {
+        self.write(Stream::Results, &format!("{text}\n"));
+    }
+
+    /// Shows the value of typed input, which may be a table.
+    fn show_value(&self, text: &str, _table: Option<&Table>) {
+        self.write(Stream::Results, &format!("{text}\n"));
     }
 
     fn draw(&self, picture: &dyn Picture, interrupt: &Interrupt) -> Result<()> {
@@ -136,6 +171,14 @@ impl Console {
             self.warned_of.borrow_mut().insert(subject.into());
             self.warn(message);
         }
+    }
+
+    pub fn show_table(&self, text: &str, table: &Table) {
+        self.sink.show_table(text, table);
+    }
+
+    pub fn show_value(&self, text: &str, table: Option<&Table>) {
+        self.sink.show_value(text, table);
     }
 
     pub fn draw(&self, picture: &dyn Picture) -> Result<()> {

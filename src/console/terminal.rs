@@ -238,7 +238,7 @@ fn style(free_columns: usize) -> ProgressStyle {
 }
 
 /// The count and, after the first step, the pace and the time.
-fn statistics(bar: &ProgressBar, total: u64) -> String {
+pub fn statistics(bar: &ProgressBar, total: u64) -> String {
     let done = bar.position();
     let count = format!("{done:>digits$}/{total}", digits = total.to_string().len());
     let pace = match done as f64 / bar.elapsed().as_secs_f64() {

@@ -49,6 +49,10 @@ impl Picture for Figure {
     fn to_text(&self, screen: console::Screen, interrupt: &Interrupt) -> Result<String> {
         terminal::draw(self, terminal::Screen::new(screen), interrupt)
     }
+
+    fn to_png(&self, interrupt: &Interrupt) -> Result<console::Png> {
+        page::to_png(self, interrupt)
+    }
 }
 
 impl Figure {

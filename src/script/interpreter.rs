@@ -19,9 +19,11 @@ use super::engine::imports::{Importer, compile};
 use super::engine::limits::{self, StackGuard};
 use super::engine::memory::{self, MemoryGuard};
 use super::engine::report::{Failure, bytes_after, report};
+use super::engine::rewrite::rewrite;
 use super::engine::syntax::CLOSURE_PREFIX;
-use super::engine::{numbers, sorting};
+use super::engine::{columns, numbers, sorting};
 use super::transcript::Transcript;
+use crate::console::Table;
 use crate::error::{Result, invalid};
 use crate::evaluator::Registry;
 use crate::files;
@@ -137,6 +139,10 @@ impl Interpreter {
         self.env.parser.is_unfinished(&self.engine.borrow(), input)
     }
 
+    pub fn parses(&self, input: &str) -> bool {
+        self.env.parser.compile(&self.engine.borrow(), &rewrite(input).0).is_ok()
+    }
+
     pub fn run_file(&mut self, path: &Path) -> Result<Outcome, Failure> {
         self.run_text(&path.display().to_string(), &files::read_text(path)?)
     }
@@ -146,12 +152,22 @@ impl Interpreter {
         self.run(name, text, ast)
     }
 
-    /// Counts lines that were typed but are no code, so that later ones keep their numbers.
-    pub fn skip_input(&mut self, input: &str) {
-        if self.typed_lines > MAX_TYPED_LINES {
+    fn make_room_for(&mut self, input: &str) {
+        if self.typed_lines + input.split('\n').count() > MAX_TYPED_LINES {
             self.env.sources.set(self.input_name, "");
             self.typed_lines = 0;
         }
+    }
+
+    /// Has reports call the input that follows by this name, and count its lines from 1.
+    pub fn start_cell(&mut self, name: &str, text: &str) {
+        self.make_room_for(text);
+        self.env.sources.start_cell(self.input_name, self.typed_lines as u32, name, text);
+    }
+
+    /// Counts lines that were typed but are no code, so that later ones keep their numbers.
+    pub fn skip_input(&mut self, input: &str) {
+        self.make_room_for(input);
         self.env.sources.append(self.input_name, &format!("{input}\n"));
         self.typed_lines += input.split('\n').count();
     }
@@ -280,6 +296,10 @@ impl Interpreter {
         self.scope.iter().map(|(name, _, value)| (name.into(), Outcome(value))).collect()
     }
 
+    pub fn variable(&self, name: &str) -> Option<Outcome> {
+        self.scope.get(name).map(|value| Outcome(value.flatten_clone()))
+    }
+
     /// The names of the variables and functions that the user has defined.
     pub fn defined_names(&self) -> Vec<String> {
         let variables = self.scope.iter_raw().map(|(name, ..)| name);
@@ -307,9 +327,17 @@ impl Interpreter {
     /// A tensor as `print` would show it, with its shape, dtype and device, if it has values to show.
     pub fn describe_tensor(&mut self, outcome: &Outcome) -> Result<Option<Described>, Failure> {
         let Some(tensor) = outcome.as_tensor() else { return Ok(None) };
+        self.display(|runtime| display::described(runtime, &tensor))
+    }
+
+    /// The value as a table, if it is a map of columns.
+    pub fn tabulate(&mut self, outcome: &Outcome) -> Result<Option<Table>, Failure> {
+        self.display(|runtime| columns::tabulate(runtime, &outcome.0))
+    }
+
+    fn display<T>(&mut self, show: impl FnOnce(&Runtime) -> Result<T>) -> Result<T, Failure> {
         let runtime = self.env.runtime.clone();
-        let shown =
-            self.guarded(|_| display::described(&runtime, &tensor).map_err(|error| error.to_string().into()));
+        let shown = self.guarded(|_| show(&runtime).map_err(|error| error.to_string().into()));
         shown.map_err(|error| self.report(*error, self.input_name))
     }
 

@@ -130,14 +130,18 @@ fn load(shell: &mut Shell, path: &str) -> Result<(), Failure> {
     shell.interpreter.run_file(&parse_path(path)).map(drop)
 }
 
+pub fn help_on(name: &str) -> Option<String> {
+    Command::find(name).map(|command| format!(":{}\n  {}", command.usage, command.help.replace('\n', "\n  ")))
+}
+
 fn help(shell: &mut Shell, word: &str) -> Result<(), Failure> {
     if word.is_empty() {
         print_overview(shell);
         return Ok(());
     }
-    let command = Command::find(word.trim_start_matches(':'));
-    if let Some(command) = command {
-        shell.print(format_args!(":{}\n  {}", command.usage, command.help.replace('\n', "\n  ")));
+    let command = help_on(word.trim_start_matches(':'));
+    if let Some(text) = &command {
+        shell.print(text);
     }
     // `load` is both a command and a function.
     if command.is_none() || word == "load" {

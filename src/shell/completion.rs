@@ -40,6 +40,7 @@ impl<'a> Nesting<'a> {
                 '\\' if is_in_string => drop(chars.next()),
                 _ if is_in_string && c == quote => nesting.string_start = None,
                 _ if is_in_string => {}
+                '/' if code[at..].starts_with("//") => drop(chars.find(|&(_, c)| c == '\n')),
                 '"' | '`' => {
                     nesting.string_start = Some(at + 1);
                     quote = c;
@@ -119,6 +120,11 @@ fn offer_in_code(line: &str, defined: &[String], devices: &Devices) -> Offer {
     }
     let built_in = vocabulary().functions.into_iter().chain(KEYWORDS).chain(["print", "true", "false"]);
     starting_with(line, start, built_in.chain(defined.iter().map(String::as_str)))
+}
+
+/// The function whose arguments the code ends in.
+pub fn open_call(code: &str) -> Option<&str> {
+    Nesting::at_end_of(code).call()
 }
 
 /// The parameters of a call that has just been opened.

@@ -156,6 +156,9 @@ impl Shell {
                 self.last_code.clone_from(&piece);
             }
             self.execute_typed(&piece)?;
+            if self.has_quit {
+                break;
+            }
         }
         Ok(())
     }
@@ -177,7 +180,7 @@ impl Shell {
     }
 
     /// A pasted block may hold `:` commands among its code.
-    fn split_at_commands(&self, block: &str) -> Vec<String> {
+    pub(super) fn split_at_commands(&self, block: &str) -> Vec<String> {
         let mut pieces: Vec<String> = Vec::new();
         for line in block.split('\n') {
             match pieces.last_mut() {

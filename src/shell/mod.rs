@@ -1,7 +1,9 @@
 //! The shell takes typed or piped input. It hands code to the interpreter and prints the values, and runs the
-//! `:` commands itself. `commands` lists those, and `editor` is the interactive prompt.
+//! `:` commands itself. `commands` lists those, and `editor` is the interactive prompt. `cells` is what
+//! a notebook asks of it.
 
 mod arguments;
+mod cells;
 mod commands;
 mod completion;
 mod device_check;
@@ -14,6 +16,7 @@ mod history;
 mod listings;
 mod profile;
 mod profile_table;
+mod relay;
 mod system;
 mod tables;
 mod tune;
@@ -22,9 +25,10 @@ use std::fmt::Display;
 use std::io;
 use std::rc::Rc;
 
+pub use cells::Completeness;
 pub use device_check::check_device;
 
-use crate::console::{Screen, Stream};
+use crate::console::{Screen, Stream, Table};
 use crate::error::invalid;
 use crate::runtime::Runtime;
 use crate::script::{Failure, Interpreter, Outcome, Transcript};
@@ -37,6 +41,8 @@ pub struct Shell {
     describes_tensors: bool,
     /// What was last typed that is no command, for `:edit`.
     last_code: String,
+    /// A notebook shows tables, but has no terminal for other programs to use.
+    is_notebook: bool,
 }
 
 fn is_command(input: &str) -> bool {
@@ -46,7 +52,8 @@ fn is_command(input: &str) -> bool {
 /// A final `;` hides the value of typed input.
 fn hides_value(input: &str) -> bool {
     let ends_statement = |line: &str| line.split("//").any(|code| code.trim_end().ends_with(';'));
-    input.trim_end().lines().last().is_some_and(ends_statement)
+    let has_code = |line: &&str| !line.trim_start().starts_with("//") && !line.trim().is_empty();
+    input.lines().rfind(has_code).is_some_and(ends_statement)
 }
 
 impl Shell {
@@ -57,6 +64,7 @@ impl Shell {
             has_quit: false,
             describes_tensors: false,
             last_code: String::new(),
+            is_notebook: false,
         }
     }
 
@@ -85,6 +93,7 @@ impl Shell {
     }
 
     fn show(&mut self, outcome: Outcome) -> Result<(), Failure> {
+        let console = &self.runtime.console;
         if self.describes_tensors
             && let Some(described) = self.interpreter.describe_tensor(&outcome)?
         {
@@ -92,9 +101,13 @@ impl Shell {
             if self.screen().has_colour {
                 summary = highlight::styled(&summary, highlight::DIM);
             }
-            self.print(format_args!("{}\n{summary}", described.values));
+            console.show_value(&format!("{}\n{summary}", described.values), None);
+        } else if self.is_notebook
+            && let Some(table) = self.interpreter.tabulate(&outcome)?
+        {
+            console.show_value(&tables::lay_out(&table, self.screen()), Some(&table));
         } else if let Some(text) = self.interpreter.show(outcome)? {
-            self.print(text);
+            console.show_value(&text, None);
         }
         Ok(())
     }
@@ -113,8 +126,8 @@ impl Shell {
     }
 
     fn print_table<const N: usize>(&self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        let width = self.screen().size.map(|[columns, _]| columns as u16);
-        self.print(tables::table(header, rows, width));
+        let table = Table::new(header, rows);
+        self.runtime.console.show_table(&tables::lay_out(&table, self.screen()), &table);
     }
 
     fn execute_typed(&mut self, input: &str) -> Result<(), Failure> {

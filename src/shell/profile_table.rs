@@ -7,7 +7,8 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Shell;
-use super::tables::{duration, or_blank, table};
+use super::tables::{duration, lay_out, or_blank};
+use crate::console::Table;
 use crate::session::StepReport;
 
 /// The lines of the screen that the table leaves for the command, the totals and the next prompt.
@@ -80,22 +81,21 @@ pub fn print(shell: &Shell, reports: &[StepReport], compiling: Duration, shows_a
             or_blank(first.flops.map(|flops| group.rate(flops))),
         ]
     };
-    let screen = shell.screen().size;
-    let render = |count: usize| {
-        let header = ["kernel", "source", "runs", "time", "share", "GB/s", "GFLOP/s"];
-        table(header, groups[..count].iter().map(row), screen.map(|[columns, _]| columns as u16)).to_string()
-    };
+    let screen = shell.screen();
+    let header = ["kernel", "source", "runs", "time", "share", "GB/s", "GFLOP/s"];
+    let render = |count: usize| lay_out(&Table::new(header, groups[..count].iter().map(row)), screen);
 
     let mut shown = groups.len();
     if !shows_all {
-        let max_lines = screen.map_or(USUAL_SCREEN_LINES, |[_, lines]| lines).saturating_sub(OTHER_LINES);
+        let max_lines =
+            screen.size.map_or(USUAL_SCREEN_LINES, |[_, lines]| lines).saturating_sub(OTHER_LINES);
         shown = shown.min(max_lines.max(1));
         // A row takes several lines where its cells wrap.
         while shown > 1 && render(shown).lines().count() > max_lines {
             shown -= 1;
         }
     }
-    shell.print(render(shown));
+    shell.print_table(header, groups[..shown].iter().map(row));
     if let hidden @ [_, ..] = &groups[shown..] {
         let time = hidden.iter().map(Group::time).sum();
         let count = hidden.len();

@@ -8,6 +8,7 @@ use std::{env, fs, process, thread};
 
 use super::Shell;
 use super::arguments::parse_path;
+use super::relay::run_relayed;
 use crate::error::{Error, Result, bail, invalid};
 use crate::files;
 use crate::script::Failure;
@@ -25,7 +26,12 @@ pub fn change_folder(shell: &mut Shell, typed: &str) -> Result<(), Failure> {
 
 pub fn run_command(shell: &mut Shell, line: &str) -> Result<(), Failure> {
     let mut command = Command::new(if cfg!(windows) { "cmd".into() } else { variable(&["SHELL"], "sh") });
-    let status = run(shell, command.args([if cfg!(windows) { "/C" } else { "-c" }, line]))?;
+    command.args([if cfg!(windows) { "/C" } else { "-c" }, line]);
+    let status = if shell.is_notebook {
+        run_relayed(command, &shell.runtime.console)?
+    } else {
+        run(shell, &mut command)?
+    };
     if !status.success() {
         shell.runtime.console.note(format_args!("the command ended with {status}"));
     }
@@ -33,6 +39,9 @@ pub fn run_command(shell: &mut Shell, line: &str) -> Result<(), Failure> {
 }
 
 pub fn edit(shell: &mut Shell, typed: &str) -> Result<(), Failure> {
+    if shell.is_notebook {
+        return Err(invalid!("`:edit` needs a terminal; edit the cell, or edit a file and `:load` it").into());
+    }
     if !typed.is_empty() {
         let path = parse_path(typed);
         open_editor(shell, &path)?;

@@ -3,27 +3,25 @@
 use std::time::Duration;
 
 use comfy_table::presets::UTF8_FULL_CONDENSED;
-use comfy_table::{Cell, ContentArrangement, Table};
+use comfy_table::{Cell, ContentArrangement};
 
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-    width: Option<u16>,
-) -> Table {
-    let mut table = Table::new();
-    table.load_style(UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
-    table.force_no_tty();
-    if let Some(width) = width {
-        table.set_width(width);
+use crate::console::{Screen, Table};
+
+pub fn lay_out(table: &Table, screen: Screen) -> String {
+    let mut layout = comfy_table::Table::new();
+    layout.load_style(UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+    layout.force_no_tty();
+    if let Some([columns, _]) = screen.size {
+        layout.set_width(columns as u16);
     }
     // Names and ids have no spaces, so they wrap between their parts.
-    let cell = |text: String| {
+    let cell = |text: &String| {
         let delimiter =
             [' ', '_', ':'].into_iter().find(|&delimiter| text.contains(delimiter)).unwrap_or(' ');
         Cell::new(text).set_delimiter(delimiter)
     };
-    table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(cell)));
-    table
+    layout.set_header(&table.header).add_rows(table.rows.iter().map(|row| row.iter().map(cell)));
+    layout.to_string()
 }
 
 pub fn bytes(count: usize) -> String {

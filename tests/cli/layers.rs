@@ -25,6 +25,7 @@ const LAYERS: [&str; 20] = [
     "pictures",
     "script",
     "shell",
+    "jupyter",
     "cli",
 ];
 
@@ -88,6 +89,7 @@ fn libraries_and_streams_stay_in_their_folders() {
     let homes = [
         ("rhai::", "script"),
         ("opencl3::", "evaluator/opencl"),
+        ("tokio::", "jupyter"),
         ("stdout()", "console"),
         ("stderr()", "console"),
         ("println!", "nowhere"),

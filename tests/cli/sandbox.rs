@@ -91,6 +91,7 @@ impl Sandbox {
     pub fn command_for(&self, program: &str) -> std::process::Command {
         let mut command = std::process::Command::new(program);
         command.current_dir(self.home.path()).env_remove("TENSORSH_DEVICE").env("HOME", self.home.path());
+        command.env_remove("JUPYTER_DATA_DIR");
         for (variable, folder) in
             [("XDG_CONFIG_HOME", "config"), ("XDG_CACHE_HOME", "cache"), ("XDG_DATA_HOME", "data")]
         {

@@ -13,7 +13,7 @@ use super::Figure;
 use super::colours::Rgb;
 use super::image::Raster;
 use super::plot::Point;
-use crate::console::Interrupt;
+use crate::console::{Interrupt, Png};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -79,6 +79,11 @@ enum Anchor {
     Start,
     Middle,
     End,
+}
+
+pub fn to_png(figure: &Figure, interrupt: &Interrupt) -> Result<Png> {
+    let page = grid::lay_out(figure)?;
+    Ok(Png { bytes: png::encode(&page, interrupt)?, size: page.size.map(|side| side as usize) })
 }
 
 pub fn save(figure: &Figure, path: &Path, interrupt: &Interrupt) -> Result<()> {

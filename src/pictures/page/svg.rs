@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Anchor, DENSITY, Page, Shape, Text, png};
-use crate::console::Interrupt;
+use crate::console::{Interrupt, escape_markup};
 use crate::error::Result;
 use crate::pictures::colours::{BLACK, Rgb};
 
@@ -62,6 +62,6 @@ fn text_element(Text { text, at: [x, y], anchor, size, is_rotated }: &Text) -> S
     if *is_rotated {
         attributes += &format!(r#" transform="rotate(-90 {x:.1} {y:.1})""#);
     }
-    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text = escape_markup(text);
     format!("<text {attributes}>{text}</text>")
 }

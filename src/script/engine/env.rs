@@ -10,7 +10,6 @@ use rhai::{Engine, NativeCallContext};
 use super::errors::Errors;
 use super::sources::Sources;
 use super::syntax::Parser;
-use crate::error::Origin;
 use crate::runtime::Runtime;
 
 pub struct Env {
@@ -55,7 +54,7 @@ impl Env {
     pub fn note_origin(&self, context: &NativeCallContext) {
         let position = context.call_position();
         let file = self.sources.file_at(position, context.call_source().unwrap_or("<script>"));
-        let origin = position.line().map(|line| Origin { file, line: line as u32 });
+        let origin = position.line().map(|line| self.sources.origin(file, line));
         let site = position.line().unwrap_or(0) << 16 | position.position().unwrap_or(0);
         self.runtime.graph.set_origin(origin, site as u32);
     }

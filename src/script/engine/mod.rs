@@ -3,6 +3,7 @@
 
 pub mod call;
 pub mod closure;
+pub mod columns;
 pub mod convert;
 pub mod declaration;
 pub mod display;

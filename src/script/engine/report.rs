@@ -94,7 +94,8 @@ impl Backtrace {
             }
             // A line of a string would not say where in the script it stands.
             if let Some(line) = position.line().filter(|_| evaluated.is_none()) {
-                callers.push(format!("in {callee}, from {}:{line}", env.sources.file_at(position, &file)));
+                let origin = env.sources.origin(env.sources.file_at(position, &file), line);
+                callers.push(format!("in {callee}, from {origin}"));
             }
             evaluated = is_eval.then_some(position);
             position = error.position();
@@ -145,14 +146,19 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
     let message = message.unwrap_or_else(|| explain(error, library, scope));
     offset +=
         env.errors.blamed_item(&message).and_then(|item| item_offset(&line[offset..], item)).unwrap_or(0);
+    let origin = |line| env.sources.origin(file.as_str().into(), line);
     if position.is_none() || line.len() > MAX_QUOTED_LINE_LEN || line.is_empty() {
-        let place = position.line().map_or(file.clone(), |line| format!("{file}:{line}"));
+        let place = position.line().map_or(file.clone(), |line| origin(line).to_string());
         let caller =
             callers.last().filter(|_| evaluated.is_some()).map_or(String::new(), |call| format!(", {call}"));
         return Failure::Error(format!("error: {message}\n  at {place}{caller}"));
     }
 
-    let start = line_start + offset;
+    // In a notebook, the lines of earlier cells are cut off.
+    let line_number = text[..line_start].matches('\n').count() + 1;
+    let shown = origin(line_number);
+    let cut: usize = text.split_inclusive('\n').take(line_number - shown.line as usize).map(str::len).sum();
+    let start = line_start + offset - cut;
     let word_len = first_word(&line[offset..]).len();
     let mut parts = message.split(NOTE);
     let diagnostic = Diagnostic::error()
@@ -162,7 +168,7 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
         .with_notes_iter(callers.into_iter().rev().take(MAX_CALLERS));
     let has_colour = env.runtime.console.screen(Stream::Messages).has_colour;
     let mut out = if has_colour { Buffer::ansi() } else { Buffer::no_color() };
-    let source = SimpleFile::new(&file, text);
+    let source = SimpleFile::new(&shown.file, &text[cut..]);
     let _ = term::emit_to_write_style(&mut out, &term::Config::default(), &source, &diagnostic);
     Failure::Error(String::from_utf8_lossy(out.as_slice()).trim_end().into())
 }

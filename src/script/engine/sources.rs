@@ -24,8 +24,16 @@ pub struct Script {
     pub read_from: Option<PathBuf>,
 }
 
+/// A notebook's input is one file to Rhai, but its user counts lines from the top of each cell.
+struct NotebookCell {
+    file: &'static str,
+    lines_above: u32,
+    name: Arc<str>,
+}
+
 #[derive(Default)]
 pub struct Sources {
+    cells: RefCell<Vec<NotebookCell>>,
     scripts: RefCell<FxHashMap<String, Script>>,
     /// The string that each call of `eval` ran last, by the position of its argument.
     evaluated: RefCell<FxHashMap<Position, Script>>,
@@ -81,6 +89,27 @@ impl Sources {
 
     pub fn append(&self, file: &str, text: &str) {
         self.scripts.borrow_mut().entry(file.into()).or_default().text.push_str(text);
+    }
+
+    /// Names the lines that are added to a file next. A file that starts again loses its earlier cells.
+    pub fn start_cell(&self, file: &'static str, lines_above: u32, name: &str, text: &str) {
+        let mut cells = self.cells.borrow_mut();
+        if lines_above == 0 {
+            cells.clear();
+        }
+        cells.push(NotebookCell { file, lines_above, name: name.into() });
+        self.set(name, text);
+    }
+
+    /// A line of a file, as its user knows it.
+    pub fn origin(&self, file: Arc<str>, line: usize) -> Origin {
+        let line = line as u32;
+        let cells = self.cells.borrow();
+        let above = &cells[..cells.partition_point(|cell| cell.lines_above < line)];
+        match above.last().filter(|cell| *cell.file == *file) {
+            Some(cell) => Origin { file: cell.name.clone(), line: line - cell.lines_above },
+            None => Origin { file, line },
+        }
     }
 
     /// Gives the latest lines of a file as Rhai takes them, with the lines above left empty.
