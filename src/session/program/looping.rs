@@ -136,7 +136,6 @@ impl<'a> Looping<'a> {
         let mut may_be_small = true;
         while self.has_rounds_left() {
             self.step()?;
-            self.make_room()?;
             may_be_small = may_be_small && self.run_as_small_loop()?;
         }
         Ok(())
@@ -150,18 +149,22 @@ impl<'a> Looping<'a> {
     fn step(&mut self) -> Result<()> {
         let LoopRunner { round, body, test, .. } = self.runner;
         self.session.devices.resources.console.interrupt.check()?;
-        if let Some(predicate) = round.test.as_ref().filter(|_| self.has_rounds_left()) {
-            self.bind()?;
-            let holds = self.invoke(test, std::slice::from_ref(predicate), &[])?.remove(0);
-            self.is_over = holds.expect("a test has a value").to_host()?.get(0) == Scalar::Bool(false);
-        }
         if !self.has_rounds_left() {
             return Ok(());
         }
         self.make_room()?;
         self.bind()?;
+        if let Some(predicate) = &round.test {
+            let invocation = Invocation { unbinds: false, ..self.invocation(&[]) };
+            let holds = self.invoke(test, std::slice::from_ref(predicate), invocation)?.remove(0);
+            self.is_over = holds.expect("a test has a value").to_host()?.get(0) == Scalar::Bool(false);
+            if self.is_over {
+                return Ok(());
+            }
+        }
         let shapes: Vec<Dims> = self.state.drain(..).map(|value| value.dims).collect();
-        self.state = self.invoke(body, &round.outputs, &self.stacks)?.into_iter().flatten().collect();
+        let outputs = self.invoke(body, &round.outputs, self.invocation(&self.stacks))?;
+        self.state = outputs.into_iter().flatten().collect();
         self.stacks = self.state.split_off(shapes.len());
         if let Some((before, after)) =
             shapes.iter().zip(&self.state).find(|(before, after)| **before != after.dims)
@@ -207,10 +210,11 @@ impl<'a> Looping<'a> {
             repeats: repeats_within(self.outer.repeats, self.count),
             stacks,
             may_fall_back: self.outer.may_fall_back && self.done == 0,
+            unbinds: true,
         }
     }
 
-    fn invoke(&self, paths: &Paths, fetches: &[Tensor], stacks: &[Value]) -> Result<Values> {
+    fn invoke(&self, paths: &Paths, fetches: &[Tensor], invocation: Invocation) -> Result<Values> {
         let trace = || {
             let mut staged = Staged::default();
             staged.is_plain = self.session.is_unfused;
@@ -219,11 +223,11 @@ impl<'a> Looping<'a> {
             traced.trace.updates.clear();
             Ok(traced)
         };
-        paths.run(self.session, self.invocation(stacks), |_| true, trace)
+        paths.run(self.session, invocation, |_| true, trace)
     }
 
     fn make_room(&mut self) -> Result<()> {
-        if self.done == self.capacity && self.has_rounds_left() {
+        if self.done == self.capacity {
             self.change_stacks(|stack| Tensor::concat(&[stack.clone(), stack], 0))?;
             self.capacity *= 2;
         }

@@ -73,12 +73,22 @@ pub struct Invocation<'a> {
     pub stacks: &'a [Value],
     /// A stage holds on to its inputs, so that another device can take over if it fails.
     pub may_fall_back: bool,
+    /// Nothing later needs the stand-ins' values, so each is let go after its last read.
+    pub unbinds: bool,
 }
 
 impl Session {
     pub(super) fn invocation<'a>(&self, fed: &'a FedValues<'a>, effects: Effects) -> Invocation<'a> {
         let may_fall_back = self.device.get().is_none() && !self.is_native_only;
-        Invocation { fed, effects, prints: effects == Effects::Apply, repeats: 1, stacks: &[], may_fall_back }
+        Invocation {
+            fed,
+            effects,
+            prints: effects == Effects::Apply,
+            repeats: 1,
+            stacks: &[],
+            may_fall_back,
+            unbinds: true,
+        }
     }
 }
 
@@ -283,7 +293,7 @@ impl Execution<'_> {
 
     fn free(&mut self, step: &Step) {
         for node in &step.frees {
-            if self.values.remove(node).is_none() {
+            if self.values.remove(node).is_none() && self.invocation.unbinds {
                 self.invocation.fed.unbind(&self.program.source(*node));
             }
         }
