@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::looping::{FIRST_CAPACITY, LoopRunner, repeats_within};
+use super::looping::{LoopRunner, repeats_within};
 use super::{Invocation, Program, Stage, Step, Task};
 use crate::array::{DeviceId, Dims};
 use crate::error::Result;
@@ -109,7 +109,7 @@ impl Planner<'_> {
         let rows = round.sliced.first().and_then(|_| reads[1 + round.carried.len()].dims.first().copied());
         let count =
             known_rounds.or(rows).or(round.test.as_ref().map(|_| usize::MAX)).filter(|&count| count > 0)?;
-        let capacity = if round.test.is_some() { FIRST_CAPACITY } else { count };
+        let capacity = runner.first_capacity(count);
         let stand_ins = round.carried.iter().chain(&round.sliced).chain(&round.captured);
         let mut bound: FxHashMap<u64, Outline> =
             stand_ins.map(|(_, stand_in)| stand_in.id).zip(reads[1..].iter().cloned()).collect();

@@ -13,7 +13,7 @@ use crate::session::feed::FedValues;
 use crate::session::{Effects, Session};
 
 /// The rows that a stack has at first, if the number of rounds is not known. They double when they are full.
-pub const FIRST_CAPACITY: usize = 64;
+const FIRST_CAPACITY: usize = 64;
 /// Placement counts a body's work this often at most, so that one plan serves all longer loops.
 const MAX_REPEATS: usize = 64;
 
@@ -75,6 +75,11 @@ impl LoopRunner {
         })
     }
 
+    /// The rows that its stacks have at first, in a loop of at most `count` rounds.
+    pub(super) fn first_capacity(&self, count: usize) -> usize {
+        if self.round.test.is_some() { FIRST_CAPACITY } else { count }
+    }
+
     pub(super) fn has_stacks(&self) -> bool {
         self.round.outputs.len() > self.round.carried.len()
     }
@@ -99,7 +104,7 @@ impl<'a> Looping<'a> {
         {
             bail!("all of `xs` must have {count} rows, but one has the shape {}", odd.shape());
         }
-        let capacity = if round.test.is_some() { FIRST_CAPACITY } else { count };
+        let capacity = runner.first_capacity(count);
         let fed = FedValues::default();
         Ok(Looping {
             session,

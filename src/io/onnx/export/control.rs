@@ -60,10 +60,7 @@ impl<'a> Translator<'a> {
             let output = |output| rounds.output(output, tensor.dtype.real());
             wires.push(match result {
                 LoopResult::Rounds => rounds,
-                LoopResult::Last(position) => {
-                    let place = round.carried.iter().position(|(input, _)| *input == position + 1);
-                    output(1 + place.expect("a round carries what is wanted"))
-                }
+                LoopResult::Last(position) => output(1 + round.carried_at(*position)),
                 LoopResult::Stacked(_) => {
                     let stack = output(stacks.next().expect("the range is open"));
                     if round.is_reversed { stack.slice_range(0, None, None, -1) } else { stack }
