@@ -70,7 +70,10 @@ pub use leaves::remarks_behind;
 pub use linalg::{Linalg, SingularVectors};
 pub use loops::{MIN_DEPTH, NEVER};
 pub use norm::{Along, NormRule, Polar, SquareScales, with_norm_gradient, with_variance_gradient};
-pub use op::{Binary, Extent, HostOp, Op, Permutation, Reduction, Span, Unary, Window};
+pub use op::{
+    Binary, Extent, HostOp, Op, Permutation, Reduction, Span, THREEFRY_PARITY, THREEFRY_ROTATIONS, Unary,
+    Window,
+};
 pub use promotion::{TensorLike, common_dtype, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};
 pub use store::Graph;

@@ -33,6 +33,10 @@ named_enum!(Unary {
     Bitcast "bitcast",
 });
 
+/// The constants of [`Binary::Threefry`]. Its five groups of four rounds take the two lists of rotations in turn.
+pub const THREEFRY_PARITY: u32 = 0x1BD1_1BDA;
+pub const THREEFRY_ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
+
 named_enum!(Binary {
     Add "add", Sub "sub", Mul "mul", Div "div", FloorDiv "floor_div", Mod "mod", Pow "pow", Atan2 "atan2",
     Maximum "maximum", Minimum "minimum", Equal "equal", NotEqual "not_equal", Less "less",

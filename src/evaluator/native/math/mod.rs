@@ -5,6 +5,8 @@ pub mod float16;
 pub mod float32;
 pub mod float64;
 
+use crate::graph::{THREEFRY_PARITY, THREEFRY_ROTATIONS};
+
 /// Threefry-2x32 with 20 rounds (Salmon et al., 2011). `kernels/prelude.cl` has the same.
 #[inline(always)]
 pub fn threefry(key: u64, counter: u64) -> u64 {
@@ -43,21 +45,20 @@ fn join([low, high]: [u32; 2]) -> u64 {
 
 #[inline(always)]
 fn threefry_words(key: [u32; 2], counter: [u32; 2]) -> [u32; 2] {
-    const PARITY: u32 = 0x1BD1_1BDA;
-    let keys = [key[0], key[1], PARITY ^ key[0] ^ key[1]];
+    let keys = [key[0], key[1], THREEFRY_PARITY ^ key[0] ^ key[1]];
     let mut words = [counter[0].wrapping_add(keys[0]), counter[1].wrapping_add(keys[1])];
     // Written out, since a loop that is left rolled stops the one around it from vectorising.
     macro_rules! rounds {
-        ($($group:literal: $($rotation:literal)*;)*) => {$(
+        ($($group:literal: $($round:literal)*;)*) => {$(
             $(
                 words[0] = words[0].wrapping_add(words[1]);
-                words[1] = words[1].rotate_left($rotation) ^ words[0];
+                words[1] = words[1].rotate_left(const { THREEFRY_ROTATIONS[($group - 1) % 2][$round] }) ^ words[0];
             )*
             words[0] = words[0].wrapping_add(keys[$group % 3]);
             words[1] = words[1].wrapping_add(keys[($group + 1) % 3]).wrapping_add($group);
         )*};
     }
-    rounds!(1: 13 15 26 6; 2: 17 29 16 24; 3: 13 15 26 6; 4: 17 29 16 24; 5: 13 15 26 6;);
+    rounds!(1: 0 1 2 3; 2: 0 1 2 3; 3: 0 1 2 3; 4: 0 1 2 3; 5: 0 1 2 3;);
     words
 }
 

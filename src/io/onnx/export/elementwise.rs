@@ -7,7 +7,7 @@ use super::builder::Attribute;
 use super::special;
 use super::wire::{Operand, Wire};
 use crate::array::{DType, Kind, Scalar};
-use crate::graph::{Binary, Unary};
+use crate::graph::{Binary, THREEFRY_PARITY, THREEFRY_ROTATIONS, Unary};
 use crate::io::onnx::tensor::data_type;
 
 pub fn unary(op: Unary, x: Wire, dtype: DType) -> Wire {
@@ -169,17 +169,18 @@ pub fn shift<'a>(x: Wire<'a>, count: impl Operand<'a>, direction: &'static str) 
 }
 
 fn threefry<'a>(key: Wire<'a>, counter: Wire<'a>) -> Wire<'a> {
-    const PARITY: i64 = 0x1BD1_1BDA;
-    const ROTATIONS: [[i64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-
     let words = |x: Wire<'a>| [x, shift(x, 32, "RIGHT")].map(|word| word.cast(DType::U32));
     let [key_low, key_high] = words(key);
-    let keys = [key_low, key_high, key_low.binary("BitwiseXor", key_high).binary("BitwiseXor", PARITY)];
+    let keys = [
+        key_low,
+        key_high,
+        key_low.binary("BitwiseXor", key_high).binary("BitwiseXor", i64::from(THREEFRY_PARITY)),
+    ];
     let [mut low, mut high] = words(counter);
     low = low + key_low;
     high = high + key_high;
     for group in 1..=5 {
-        for rotation in ROTATIONS[(group - 1) % 2] {
+        for rotation in THREEFRY_ROTATIONS[(group - 1) % 2].map(i64::from) {
             low = low + high;
             let rotated =
                 shift(high, rotation, "LEFT").binary("BitwiseOr", shift(high, 32 - rotation, "RIGHT"));
