@@ -76,7 +76,7 @@ fn for_each_element(
     let graph = &like.graph;
     let basis = basis(like)?;
     let batch = Batch { extent: basis.extent_along(0, 0), first_id: graph.next_id() };
-    let element = graph.stand_in(like.dtype, (*like.shape).clone());
+    let element = like.stand_in();
     let results = linear(&element)?;
     let present: Vec<Tensor> = results.iter().flatten().cloned().collect();
     let mut inputs = products_with_basis(&present, &element)?;

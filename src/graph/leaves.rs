@@ -140,6 +140,11 @@ pub fn remarks_behind(tensors: &[Tensor]) -> impl Iterator<Item = &str> {
 }
 
 impl Tensor {
+    /// A stand-in with this tensor's dtype and shape.
+    pub fn stand_in(&self) -> Tensor {
+        self.graph.stand_in(self.dtype, Shape::clone(&self.shape))
+    }
+
     pub fn is_stand_in(&self) -> bool {
         matches!(self.state, State::StandIn)
     }

@@ -207,6 +207,14 @@ impl Node {
         &self.inputs[..self.op.computed_inputs(self.inputs.len())]
     }
 
+    /// Such as `float32[4, 8]`, for errors.
+    pub fn type_name(&self) -> String {
+        match self.shape.rank() {
+            Some(_) => format!("{}{}", self.dtype, self.shape),
+            None => format!("{} of unknown rank", self.dtype),
+        }
+    }
+
     pub fn rank(&self) -> Result<usize> {
         self.shape
             .rank()

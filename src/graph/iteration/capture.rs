@@ -96,10 +96,6 @@ fn warn(node: &Tensor, message: fmt::Arguments) {
     node.graph.console.warn_once(&format!("{place}in a loop"), format_args!("{place}{message}"));
 }
 
-fn stand_in_for(tensor: &Tensor) -> Tensor {
-    tensor.graph.stand_in(tensor.dtype, (*tensor.shape).clone())
-}
-
 /// A scalar toward which no gradient can be taken. In the body it stays a constant, which rules can look at.
 fn is_inner_constant(node: &Tensor) -> bool {
     match (&node.op, &node.state) {
@@ -129,7 +125,7 @@ fn first_dependency(node: &Tensor) -> usize {
 
 impl Copier {
     fn new(open: &OpenLoop) -> Copier {
-        let position = stand_in_for(&open.position);
+        let position = open.position.stand_in();
         Copier {
             first_id: open.first_id,
             copies: FxHashMap::from_iter([(open.position.id, position.clone())]),
@@ -141,7 +137,7 @@ impl Copier {
     }
 
     fn replace(&mut self, original: &Tensor) -> Tensor {
-        let stand_in = stand_in_for(original);
+        let stand_in = original.stand_in();
         self.copies.insert(original.id, stand_in.clone());
         stand_in
     }
@@ -283,7 +279,7 @@ impl Copier {
     }
 
     fn capture(&mut self, tensor: &Tensor) -> Tensor {
-        let stand_in = stand_in_for(tensor);
+        let stand_in = tensor.stand_in();
         self.captures.push(tensor.clone());
         self.captured.push(stand_in.clone());
         stand_in

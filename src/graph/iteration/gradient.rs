@@ -110,13 +110,12 @@ impl BackwardBody {
         let body = node.body();
         let is_carried = |index: usize| index <= body.carried.len();
         let is_sliced = |index: usize| !is_carried(index) && index <= body.carried.len() + body.sliced.len();
-        let stand_in_like = |value: &Tensor| node.graph.stand_in(value.dtype, (*value.shape).clone());
         let mut backward = BackwardBody::default();
         let mut cotangents = Cotangents::default();
         let mut ys = Vec::new();
 
         for &(index, stand_in) in active.iter().filter(|(index, _)| !is_sliced(*index)) {
-            let total = stand_in_like(stand_in);
+            let total = stand_in.stand_in();
             let mut initial = node.inputs[index].full_like(0)?;
             if is_carried(index) {
                 let last = seeds.iter().filter(|(result, _)| **result == LoopResult::Last(index - 1));
@@ -135,7 +134,7 @@ impl BackwardBody {
         }
         for (result, seed) in seeds {
             if let LoopResult::Stacked(value) = result {
-                let row = stand_in_like(&value.0);
+                let row = value.0.stand_in();
                 cotangents.accumulate(&value.0, Cotangent::always(row.clone()))?;
                 ys.push(value.0.clone());
                 backward.slices.push((row, seed.clone()));

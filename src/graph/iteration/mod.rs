@@ -27,7 +27,7 @@ use smallvec::smallvec;
 use super::tensor::Inputs;
 use super::{Graph, Op, State, Tensor};
 use crate::array::{DType, Scalar, Shape};
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// A loop's body. Two are equal only if they are the same.
 pub struct Loop {
@@ -91,7 +91,62 @@ pub struct LoopResults {
     pub stacked: Vec<Tensor>,
 }
 
+impl Carry {
+    /// Until it is given a `next`, a round leaves it as it is.
+    pub fn new(initial: Tensor) -> Carry {
+        let stand_in = initial.stand_in();
+        Carry { next: stand_in.clone(), stand_in, initial }
+    }
+
+    /// `name` is what an error calls this part of the state.
+    pub fn set_next(&mut self, next: Tensor, name: &str) -> Result<()> {
+        if next.dtype != self.stand_in.dtype || !next.shape.may_equal(&self.stand_in.shape) {
+            let [before, after] = [&self.stand_in, &next].map(|state| state.type_name());
+            bail!(
+                "the state must keep its shapes and dtypes, but the body turns {name} from {before} into {after}"
+            );
+        }
+        self.next = next;
+        Ok(())
+    }
+}
+
 impl OpenLoop {
+    /// A loop with stand-ins for its position and for a row of each of `wholes`, and as yet no state or outputs.
+    pub fn new(count: Tensor, position_dtype: DType, wholes: &[Tensor]) -> OpenLoop {
+        let graph = count.graph.clone();
+        let first_id = graph.next_id();
+        let position = graph.stand_in(position_dtype, Shape::known(&[]));
+        let slice = |whole: &Tensor| {
+            let row_shape = whole
+                .shape
+                .extents()
+                .map_or(Shape::UNKNOWN, |extents| extents[1..].iter().copied().collect());
+            (graph.stand_in(whole.dtype, row_shape), whole.clone())
+        };
+        let slices = wholes.iter().map(slice).collect();
+        OpenLoop {
+            count,
+            position,
+            carries: Vec::new(),
+            slices,
+            outputs: Vec::new(),
+            test: None,
+            is_reversed: false,
+            first_id,
+        }
+    }
+
+    /// The stand-ins for the state.
+    pub fn state(&self) -> Vec<Tensor> {
+        self.carries.iter().map(|carry| carry.stand_in.clone()).collect()
+    }
+
+    /// The stand-ins for the rows.
+    pub fn rows(&self) -> Vec<Tensor> {
+        self.slices.iter().map(|(row, _)| row.clone()).collect()
+    }
+
     pub fn build(self) -> Result<LoopResults> {
         self.build_with(|captures| captures)
     }

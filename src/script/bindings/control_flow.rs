@@ -2,13 +2,13 @@
 
 use rhai::{Dynamic, FnPtr};
 
-use crate::array::{DType, Kind, Scalar, Shape};
+use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Carry, LoopResults, OpenLoop, Tensor};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{describe, tensors_in};
 use crate::script::engine::declaration::{Function, plain};
-use crate::script::engine::tree::{PlainArrays, Structure, Tree, type_of};
+use crate::script::engine::tree::{PlainArrays, Structure, Tree};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -98,21 +98,19 @@ fn branch(c: &Call, value: &Dynamic) -> Result<Tree> {
 /// A loop's state, and the stand-ins that its closures are called on.
 struct LoopState {
     initial: Tree,
-    stand_ins: Tree,
+    carries: Vec<Carry>,
 }
 
 impl LoopState {
-    fn new(c: &Call, initial: Tree) -> Result<LoopState> {
+    fn new(initial: Tree) -> Result<LoopState> {
         if let Some(effect) = initial.leaves.iter().find(|leaf| !leaf.has_value) {
             bail!("`{}` has no value, so it cannot be part of the state", effect.name());
         }
-        let stand_in = |leaf: &Tensor| c.graph().stand_in(leaf.dtype, (*leaf.shape).clone());
-        let leaves = initial.leaves.iter().map(stand_in).collect();
-        Ok(LoopState { stand_ins: Tree { structure: initial.structure.clone(), leaves }, initial })
+        Ok(LoopState { carries: initial.leaves.iter().cloned().map(Carry::new).collect(), initial })
     }
 
     fn argument(&self) -> Dynamic {
-        self.stand_ins.structure.rebuild(&mut self.stand_ins.leaves.iter().cloned())
+        self.initial.structure.rebuild(&mut self.carries.iter().map(|carry| carry.stand_in.clone()))
     }
 
     /// The first state with each plain number in the dtype that a round gives it, if that changes any. So `0.0`
@@ -131,31 +129,23 @@ impl LoopState {
         Ok(has_changed.then_some(widened))
     }
 
-    fn carries(&self, next: Tree) -> Result<Vec<Carry>> {
-        let before = &self.stand_ins;
+    fn set_next(&mut self, next: Tree) -> Result<()> {
+        let before = &self.initial;
         if next.structure != before.structure {
             bail!("the state must stay nested alike, but the body turns {before} into {next}");
         }
-        let mut carries = Vec::new();
         let paths = before.structure.paths("state");
-        for (((stand_in, initial), mut next), path) in
-            before.leaves.iter().zip(&self.initial.leaves).zip(next.leaves).zip(paths)
-        {
+        for ((carry, mut next), path) in self.carries.iter_mut().zip(next.leaves).zip(paths) {
             if !next.has_value {
                 bail!("`{}` has no value, so it cannot be part of the state", next.name());
             }
-            if next.plain().is_some() && next.dtype.kind() <= stand_in.dtype.kind() {
-                next = next.cast(stand_in.dtype)?;
+            let dtype = carry.stand_in.dtype;
+            if next.plain().is_some() && next.dtype.kind() <= dtype.kind() {
+                next = next.cast(dtype)?;
             }
-            if next.dtype != stand_in.dtype || !next.shape.may_equal(&stand_in.shape) {
-                let [before, after] = [stand_in, &next].map(type_of);
-                bail!(
-                    "the state must keep its shapes and dtypes, but the body turns `{path}` from {before} into {after}"
-                );
-            }
-            carries.push(Carry { stand_in: stand_in.clone(), initial: initial.clone(), next });
+            carry.set_next(next, &format!("`{path}`"))?;
         }
-        Ok(carries)
+        Ok(())
     }
 }
 
@@ -164,18 +154,18 @@ fn build_round<T>(
     c: &Call,
     name: &str,
     round: impl Fn(Dynamic) -> Result<(Dynamic, T)>,
-) -> Result<(LoopState, Vec<Carry>, T)> {
+) -> Result<(LoopState, T)> {
     let initial = tree(c, &c.get(name)?, &format!("`{name}`"), PlainArrays::AreStates)?;
     c.note_operands(&initial.leaves);
-    let mut state = LoopState::new(c, initial)?;
+    let mut state = LoopState::new(initial)?;
     loop {
         let (next, rest) = round(state.argument())?;
         let next = tree(c, &next, "the next state", PlainArrays::AreStates)?;
         match state.widened_for(&next)? {
-            Some(widened) if next.structure == widened.structure => state = LoopState::new(c, widened)?,
+            Some(widened) if next.structure == widened.structure => state = LoopState::new(widened)?,
             _ => {
-                let carries = state.carries(next)?;
-                return Ok((state, carries, rest));
+                state.set_next(next)?;
+                return Ok((state, rest));
             }
         }
     }
@@ -184,7 +174,7 @@ fn build_round<T>(
 /// A number of rounds, as a scalar.
 fn count_of(c: &Call, count: &Tensor, name: &str) -> Result<Tensor> {
     if count.dtype.kind() != Kind::Int || count.shape.rank() != Some(0) {
-        bail!("`{name}` must be one integer, not {}", type_of(count));
+        bail!("`{name}` must be one integer, not {}", count.type_name());
     }
     match count.plain().map(|plain| plain.get(0)) {
         Some(given) if given.as_int() < 0 => bail!("the count of rounds cannot be {}", given.as_int()),
@@ -200,7 +190,7 @@ fn common_length(c: &Call, xs: &Tree) -> Result<Tensor> {
         if !leaf.has_value || leaf.shape.rank() == Some(0) {
             bail!(
                 "`{path}` is {}, which has no rows to go through; a count must be an integer",
-                type_of(leaf)
+                leaf.type_name()
             );
         }
         match (leaf.shape.extent(0)?, &known) {
@@ -219,7 +209,6 @@ fn common_length(c: &Call, xs: &Tree) -> Result<Tensor> {
 }
 
 fn scan(c: &Call) -> Result<Dynamic> {
-    let graph = c.graph();
     c.get::<FnPtr>("body")?;
     let xs = tree(c, &c.get("xs")?, "`xs`", PlainArrays::AreTensors)?;
     c.note_operands(&xs.leaves);
@@ -227,18 +216,14 @@ fn scan(c: &Call) -> Result<Dynamic> {
     let given_count = xs.leaves.first().filter(|leaf| xs.structure == Structure::Leaf && is_count(leaf));
     let count = given_count.map_or_else(|| common_length(c, &xs), |count| count_of(c, count, "xs"))?;
 
-    let first_id = graph.next_id();
-    let position = graph.stand_in(given_count.map_or(DType::I64, position_dtype), Shape::known(&[]));
-    let mut slices = Vec::new();
-    for whole in xs.leaves.iter().filter(|_| given_count.is_none()) {
-        let row_shape =
-            whole.shape.extents().map_or(Shape::UNKNOWN, |extents| extents[1..].iter().copied().collect());
-        slices.push((graph.stand_in(whole.dtype, row_shape), whole.clone()));
-    }
-    let mut rows = slices.iter().map(|(row, _)| row.clone()).chain([position.clone()]);
+    let open = match given_count {
+        Some(given) => OpenLoop::new(count, position_dtype(given), &[]),
+        None => OpenLoop::new(count, DType::I64, &xs.leaves),
+    };
+    let mut rows = open.rows().into_iter().chain([open.position.clone()]);
     let row = xs.structure.rebuild(&mut rows);
 
-    let (state, carries, ys) = build_round(c, "init", |state| {
+    let (state, ys) = build_round(c, "init", |state| {
         let result = c.invoke_for_loop("body", vec![state, row.clone()])?;
         let is_pair = result.is_array();
         match c.read::<[Dynamic; 2]>(&result)?.filter(|_| is_pair) {
@@ -251,8 +236,7 @@ fn scan(c: &Call) -> Result<Dynamic> {
     })?;
     let ys = tree(c, &ys, "`y`", PlainArrays::AreStates)?;
     let is_reversed = c.get_or("reverse", false)?;
-    let open =
-        OpenLoop { count, position, carries, slices, outputs: ys.leaves, test: None, is_reversed, first_id };
+    let open = OpenLoop { carries: state.carries, outputs: ys.leaves, is_reversed, ..open };
     let LoopResults { last, stacked, .. } = open.build()?;
     Ok(vec![c.label_tree(&state.initial.structure, last)?, c.label_tree(&ys.structure, stacked)?].into())
 }
@@ -265,7 +249,7 @@ fn position_dtype(count: &Tensor) -> DType {
 fn describe_result(result: &Dynamic) -> String {
     match (&tensors_in(result)[..], result.read_lock::<rhai::Array>()) {
         (_, Some(items)) => format!("an array of {}", items.len()),
-        ([tensor], None) if result.is::<Tensor>() => type_of(tensor),
+        ([tensor], None) if result.is::<Tensor>() => tensor.type_name(),
         _ => describe(result).to_string(),
     }
 }
@@ -277,10 +261,8 @@ fn while_loop(c: &Call) -> Result<Dynamic> {
         Some(limit) => count_of(c, &limit, "max_steps")?,
         None => graph.argument(DType::I64, Scalar::Int(i64::MAX.into()))?,
     };
-    let first_id = graph.next_id();
-    let position = graph.stand_in(DType::I64, Shape::known(&[]));
-    let (state, carries, ()) =
-        build_round(c, "state", |state| Ok((c.invoke_for_loop("body", vec![state])?, ())))?;
+    let open = OpenLoop::new(count, DType::I64, &[]);
+    let (state, ()) = build_round(c, "state", |state| Ok((c.invoke_for_loop("body", vec![state])?, ())))?;
 
     let result = c.invoke_for_loop("test", vec![state.argument()])?;
     let is_boolean = |test: &Tensor| {
@@ -290,15 +272,6 @@ fn while_loop(c: &Call) -> Result<Dynamic> {
         bail!("the test must give one boolean, not {}", describe_result(&result));
     };
     let test = Some(graph.detached(|| test.reshape(&[]))?);
-    let open = OpenLoop {
-        count,
-        position,
-        carries,
-        slices: Vec::new(),
-        outputs: Vec::new(),
-        test,
-        is_reversed: false,
-        first_id,
-    };
+    let open = OpenLoop { carries: state.carries, test, ..open };
     c.label_tree(&state.initial.structure, open.build()?.last)
 }

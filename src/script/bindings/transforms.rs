@@ -9,7 +9,7 @@ use crate::ops::products::move_axes;
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{OneOrMore, describe, tensors_in};
 use crate::script::engine::declaration::{Function, plain};
-use crate::script::engine::tree::{PlainArrays, Structure, Tree, type_of};
+use crate::script::engine::tree::{PlainArrays, Structure, Tree};
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
@@ -242,7 +242,7 @@ fn examples_first(leaf: &Tensor, axis: isize, path: &str) -> Result<Tensor> {
         bail!(
             "`{path}` is {}, which has no axis {axis} to map over; give () in `axes` for an argument that all \
              examples share",
-            type_of(leaf)
+            leaf.type_name()
         );
     }
     move_axes(&leaf.cast(leaf.dtype)?, &[axis], &[0])

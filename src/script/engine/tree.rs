@@ -119,7 +119,7 @@ impl Structure {
             items.join(", ")
         };
         match self {
-            Structure::Leaf => type_of(leaves.next().expect("each leaf has a tensor")),
+            Structure::Leaf => leaves.next().expect("each leaf has a tensor").type_name(),
             Structure::Unit => "()".into(),
             Structure::Array(items) => {
                 format!("[{}]", join(items.iter().map(|item| item.show(leaves)).collect()))
@@ -133,13 +133,6 @@ impl Structure {
 }
 
 /// A leaf as errors show it, such as `float32[4, 8]`.
-pub fn type_of(leaf: &Tensor) -> String {
-    match leaf.shape.rank() {
-        Some(_) => format!("{}{}", leaf.dtype, leaf.shape),
-        None => format!("{} of unknown rank", leaf.dtype),
-    }
-}
-
 /// Such as `#{h: float32[4, 8], n: int32[]}`.
 impl fmt::Display for Tree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,7 +4,7 @@
 //! follow from data that is at hand, they are taken while it is applied.
 
 use super::{Node, Operator, Value, ops, values};
-use crate::array::{DType, Scalar, Shape};
+use crate::array::{DType, Scalar};
 use crate::error::{Error, Result, bail};
 use crate::graph::{Carry, LoopResults, OpenLoop, Tensor};
 use crate::io::onnx::program::Body;
@@ -55,31 +55,14 @@ pub fn open_loop(
     wholes: &[Tensor],
     round: impl FnOnce(&Tensor, &[Tensor], &[Tensor]) -> Result<Round>,
 ) -> Result<OpenLoop> {
-    let graph = count.graph.clone();
-    let first_id = graph.next_id();
-    let position = graph.stand_in(DType::I64, Shape::known(&[]));
-    let stand_ins =
-        Vec::from_iter(state.iter().map(|part| graph.stand_in(part.dtype, Shape::clone(&part.shape))));
-    let row_shape = |whole: &Tensor| {
-        whole.shape.extents().map_or(Shape::UNKNOWN, |all| all[1..].iter().copied().collect())
-    };
-    let rows = Vec::from_iter(wholes.iter().map(|whole| graph.stand_in(whole.dtype, row_shape(whole))));
-    let Round { next, outputs, test } = graph.detached(|| round(&position, &stand_ins, &rows))?;
-    let mut carries = Vec::new();
-    for ((stand_in, initial), next) in stand_ins.into_iter().zip(state).zip(next) {
-        if next.dtype != initial.dtype || !next.shape.may_equal(&initial.shape) {
-            bail!(
-                "a round turns its state from {} of shape {} into {} of shape {}",
-                initial.dtype,
-                initial.shape,
-                next.dtype,
-                next.shape
-            );
-        }
-        carries.push(Carry { stand_in, initial: initial.clone(), next });
+    let mut open = OpenLoop::new(count, DType::I64, wholes);
+    open.carries = state.iter().cloned().map(Carry::new).collect();
+    let Round { next, outputs, test } =
+        open.count.graph.detached(|| round(&open.position, &open.state(), &open.rows()))?;
+    for (carry, next) in open.carries.iter_mut().zip(next) {
+        carry.set_next(next, "a part of it")?;
     }
-    let slices = rows.into_iter().zip(wholes.iter().cloned()).collect();
-    Ok(OpenLoop { count, position, carries, slices, outputs, test, is_reversed: false, first_id })
+    Ok(OpenLoop { outputs, test, ..open })
 }
 
 /// Runs a loop's graph, and gives its first `state_len` outputs apart from the others.
