@@ -1,6 +1,7 @@
 //! Reads and writes WAV files of uncompressed sound.
 //!
-//! The usual crate, hound, reads neither float64 nor the open-ended files that tools write to a pipe.
+//! The usual crate, hound 3.5, has no float64, and fails on the padding after a chunk of odd length. It refuses the
+//! open-ended files that tools write to a pipe, and reads one that was left unfinished as empty.
 
 use std::io::{self, Read, Write};
 
