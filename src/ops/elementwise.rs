@@ -83,13 +83,16 @@ pub fn is_finite(x: &Tensor) -> Result<Tensor> {
 /// A value on a bound keeps its gradient, as with `torch.clamp`.
 pub fn clip(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tensor> {
     let mut clipped = x.clone();
+    // Only for the gradient, which a maximum would share between equal operands.
+    let mut selected = x.clone();
     for (bound, is_low) in [(low, true), (high, false)] {
         let Some(bound) = bound else { continue };
-        let [x, bound] = &promote_pair(&clipped, bound)?;
+        let [x, bound] = &promote_pair(&selected, bound)?;
         let is_past = if is_low { x.less(bound)? } else { x.greater(bound)? };
-        clipped = is_past.or(bound.is_nan()?)?.select(bound, x)?;
+        selected = is_past.or(bound.is_nan()?)?.select(bound, x)?;
+        clipped = if is_low { clipped.maximum(bound)? } else { clipped.minimum(bound)? };
     }
-    Ok(clipped)
+    clipped.cast(selected.dtype)?.with_gradient_of(&selected)
 }
 
 /// A square root whose gradient at 0 is 0 rather than infinite, as for PyTorch's norms.

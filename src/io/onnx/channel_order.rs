@@ -79,6 +79,7 @@ impl Operator {
             (Op::Slice(_), [x, ..]) => vec![x],
             (Op::UpdateSlice(_), [base, x, ..]) if base.shape.rank() == x.shape.rank() => vec![x],
             (Op::Gather { along: false, .. }, [x, indices]) if indices.shape.rank() == Some(1) => vec![x],
+            (Op::StopGradient | Op::Surrogate, all) => all.iter().collect(),
             (op, all) if op.is_elementwise() && all.iter().all(|input| input.shape.rank().is_some()) => {
                 all.iter().filter(|input| input.shape == node.shape).collect()
             }

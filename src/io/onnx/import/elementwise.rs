@@ -4,7 +4,7 @@ use super::{Node, Operator, op};
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Op, Reduction, Tensor, TensorLike, Unary};
-use crate::ops::elementwise::{is_inf, logical, power};
+use crate::ops::elementwise::{clip, is_inf, logical, power};
 use crate::ops::reduce::Reducer;
 use crate::ops::special::of_real_or_complex;
 use crate::ops::{bits, nn};
@@ -188,9 +188,7 @@ fn clip_between(n: &Node) -> Result<Tensor> {
         Some(bound) => bound.typed_like(&x).map(Some),
         None => n.optional_single(position),
     };
-    // This takes fewer instructions than `clip`, and ends most layers of a mobile network.
-    let raised = bound(1, "min")?.map_or(Ok(x.clone()), |low| x.maximum(low))?;
-    bound(2, "max")?.map_or(Ok(raised.clone()), |high| raised.minimum(high))
+    clip(&x, bound(1, "min")?.as_ref(), bound(2, "max")?.as_ref())
 }
 
 fn is_infinite(n: &Node) -> Result<Tensor> {
