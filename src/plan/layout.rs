@@ -157,6 +157,14 @@ impl Layout {
         Layout { offset: self.offset + distance, ..self.clone() }
     }
 
+    /// With its start moved by `stride` for each element before the start of `steps`.
+    pub(super) fn advanced(&self, steps: &Layout, stride: isize) -> Layout {
+        let mut layout = self.shifted(steps.offset * stride);
+        let dynamic_offsets = steps.dynamic_offsets.iter().map(|&(param, step)| (param, step * stride));
+        layout.dynamic_offsets.extend(dynamic_offsets.filter(|_| stride != 0));
+        layout
+    }
+
     /// The distance from the start to a point.
     pub(super) fn distance_to(&self, coordinates: &[isize]) -> isize {
         coordinates.iter().zip(&self.strides).map(|(coordinate, stride)| coordinate * stride).sum()

@@ -28,6 +28,12 @@ fn a_decoders_norms_and_cache_updates_fuse_with_its_products() {
 }
 
 #[test]
+fn a_recurrent_cell_takes_one_launch() {
+    let Some(sandbox) = oclgrind("general") else { return };
+    assert_eq!(run_cleanly(&sandbox, "tests/scripts/cells.rhai", &["float32", "3", "20"]), "cells: ok\n");
+}
+
+#[test]
 fn a_decoders_layer_takes_five_launches() {
     let Some(sandbox) = oclgrind("specialised") else { return };
     assert_eq!(

@@ -8,11 +8,12 @@ use super::Reader;
 use crate::plan::code::Code;
 use crate::plan::draft::WriteMode;
 use crate::plan::unroll::with_axis_unrolled;
-use crate::plan::{Inst, Kernel, Layout, Reg, Target, distinct};
+use crate::plan::{Inst, Kernel, Layout, Reg, Target, Task, distinct};
 
 /// Gives a kernel in place of each reader, unless some row would be multiplied twice. Of readers that write parts of
 /// one buffer, the first does the work of all, and the others are left with no stores.
-pub(super) fn with_product(product: &Kernel, readers: &[Reader], target: &Target) -> Option<Vec<Kernel>> {
+pub(super) fn with_product(task: &Task, readers: &[Reader], target: &Target) -> Option<Vec<Kernel>> {
+    let Task::Fused(product) = task else { return None };
     if readers.iter().any(|reader| reader.kernel.reduces()) {
         return None;
     }
@@ -29,9 +30,11 @@ pub(super) fn with_product(product: &Kernel, readers: &[Reader], target: &Target
         if rows > product.rows() {
             return None;
         }
-        merged.push(
-            inlined(&reader, product).filter(|kernel| kernel.fits(target) && kernel.as_matvec().is_some())?,
-        );
+        let kernel = inlined(&reader, product, |store, rows, code| result_at(product, store, rows, code))?;
+        if !kernel.fits(target) || kernel.as_matvec().is_none() {
+            return None;
+        }
+        merged.push(kernel);
         merged.extend(parts[1..].iter().map(|part| Kernel { stores: Vec::new(), ..part.kernel.clone() }));
     }
     Some(merged)
@@ -47,7 +50,7 @@ fn are_parts(first: &Reader, second: &Reader) -> bool {
 }
 
 /// How many of the product's rows a kernel would multiply.
-fn rows_read(reader: &Kernel, product: &Kernel) -> usize {
+pub(super) fn rows_read(reader: &Kernel, product: &Kernel) -> usize {
     let loads = reader.insts().iter().filter(|inst| store_read_by(inst, product).is_some());
     distinct(loads.map(Inst::load_layout)).len() * reader.size()
 }
@@ -57,7 +60,12 @@ fn store_read_by(inst: &Inst, product: &Kernel) -> Option<usize> {
 }
 
 /// The reader, with the product's reduced axes after its own, and the product's code in place of its loads.
-fn inlined(reader: &Kernel, product: &Kernel) -> Option<Kernel> {
+/// `add_result` adds that for one of the product's stores, as a load with some layout reads it.
+pub(super) fn inlined(
+    reader: &Kernel,
+    product: &Kernel,
+    add_result: impl Fn(usize, &Layout, &mut Code) -> Option<Reg>,
+) -> Option<Kernel> {
     let reduced_dims = || product.axes(true).map(|axis| product.dims[axis]);
     let along_rows = |layout: &Layout| {
         layout.with_strides(layout.strides.iter().copied().chain(reduced_dims().map(|_| 0)))
@@ -65,7 +73,7 @@ fn inlined(reader: &Kernel, product: &Kernel) -> Option<Kernel> {
     let mut code = Code::default();
     let values = reader.code.copy_into(&mut code, &reader.stored_values(), |code, mut inst| {
         if let Some(store) = store_read_by(&inst, product) {
-            return result_at(product, store, inst.load_layout()?, code);
+            return add_result(store, inst.load_layout()?, code);
         }
         if let Some(layout) = inst.layout_mut() {
             *layout = along_rows(layout);
@@ -97,10 +105,7 @@ fn result_at(product: &Kernel, store: usize, rows: &Layout, code: &mut Code) -> 
             let [(_, row_stride)] = product.strided_axes(layout, false).0[..] else { return None };
             let across_rows = rows.strides.iter().map(|stride| stride * row_stride);
             let along_row = product.axes(true).map(|axis| layout.strides[axis]);
-            *layout = layout.with_strides(across_rows.chain(along_row)).shifted(rows.offset * row_stride);
-            let dynamic_offsets =
-                rows.dynamic_offsets.iter().map(|&(param, step)| (param, step * row_stride));
-            layout.dynamic_offsets.extend(dynamic_offsets.filter(|_| row_stride != 0));
+            *layout = layout.with_strides(across_rows.chain(along_row)).advanced(rows, row_stride);
         }
         Some(code.push(inst))
     })?;

@@ -5,8 +5,10 @@
 //! those that read the result, such as a rotation or the update of a cache, become its `epilogue`.
 
 mod epilogue;
+mod small_matmul;
 
 use epilogue::with_product;
+use small_matmul::with_small_matmul;
 
 use super::dead_code::eliminate_dead_code;
 use super::draft::{Draft, WriteMode};
@@ -104,6 +106,13 @@ pub fn fuse_neighbours(drafts: &mut Vec<Draft>, results: &[BufferId], buffer_cou
             eliminate_dead_code(drafts, results, buffer_count);
         }
     }
+    let may_move = |pair: &[Draft]| {
+        small_matmul::may_move(&pair[0], &pair[1]) && targets(pair[0].device).fuses_around_matvecs
+    };
+    if drafts.windows(2).any(may_move) {
+        move_into_readers(drafts, results, buffer_count, targets, with_small_matmul);
+        eliminate_dead_code(drafts, results, buffer_count);
+    }
 }
 
 /// A draft that reads what another has written, with its position.
@@ -120,7 +129,7 @@ fn move_into_readers(
     results: &[BufferId],
     buffer_count: usize,
     targets: Targets,
-    merge: fn(&Kernel, &[Reader], &Target) -> Option<Vec<Kernel>>,
+    merge: fn(&Task, &[Reader], &Target) -> Option<Vec<Kernel>>,
 ) {
     let mut readers: Vec<Vec<usize>> = vec![Vec::new(); buffer_count];
     let mut is_copied = vec![false; buffer_count];
@@ -140,7 +149,9 @@ fn move_into_readers(
             && !producer.has_guard()
             && !producer.reads().any(|buffer| is_copied[buffer])
             && !producer.writes().any(|buffer| results.contains(&buffer));
-        let (true, Task::Fused(kernel)) = (can_move, &producer.task) else { continue };
+        if !can_move {
+            continue;
+        }
         let consumers = distinct(producer.writes().flat_map(|buffer| readers[buffer].iter().copied()));
         let as_reader = |&position: &usize| {
             let Draft { task: Task::Fused(kernel), device, write_mode, .. } = &drafts[position] else {
@@ -150,7 +161,7 @@ fn move_into_readers(
             can_merge.then_some(Reader { position, kernel, write_mode: *write_mode })
         };
         let Some(readers) = consumers.iter().map(as_reader).collect::<Option<Vec<_>>>() else { continue };
-        let Some(merged) = merge(kernel, &readers, &target) else { continue };
+        let Some(merged) = merge(&producer.task, &readers, &target) else { continue };
         for (consumer, kernel) in consumers.into_iter().zip(merged) {
             drafts[consumer].task = Task::Fused(kernel);
         }
@@ -158,7 +169,8 @@ fn move_into_readers(
 }
 
 /// The products or the one update that read a vector, each with the code that makes it.
-fn with_vector(vector: &Kernel, readers: &[Reader], target: &Target) -> Option<Vec<Kernel>> {
+fn with_vector(task: &Task, readers: &[Reader], target: &Target) -> Option<Vec<Kernel>> {
+    let Task::Fused(vector) = task else { return None };
     let merge = |reader: &Reader| match reader.write_mode {
         WriteMode::Exclusive => with_prologue(reader.kernel, vector, target),
         _ if readers.len() == 1 => with_update(vector, reader.kernel, target),

@@ -1,5 +1,7 @@
 //! `RNN`, `GRU` and `LSTM`, as loops in the graph. The input's product with its weights is one matmul before the loop.
 
+use std::ops::Range;
+
 use super::Node;
 use super::convolutions::with_bias;
 use super::scan::scan;
@@ -92,6 +94,11 @@ fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Activat
     Ok(all)
 }
 
+/// A transpose within a loop's body is only a view, where one before the loop would be copied in each run.
+fn linear(x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    matmul(x, &weights.swap_axes(0, 1)?)
+}
+
 /// One direction of a layer.
 struct Layer<'a> {
     node: &'a Node<'a>,
@@ -168,9 +175,14 @@ impl Layer<'_> {
         self.node.optional(position)?.map(|all| pick(&all, 0, self.direction)?.upcast()).transpose()
     }
 
-    /// As `[inputs, gates * size]`.
-    fn matrix(&self, position: usize) -> Result<Tensor> {
-        pick(&self.node.input(position)?, 0, self.direction)?.upcast()?.swap_axes(0, 1)
+    /// The weights of some gates, with a row for each of their outputs.
+    fn matrix(&self, position: usize, gates: Range<isize>) -> Result<Tensor> {
+        let all = pick(&self.node.input(position)?, 0, self.direction)?.upcast()?;
+        self.node.precomputed(&all.narrow(0, Some(gates.start * self.size), Some(gates.end * self.size))?)
+    }
+
+    fn all_gates(&self) -> Range<isize> {
+        0..self.cell.gate_count() as isize
     }
 
     /// The gates from `first` up to `end`, along the last axis.
@@ -191,7 +203,7 @@ impl Layer<'_> {
 
     /// What each step adds to its gates, and the bias that must wait for a GRU's reset gate.
     fn projected(&self, x: &Tensor) -> Result<(Tensor, Option<Tensor>)> {
-        let product = matmul(x, &self.node.precomputed(&self.matrix(1)?)?)?;
+        let product = linear(x, &self.matrix(1, self.all_gates())?)?;
         let Some(biases) = self.weights(3)? else { return Ok((product, None)) };
         let halves = split_evenly(&biases, 2, 0)?;
         if self.resets_product {
@@ -207,14 +219,10 @@ impl Layer<'_> {
             x = x.swap_axes(0, 1)?;
         }
         let (projected, late_bias) = self.projected(&x)?;
-        let recurrence = self.matrix(2)?;
         let matrices = match self.cell {
-            Cell::Gru if !self.resets_product => {
-                vec![self.gates(&recurrence, 0, 2)?, self.gate(&recurrence, 2)?]
-            }
-            _ => vec![recurrence],
+            Cell::Gru if !self.resets_product => vec![self.matrix(2, 0..2)?, self.matrix(2, 2..3)?],
+            _ => vec![self.matrix(2, self.all_gates())?],
         };
-        let matrices = matrices.iter().map(|matrix| node.precomputed(matrix)).collect::<Result<Vec<_>>>()?;
         let peepholes = self.weights(7)?;
         let lengths =
             node.optional(4)?.map(|lengths| lengths.cast(DType::I64)?.expand_dims(1)).transpose()?;
@@ -228,7 +236,7 @@ impl Layer<'_> {
         }
         scan(node, initial, vec![projected], is_reversed, |state, rows, position| {
             let row = &rows[0];
-            let sums = || row.add(state[0].matmul(&matrices[0])?);
+            let sums = || row.add(linear(&state[0], &matrices[0])?);
             let mut next = match self.cell {
                 Cell::Rnn => vec![self.activate(0, &sums()?)?],
                 Cell::Gru => vec![self.gru_step(row, &state[0], &matrices, late_bias.as_ref())?],
@@ -255,13 +263,13 @@ impl Layer<'_> {
         matrices: &[Tensor],
         bias: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let product = with_bias(h.matmul(&matrices[0])?, bias.cloned())?;
+        let product = with_bias(linear(h, &matrices[0])?, bias.cloned())?;
         let gate = |number| self.activate(0, &self.gate(row, number)?.add(self.gate(&product, number)?)?);
         let update = gate(0)?;
         let reset = gate(1)?;
         let recalled = match self.resets_product {
             true => reset.mul(self.gate(&product, 2)?)?,
-            false => reset.mul(h)?.matmul(&matrices[1])?,
+            false => linear(&reset.mul(h)?, &matrices[1])?,
         };
         let candidate = self.activate(1, &self.gate(row, 2)?.add(recalled)?)?;
         update.rsub(1)?.mul(candidate)?.add(update.mul(h)?)
