@@ -105,6 +105,7 @@ pub fn print(shell: &Shell, reports: &[StepReport], compiling: Duration, shows_a
         [only] => format!(" on {}", shell.runtime.device_name(only)),
         _ => String::new(),
     };
-    shell.print(format_args!("{} in {} launches{place}", duration(total), reports.len()));
+    let launches = if reports.len() == 1 { "launch" } else { "launches" };
+    shell.print(format_args!("{} in {} {launches}{place}", duration(total), reports.len()));
     shell.print(format_args!("{} spent planning and compiling", duration(compiling)));
 }

@@ -31,7 +31,8 @@ const TOPICS: [(&[&str], &str); 5] = [
     ),
     (
         &["dtypes", "types"],
-        "float16 bfloat16 float32 float64  int8 int16 int32 int64  uint8 uint16 uint32 uint64  boolean string\n\
+        "float16 bfloat16 float32 float64  int8 int16 int32 int64  uint8 uint16 uint32 uint64\n\
+         complex64 complex128  boolean string\n\
          Floats are float32 and integers int32, unless `set_default_dtype` or `dtype` says otherwise.\n\
          `cast` converts values, and `bitcast` keeps their bits.",
     ),

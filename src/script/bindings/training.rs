@@ -98,6 +98,7 @@ fn fraction(c: &Call, name: &str, default: f64) -> Result<f64> {
 }
 
 fn new_optimizer(c: &Call, name: &'static str, default_lr: f64, rule: Algorithm) -> Result<Dynamic> {
+    c.warn_of_stray_unit("lr");
     let lr = c.tensor_or("lr", default_lr)?;
     if lr.shape.size().is_some_and(|size| size != 1) {
         bail!("`lr` must be one number, not a tensor of shape {}", lr.shape);
