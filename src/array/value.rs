@@ -3,7 +3,7 @@
 //! A buffer is written only by the steps that produce it, so none of its copies goes stale.
 
 use std::any::Any;
-use std::cell::{OnceCell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::rc::Rc;
 
 use smallvec::SmallVec;
@@ -37,6 +37,7 @@ pub struct Buffer {
     /// Dropped before the copies, so that one that lies in the same block finds itself its last holder.
     host: OnceCell<Rc<Block>>,
     copies: RefCell<SmallVec<[DeviceCopy; 1]>>,
+    attachment: Cell<Option<Rc<dyn Any>>>,
 }
 
 /// Each run looks for its inputs' copies, so their devices are at hand.
@@ -47,7 +48,14 @@ struct DeviceCopy {
 
 impl Buffer {
     pub fn on_host(dtype: DType, len: usize, block: Rc<Block>) -> Buffer {
-        Buffer { dtype, len, home: DeviceId::HOST, host: block.into(), copies: RefCell::default() }
+        Buffer {
+            dtype,
+            len,
+            home: DeviceId::HOST,
+            host: block.into(),
+            copies: RefCell::default(),
+            attachment: Cell::default(),
+        }
     }
 
     pub fn on_device(dtype: DType, len: usize, memory: Rc<dyn DeviceMemory>) -> Buffer {
@@ -58,6 +66,7 @@ impl Buffer {
             home,
             host: OnceCell::new(),
             copies: RefCell::new([DeviceCopy { device: home, memory }].into()),
+            attachment: Cell::default(),
         }
     }
 
@@ -112,6 +121,18 @@ impl Buffer {
         if device != self.home {
             self.copies.borrow_mut().retain(|copy| copy.device != device);
         }
+    }
+
+    /// What an evaluator has worked out from the data, and keeps for as long as that lives.
+    pub fn attachment<T: Any + Default>(&self) -> Rc<T> {
+        let attachment: Rc<T> =
+            self.attachment.take().and_then(|any| any.downcast().ok()).unwrap_or_default();
+        self.attachment.set(Some(attachment.clone()));
+        attachment
+    }
+
+    pub fn drop_attachment(&self) {
+        self.attachment.take();
     }
 
     /// A new buffer in this one's memory, for an update in place by a caller that will not read this one

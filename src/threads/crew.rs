@@ -119,6 +119,11 @@ impl Crew {
         }
     }
 
+    /// The threads that would start on a job at once, the caller among them.
+    pub fn awake(&self) -> usize {
+        1 + self.helpers.load(Relaxed)
+    }
+
     /// Lets the helpers go back to the pool, which has other work for them.
     pub fn dismiss(&self) {
         self.is_dismissed.store(true, SeqCst);

@@ -16,6 +16,8 @@ use crate::{machine, world};
 
 /// Work, in additions, that takes about as long as waking a thread.
 pub const WORTH_A_THREAD: usize = 1 << 17;
+/// Work that takes a few times as long as handing it to a thread that is awake.
+const WORTH_A_HANDOVER: usize = 1 << 14;
 const MAX_THREADS: usize = 1024;
 /// More tasks than threads, so that the others can make up for a slow one.
 const TASKS_PER_THREAD: usize = 8;
@@ -105,8 +107,10 @@ impl Threads {
         max_per_thread: usize,
         body: impl Fn(Range<usize>) + Sync,
     ) {
-        let Some(pool) = self.pool_for(tasks, work) else { return body(0..tasks) };
-        let parts = tasks.min(work / WORTH_A_THREAD).min(max_per_thread * pool.current_num_threads());
+        let for_awake = self.crew.awake().min(work / WORTH_A_HANDOVER);
+        let wanted = tasks.min(for_awake.max(work / WORTH_A_THREAD));
+        let Some(pool) = (wanted > 1).then(|| self.pool()).flatten() else { return body(0..tasks) };
+        let parts = wanted.min(max_per_thread * pool.current_num_threads());
         let run_part = |part: usize| body(part * tasks / parts..(part + 1) * tasks / parts);
         self.crew.run(pool, parts.try_into().expect("there are few for each thread"), &run_part);
     }

@@ -97,6 +97,12 @@ fn the_special_loops_of_the_host_are_right() {
 }
 
 #[test]
+fn layers_are_right_with_packed_weights_and_each_activation() {
+    let script = project_file("tests/scripts/host_layers.rhai");
+    assert_eq!(Sandbox::on(NATIVE).run(&[&script]).text(), "host layers: ok");
+}
+
+#[test]
 fn a_matrix_by_a_vector_is_right_in_any_layout() {
     let code = r#"
         for shape in [[3, 33], [70, 37], [129, 5001], [9001, 70], [2, 3, 45, 64]] {

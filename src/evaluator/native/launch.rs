@@ -24,37 +24,52 @@ pub trait HostTask {
 
 /// Wraps the task that was built from `step`, so that each launch checks its buffers first.
 pub fn checked(step: &Step, task: impl HostTask + 'static) -> Box<dyn Executable> {
-    let specs = step.buffers.iter().map(|(_, spec)| *spec).collect();
-    Box::new(Checked { task, specs })
+    Box::new(Checked { task, signature: Signature::of(step) })
 }
 
 struct Checked<T> {
     task: T,
-    specs: Vec<BufferSpec>,
+    signature: Signature,
 }
 
 impl<T: HostTask> Executable for Checked<T> {
     fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
-        let addresses = checked_addresses(buffers, &self.specs)?;
+        let addresses = self.signature.addresses(buffers)?;
         // SAFETY: the buffers match the step, and are borrowed for the call. A block is aligned for any
         // dtype. The rest is the planner's and the session's part: see the module's comment.
         unsafe { self.task.run(host, &addresses, params) }
     }
 }
 
-/// Panics on a mismatch, which no script can cause.
-#[inline]
-fn checked_addresses(buffers: &[&Buffer], specs: &[BufferSpec]) -> Result<SmallVec<[Address; 8]>> {
-    assert!(buffers.len() == specs.len(), "a step got {} buffers for {specs:?}", buffers.len());
-    let mut addresses = SmallVec::with_capacity(specs.len());
-    for (buffer, spec) in buffers.iter().zip(specs) {
-        let block = buffer.host()?;
-        let is_match = buffer.dtype() == spec.dtype && buffer.byte_len() == spec.byte_len();
-        let is_backed = block.bytes().len() >= spec.byte_len();
-        assert!(is_match && is_backed, "a step got a buffer that is no {spec:?}");
-        addresses.push(Address(block.start()));
+/// The buffers that a step takes.
+pub struct Signature {
+    specs: Vec<BufferSpec>,
+    /// How many of them are inputs.
+    reads: usize,
+}
+
+impl Signature {
+    pub fn of(step: &Step) -> Signature {
+        Signature { specs: step.buffers.iter().map(|(_, spec)| *spec).collect(), reads: step.reads }
     }
-    Ok(addresses)
+
+    /// Where the buffers of a launch start. It panics on a mismatch, which no script can cause.
+    #[inline]
+    pub fn addresses(&self, buffers: &[&Buffer]) -> Result<SmallVec<[Address; 8]>> {
+        let specs = &self.specs;
+        assert!(buffers.len() == specs.len(), "a step got {} buffers for {specs:?}", buffers.len());
+        let mut addresses = SmallVec::with_capacity(specs.len());
+        for (buffer, spec) in buffers.iter().zip(specs) {
+            let block = buffer.host()?;
+            let is_match = buffer.dtype() == spec.dtype && buffer.byte_len() == spec.byte_len();
+            let is_backed = block.bytes().len() >= spec.byte_len();
+            assert!(is_match && is_backed, "a step got a buffer that is no {spec:?}");
+            addresses.push(Address(block.start()));
+        }
+        // A run may give an output the buffer of a value that has died.
+        buffers[self.reads..].iter().for_each(|output| output.drop_attachment());
+        Ok(addresses)
+    }
 }
 
 /// A pointer into host memory that threads may share.
@@ -115,7 +130,7 @@ mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
     use std::rc::Rc;
 
-    use super::checked_addresses;
+    use super::Signature;
     use crate::array::{Buffer, DType, HostPool};
     use crate::plan::BufferSpec;
 
@@ -124,9 +139,9 @@ mod tests {
         let buffer = |dtype, len, bytes| {
             Buffer::on_host(dtype, len, Rc::new(HostPool::default().take(bytes).unwrap()))
         };
-        let specs = [BufferSpec { dtype: DType::F32, len: 4 }];
+        let signature = Signature { specs: vec![BufferSpec { dtype: DType::F32, len: 4 }], reads: 1 };
         let is_accepted = |buffers: &[&Buffer]| {
-            catch_unwind(AssertUnwindSafe(|| checked_addresses(buffers, &specs).unwrap())).is_ok()
+            catch_unwind(AssertUnwindSafe(|| signature.addresses(buffers).unwrap())).is_ok()
         };
         assert!(is_accepted(&[&buffer(DType::F32, 4, 16)]));
         assert!(!is_accepted(&[]));

@@ -3,9 +3,11 @@
 //!
 //! `launch` says what all the unsafe code in this folder rests on.
 
+mod activation;
 mod all_reduce;
 mod attention;
 mod cache_hints;
+mod depthwise;
 mod fourier;
 mod fused;
 mod launch;
@@ -29,11 +31,12 @@ use std::sync::Arc;
 
 use all_reduce::AllReduce;
 use attention::AttentionTask;
+use depthwise::Depthwise;
 use fourier::FourierTask;
 use fused::{Program, RegisterPool};
 use launch::checked;
 use linalg::LinalgBatch;
-use matmul::{MatmulTask, WorkspacePool};
+use matmul::{CheckedMatmul, Ledger, WorkspacePool};
 use scalar_kernel::ScalarKernel;
 use scan::Scan;
 use scatter::ScatterAdd;
@@ -63,7 +66,12 @@ pub(super) fn device(pool: HostPool) -> Device {
         registry: &REGISTRY,
         limits: None,
         start: Box::new(move |_| {
-            Ok(Box::new(Native { pool: pool.clone(), registers: Arc::default(), workspaces: Arc::default() }))
+            Ok(Box::new(Native {
+                pool: pool.clone(),
+                registers: Arc::default(),
+                workspaces: Arc::default(),
+                prepacked: Rc::default(),
+            }))
         }),
         evaluator: OnceCell::new(),
     }
@@ -74,6 +82,7 @@ struct Native {
     /// One pool for all steps, so that a launch finds its registers still in the cache.
     registers: Arc<RegisterPool>,
     workspaces: Arc<WorkspacePool>,
+    prepacked: Rc<Ledger>,
 }
 
 impl Evaluator for Native {
@@ -99,18 +108,19 @@ impl Evaluator for Native {
 }
 
 fn prepare(host: Host, step: &Step, native: &Native) -> Box<dyn Executable> {
-    let pool = native.registers.clone();
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
     let compute_type = dtypes[0].compute_type();
     match &step.task {
         Task::Fused(kernel) if kernel.size() == 1 => {
             checked(step, ScalarKernel { kernel: kernel.clone(), dtypes })
         }
-        Task::Fused(kernel) => checked(step, Program::new(kernel, dtypes, pool)),
-        Task::Matmul(matmul, epilogue) => checked(
-            step,
-            MatmulTask::new(matmul, epilogue, dtypes, pool, native.workspaces.clone(), host.threads),
-        ),
+        Task::Fused(kernel) => match Depthwise::recognise(kernel, &dtypes) {
+            Some(depthwise) => checked(step, depthwise),
+            None => checked(step, Program::new(kernel, dtypes, native.registers.clone())),
+        },
+        Task::Matmul(matmul, epilogue) => {
+            Box::new(CheckedMatmul::new(step, matmul, epilogue, native, host.threads))
+        }
         Task::Attention(attention) => checked(step, AttentionTask::new(step, attention)),
         &Task::Scan { op, lines, .. } => checked(step, Scan { op, lines, compute_type }),
         &Task::Sort(sort) => checked(step, SortTask { sort, compute_type }),

@@ -27,6 +27,11 @@ macro_rules! vectorised {
 }
 pub(super) use vectorised;
 
+/// It starts a cache line. A vector that straddles two is slow to read back just after it is stored.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Aligned<T>(pub T);
+
 /// Calls its closure by reference, since a call by value goes through a function that is not inlined.
 pub struct Vectorised<F>(pub F);
 

@@ -39,7 +39,7 @@ use crate::graph::{Binary, Reduction};
 use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Reg, StridedAxes};
 
 /// A result of this many elements, 24 MB of float32, would leave the cache before it is read again.
-const MIN_NON_TEMPORAL_LEN: usize = 6 << 20;
+pub const MIN_NON_TEMPORAL_LEN: usize = 6 << 20;
 const MIN_DOT_LEN: usize = 256;
 /// A tile's rows must be this long for a loop over each to beat one loop with a broadcast operand.
 const MIN_ROW_OPERAND_LEN: usize = 128;

@@ -6,7 +6,7 @@ use pulp::{Simd, WithSimd};
 use super::registers::{elements, elements_mut};
 use crate::array::ComputeType;
 use crate::evaluator::native::scalar_ops::{Number, with_compute_type};
-use crate::evaluator::native::simd::specialised;
+use crate::evaluator::native::simd::{Aligned, specialised};
 use crate::graph::{Binary, Reduction};
 
 /// A column-major tile of this length is reduced in one loop, with no scratch register.
@@ -30,10 +30,6 @@ pub struct Reduce<'a> {
     /// The tile is `[len][rows]` rather than `[rows][len]`.
     pub is_column_major: bool,
 }
-
-/// A vector that straddles two cache lines is slow to read back just after it is stored.
-#[repr(align(64))]
-struct Aligned<T>(T);
 
 /// Whether its totals round, and so are kept with more digits.
 #[inline(always)]

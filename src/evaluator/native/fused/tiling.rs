@@ -27,6 +27,7 @@ const TRANSPOSE_TILE: usize = 64;
 const MIN_2D_SIZE: usize = 16 * TILE;
 /// Its rows are cut into segments of this length, so that a few long ones are still many tasks.
 const SEGMENT_2D: usize = 16 * TILE;
+const MAX_PLANES: usize = 4;
 const MIN_GATHERED_ROW: usize = SHORT_ROW / 4;
 const MIN_SLICED_ROW: usize = TILE / 4;
 /// How many columns a plain column reduction takes in one tile.
@@ -77,7 +78,25 @@ pub fn choose(kernel: &Kernel) -> (Kernel, Tiling) {
     if kernel.reduces() {
         return (kernel.clone(), reduction_tiling(kernel));
     }
-    as_2d(kernel).unwrap_or_else(|| (kernel.clone(), flat_tiling(kernel)))
+    let as_flat = |kernel: Kernel| {
+        let tiling = flat_tiling(&kernel);
+        (kernel, tiling)
+    };
+    as_planes(kernel).map(as_flat).or_else(|| as_2d(kernel)).unwrap_or_else(|| as_flat(kernel.clone()))
+}
+
+/// A copy that interleaves a few planes, such as an image's colours, with its last two axes swapped. Its runs are then long.
+fn as_planes(kernel: &Kernel) -> Option<Kernel> {
+    let last = kernel.dims.len().checked_sub(1).filter(|&last| last > 0)?;
+    let [Inst { opcode: Opcode::Load(_, layout), .. }] = kernel.insts() else { return None };
+    let interleaves =
+        kernel.dims[last] <= MAX_PLANES && layout.strides[last - 1] == 1 && layout.strides[last] > 1;
+    (interleaves && kernel.dims[last - 1] >= SHORT_ROW).then(|| {
+        let mut swapped = kernel.clone();
+        swapped.dims.swap(last - 1, last);
+        swapped.layouts_mut().for_each(|layout| layout.strides.swap(last - 1, last));
+        swapped
+    })
 }
 
 /// Tiles that cut a block into equal parts of whole rows, so that a bias is loaded once.

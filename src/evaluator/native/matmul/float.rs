@@ -15,10 +15,12 @@ pub trait Float: Pod + Default + From<u8> + Add<Output = Self> + Mul<Output = Se
         b: Self::Vector<S>,
         c: Self::Vector<S>,
     ) -> Self::Vector<S>;
+    /// Of all lanes of both.
+    fn sum_of<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self;
 }
 
 macro_rules! float {
-    ($T:ty, $Vector:ident, $splat:ident, $mul_add:ident) => {
+    ($T:ty, $Vector:ident, $splat:ident, $mul_add:ident, $add:ident, $sum:ident) => {
         impl Float for $T {
             type Vector<S: Simd> = S::$Vector;
 
@@ -31,8 +33,13 @@ macro_rules! float {
             fn mul_add<S: Simd>(simd: S, a: S::$Vector, b: S::$Vector, c: S::$Vector) -> S::$Vector {
                 simd.$mul_add(a, b, c)
             }
+
+            #[inline(always)]
+            fn sum_of<S: Simd>(simd: S, a: S::$Vector, b: S::$Vector) -> $T {
+                simd.$sum(simd.$add(a, b))
+            }
         }
     };
 }
-float!(f32, f32s, splat_f32s, mul_add_e_f32s);
-float!(f64, f64s, splat_f64s, mul_add_e_f64s);
+float!(f32, f32s, splat_f32s, mul_add_e_f32s, add_f32s, reduce_sum_f32s);
+float!(f64, f64s, splat_f64s, mul_add_e_f64s, add_f64s, reduce_sum_f64s);

@@ -4,9 +4,12 @@
 //!
 //! While one group is multiplied, the cache lines of what comes next are fetched.
 
+use std::ops::Range;
+
 use super::blocks::{Block, Blocking, is_narrow};
 use super::micro_kernel::{Group, MicroKernel, even_pieces};
 use super::pack::{Packer, Scratch};
+use super::prepacked::Panels;
 use super::submatrix::Submatrix;
 use crate::array::DType;
 use crate::evaluator::native::launch::{Address, Matrix};
@@ -48,6 +51,8 @@ pub struct Workspace {
     /// The cache lines of the second operand's next slice.
     upcoming_b: Vec<Address>,
     lines_per_group: usize,
+    /// How many of them earlier groups have fetched.
+    fetched_lines: usize,
     /// Those to fetch during this group.
     lookahead: Vec<Address>,
 }
@@ -56,6 +61,8 @@ pub struct Gemm<'a> {
     matmul: &'a Matmul,
     packer: Packer,
     blocking: Blocking,
+    /// A packed copy of all of the second operand.
+    panels: Option<Panels>,
     looks_ahead: bool,
     workspace: &'a mut Workspace,
 }
@@ -67,6 +74,7 @@ impl<'a> Gemm<'a> {
         kernel: MicroKernel,
         blocking: Blocking,
         operands: [(Address, DType); 2],
+        panels: Option<Panels>,
         workspace: &'a mut Workspace,
     ) -> Gemm<'a> {
         for (operand, (origin, dtype)) in operands.into_iter().enumerate() {
@@ -74,8 +82,10 @@ impl<'a> Gemm<'a> {
             workspace.upcoming[operand].reset(matmul, operand, origin, dtype);
         }
         let Matmul { batch, m, n, k, .. } = *matmul;
-        let looks_ahead = batch * (m * k + k * n + m * n) >= 1 << 18 && m * n * k >= 1 << 20;
-        Gemm { matmul, packer: Packer { kernel }, blocking, looks_ahead, workspace }
+        let is_large = batch * (m * k + k * n + m * n) >= 1 << 18 && m * n * k >= 1 << 20;
+        // A model's weights together outgrow the caches, however small each is.
+        let looks_ahead = is_large || panels.is_some();
+        Gemm { matmul, packer: Packer { kernel }, blocking, panels, looks_ahead, workspace }
     }
 
     /// Gives a block's sums to the sink. The block that is likely to follow is `next`.
@@ -92,7 +102,7 @@ impl<'a> Gemm<'a> {
             let is_last = slice.inner.end == block.inner.end;
             let next_slice = slices.peek().cloned().or_else(|| self.blocking.slices(next?).next());
             // SAFETY: the caller's promise.
-            let b = unsafe { self.prepare_b(&slice) };
+            let b = self.panels.map_or_else(|| Slice::Rows(unsafe { self.prepare_b(&slice) }), Slice::Panels);
             let mut groups = groups(&slice).peekable();
             self.list_upcoming_b(next_slice.as_ref(), slice.rows.len().div_ceil(GROUP_ROWS));
             while let Some(group) = groups.next() {
@@ -117,7 +127,7 @@ impl<'a> Gemm<'a> {
                 }
                 // SAFETY: the caller's promise, and `sums` has room for the group in whole vectors.
                 unsafe {
-                    self.multiply_group(b, sums, !is_first);
+                    self.multiply_group(&group, b, sums, !is_first);
                     if feeds_sink {
                         sink.take(&group, sums);
                     }
@@ -131,18 +141,30 @@ impl<'a> Gemm<'a> {
         let Workspace { current: [_, current], upcoming: [_, b], upcoming_b, lines_per_group, .. } =
             &mut *self.workspace;
         upcoming_b.clear();
-        if let Some(next_slice) = next_slice.filter(|_| self.looks_ahead && !current.has_short_runs()) {
-            b.select(self.matmul, next_slice);
-            b.list_cache_lines(upcoming_b);
-            upcoming_b.reverse();
+        match (next_slice.filter(|_| self.looks_ahead), self.panels) {
+            (Some(next_slice), Some(panels)) if !panels.are_cached => {
+                panels.list_cache_lines(next_slice, upcoming_b)
+            }
+            (Some(next_slice), None) if !current.has_short_runs() => {
+                b.select(self.matmul, next_slice);
+                b.list_cache_lines(upcoming_b);
+            }
+            _ => {}
         }
         *lines_per_group = upcoming_b.len().div_ceil(group_count);
+        self.workspace.fetched_lines = 0;
     }
 
     /// Adds to the lookahead the first operand's next group, and a share of the second's next slice.
     fn list_operands(&mut self, next_group: Option<Block>) {
         let Workspace {
-            current: [current, _], upcoming: [a, _], upcoming_b, lines_per_group, lookahead, ..
+            current: [current, _],
+            upcoming: [a, _],
+            upcoming_b,
+            lines_per_group,
+            fetched_lines,
+            lookahead,
+            ..
         } = &mut *self.workspace;
         // Most of a convolution's next windows are in the cache already.
         let is_matrix = self.matmul.operands[0].as_matrix().is_some();
@@ -150,7 +172,9 @@ impl<'a> Gemm<'a> {
             a.select(self.matmul, &next_group);
             a.list_cache_lines(lookahead);
         }
-        lookahead.extend(upcoming_b.drain(upcoming_b.len().saturating_sub(*lines_per_group)..).rev());
+        let end = upcoming_b.len().min(*fetched_lines + *lines_per_group);
+        lookahead.extend_from_slice(&upcoming_b[*fetched_lines..end]);
+        *fetched_lines = end;
     }
 
     /// A slice of the second operand, with a row for each word along the inner dimension.
@@ -214,13 +238,31 @@ impl<'a> Gemm<'a> {
 
     /// # Safety
     /// Both operands are prepared, and `out` is as [`Self::multiply`] requires.
-    unsafe fn multiply_group(&self, b: Matrix, out: Matrix, accumulates: bool) {
-        let Workspace { current: [_, b_source], a_rows, a_steps, lookahead, .. } = &*self.workspace;
+    unsafe fn multiply_group(&self, group: &Block, b: Slice, out: Matrix, accumulates: bool) {
+        let Workspace { a_rows, a_steps, lookahead, .. } = &*self.workspace;
         let kernel = self.packer.kernel;
-        let vectors = (b_source.outer.len() * kernel.word_bytes()).div_ceil(kernel.vector_bytes);
-        // SAFETY: the caller's promise.
-        unsafe { kernel.run(&Group { a_rows, a_steps, b, out, vectors, accumulates, lookahead }) };
+        let run = |columns: Range<usize>, b: Matrix, lookahead: &[Address]| {
+            let out = out.from(0, (columns.start - group.columns.start) * kernel.word_bytes());
+            let vectors = (columns.len() * kernel.word_bytes()).div_ceil(kernel.vector_bytes);
+            // SAFETY: the caller's promise.
+            unsafe { kernel.run(&Group { a_rows, a_steps, b, out, vectors, accumulates, lookahead }) };
+        };
+        match b {
+            Slice::Rows(b) => run(group.columns.clone(), b, lookahead),
+            Slice::Panels(panels) => {
+                let panels = panels.of_slice(group);
+                let mut shares = lookahead.chunks(lookahead.len().div_ceil(panels.len()).max(1));
+                panels.for_each(|(columns, b)| run(columns, b, shares.next().unwrap_or_default()));
+            }
+        }
     }
+}
+
+/// A slice of the second operand, as the micro-kernel reads it.
+#[derive(Clone, Copy)]
+enum Slice {
+    Rows(Matrix),
+    Panels(Panels),
 }
 
 fn groups(slice: &Block) -> impl Iterator<Item = Block> {

@@ -13,8 +13,6 @@ use crate::plan::{Matmul, Operand};
 
 /// Rows that are read side by side. More streams than this outrun the processor's prefetcher.
 const STREAMS: usize = 4;
-/// Accumulators for each row, which fill the widest vector.
-const LANES: usize = 16;
 /// Sums that stay in the first-level cache while rows pass over them.
 const MAX_AXPY_LEN: usize = 4096;
 
@@ -96,20 +94,35 @@ impl<'a, T: Float> Gemv<'a, T> {
     /// # Safety
     /// The matrix has `COUNT` rows from `first`, as long as `vector`.
     #[inline(always)]
-    unsafe fn dot<const COUNT: usize>(&mut self, first: usize) {
-        let (x_chunks, x_tail) = self.vector.as_chunks::<LANES>();
+    unsafe fn dot<S: Simd, const COUNT: usize>(&mut self, simd: S, first: usize) {
+        let lanes = size_of::<T::Vector<S>>() / size_of::<T>();
+        let len = self.vector.len();
         // SAFETY: the caller's promise.
-        let rows = unsafe { self.rows::<COUNT>(first, 0, self.vector.len()) }.map(<[T]>::as_chunks::<LANES>);
-        let mut sums = [[T::default(); LANES]; COUNT];
-        for (at, x) in x_chunks.iter().enumerate() {
-            for (sums, (chunks, _)) in sums.iter_mut().zip(&rows) {
-                let a = chunks[at];
-                *sums = std::array::from_fn(|lane| sums[lane] + a[lane] * x[lane]);
-            }
+        let rows = unsafe { self.rows::<COUNT>(first, 0, len) };
+        // Two for each row, which take turns.
+        let mut sums = [[T::default().splat(simd); 2]; COUNT];
+        let mut done = 0;
+        macro_rules! add_products {
+            ($turn:literal) => {
+                // SAFETY: a vector's worth is left of each of these slices.
+                let load =
+                    |from: &[T]| unsafe { from.as_ptr().add(done).cast::<T::Vector<S>>().read_unaligned() };
+                for (sums, row) in sums.iter_mut().zip(rows) {
+                    sums[$turn] = T::mul_add(simd, load(row), load(self.vector), sums[$turn]);
+                }
+                done += lanes;
+            };
         }
-        for (out, (sums, (_, tail))) in self.out[first..].iter_mut().zip(sums.into_iter().zip(rows)) {
-            let tail_products = tail.iter().zip(x_tail).map(|(&a, &x)| a * x);
-            *out = sums.into_iter().chain(tail_products).fold(T::default(), |sum, term| sum + term);
+        while done + 2 * lanes <= len {
+            add_products!(0);
+            add_products!(1);
+        }
+        if done + lanes <= len {
+            add_products!(0);
+        }
+        for (number, ([even, odd], row)) in sums.into_iter().zip(rows).enumerate() {
+            let tail = row[done..].iter().zip(&self.vector[done..]);
+            self.out[first + number] = tail.fold(T::sum_of(simd, even, odd), |sum, (&a, &x)| sum + a * x);
         }
     }
 
@@ -132,17 +145,17 @@ impl<T: Float> WithSimd for Gemv<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(mut self, _: S) {
+    fn with_simd<S: Simd>(mut self, simd: S) {
         let row_count = if self.is_dot { self.out.len() } else { self.vector.len() };
         let grouped = row_count / STREAMS * STREAMS;
         if self.is_dot {
             for first in (0..grouped).step_by(STREAMS) {
                 // SAFETY: there is a row for each element of `out`.
-                unsafe { self.dot::<STREAMS>(first) };
+                unsafe { self.dot::<S, STREAMS>(simd, first) };
             }
             for row in grouped..row_count {
                 // SAFETY: as above.
-                unsafe { self.dot::<1>(row) };
+                unsafe { self.dot::<S, 1>(simd, row) };
             }
             return;
         }

@@ -29,7 +29,7 @@ pub struct Group<'a> {
     pub vectors: usize,
     /// It adds to `out`, rather than replacing it.
     pub accumulates: bool,
-    /// Cache lines that later work needs. One is asked for every few steps, so that arithmetic hides the wait.
+    /// Cache lines that later work needs. Some are asked for every few steps, so that arithmetic hides the wait.
     pub lookahead: &'a [Address],
 }
 
@@ -39,24 +39,28 @@ pub struct MicroKernel {
     /// The dtype of the elements in a word.
     pub element: DType,
     pub vector_bytes: usize,
+    /// Of a row of the widest tile.
+    pub tile_bytes: usize,
 }
 
 impl MicroKernel {
     /// The fastest one for operands of these dtypes.
     pub fn new(arch: Arch, operands: [DType; 2]) -> MicroKernel {
-        struct VectorBytes(DType);
+        struct Widths(DType);
 
-        impl WithSimd for VectorBytes {
-            type Output = usize;
+        impl WithSimd for Widths {
+            type Output = [usize; 2];
 
-            fn with_simd<S: Simd>(self, _: S) -> usize {
-                if self.0 == DType::F64 { size_of::<S::f64s>() } else { size_of::<S::f32s>() }
+            fn with_simd<S: Simd>(self, _: S) -> [usize; 2] {
+                let vector = if self.0 == DType::F64 { size_of::<S::f64s>() } else { size_of::<S::f32s>() };
+                [vector, vector * <Fused<S> as Multiplier<f32>>::MAX_VECTORS]
             }
         }
 
         let has_pairs = operands == [DType::BF16; 2] && pairs::are_fast(arch);
         let element = if has_pairs { DType::BF16 } else { operands[0].compute_type().dtype() };
-        MicroKernel { arch, element, vector_bytes: arch.dispatch(VectorBytes(element)) }
+        let [vector_bytes, tile_bytes] = arch.dispatch(Widths(element));
+        MicroKernel { arch, element, vector_bytes, tile_bytes }
     }
 
     /// A sum is as wide as a word.
@@ -70,7 +74,7 @@ impl MicroKernel {
 
     /// # Safety
     /// The group's operands are readable, and nothing else uses its `out`.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn run(&self, group: &Group) {
         // Local to this function, so that it holds no group but the caller's.
         struct Dispatch<'a>(&'a Group<'a>, DType);
@@ -239,7 +243,16 @@ unsafe fn multiply_sized<T: Float, M: Multiplier<T>, const ROWS: usize, const VE
     }
     let mut lookahead = tile.lookahead.iter();
     let (unrolled_steps, last_steps) = tile.a_steps.as_chunks::<UNROLLED_STEPS>();
-    for steps in unrolled_steps {
+    // With many lines to fetch, each step takes two. Otherwise one in four steps disturbs the arithmetic least.
+    let dense_rounds = tile.lookahead.len().saturating_sub(unrolled_steps.len()) / (2 * UNROLLED_STEPS - 1);
+    let (dense_steps, sparse_steps) = unrolled_steps.split_at(dense_rounds.min(unrolled_steps.len()));
+    for &step in dense_steps.as_flattened() {
+        for line in lookahead.by_ref().take(2) {
+            prefetch(line.0);
+        }
+        add_outer_product!(step);
+    }
+    for steps in sparse_steps {
         if let Some(line) = lookahead.next() {
             prefetch(line.0);
         }

@@ -10,6 +10,7 @@ mod gemv;
 mod micro_kernel;
 mod narrow;
 mod pack;
+mod prepacked;
 mod sinks;
 mod submatrix;
 #[cfg(test)]
@@ -23,27 +24,77 @@ use blocks::Blocking;
 use gemm::{GROUP_ROWS, Gemm, Sink};
 use micro_kernel::MicroKernel;
 use narrow::NarrowProduct;
+pub use prepacked::Ledger;
+use prepacked::{Panels, Prepacker};
 use pulp::Arch;
-use sinks::{EpilogueSink, ProductSink, TransposingSink};
+use sinks::{ActivationSink, EpilogueSink, ProductSink, TransposingSink};
 use winograd::{Context, Winograd};
 
-use super::fused::{Arguments, Program, RegisterPool};
-use super::launch::{Address, HostTask};
+use super::Native;
+use super::activation::Activation;
+use super::fused::{Arguments, MIN_NON_TEMPORAL_LEN, Program, RegisterPool};
+use super::launch::{Address, Signature};
 use super::packed::Blocks;
 use super::spares::Spares;
-use crate::array::DType;
+use crate::array::{Buffer, DType};
 use crate::error::Result;
-use crate::evaluator::Host;
-use crate::plan::{BufferId, Kernel, Layout, Matmul, Opcode};
+use crate::evaluator::{Executable, Host};
+use crate::plan::{BufferId, Kernel, Layout, Matmul, Opcode, Step};
 use crate::threads::Threads;
 
 /// A smaller block would not fill the tiles of an epilogue.
 const MIN_BLOCK_SIZE_TO_FUSE: usize = 4096;
 const MIN_BLOCK_WIDTH_TO_FUSE: usize = 16;
 
-pub type WorkspacePool = Spares<(gemm::Workspace, winograd::Workspace)>;
+pub type WorkspacePool = Spares<Box<(gemm::Workspace, winograd::Workspace)>>;
 
-pub struct MatmulTask {
+pub struct CheckedMatmul {
+    signature: Signature,
+    task: MatmulTask,
+    prepacker: Option<Prepacker>,
+}
+
+impl CheckedMatmul {
+    pub(super) fn new(
+        step: &Step,
+        matmul: &Matmul,
+        epilogue: &Kernel,
+        native: &Native,
+        threads: &Threads,
+    ) -> CheckedMatmul {
+        let dtypes = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
+        let task = MatmulTask::new(matmul, epilogue, dtypes, native, threads);
+        let uses_gemm = task.winograd.is_none() && task.narrow.is_none() && !task.uses_gemv();
+        let prepacker = Prepacker::new(&task.matmul, task.operand_dtypes[1], task.kernel, &native.prepacked);
+        CheckedMatmul { signature: Signature::of(step), prepacker: prepacker.filter(|_| uses_gemm), task }
+    }
+}
+
+impl Executable for CheckedMatmul {
+    fn run(&self, host: Host, buffers: &[&Buffer], params: &[u64]) -> Result<()> {
+        let matmul = &self.task.matmul;
+        let addresses = self.signature.addresses(buffers)?;
+        let origins = self.task.origins(&addresses, params);
+        let b = buffers[matmul.operands[1].buffer];
+        // SAFETY: the buffers match the step, and outlive the call.
+        unsafe {
+            let prepacker = self.prepacker.as_ref();
+            let panels =
+                prepacker.and_then(|prepacker| prepacker.copy_of(matmul, b, origins[1], host.threads));
+            self.task.run(host, Operands { origins, panels }, &addresses, params)
+        }
+    }
+}
+
+/// Where a launch finds its operands.
+#[derive(Clone, Copy)]
+struct Operands {
+    origins: [Address; 2],
+    /// A packed copy of the second.
+    panels: Option<Panels>,
+}
+
+struct MatmulTask {
     matmul: Matmul,
     /// That gives the transposes of the products that are wanted.
     is_transposed: bool,
@@ -59,6 +110,8 @@ pub struct MatmulTask {
 enum Output {
     /// The sums go straight to an epilogue, and are never stored whole.
     Fused(Program),
+    /// The same for an epilogue that needs no interpreter.
+    Activated(Activation),
     Stored {
         /// An output that can hold the products, until the epilogue replaces them.
         buffer: Option<BufferId>,
@@ -87,10 +140,19 @@ impl Output {
         if only_stores_product && buffer.is_some() {
             return Output::Stored { buffer, epilogue: None };
         }
+        let by_rows = block_shape.and_then(|_| epilogue.with_row_len(matmul.n));
+        // The interpreter stores a larger result past the caches.
+        if let Some(by_rows) = by_rows.as_ref().filter(|_| epilogue.size() < MIN_NON_TEMPORAL_LEN)
+            && matmul.n >= MIN_BLOCK_WIDTH_TO_FUSE
+            && let Some(sums) = by_rows.insts().iter().position(|inst| inst.opcode == Opcode::Accumulator)
+            && let Some(activation) = Activation::recognise(by_rows, &dtypes, sums)
+        {
+            return Output::Activated(activation);
+        }
         if let Some([height, width]) = block_shape
             && height * width >= MIN_BLOCK_SIZE_TO_FUSE
             && width >= MIN_BLOCK_WIDTH_TO_FUSE
-            && let Some(by_rows) = epilogue.with_row_len(matmul.n)
+            && let Some(by_rows) = by_rows
         {
             return Output::Fused(Program::for_blocks(by_rows, [GROUP_ROWS, width], dtypes, pool));
         }
@@ -110,12 +172,11 @@ fn quicker_transposed(matmul: &Matmul) -> Option<Matmul> {
 }
 
 impl MatmulTask {
-    pub fn new(
+    fn new(
         matmul: &Matmul,
         epilogue: &Kernel,
         dtypes: Vec<DType>,
-        registers: Arc<RegisterPool>,
-        workspaces: Arc<WorkspacePool>,
+        native: &Native,
         threads: &Threads,
     ) -> MatmulTask {
         let transposed = quicker_transposed(matmul);
@@ -133,7 +194,7 @@ impl MatmulTask {
             None if narrow.is_some() => None,
             None => (!is_transposed && !matmul.is_matvec()).then_some([blocking.height, blocking.width]),
         };
-        let output = Output::new(matmul, block_shape, epilogue, dtypes, registers);
+        let output = Output::new(matmul, block_shape, epilogue, dtypes, native.registers.clone());
         MatmulTask {
             matmul: matmul.clone(),
             is_transposed,
@@ -143,7 +204,7 @@ impl MatmulTask {
             winograd,
             narrow,
             kernel,
-            workspaces,
+            workspaces: native.workspaces.clone(),
         }
     }
 
@@ -175,17 +236,18 @@ impl MatmulTask {
     }
 
     /// # Safety
-    /// The origins are the operands', and the sink may be given these tasks' blocks.
+    /// The operands are the matmul's, and the sink may be given these tasks' blocks.
     unsafe fn multiply(
         &self,
         threads: &Threads,
-        origins: [Address; 2],
+        Operands { origins, panels }: Operands,
         numbers: Range<usize>,
         sink: &mut dyn Sink,
     ) {
-        self.workspaces.lend(|(workspace, winograd_workspace)| {
+        self.workspaces.lend(|workspaces| {
+            let (workspace, winograd_workspace) = &mut **workspaces;
             let operands = [0, 1].map(|position| (origins[position], self.operand_dtypes[position]));
-            let mut gemm = Gemm::new(&self.matmul, self.kernel, self.blocking, operands, workspace);
+            let mut gemm = Gemm::new(&self.matmul, self.kernel, self.blocking, operands, panels, workspace);
             if let Some(winograd) = &self.winograd {
                 let MatmulTask { ref matmul, kernel, .. } = *self;
                 let mut context = Context {
@@ -213,22 +275,23 @@ impl MatmulTask {
     }
 
     /// # Safety
-    /// The origins are the operands', and `out` has room for all products, which nothing else uses.
-    unsafe fn store_products(&self, threads: &Threads, origins: [Address; 2], out: Address) {
+    /// The operands are the matmul's, and `out` has room for all products, which nothing else uses.
+    unsafe fn store_products(&self, threads: &Threads, operands: Operands, out: Address) {
         let matmul = &self.matmul;
+        let origins = operands.origins;
         if let Some(narrow) = &self.narrow {
             // SAFETY: the caller's promise.
-            return self.workspaces.lend(|(workspace, _)| unsafe {
-                narrow.run(matmul, origins, out, threads, &mut workspace.staging)
+            return self.workspaces.lend(|workspaces| unsafe {
+                narrow.run(matmul, origins, out, threads, &mut workspaces.0.staging)
             });
         }
         // SAFETY: the caller's promise, and each block goes to one thread.
         self.share(threads, |numbers| unsafe {
             if self.is_transposed {
-                return self.multiply(threads, origins, numbers, &mut TransposingSink { matmul, out });
+                return self.multiply(threads, operands, numbers, &mut TransposingSink { matmul, out });
             }
             if !self.uses_gemv() {
-                return self.multiply(threads, origins, numbers, &mut ProductSink { matmul, out });
+                return self.multiply(threads, operands, numbers, &mut ProductSink { matmul, out });
             }
             let blocks = self.blocking.blocks(matmul, numbers.start).take(numbers.len());
             for block in blocks.take_while(|_| !threads.interrupt.is_raised()) {
@@ -239,23 +302,30 @@ impl MatmulTask {
             }
         });
     }
-}
 
-impl HostTask for MatmulTask {
-    unsafe fn run(&self, host: Host, buffers: &[Address], params: &[u64]) -> Result<()> {
+    /// # Safety
+    /// As for [`HostTask::run`](super::launch::HostTask::run), and the operands are the matmul's.
+    unsafe fn run(&self, host: Host, operands: Operands, buffers: &[Address], params: &[u64]) -> Result<()> {
         let Matmul { m, n, dtype, .. } = self.matmul;
         let threads = host.threads;
-        let origins = self.origins(buffers, params);
         match &self.output {
             Output::Fused(epilogue) => {
                 let arguments = Arguments::new(buffers, params);
                 // SAFETY: the caller's promise, and each block goes to one thread.
                 self.share(threads, |numbers| unsafe {
                     epilogue.with_worker(&arguments, |worker| {
-                        self.multiply(threads, origins, numbers, &mut EpilogueSink { worker, m });
+                        self.multiply(threads, operands, numbers, &mut EpilogueSink { worker, m });
                     });
                 });
                 arguments.outcome(host)
+            }
+            Output::Activated(activation) => {
+                self.share(threads, |numbers| {
+                    let mut sink = ActivationSink { activation, buffers, params, m, arch: self.kernel.arch };
+                    // SAFETY: the caller's promise, and each block goes to one thread.
+                    unsafe { self.multiply(threads, operands, numbers, &mut sink) };
+                });
+                threads.interrupt.check()
             }
             Output::Stored { buffer, epilogue } => {
                 let scratch;
@@ -268,7 +338,7 @@ impl HostTask for MatmulTask {
                 };
                 // SAFETY: the caller's promise. That memory is either made for the products, or an output of
                 // their dtype with an element for each of theirs.
-                unsafe { self.store_products(threads, origins, products) };
+                unsafe { self.store_products(threads, operands, products) };
                 threads.interrupt.check()?;
                 match epilogue {
                     // SAFETY: as above, and such an output is stored contiguously.

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use pulp::Arch;
+
 use super::blocks::Block;
 use super::gemm::Sink;
 use crate::array::DType;
+use crate::evaluator::native::activation::{Activation, MAX_ROWS};
 use crate::evaluator::native::cache_hints::CACHE_LINE;
 use crate::evaluator::native::fused::Worker;
 use crate::evaluator::native::launch::{Address, Matrix};
+use crate::evaluator::native::simd::vectorised;
 use crate::plan::Matmul;
 
 /// Stores the products one after another, in row-major order.
@@ -82,21 +86,46 @@ pub struct EpilogueSink<'a, 'b> {
     pub m: usize,
 }
 
-impl EpilogueSink<'_, '_> {
-    /// An epilogue counts the rows of all products together.
-    fn rows_of(&self, block: &Block) -> Range<usize> {
-        let first = block.product * self.m;
-        first + block.rows.start..first + block.rows.end
-    }
+/// An epilogue counts the rows of all products together, of which each has `m`.
+fn rows_of(block: &Block, m: usize) -> Range<usize> {
+    let first = block.product * m;
+    first + block.rows.start..first + block.rows.end
 }
 
 impl Sink for EpilogueSink<'_, '_> {
     fn list_cache_lines(&self, block: &Block, list: &mut Vec<Address>) {
-        self.worker.list_cache_lines(self.rows_of(block), block.columns.clone(), list);
+        self.worker.list_cache_lines(rows_of(block, self.m), block.columns.clone(), list);
     }
 
     unsafe fn take(&mut self, block: &Block, sums: Matrix) {
         // SAFETY: the caller's promise.
-        unsafe { self.worker.run_block(self.rows_of(block), block.columns.clone(), sums) };
+        unsafe { self.worker.run_block(rows_of(block, self.m), block.columns.clone(), sums) };
+    }
+}
+
+pub struct ActivationSink<'a> {
+    pub activation: &'a Activation,
+    pub buffers: &'a [Address],
+    pub params: &'a [u64],
+    /// The rows of one product.
+    pub m: usize,
+    pub arch: Arch,
+}
+
+impl Sink for ActivationSink<'_> {
+    fn list_cache_lines(&self, block: &Block, list: &mut Vec<Address>) {
+        let region = [rows_of(block, self.m), block.columns.clone()];
+        self.activation.list_cache_lines(self.buffers, self.params, region, list);
+    }
+
+    unsafe fn take(&mut self, block: &Block, sums: Matrix) {
+        let rows = rows_of(block, self.m);
+        for top in rows.clone().step_by(MAX_ROWS) {
+            let count = MAX_ROWS.min(rows.end - top);
+            let located = self.activation.locate(self.buffers, self.params, top..top + count);
+            let sums = sums.from(top - rows.start, 0);
+            // SAFETY: the caller's promise.
+            vectorised!(self.arch, unsafe { located.store_block(count, block.columns.clone(), sums) });
+        }
     }
 }

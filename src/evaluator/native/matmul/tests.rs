@@ -81,7 +81,7 @@ fn check(kernel: MicroKernel, dtype: DType, views: [[Axes; 2]; 2]) {
     let blocking = Blocking::new(&matmul, kernel.element.width(), &threads);
     let mut workspace = Workspace::default();
     let source = (Address(memory.as_mut_ptr().cast()), dtype);
-    let mut gemm = Gemm::new(&matmul, kernel, blocking, [source; 2], &mut workspace);
+    let mut gemm = Gemm::new(&matmul, kernel, blocking, [source; 2], None, &mut workspace);
     let mut out = vec![0f64; m * n];
     let mut sink = ProductSink { matmul: &matmul, out: Address(out.as_mut_ptr().cast()) };
     for block in blocking.blocks(&matmul, 0) {
@@ -128,5 +128,8 @@ fn products_are_exact_in_each_dtype_and_layout() {
 
 #[test]
 fn pairs_of_bfloat16_are_packed_right() {
-    check_all_layouts(MicroKernel { arch: Arch::new(), element: DType::BF16, vector_bytes: 64 }, DType::BF16);
+    check_all_layouts(
+        MicroKernel { arch: Arch::new(), element: DType::BF16, vector_bytes: 64, tile_bytes: 256 },
+        DType::BF16,
+    );
 }
