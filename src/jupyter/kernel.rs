@@ -37,14 +37,14 @@ pub fn kernel_info() -> Value {
         "protocol_version": PROTOCOL_VERSION,
         "implementation": "tensorsh",
         "implementation_version": version,
-        // Front ends cannot colour Rhai, and Rust is the nearest that they can.
+        // Front ends cannot colour Rhai. These come nearest: CodeMirror's Rust loses its way at each `#{`.
         "language_info": {
             "name": "rhai",
             "version": version,
             "mimetype": "text/x-rhai",
             "file_extension": ".rhai",
             "pygments_lexer": "rust",
-            "codemirror_mode": "rust",
+            "codemirror_mode": "javascript",
         },
         "banner": format!("tensorsh {version}. Type :help for help."),
         "help_links": [],

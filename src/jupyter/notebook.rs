@@ -19,6 +19,8 @@ use crate::error::{Result, bail};
 const POLL_EVERY: Duration = Duration::from_millis(50);
 /// What a front end answers for Ctrl-D.
 const END_OF_INPUT: &str = "\u{4}";
+/// A short cell of a table, such as a shape, stays on one line.
+const MAX_UNWRAPPED_LEN: usize = 24;
 
 #[derive(Clone)]
 pub struct RunningCell {
@@ -131,10 +133,9 @@ fn table_html(table: &Table) -> String {
     let sides: Vec<&str> = (0..table.header.len()).map(side).collect();
     let row = |tag: &str, cells: &[String]| {
         let cell = |(text, side): (&String, &&str)| {
-            format!(
-                r#"<{tag} style="text-align: {side}">{}</{tag}>"#,
-                escape_markup(text).replace('\n', "<br>")
-            )
+            let spaces = if text.len() <= MAX_UNWRAPPED_LEN { "pre" } else { "pre-wrap" };
+            let style = format!("text-align: {side}; white-space: {spaces}");
+            format!(r#"<{tag} style="{style}">{}</{tag}>"#, escape_markup(text))
         };
         format!("<tr>{}</tr>\n", cells.iter().zip(&sides).map(cell).collect::<String>())
     };

@@ -23,6 +23,7 @@ pub struct Bars {
     lines: BTreeMap<usize, Line>,
 }
 
+#[derive(PartialEq)]
 struct Line {
     text: String,
     /// The steps that are done, and their total.
@@ -32,11 +33,8 @@ struct Line {
 impl Line {
     fn html(&self) -> String {
         let bar = |(done, total)| format!(r#"<progress value="{done}" max="{total}"></progress> "#);
-        format!(
-            "<div {NO_MATHS}>{}{}</div>",
-            self.steps.map_or(String::new(), bar),
-            escape_markup(&self.text)
-        )
+        let bar = self.steps.map_or(String::new(), bar);
+        format!(r#"<div {NO_MATHS} style="white-space: pre-wrap">{bar}{}</div>"#, escape_markup(&self.text))
     }
 }
 
@@ -94,8 +92,10 @@ impl Progress for Task {
                 Line { text: format!("{}  {message}", statistics(meter, total)), steps: Some((done, total)) };
         }
         let mut bars = self.bars.borrow_mut();
-        bars.lines.insert(self.number, line);
-        bars.draw(&self.notebook);
+        if bars.lines.get(&self.number) != Some(&line) {
+            bars.lines.insert(self.number, line);
+            bars.draw(&self.notebook);
+        }
     }
 
     fn stays(&self) -> bool {

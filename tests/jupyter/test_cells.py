@@ -15,7 +15,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
 def html_rows(html):
-    table = ElementTree.fromstring(html.replace("<br>", "\n"))
+    table = ElementTree.fromstring(html)
     return [[cell.text or "" for cell in row] for row in table.iter("tr")]
 
 
