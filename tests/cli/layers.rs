@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::sandbox::project_file;
 
 /// The top-level modules. Each may name only those before it.
-const LAYERS: [&str; 20] = [
+const LAYERS: &[&str] = &[
     "machine",
     "error",
     "array",
