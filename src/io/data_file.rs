@@ -17,7 +17,7 @@ use crate::error::{Error, Result, bail, near_name};
 use crate::files::{text_of, write_atomically};
 use crate::{examples, machine};
 
-const TEXT_FORMATS: [&str; 5] = ["csv", "tsv", "txt", "dat", "json"];
+const TEXT_FORMATS: [&str; 7] = ["csv", "tsv", "txt", "dat", "json", "jsonl", "ndjson"];
 const BINARY_FORMATS: [&str; 8] = ["npy", "npz", "safetensors", "gguf", "wav", "png", "jpg", "idx"];
 
 #[derive(Clone)]
@@ -91,6 +91,15 @@ impl DataFile {
     /// Whether it is a table or JSON.
     pub fn is_text(&self) -> bool {
         TEXT_FORMATS.contains(&self.text_format().as_str())
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.text_format() == "json" || self.is_json_lines()
+    }
+
+    /// Whether it has one JSON value on each line.
+    pub(super) fn is_json_lines(&self) -> bool {
+        matches!(self.text_format().as_str(), "jsonl" | "ndjson")
     }
 
     fn is_gzipped(&self) -> bool {

@@ -377,3 +377,25 @@ fn a_tilde_is_the_home_folder() {
     sandbox.eval(r#"save("~/t.csv", [1]); write_text("~t.txt", "x")"#).text();
     assert_eq!((sandbox.read("t.csv"), sandbox.read("~t.txt")), ("1\n".into(), "x".into()));
 }
+
+#[test]
+fn json_lines_are_an_array_of_values() {
+    let sandbox = Sandbox::on(NATIVE);
+    let load = |name: &str, text: &str| {
+        sandbox.write(name, text);
+        sandbox.eval(&format!("print(to_json(load({name:?})))"))
+    };
+    let lines = "\u{feff}{\"a\": \"\\ud83d\\ude00\\n\"}\r\n\r\n[1, null]\r\n2";
+    for name in ["t.jsonl", "T.NDJSON"] {
+        assert_eq!(load(name, lines).text(), r#"[{"a":"😀\n"},[1,null],2]"#);
+    }
+    assert_eq!(load("t.jsonl", "\n").text(), "[]");
+    load("t.json", lines).fails_with(&["line 3", r#"format: "jsonl""#]);
+    load("t.jsonl", "{}\n{'a': 1}\n").fails_with(&["t.jsonl", "line 2"]);
+    load("t.jsonl", "1\n[99999999999999999999]\n").fails_with(&["line 2", "int64"]);
+
+    sandbox.eval(r#"save("t.jsonl", [#{loss: constant(0.5)}, "a\nb"])"#).text();
+    assert_eq!(sandbox.read("t.jsonl"), "{\"loss\":0.5}\n\"a\\nb\"\n");
+    sandbox.eval(r#"save("t.jsonl", #{a: 1})"#).fails_with(&["an array"]);
+    sandbox.eval(r#"load_table("t.jsonl")"#).fails_with(&["`load` reads it"]);
+}

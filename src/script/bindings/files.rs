@@ -16,8 +16,9 @@ use crate::script::engine::declaration::{Function, plain};
 pub const FUNCTIONS: &[Function] = &[
     plain("load(path, #{format, dtype, header, delimiter, decimal, skip, encoding, name})",
         "Reads a .npy, .png, .jpg or IDX file as a tensor, a .npz, .safetensors or .gguf file as a map, a .json \
-         file as plain values, or a .csv, .tsv, .txt or .dat table of numbers as a float32 matrix without \
-         its header. `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
+         file as plain values, a .jsonl file as an array of those, or a .csv, .tsv, .txt or .dat table of numbers \
+         as a float32 matrix without its header. \
+         `header`, `delimiter`, `decimal` and `skip` are for tables, and `encoding` for .json \
          too. A float `dtype` leaves an archive's integers as they are. A .safetensors.index.json file gives \
          all its shards as one map, and a .wav file `#{samples, rate}`. `format`, such as \"npy\", overrides the \
          extension. The path \"-\" is standard input, which is CSV by default.",

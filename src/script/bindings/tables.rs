@@ -50,7 +50,7 @@ pub fn refuse_options(c: &Call, names: &[&str]) -> Result<()> {
 }
 
 pub fn load(c: &Call, file: &DataFile) -> Result<Dynamic> {
-    let array = if file.text_format() == "json" {
+    let array = if file.is_json() {
         refuse_options(c, LOAD_OPTIONS)?;
         let Some(dtype) = c.optional("dtype")? else {
             return Ok(from_json(json::read(file, encoding(c)?)?, &Dynamic::UNIT));
@@ -63,7 +63,7 @@ pub fn load(c: &Call, file: &DataFile) -> Result<Dynamic> {
 }
 
 pub fn save(c: &Call, file: &DataFile) -> Result<()> {
-    if file.text_format() == "json" {
+    if file.is_json() {
         refuse_options(c, SAVE_OPTIONS)?;
         return json::write(file, &to_json(c.runtime(), &c.get("value")?, Use::File)?);
     }
@@ -116,7 +116,7 @@ fn encoding(c: &Call) -> Result<Option<&'static Encoding>> {
 /// Tables come under many extensions, such as .data and .log, so only a known mistake is refused.
 fn table_file(c: &Call) -> Result<DataFile> {
     let file = files::input(c)?;
-    if matches!(file.text_format().as_str(), "json" | "npy" | "npz" | "safetensors") {
+    if file.is_json() || matches!(file.text_format().as_str(), "npy" | "npz" | "safetensors") {
         return Err(file.error("this is not a CSV or TSV file; `load` reads it"));
     }
     Ok(file)
