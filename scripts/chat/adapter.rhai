@@ -40,6 +40,12 @@ fn open(name) {
     #{config: config, tensors: load(hub(name, "adapter_model.safetensors"), #{dtype: "float32"})}
 }
 
+// The adapter with variables for its tensors, to train it further.
+fn trainable(adapter) {
+    for name in adapter.tensors.keys() { adapter.tensors[name] = variable(adapter.tensors[name]); }
+    adapter
+}
+
 // The weights, with a `.lora` beside each that the adapter changes.
 fn attach(adapter, weights, settings) {
     for name in adapter.tensors.keys() {

@@ -199,6 +199,54 @@ fn fine_tuning_lowers_the_loss_and_changes_the_chat() {
 }
 
 #[test]
+fn datasets_give_the_same_examples_in_each_of_their_forms() {
+    let sandbox = Sandbox::on(NATIVE);
+    let examples = |name: &str, text: &str| {
+        sandbox.write(name, text);
+        let [module, model] = [project_file("scripts/chat/dataset"), data("llama")];
+        sandbox.eval(&format!(
+            "import {module:?} as d; print(to_json(d::examples({name:?}, tokenizer({model:?}))))"
+        ))
+    };
+    // The test above compares the loss of plain text with PyTorch's.
+    let expected = examples("t.txt", "the hat?\nthe cat's").text();
+    let turns = r#"{"role": "user", "content": "the hat?"}, {"role": "assistant", "content": "the cat's"}"#;
+    for (name, text) in [
+        ("t.jsonl", &*format!(r#"{{"messages": [{turns}]}}"#)),
+        (
+            "t.jsonl",
+            r#"{"conversations": [{"from": "human", "value": "the hat?"}, {"from": "gpt", "value": "the cat's"}]}"#,
+        ),
+        ("t.json", r#"[{"instruction": "the hat?", "input": "", "output": "the cat's"}]"#),
+        ("t.CSV", "id,Question,Answer\r\n1,the hat?,\"the cat's\"\r\n"),
+    ] {
+        assert_eq!(examples(name, text).text(), expected, "{text}");
+    }
+    assert_eq!(examples("t.jsonl", r#"{"text": "a cat"}"#).text(), examples("t.md", "a cat").text());
+    let two_answers = examples("t.jsonl", &format!(r#"{{"messages": [{turns}, {turns}]}}"#)).text();
+    assert_eq!(two_answers.matches("labels").count(), 2);
+    examples("t.jsonl", "{\"text\": \"a\"}\n{\"body\": \"a\"}").fails_with(&[
+        "example 2",
+        "body",
+        "needs messages",
+    ]);
+}
+
+#[test]
+fn perplexity_is_the_loss_that_further_training_starts_from() {
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write("t.txt", "the hat?\nthe cat's");
+    let [model, adapter] = [data("llama"), project_file("tests/data/adapter")];
+    let loss = |script: &str, args: &[&str]| {
+        let output = sandbox.run(&[&[&*project_file(script), &model, "t.txt"], args].concat()).text();
+        output.split("loss ").nth(1).unwrap().split(',').next().unwrap().parse::<f64>().unwrap()
+    };
+    let before = loss("scripts/perplexity.rhai", &[&adapter]);
+    assert!((loss("scripts/lora.rhai", &["out", "1", &adapter]) - before).abs() < 1e-3);
+    assert!(loss("scripts/perplexity.rhai", &["out"]) < before);
+}
+
+#[test]
 #[ignore = "it builds the kernels of three graphs"]
 fn a_conversation_runs_on_opencl() {
     for device in opencl_devices() {
