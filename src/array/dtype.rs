@@ -143,6 +143,12 @@ impl DType {
         }
     }
 
+    /// Whether both are integer dtypes, and the other is a wider one that holds all values of this.
+    pub fn widens_to(self, other: DType) -> bool {
+        let are_distinct_integers = self != other && self.kind() == Kind::Int && other.kind() == Kind::Int;
+        are_distinct_integers && self.promote(other).is_ok_and(|wider| wider == other)
+    }
+
     pub fn is_float(self) -> bool {
         self.kind() == Kind::Float
     }

@@ -80,6 +80,15 @@ impl Tensor {
     pub(super) fn named_after(self, other: &Tensor, function: &'static str, operands: &[Tensor]) -> Tensor {
         let spelling =
             Spelling { name: other.name().into(), given_name: other.given_name().map(String::from) };
+        self.spelt(spelling, function, operands)
+    }
+
+    /// Names a new constant, and leaves the name free for a variable, which checkpoints find by it.
+    pub fn with_unclaimed_name(self, name: &str) -> Tensor {
+        self.spelt(Spelling { name: name.into(), given_name: Some(name.into()) }, "constant", &[])
+    }
+
+    fn spelt(self, spelling: Spelling, function: &'static str, operands: &[Tensor]) -> Tensor {
         let label = Label { function, operands: None, suffix: None, spelling: Box::new(spelling).into() };
         self.set_label(label, operands);
         self
@@ -117,11 +126,13 @@ impl Node {
         self.label().and_then(|label| label.operands.as_deref()).unwrap_or(&self.inputs)
     }
 
-    pub(super) fn warn_if_never_run(&self) {
+    /// For a node whose only use is its effect. It warns at most once.
+    pub fn warn_if_never_run(&self) {
         let Some(label) = self.label().filter(|_| !self.has_run.get()) else { return };
         let is_step =
             !self.has_value && matches!(label.function, "minimize" | "apply_gradients" | "assert_equal");
         if is_step || matches!(self.op, Op::Assign(_)) {
+            self.has_run.set(true);
             let name = label.name();
             let place = place_of(self.origin.as_ref());
             self.graph

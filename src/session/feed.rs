@@ -211,6 +211,7 @@ impl Fed<'_> {
         let name = placeholder.name();
         let dtype = placeholder.dtype;
         let value: Value = match self {
+            Fed::Value(value) if value.dtype().widens_to(dtype) => value.to_host()?.convert(dtype)?.into(),
             Fed::Value(value) => value.clone(),
             Fed::Plain(plain) if plain.dtype().kind() <= dtype.kind() || plain.len() == 0 => {
                 let converted = plain.convert(dtype);

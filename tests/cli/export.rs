@@ -112,3 +112,29 @@ save_onnx("m.onnx", #{y: attention(x, x, x, #{causal: true})});
     let steps = Sandbox::on(NATIVE).pipe(lines).text();
     assert!(steps.contains("attention"), "{steps}");
 }
+
+#[test]
+fn weights_keep_their_names_and_values_when_reshaped_scaled_cast_or_constant() {
+    let start = r#"let x = placeholder("float32", [-1, 2], #{name: "x"}); let w = variable([2.0, 3.0], #{name: "w"});"#;
+    for (formula, expected) in [
+        ("x @ w", "[23.0]"),
+        ("x * (0.5 * w)", "[[10.0, 1.5]]"),
+        ("x @ (-w).reshape(2, 1)", "[[-23.0]]"),
+        ("x * (w * variable(2.0))", "[[40.0, 6.0]]"),
+        ("x * (2 * w).eval() + x * w.eval() + w", "[[62.0, 12.0]]"),
+        (r#"x.cast("float16") @ w.cast("float16")"#, "[23.0]"),
+    ] {
+        let code = format!(
+            r#"{start} save_onnx("m.onnx", #{{y: {formula}}});
+            let m = load_onnx("m.onnx");
+            [m.weights.w.to_a(), m.apply(#{{x: [[10, 1]]}}).y.to_a()]"#
+        );
+        assert_eq!(Sandbox::on(NATIVE).eval(&code).text(), format!("[[2.0, 3.0], {expected}]"), "{formula}");
+    }
+    let code = format!(
+        r#"{start} save_onnx("m.onnx", #{{y: x * w}});
+        save_onnx("again.onnx", load_onnx("m.onnx").apply(#{{x: x}}));
+        load_onnx("again.onnx").weights.keys()"#
+    );
+    assert_eq!(Sandbox::on(NATIVE).eval(&code).text(), r#"["w"]"#);
+}

@@ -144,3 +144,64 @@ fn external_data_is_read_only_from_the_folder_of_the_model() {
     link("../blobs/b", "snapshot/m.onnx_data");
     assert_eq!(open("snapshot/m.onnx").text(), "[-2.0, -3.0]");
 }
+
+/// The product of `x` and two matrices, with the names that PyTorch's exporter gives, and a bias.
+fn exported_layers() -> Sandbox {
+    let field = |number: u8, bytes: &[u8]| {
+        let mut field = vec![number << 3 | 2];
+        prost::encoding::encode_varint(bytes.len() as u64, &mut field);
+        [field, bytes.to_vec()].concat()
+    };
+    let node = |texts: [&str; 5]| {
+        let fields =
+            [1, 1, 2, 3, 4].into_iter().zip(texts).map(|(number, text)| field(number, text.as_bytes()));
+        field(1, &fields.collect::<Vec<_>>().concat())
+    };
+    // Float32, of the shape [1, 1].
+    let weight = |name: &str| {
+        field(
+            5,
+            &[vec![8, 1, 8, 1, 16, 1], field(8, name.as_bytes()), field(9, &2f32.to_le_bytes())].concat(),
+        )
+    };
+    let port = |number, name: &[u8]| field(number, &[field(1, name), field(2, &field(1, &[8, 1]))].concat());
+    let graph = [
+        node(["x", "onnx::MatMul_1", "a", "/net/layer.1/MatMul", "MatMul"]),
+        node(["a", "net.layer.1.bias", "b", "", "Add"]),
+        node(["b", "onnx::MatMul_2", "y", "/net/layer.10/MatMul", "MatMul"]),
+        ["onnx::MatMul_1", "net.layer.1.bias", "onnx::MatMul_2"].map(weight).concat(),
+        port(11, b"x"),
+        port(12, b"y"),
+    ];
+    let sandbox = Sandbox::on(NATIVE);
+    sandbox.write("m.onnx", [vec![8, 9], field(7, &graph.concat()), field(8, &[16, 20])].concat());
+    sandbox
+}
+
+#[test]
+fn a_layer_is_trained_whole_and_under_the_files_names() {
+    let sandbox = exported_layers();
+    let trained = |names: &str| {
+        sandbox.eval(&format!(
+            r#"let first = load_onnx("m.onnx"); let m = load_onnx("m.onnx", #{{trainable: {names}}});
+            trainable_variables().map(|v| v.name)"#
+        ))
+    };
+    assert_eq!(trained(r#"["layer.1"]"#).text(), r#"["onnx::MatMul_1", "net.layer.1.bias"]"#);
+    assert_eq!(trained(r#"["/net/layer.10", "bias"]"#).text(), r#"["net.layer.1.bias", "onnx::MatMul_2"]"#);
+    trained(r#"["net", "lay"]"#).fails_with(&["`lay`", "no layer"]);
+    trained(r#"[""]"#).fails_with(&["no layer"]);
+}
+
+#[test]
+fn a_weight_can_be_frozen_or_assigned_but_not_replaced() {
+    let sandbox = exported_layers();
+    let start =
+        r#"const m = load_onnx("m.onnx", #{trainable: true}); let n = m; let bias = "net.layer.1.bias";"#;
+    let code = "n.weights[bias].trainable = false; run(m.weights[bias].assign([[5.0]]));
+        [trainable_variables().len(), m.apply(#{x: [[1]]}).y.item()]";
+    assert_eq!(sandbox.eval(&format!("{start} {code}")).text(), "[2, 14.0]");
+    for change in ["n.weights[bias] = ones(1, 1)", "n.weights.extra = 1", "n.weights = #{}"] {
+        sandbox.eval(&format!("{start} {change}")).fails_with(&["cannot be replaced", "assign"]);
+    }
+}

@@ -15,7 +15,7 @@ use super::proto::{ModelProto, ValueInfoProto, type_proto};
 use super::reader::Reader;
 use super::stored::{Stored, Trainable};
 use super::tensor::dtype_of;
-use crate::array::{Kind, Shape};
+use crate::array::Shape;
 use crate::error::{Error, Result, bail, invalid, near_name};
 use crate::graph::{Extent, Graph, Tensor};
 use crate::io::source::map_file;
@@ -54,7 +54,7 @@ impl Model {
         let first_id = graph.next_id();
         let mut reader = Reader::new(&model, Stored::new(graph, trainable, ExternalData::beside(path)?));
         let body = reader.main_body(main)?;
-        let Reader { slots, stored: Stored { weights, .. }, .. } = reader;
+        let Reader { slots, stored: Stored { weights, used_names, .. }, .. } = reader;
 
         let mut has_weight = vec![false; slots];
         body.weights.iter().for_each(|(slot, _)| has_weight[*slot] = true);
@@ -67,11 +67,10 @@ impl Model {
             }
         }
         if let Trainable::Named(names) = trainable
-            && let Some(name) =
-                names.iter().find(|name| !weights.get(*name).is_some_and(|weight| weight.is_trainable()))
+            && let Some(name) = names.iter().find(|name| !used_names.contains(name.as_str()))
         {
             bail!(
-                "it has no float weight `{name}` to train{}",
+                "it has no float weight `{name}` to train, and no layer of that name with one{}",
                 near_name(name, weights.keys().map(String::as_str))
             );
         }
@@ -169,10 +168,9 @@ impl Input {
     /// The tensor with this input's dtype, and with all that is declared of its shape.
     fn fit(&self, given: &Tensor) -> Result<Tensor> {
         let Input { dtype, shape, .. } = self;
-        let are_integers = given.dtype.kind() == Kind::Int && dtype.kind() == Kind::Int;
         let is_convertible = match given.plain() {
             Some(plain) => plain.len() == 0 || given.dtype.kind() <= dtype.kind(),
-            None => are_integers && given.dtype.promote(*dtype).is_ok_and(|wider| wider == *dtype),
+            None => given.dtype.widens_to(*dtype),
         };
         if given.dtype != *dtype && !is_convertible {
             bail!("must be {dtype}, not {}; cast it first", given.dtype);

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::external::ExternalData;
 use super::program::{Attribute, Value};
 use super::proto::attribute_proto::AttributeType;
-use super::proto::{AttributeProto, GraphProto, NodeProto, TensorProto};
+use super::proto::{AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto};
 use super::tensor::{narrow_type, sparse_to_array, to_array};
 use crate::array::{self, Array};
 use crate::error::{Result, bail, invalid};
@@ -34,6 +34,7 @@ const SETTINGS: [(&str, usize); 12] = [
 pub enum Trainable {
     /// Floats with an axis, other than settings.
     Usual,
+    /// Weights, and layers whose usual weights are meant.
     Named(BTreeSet<String>),
 }
 
@@ -44,6 +45,8 @@ pub struct Stored<'a> {
     /// The calls of a function share its attributes.
     attributes: FxHashMap<*const AttributeProto, Rc<Attribute>>,
     pub weights: BTreeMap<String, Tensor>,
+    /// Those of `trainable`'s names that have made a weight a variable.
+    pub used_names: FxHashSet<&'a str>,
 }
 
 fn value_of(tensor: Tensor, stored: &TensorProto) -> Value {
@@ -58,20 +61,56 @@ fn settings_of(node: &NodeProto) -> &[String] {
     found.and_then(|(_, first)| node.input.get(*first..)).unwrap_or_default()
 }
 
+/// Whether the path of a weight or a node, such as `/encoder/layer.5/query/MatMul`, passes through a layer, such as
+/// `layer.5` or `encoder.layer`.
+fn is_in_layer(path: &str, layer: &str) -> bool {
+    let [path, layer] = [path, layer].map(|text| format!(".{}.", text.replace('/', ".").trim_matches('.')));
+    layer != ".." && path.contains(&layer)
+}
+
+/// What a layer's name or the name of a weight selects. PyTorch's exporter calls most matrices `onnx::MatMul_787` or
+/// the like, so those are found by the nodes that read them.
+fn selected_by<'g>(name: &str, graph: &'g GraphProto, usual: &FxHashSet<&'g str>) -> FxHashSet<&'g str> {
+    if let Some((weight, _)) = initializers(graph).find(|(weight, _)| weight.name() == name) {
+        return FxHashSet::from_iter([weight.name()]);
+    }
+    let readers = graph.node.iter().filter(|node| is_in_layer(node.name(), name));
+    let read = readers.flat_map(|node| &node.input).map(String::as_str).filter(|input| usual.contains(input));
+    usual.iter().copied().filter(|weight| is_in_layer(weight, name)).chain(read).collect()
+}
+
+fn initializers(graph: &GraphProto) -> impl Iterator<Item = (&TensorProto, Option<&SparseTensorProto>)> {
+    let dense = graph.initializer.iter().map(|dense| (dense, None));
+    let sparse =
+        graph.sparse_initializer.iter().filter_map(|sparse| Some((sparse.values.as_ref()?, Some(sparse))));
+    dense.chain(sparse)
+}
+
 impl<'a> Stored<'a> {
     pub fn new(graph: &'a Graph, trainable: &'a Trainable, external: ExternalData) -> Self {
-        Stored { graph, trainable, external, attributes: FxHashMap::default(), weights: BTreeMap::new() }
+        Stored {
+            graph,
+            trainable,
+            external,
+            attributes: FxHashMap::default(),
+            weights: BTreeMap::new(),
+            used_names: FxHashSet::default(),
+        }
     }
 
     pub fn weights_of<'g>(&mut self, graph: &'g GraphProto) -> Result<Vec<(&'g str, Value)>> {
         let settings: FxHashSet<&str> = graph.node.iter().flat_map(settings_of).map(String::as_str).collect();
-        let dense = graph.initializer.iter().map(|dense| (dense, None));
-        let sparse = graph
-            .sparse_initializer
-            .iter()
-            .filter_map(|sparse| Some((sparse.values.as_ref()?, Some(sparse))));
+        let is_usual = |stored: &&TensorProto| !stored.dims.is_empty() && !settings.contains(stored.name());
+        let usual: FxHashSet<&str> =
+            initializers(graph).map(|(stored, _)| stored).filter(is_usual).map(TensorProto::name).collect();
+        let selections: Vec<(&'a str, FxHashSet<&str>)> = match self.trainable {
+            Trainable::Usual => vec![("", usual)],
+            Trainable::Named(names) => {
+                names.iter().map(|name| (name.as_str(), selected_by(name, graph, &usual))).collect()
+            }
+        };
         let mut weights = Vec::new();
-        for (stored, sparse) in dense.chain(sparse) {
+        for (stored, sparse) in initializers(graph) {
             let name = stored.name();
             let array = match sparse {
                 Some(sparse) => sparse_to_array(sparse, &mut self.external),
@@ -79,11 +118,12 @@ impl<'a> Stored<'a> {
             };
             let array = array.map_err(|error| invalid!("the weight `{name}`: {error}"))?;
             let is_float = array.dtype().is_float() && narrow_type(stored).is_none();
-            let is_wanted = match self.trainable {
-                Trainable::Usual => !array.dims().is_empty() && !settings.contains(name),
-                Trainable::Named(names) => names.contains(name),
-            };
-            weights.push((name, value_of(self.weight(name, array, is_float && is_wanted), stored)));
+            let mut is_trained = false;
+            for (given, _) in selections.iter().filter(|(_, selected)| is_float && selected.contains(name)) {
+                self.used_names.insert(given);
+                is_trained = true;
+            }
+            weights.push((name, value_of(self.weight(name, array, is_trained), stored)));
         }
         Ok(weights)
     }
@@ -93,11 +133,16 @@ impl<'a> Stored<'a> {
         let data = array::Value::from(array);
         let constant = self.graph.constant(data.clone());
         let tensor = if is_trained { self.graph.variable(data, true, constant) } else { constant };
-        let function = tensor.op.name();
-        let tensor = tensor.labelled(function, Some(name), [], first_id);
         // Nested graphs may have weights of one name.
-        let key = if self.weights.contains_key(name) { tensor.name() } else { name };
-        self.weights.insert(key.into(), tensor.clone());
+        let suffixed = (self.weights.len()..).map(|number| format!("{name}_{number}"));
+        let mut keys = std::iter::once(name.to_owned()).chain(suffixed);
+        let key = keys.find(|key| !self.weights.contains_key(key)).expect("the suffixes are endless");
+        let tensor = if is_trained {
+            tensor.labelled("variable", Some(name), [], first_id)
+        } else {
+            tensor.with_unclaimed_name(name)
+        };
+        self.weights.insert(key, tensor.clone());
         tensor
     }
 

@@ -129,6 +129,7 @@ pub fn register(engine: &mut Engine, env: &Rc<Env>) {
     operators::register(&mut module, env);
     indexing::register(&mut module, env);
     json::register(&mut module, env);
+    onnx::register(&mut module);
     printing::register(&mut module, env);
     progress::register(&mut module, env);
     properties::register(&mut module);

@@ -1,10 +1,11 @@
 //! `load_onnx`, the model that it gives, and `save_onnx`.
 
+use std::any::TypeId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use rhai::{Dynamic, Map};
+use rhai::{Dynamic, Map, Module};
 
 use super::binary_files::tensors_of;
 use crate::error::{Result, bail, invalid};
@@ -12,7 +13,7 @@ use crate::graph::Tensor;
 use crate::io::onnx::{Model, Trainable, Value, export};
 use crate::script::engine::call::Call;
 use crate::script::engine::convert::{FromScript, describe};
-use crate::script::engine::declaration::{Function, plain};
+use crate::script::engine::declaration::{self, Function, Native, plain};
 
 /// Starts an example with a model that doubles its input.
 macro_rules! with_model {
@@ -25,7 +26,8 @@ macro_rules! with_model {
 pub const FUNCTIONS: &[Function] = &[
     plain("load_onnx(path, #{trainable})",
         "The model in an ONNX file. With `trainable: true` its float weights are variables, other than scalars, \
-         settings and batch norm's statistics. `trainable` may also be an array of weights' names.",
+         settings and batch norm's statistics. `trainable` may also be an array of the names of weights, or of layers, \
+         such as \"encoder.layer.5\".",
         with_model!(r#"type_of(load_onnx("m.onnx")) => "Model""#),
         load),
     plain("save_onnx(path, outputs, #{external_data})",
@@ -42,7 +44,7 @@ pub const FUNCTIONS: &[Function] = &[
         with_model!(r#"load_onnx("m.onnx").outputs => ["y"]"#),
         |c| Ok(this(c)?.outputs.iter().cloned().collect())),
     plain("Model.weights",
-        "A map of the model's stored tensors.",
+        "A map of the model's stored tensors. They cannot be replaced, but a trainable one can be assigned.",
         with_model!(r#"type_of(load_onnx("m.onnx").weights) => "map""#),
         weights),
     plain("Model.apply(inputs)",
@@ -51,6 +53,35 @@ pub const FUNCTIONS: &[Function] = &[
         with_model!(r#"let m = load_onnx("m.onnx"); let given = #{}; given[m.inputs[0]] = [1, 2]; m.apply(given).y => [2.0, 4.0]"#),
         apply),
 ];
+
+/// With no setter, Rhai would make `model.weights.w = t` change a copy of the map, in silence. It also calls the
+/// setter after `model.weights.w.trainable = false`, with the same tensors.
+pub fn register(module: &mut Module) {
+    let set_weights: Rc<Native> = Rc::new(|_, args| {
+        let model = args[0].clone_cast::<Rc<Model>>();
+        let is_own = |name: &str, weight: &Dynamic| {
+            let own = model.weights.get(name).zip(weight.read_lock::<Tensor>());
+            own.is_some_and(|(own, weight)| own.id == weight.id)
+        };
+        match args[1].read_lock::<Map>() {
+            Some(map)
+                if map.len() == model.weights.len()
+                    && map.iter().all(|(name, weight)| is_own(name, weight)) =>
+            {
+                Ok(Dynamic::UNIT)
+            }
+            _ => Err("a model's weights cannot be replaced; load it with `trainable`, and write \
+                      `run(model.weights[name].assign(value))`"
+                .into()),
+        }
+    });
+    declaration::register(
+        module,
+        "set$weights",
+        &[TypeId::of::<Rc<Model>>(), TypeId::of::<Dynamic>()],
+        set_weights,
+    );
+}
 
 fn this(c: &Call) -> Result<Rc<Model>> {
     Ok(c.get::<Dynamic>("self")?.cast())

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::builder::{Attribute, Node, Operator, Port, Subgraph, ValueId};
+use super::freeze::weight_behind;
 use super::scopes::{self, Scope};
 use crate::array::{Array, DType};
 use crate::error::Result;
@@ -96,7 +97,7 @@ impl Assembler<'_> {
         self.names[&value].clone()
     }
 
-    /// Equal constants are stored once. Variables keep their names, and stay apart so that they can be trained again.
+    /// Equal constants are stored once. Named weights keep their names, and stay apart so that they can be trained.
     fn weights(&mut self, nodes: Vec<(usize, &Node)>, runtime: &Runtime) -> Result<Vec<(String, Array)>> {
         let frozen = |(_, node): &(usize, &Node)| {
             if let Node::Frozen(tensor) = node { Some(tensor.clone()) } else { None }
@@ -104,20 +105,27 @@ impl Assembler<'_> {
         let tensors: Vec<Tensor> = nodes.iter().filter_map(frozen).collect();
         let mut values = runtime.evaluate_all(&tensors)?.into_iter();
 
+        // A variable has the first claim to its name, which its snapshots and casts share.
+        let variables =
+            tensors.iter().filter(|tensor| tensor.op == Op::Variable && !tensor.name().is_empty());
+        let mut claimed: FxHashMap<u64, String> =
+            variables.map(|variable| (variable.id, self.claim(variable.name().into()))).collect();
+
         let mut weights = Vec::new();
         let mut by_content: FxHashMap<(DType, Vec<usize>, u128), String> = FxHashMap::default();
         for (index, node) in nodes {
-            let (array, variable) = match node {
+            let (array, name) = match node {
                 Node::Data(array) => (array.clone(), None),
                 Node::Frozen(tensor) => {
                     let value = values.next().expect("each was evaluated").convert(tensor.dtype)?;
-                    (as_real(value)?, variable_behind(tensor))
+                    let name = claimed.remove(&tensor.id);
+                    (as_real(value)?, name.or_else(|| Some(self.claim(weight_behind(tensor)?.name().into()))))
                 }
                 _ => continue,
             };
             let id = ValueId { node: index, output: 0 };
-            let name = match variable {
-                Some(variable) => self.claim(variable.name().into()),
+            let name = match name {
+                Some(name) => name,
                 None => {
                     let content = (array.dtype(), array.dims().to_vec(), xxh3_128(array.bytes()));
                     if let Some(twin) = by_content.get(&content) {
@@ -169,12 +177,6 @@ impl Assembler<'_> {
         graph.node.push(node("Identity", vec![self.names[&port.value].clone()], vec![name.into()]));
         graph.output.push(describe(name, port, dim_names));
     }
-}
-
-/// A filter is stored transposed.
-fn variable_behind(tensor: &Tensor) -> Option<&Tensor> {
-    let stored = if matches!(tensor.op, Op::Permute(_)) { &tensor.inputs[0] } else { tensor };
-    (stored.op == Op::Variable && !stored.name().is_empty()).then_some(stored)
 }
 
 fn as_real(array: Array) -> Result<Array> {
