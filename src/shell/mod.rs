@@ -84,6 +84,10 @@ impl Shell {
             return commands::run(self, command);
         }
         let outcome = self.interpreter.run_input(input)?;
+        if quiet {
+            // `ans` holds the value, which would put this warning off until another takes its place.
+            outcome.tensors().iter().for_each(|tensor| tensor.warn_if_never_run());
+        }
         if quiet || outcome.is_nothing() || self.runtime.console.carries_data() && !self.has_prompt() {
             return Ok(());
         }

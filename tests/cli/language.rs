@@ -138,6 +138,14 @@ fn effects_that_never_run_warn() {
 }
 
 #[test]
+fn a_step_that_the_prompt_hides_warns_at_once_and_only_once() {
+    let lines =
+        "let w = variable(1.0);\nsgd(0.25).minimize(w * w);\neprint(\"next\");\n1\nw.assign(2.0)\nrun(ans)";
+    let stderr = Sandbox::on(NATIVE).pipe(lines).stderr;
+    assert!(stderr.matches("never run").count() == 1 && stderr.ends_with("next\n"), "{stderr}");
+}
+
+#[test]
 fn a_closure_can_be_called_outside_the_module_that_made_it() {
     let sandbox = Sandbox::on(NATIVE);
     sandbox.write(

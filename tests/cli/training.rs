@@ -88,3 +88,53 @@ fn bad_input_is_named() {
     let script = project_file("tests/scripts/bad_training.rhai");
     assert_eq!(Sandbox::on(NATIVE).run(&[&script]).text(), "bad training: ok");
 }
+
+#[test]
+fn a_schedule_that_no_step_advances_warns() {
+    let warns = |steps: &str| {
+        let start = "let w = variable(1.0); let step = create_global_step();
+            let optimizer = sgd(cosine_decay(0.1, step, 10, #{warmup: 2}));";
+        let output = Sandbox::on(NATIVE).eval(&format!("{start} run({steps})"));
+        let warns = output.stderr.contains("does not advance");
+        output.text();
+        warns
+    };
+    assert!(warns("optimizer.minimize(w)") && warns("optimizer.apply_gradients([[1.0, w]])"));
+    assert!(!warns("optimizer.minimize(w, #{global_step: ()})") && !warns("sgd(0.1).minimize(w)"));
+    assert!(!warns("[optimizer.minimize(w, #{global_step: step}), optimizer.minimize(variable(1.0))]"));
+}
+
+#[test]
+fn a_feed_takes_narrower_integers_only() {
+    let fed = |dtype: &str, value: &str| {
+        Sandbox::on(NATIVE).eval(&format!(
+            r#"(placeholder("{dtype}", [-1], #{{name: "x"}}) * 4000000).eval(#{{x: {value}}})"#
+        ))
+    };
+    assert_eq!(fed("int64", "array([1000, -1])[::-1]").text(), "[  -4000000 4000000000]");
+    fed("int32", r#"array([1], "int64")"#).fails_with(&["takes int32", "cast"]);
+    fed("uint64", "array([-1])").fails_with(&["takes uint64", "cast"]);
+    fed("float32", "array([1])").fails_with(&["takes float32", "cast"]);
+}
+
+#[test]
+fn a_cell_of_a_table_serves_as_a_string_or_a_path() {
+    let code = r#"save("vocab.json", #{a: 0, b: 1, ab: 2}); write_text("merges.txt", "a b");
+        write_text("t.csv", "text,file\naab,merges.txt\n");
+        let table = load_table("t.csv");
+        for text in table.text { print(tokenizer(".").encode(text)); }
+        read_text(table.file[0])"#;
+    assert_eq!(eval(code), "[0, 2]\na b");
+}
+
+#[test]
+fn pytorchs_names_get_hints() {
+    for (code, hint) in [
+        ("cross_entropy(eye(2), [0, 1])", "sparse_softmax_cross_entropy"),
+        ("adam().zero_grad()", "minimize"),
+        ("ones(2).clone()", "t.copy()"),
+        ("ones(2).map(|x| x)", "tolist"),
+    ] {
+        Sandbox::on(NATIVE).eval(code).fails_with(&[hint]);
+    }
+}

@@ -116,6 +116,14 @@ impl Optimizer {
         Optimizer { name, rate, weight_decay, algorithm, slots: Rc::default(), is_distributed: false }
     }
 
+    /// The variable named `global_step` that the learning rate is a formula of.
+    pub fn step_of_schedule(&self) -> Option<&Tensor> {
+        let nodes = post_order(std::slice::from_ref(&self.rate), |node| &node.inputs[..]);
+        let is_step = |node: &&Tensor| node.op == Op::Variable && node.given_name() == Some("global_step");
+        // A rate that assigns counts the steps by itself.
+        nodes.into_iter().find(is_step).filter(|_| !self.rate.volatility.assigns())
+    }
+
     /// It shares this one's state.
     pub fn distributed(&self) -> Optimizer {
         Optimizer { is_distributed: world::size() > 1, ..self.clone() }

@@ -1,14 +1,16 @@
 //! The optimizers: their hyperparameters are read and checked here, and their updates are built in `ops`.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use rhai::Dynamic;
+use rustc_hash::FxHashSet;
 
 use super::checkpoints::PendingSlots;
 use super::creation::new_variable;
 use super::distributed::broadcast_variables;
 use crate::array::{DType, Scalar};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, place_of};
 use crate::graph::{Op, Tensor};
 use crate::ops::collectives::average_gradients;
 use crate::ops::norms;
@@ -221,9 +223,31 @@ fn step(c: &Call, pairs: Vec<(Tensor, Tensor)>, loss_scale: Option<LossScale>) -
         loss_scale,
     };
     options.check()?;
+    warn_of_stuck_schedule(c, &optimizer, options.global_step.as_ref());
     let pairs = sync_ranks(c, pairs)?;
     let saved = c.env.state::<PendingSlots>();
     optimizer.apply_gradients(&pairs, &options, &mut saved.0.borrow_mut())
+}
+
+/// The ids of the variables that some step was told to count in.
+#[derive(Default)]
+struct Counters(RefCell<FxHashSet<u64>>);
+
+/// A schedule whose count nothing advances keeps its first rate, which with a warmup is 0.
+fn warn_of_stuck_schedule(c: &Call, optimizer: &Optimizer, counter: Option<&Tensor>) {
+    let counters = c.env.state::<Counters>();
+    counters.0.borrow_mut().extend(counter.map(|counter| counter.id));
+    if c.raw("global_step").is_some() {
+        return;
+    }
+    if optimizer.step_of_schedule().is_some_and(|step| !counters.0.borrow().contains(&step.id)) {
+        let place = place_of(c.graph().context().origin.as_ref());
+        let warning = format!(
+            "{place}the learning rate follows `global_step`, which this step does not advance; pass \
+             #{{global_step: step}}, or #{{global_step: ()}} if something else advances it"
+        );
+        c.runtime().console.warn_once(&warning, &warning);
+    }
 }
 
 fn create_global_step(c: &Call) -> Result<Dynamic> {

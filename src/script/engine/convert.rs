@@ -62,8 +62,8 @@ from_script! {
         |value, runtime| isize::from_script(value, runtime)?.and_then(|n| n.try_into().ok());
     f64, "a number", |value| value.as_float().ok().or(value.as_int().ok().map(|n| n as f64));
     Scalar, "a number", |value| scalar(value).filter(|scalar| scalar.kind() != Kind::Text);
-    String, "a string", |value| cloned::<ImmutableString>(value).map(String::from);
-    PathBuf, "a path", |value| cloned::<ImmutableString>(value).map(|path| files::expand_home(&path));
+    String, "a string", |value, runtime| string(value, runtime)?;
+    PathBuf, "a path", |value, runtime| string(value, runtime)?.map(|path| files::expand_home(&path));
     DType, "a dtype's name, such as \"float32\"",
         |value| cloned::<ImmutableString>(value).map(|name| name.parse()).transpose()?;
     Map, "a map", |value| cloned(value);
@@ -161,6 +161,16 @@ fn extent(value: &Dynamic, runtime: &Runtime) -> Result<Option<Extent<Tensor>>> 
         Some(tensor) if tensor.is_const => extent(&to_dynamic(&runtime.evaluate(&tensor)?)?, runtime),
         Some(tensor) => shape::as_extent(&tensor).map(Some),
         None => Ok(None),
+    }
+}
+
+/// A plain string, or a tensor of one, such as a cell of a table.
+fn string(value: &Dynamic, runtime: &Runtime) -> Result<Option<String>> {
+    let is_string =
+        |cell: &Tensor| cell.is_const && cell.dtype == DType::Text && cell.shape.rank() == Some(0);
+    match cloned::<Tensor>(value).filter(is_string) {
+        Some(cell) => string(&to_dynamic(&runtime.evaluate(&cell)?)?, runtime),
+        None => Ok(cloned::<ImmutableString>(value).map(String::from)),
     }
 }
 
