@@ -10,7 +10,8 @@ use super::draft::Draft;
 use super::fallback::{self, Condition};
 use super::variance::DeviationSum;
 use super::{
-    BufferId, BufferSpec, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Target, Targets, Task,
+    BufferId, BufferSpec, FirstExtreme, Inst, Kernel, Layout, Level, Opcode, Pass, Reg, Store, Target,
+    Targets, Task,
 };
 
 /// Rows enough to fill a GPU when each takes one work-group.
@@ -89,11 +90,15 @@ fn column_segments(kernel: &Kernel) -> usize {
     (kernel.row_len() / MIN_SEGMENT_LEN).min(MAX_PARTIAL_RESULTS / kernel.rows()).min(MAX_SEGMENTS)
 }
 
-/// A later pass needs the result of a whole row, unless it only sums deviations or their squares.
+/// A later pass needs the result of a whole row, unless it only sums deviations or their squares, or finds where an
+/// extreme is.
 fn can_split(kernel: &Kernel, passes: &[Pass]) -> bool {
-    let is_variance = |&reduction: &Reg| DeviationSum::recognise(kernel, reduction).is_some();
-    let has_only_variances = |pass: &Pass| pass.stores.is_empty() && pass.reductions.iter().all(is_variance);
-    !passes[0].reductions.is_empty() && passes[1..].iter().all(has_only_variances)
+    let is_known = |&reduction: &Reg| {
+        DeviationSum::recognise(kernel, reduction).is_some()
+            || FirstExtreme::recognise(kernel, reduction).is_some()
+    };
+    let has_only_those = |pass: &Pass| pass.stores.is_empty() && pass.reductions.iter().all(is_known);
+    !passes[0].reductions.is_empty() && passes[1..].iter().all(has_only_those)
 }
 
 /// `None` if the kernel stays whole.
@@ -163,6 +168,9 @@ impl Split {
                 let fallback = fallbacks.iter().find(|fallback| fallback.reduction == reg);
                 let value = fallback.map_or(reg, |fallback| self.only_if(fallback.condition, reg));
                 inst.args[0] = self.pass_on(value, buffers);
+            } else if let Some(first) = FirstExtreme::recognise(kernel, reg) {
+                let of_segment = [first.extreme, reg].map(|value| self.pass_on(value, buffers));
+                inst.args[0] = first.segment_term(&mut self.combine.code, of_segment, &renamed);
             } else if inst.is_reduction() {
                 let sum = DeviationSum::recognise(kernel, reg).expect("`can_split` recognised it");
                 let moments = sum.segment_moments(&mut self.partial.code);

@@ -1,7 +1,7 @@
 //! Kernels that take their extents at run time: their results, their bits, and how few there are.
 #![cfg(target_os = "linux")]
 
-use crate::sandbox::{NATIVE, Sandbox, is_installed, opencl_devices, project_file};
+use crate::sandbox::{NATIVE, Sandbox, is_installed, opencl_devices, project_file, run_everywhere};
 
 /// Oclgrind counts as a GPU, and so also runs the kernels that share launches.
 pub fn oclgrind(form: &str) -> Option<Sandbox> {
@@ -72,6 +72,13 @@ fn both_forms_are_clean_under_oclgrind_and_give_the_same_bits() {
     assert!(general.len() >= 24 && general.len() == specialised.len());
     for (general, specialised) in general.iter().zip(&specialised) {
         assert!(general == specialised, "{:?} differs", general.0);
+    }
+}
+
+#[test]
+fn a_split_argmax_finds_the_first_extreme_or_nan() {
+    for output in run_everywhere("tests/scripts/first_extremes.rhai", &[]) {
+        assert_eq!(output, "first extremes: ok");
     }
 }
 

@@ -8,7 +8,6 @@
 
 mod chains;
 mod elementwise;
-mod first_extreme;
 mod passes;
 mod reduce;
 mod regalloc;

@@ -6,13 +6,12 @@ use std::ops::Range;
 
 use pulp::Arch;
 
-use super::first_extreme::FirstExtreme;
-use crate::array::DType;
+use crate::array::{ComputeType, DType};
 use crate::evaluator::native::launch::Address;
 use crate::evaluator::native::scalar_ops::{Number, Stored};
 use crate::evaluator::native::simd::vectorised;
 use crate::graph::{Binary, Reduction};
-use crate::plan::{BufferId, Kernel, Layout, Opcode, Reg, StridedAxes};
+use crate::plan::{BufferId, FirstExtreme, Kernel, Layout, Opcode, Reg, StridedAxes};
 
 /// Rows that are reduced together: as many as hide the latency of an addition, or else one vector.
 const WIDE: usize = 32;
@@ -81,11 +80,30 @@ fn revisits(kernel: &Kernel, layout: &Layout) -> bool {
     2 * spans.sum::<usize>() < kernel.size()
 }
 
+/// The index of each of a row's elements, if it seeks the extreme of a load, and all rows count alike.
+fn plain_indices(kernel: &Kernel, dtypes: &[DType], first: &FirstExtreme) -> Option<StridedAxes> {
+    let insts = kernel.insts();
+    let Opcode::Load(buffer, _) = insts[first.x].opcode else { return None };
+    let Opcode::Index(layout) = &insts[first.index].opcode else { return None };
+    // Rounding one of the buffer's own values changes nothing.
+    let is_exact =
+        first.extreme == first.reduction || insts[first.extreme].opcode == Opcode::Narrow(dtypes[buffer]);
+    let is_plain = is_exact
+        && kernel.axes(false).all(|axis| layout.strides[axis] == 0)
+        && layout.offset == 0
+        && layout.dynamic_offsets.is_empty()
+        && insts[first.index].compute_type == ComputeType::I32
+        && insts[first.otherwise].opcode == Opcode::Literal(i32::MAX as u64)
+        && kernel.segment.is_none();
+    is_plain.then(|| kernel.strided_axes(layout, true))
+}
+
 impl WindowReduction {
     /// `None` unless the instruction is such a reduction, and gains from this.
     pub fn recognise(kernel: &Kernel, dtypes: &[DType], reg: Reg) -> Option<WindowReduction> {
-        if let Some(FirstExtreme { extreme, indices }) = FirstExtreme::recognise(kernel, dtypes, reg) {
-            let reduction = WindowReduction::recognise(kernel, dtypes, extreme)?;
+        if let Some(first) = FirstExtreme::recognise(kernel, reg) {
+            let indices = plain_indices(kernel, dtypes, &first)?;
+            let reduction = WindowReduction::recognise(kernel, dtypes, first.reduction)?;
             return Some(WindowReduction { indices: Some(indices), ..reduction });
         }
         let insts = kernel.insts();
