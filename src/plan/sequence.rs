@@ -22,8 +22,7 @@ const MAX_OTHER_POINTS: usize = 1 << 16;
 
 pub fn join_repeated_steps(plan: &mut Plan, targets: Targets) {
     let mut joined = runs_of_small_steps(&plan.steps, targets);
-    joined
-        .retain(|run| run.len() > 1 && plan.steps[run.clone()].iter().flat_map(Step::leaves).any(is_product));
+    joined.retain(|run| run.len() > 1 && plan.steps[run.clone()].iter().any(Step::has_matvec));
     if joined.is_empty() {
         return;
     }
@@ -72,7 +71,7 @@ fn runs_of_small_steps(steps: &[Step], targets: Targets) -> Vec<Range<usize>> {
 
 fn can_join(step: &Step) -> bool {
     let is_small = |leaf: &Step| match &leaf.task {
-        Task::Fused(kernel) => kernel.size() <= MAX_OTHER_POINTS || is_product(leaf),
+        Task::Fused(kernel) => kernel.size() <= MAX_OTHER_POINTS || leaf.has_matvec(),
         // Tensor cores take narrower operands, in kernels of their own.
         Task::Attention(attention) => {
             matches!(attention.pass, AttentionPass::Forward { .. })
@@ -86,8 +85,4 @@ fn can_join(step: &Step) -> bool {
         && !step.has_guard()
         && step.leaves().iter().all(is_small)
         && step.bytes_moved() <= MAX_BYTES
-}
-
-fn is_product(step: &Step) -> bool {
-    matches!(&step.task, Task::Fused(kernel) if kernel.as_matvec().is_some())
 }

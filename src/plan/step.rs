@@ -158,6 +158,13 @@ impl Step {
         if let Task::Sequence(stages) = &self.task { stages } else { std::slice::from_ref(self) }
     }
 
+    /// Whether it or one of its members is a matrix-vector product.
+    pub fn has_matvec(&self) -> bool {
+        let is_matvec =
+            |leaf: &Step| matches!(&leaf.task, Task::Fused(kernel) if kernel.as_matvec().is_some());
+        self.stages().iter().flat_map(Step::leaves).any(is_matvec)
+    }
+
     pub(super) fn inputs(&self) -> &[(BufferId, BufferSpec)] {
         &self.buffers[..self.reads]
     }

@@ -139,6 +139,20 @@ fn a_second_process_runs_a_new_shape_at_once_and_specialises_it_by_the_fourth_ru
 }
 
 #[test]
+fn products_with_a_vector_never_wait_at_a_new_shape() {
+    let Some(sandbox) = device("gpu") else { return };
+    let compiled = |rows: usize| {
+        let code = format!(
+            r#"let [w, x] = with_device("/cpu:0", || [[{rows}, 512], [512]].map(|shape| variable(ones(shape).eval())));
+            for i in 0..6 {{ assert(run(w @ x).to_a()[0] == 512); }}
+            stats().kernels_compiled"#
+        );
+        sandbox.eval(&code).text()
+    };
+    assert_eq!([compiled(8200), compiled(8300)], ["2", "0"]);
+}
+
+#[test]
 fn work_starts_with_the_first_kernel_and_a_later_failure_changes_no_variable() {
     let Some(sandbox) = device("reject=atan(") else { return };
     let code = r#"

@@ -40,7 +40,7 @@ pub fn when_to_specialise(device: &OpenCl, launches: &[&Launch]) -> Result<Speci
     if device.resources.tuner.borrow().tunes_at_first_launch() {
         return Ok(Specialise::AtOnce);
     }
-    let work = launches.iter().map(|launch| launch.work).fold(0, usize::saturating_add);
+    let work = total_work(launches.iter().copied());
     let is_huge = launches.len() > MAX_SPECIALISED_PER_WORKER * device.kernels.builder.workers();
     if device.kind == DeviceKind::Cpu || work < MIN_WORK || is_huge {
         return Ok(Specialise::WhenHot);
@@ -53,11 +53,22 @@ pub fn when_to_specialise(device: &OpenCl, launches: &[&Launch]) -> Result<Speci
         unseen += usize::from(general.is_none_or(|form| !form.kernel.is_requested()));
     }
     let is_most = |count: usize| 2 * count > launches.len();
-    Ok(match (is_most(unbuilt), is_most(unseen)) {
-        (true, _) => Specialise::AtOnce,
-        (false, true) => Specialise::OnRepeat,
-        (false, false) => Specialise::WhenHot,
+    Ok(if is_most(unbuilt) {
+        Specialise::AtOnce
+    } else if is_most(unseen) && !is_mostly_matvecs(launches, work) {
+        Specialise::OnRepeat
+    } else {
+        Specialise::WhenHot
     })
+}
+
+fn total_work<'a>(launches: impl Iterator<Item = &'a Launch>) -> usize {
+    launches.map(|launch| launch.work).fold(0, usize::saturating_add)
+}
+
+/// Matrix-vector products are bound by memory in either form, so they gain too little to be worth a stall.
+fn is_mostly_matvecs(launches: &[&Launch], work: usize) -> bool {
+    total_work(launches.iter().copied().filter(|launch| launch.step.has_matvec())) > work / 2
 }
 
 fn general_to_run(launch: &Launch) -> Result<Option<Rc<Form>>> {
