@@ -47,6 +47,14 @@ fn every_link_leads_to_a_file_and_a_heading() {
     assert!(broken.is_empty(), "\n{}", broken.join("\n"));
 }
 
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = Page::read(project_file("README.md").into());
+    for page in Page::all().iter().filter(|page| page.path != readme.path) {
+        assert!(readme.links().any(|link| page.path.ends_with(link)), "{}", page.path.display());
+    }
+}
+
 fn resolves(from: &Path, link: &str) -> bool {
     let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
     let target = if file.is_empty() { from.into() } else { from.with_file_name(file) };
