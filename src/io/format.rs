@@ -61,7 +61,9 @@ impl ArrayFormat {
     pub fn read(self, file: &DataFile, convert: impl Fn(Array) -> Result<Array>) -> Result<Array> {
         let mut source = file.open()?;
         let array = match self {
-            ArrayFormat::Npy => npy::decode(source.bytes, source.len)?.map_err(Error::Invalid),
+            ArrayFormat::Npy => {
+                npy::decode(source.bytes, source.len).and_then(|member| member.map_err(Error::Invalid))
+            }
             // Pictures from the web often bear the other's extension.
             ArrayFormat::Png if source.starts_with(b"\xff\xd8") => jpeg::decode(source),
             ArrayFormat::Jpeg if source.starts_with(b"\x89PNG") => png::decode(source),

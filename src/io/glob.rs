@@ -10,10 +10,14 @@ use crate::files::expand_home;
 
 /// They are sorted. A folder that cannot be read is left out, with a warning.
 pub fn matching_paths(typed: &str, console: &Console) -> Result<Vec<String>> {
-    let pattern = match typed.strip_prefix("~/") {
+    let mut pattern = match typed.strip_prefix("~/") {
         Some(rest) => Path::new(&Pattern::escape(&expand_home("~").to_string_lossy())).join(rest),
         None => typed.into(),
     };
+    // The crate would give only the folders.
+    if typed.ends_with("**") {
+        pattern.push("*");
+    }
     let pattern = pattern.to_string_lossy();
     let found = glob::glob(&pattern).map_err(|error| invalid!("{typed:?} is no pattern: {}", error.msg))?;
     let mut paths = Vec::new();

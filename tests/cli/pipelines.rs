@@ -56,6 +56,7 @@ fn input_that_cannot_be_read_says_why() {
         ("1,2", r#"load("-"); load_table("-")"#, "read to its end already"),
         ("a\n1", r#"table_columns("-"); load_table("-"); load_table("-")"#, "read to its end already"),
         ("1,2\n3,4\n5", r#"load("-")"#, "standard input: line 3"),
+        ("1,2", r#"load("-", #{format: "npy"})"#, "standard input: not a valid .npy"),
         ("[[1, 2]]", r#"load("-")"#, r#"#{format: "json"}"#),
         ("1", r#"load("-", #{format: "jsno"})"#, "did you mean `json`"),
         ("1", r#"load("-", #{format: "npy.gz"})"#, "only text and IDX"),
@@ -118,6 +119,7 @@ fn glob_matches_as_a_shell_does() {
     assert_eq!(found("runs/**/[b-e].csv"), "runs/b.csv\nruns/old/d.csv");
     assert_eq!(found("runs/.*"), "runs/.c.csv\nruns/.git");
     assert_eq!(found("~/runs/?.txt"), sandbox.path("runs/f.txt").to_str().unwrap());
+    assert_eq!(found("runs/old/**"), "runs/old/d.csv");
     assert_eq!(found("none/*"), "");
     sandbox.eval(r#"glob("a[")"#).fails_with(&["is no pattern"]);
 }
