@@ -172,7 +172,7 @@ macro_rules! in_vectors {
         in_vectors!(@of 1, end, $column, $lanes, $body);
     }};
     (@of $len:literal, $end:ident, $column:ident, $lanes:ident, $body:expr) => {
-        while $column + $len <= $end {
+        while $end - $column >= $len {
             const $lanes: usize = $len;
             $body;
             $column += $len;
