@@ -191,6 +191,17 @@ impl DType {
         if self.is_unsigned() { 0..=count - 1 } else { -count / 2..=count / 2 - 1 }
     }
 
+    /// The relative difference that rounding alone may leave between the results of two kernels.
+    pub fn tolerance(self) -> f64 {
+        match self.real() {
+            F16 => 4e-3,
+            BF16 => 2e-2,
+            F32 => 1e-4,
+            F64 => 1e-11,
+            _ => 0.0,
+        }
+    }
+
     pub fn float_limits(self) -> Option<FloatLimits> {
         macro_rules! limits_of {
             ($type:ty) => {

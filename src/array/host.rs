@@ -181,6 +181,12 @@ impl Array {
         }
     }
 
+    /// The index along each axis of the element at a row-major position.
+    pub fn index_of(&self, position: usize) -> Vec<usize> {
+        let stride = |axis: usize| self.dims[axis + 1..].iter().product::<usize>();
+        (0..self.dims.len()).map(|axis| position / stride(axis) % self.dims[axis]).collect()
+    }
+
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         (0..self.len()).map(|index| self.get(index))
     }

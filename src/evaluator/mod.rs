@@ -17,8 +17,8 @@ pub use stats::Stats;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::array::{Buffer, DType, HostPool};
-use crate::error::Result;
+use crate::array::{Block, Buffer, DType, HostPool};
+use crate::error::{Result, bail};
 use crate::graph::{Checks, Op};
 use crate::plan::{BufferSpec, Step};
 use crate::threads::Threads;
@@ -64,6 +64,22 @@ pub trait Evaluator {
     fn restore_on_fault(&self, _: &[Assignment]) -> Result<()> {
         self.synchronize()
     }
+
+    /// Builds the kernel of a user's op in all its settings, to test it.
+    fn test_bench(&self, _: &Step) -> Result<Box<dyn TestBench>> {
+        bail!("only an OpenCL device runs a kernel")
+    }
+}
+
+/// A user's kernel, with some ways to launch it that must all give the same results. The first is the usual one.
+pub trait TestBench {
+    fn launches(&self) -> usize;
+
+    fn describe(&self, launch: usize) -> String;
+
+    /// Each block holds one of the step's buffers, with `margin` bytes before and after it. It gives them as the
+    /// kernel left them.
+    fn run(&self, launch: usize, blocks: Vec<Block>, margin: usize, params: &[u64]) -> Result<Vec<Block>>;
 }
 
 /// A variable's buffers before and after a run.

@@ -4,19 +4,22 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::{Graph, Op, Tensor};
+use super::{Graph, KernelText, LocalParameter, Op, Tensor};
 use crate::array::{DType, Scalar, Shape};
-use crate::error::{Origin, Result, bail};
+use crate::error::{Result, bail};
 
 pub struct CustomOp {
     pub name: &'static str,
-    pub source: String,
-    /// Where the source's first line stands in the user's file.
-    pub origin: Origin,
+    pub source: Arc<KernelText>,
+    /// For the driver's compiler, on one line.
+    pub options: String,
     /// The kernel function, and what it takes: the inputs, the outputs, then [`Rules::scalars`].
     pub entry: String,
     pub parameters: Vec<Parameter>,
+    /// They may stand anywhere among the others.
+    pub local_parameters: Vec<LocalParameter>,
     /// Each way to set the macros that the tuner searches. The first is the usual one.
     pub settings: Vec<Setting>,
     pub is_tunable: bool,
@@ -53,6 +56,15 @@ pub trait Rules {
     fn outputs(&self, arguments: &[Argument]) -> Result<Vec<(DType, Shape)>>;
     fn range(&self, arguments: &[Argument], setting: &Setting) -> Result<Range>;
     fn scalars(&self, arguments: &[Argument]) -> Result<Vec<Scalar>>;
+
+    /// The elements of each `__local` argument. `local` is given if [`Rules::local_lengths_take_size`].
+    fn local_lengths(
+        &self,
+        arguments: &[Argument],
+        setting: &Setting,
+        local: Option<[usize; 3]>,
+    ) -> Result<Vec<usize>>;
+    fn local_lengths_take_size(&self, arguments: &[Argument], setting: &Setting) -> bool;
 
     /// One for each input, from one for each output. `None` if the op has no gradient of its own.
     fn gradients(
@@ -111,6 +123,10 @@ impl CustomCall {
 }
 
 impl Parameter {
+    pub fn name(&self) -> &str {
+        self.text.rsplit([' ', '*']).next().unwrap_or(&self.text)
+    }
+
     fn check(&self, dtype: DType, role: &str) -> Result<()> {
         let stored = match dtype {
             DType::Bool => DType::U8,
@@ -156,7 +172,7 @@ impl CustomOp {
         let mut types = Vec::new();
         for (parameter, given) in self.parameters.iter().zip(given) {
             let input = parameter.adapt(given)?;
-            types.push((input.dtype, plain_integer(given)));
+            types.push((input.dtype, given.plain_integer()));
             inputs.push(input);
         }
         let call = Rc::new(CustomCall { op: self.clone(), inputs: types, has_fallback: fallback.is_some() });
@@ -208,9 +224,11 @@ impl CustomOp {
     }
 }
 
-fn plain_integer(tensor: &Tensor) -> Option<i64> {
-    let plain = tensor.plain()?;
-    (plain.dims().is_empty() && plain.dtype() == DType::I64).then(|| plain.elements()[0])
+impl Tensor {
+    pub fn plain_integer(&self) -> Option<i64> {
+        let plain = self.plain()?;
+        (plain.dims().is_empty() && plain.dtype() == DType::I64).then(|| plain.elements()[0])
+    }
 }
 
 /// The cotangents of the inputs of `y`, each with its index: by the op's own rule, or else through its

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::{Attention, BufferId, FftPass, Kernel, Matmul, NodeId, Operand, ParamId, Scatter, Sort, TopK};
 use crate::array::{ComputeType, DType, DeviceId, Shape};
-use crate::graph::{CustomCall, Fourier, Linalg, Range, Reduction};
+use crate::graph::{CustomCall, Fourier, Linalg, LocalMemory, Range, Reduction};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
@@ -126,6 +126,8 @@ pub struct CustomTask {
     pub call: Rc<CustomCall>,
     /// One for each of the op's settings.
     pub ranges: Vec<Range>,
+    /// Likewise.
+    pub local_memory: Vec<LocalMemory>,
     pub outputs: usize,
     pub params: Vec<ParamId>,
 }

@@ -12,6 +12,7 @@ mod fallback;
 mod feed;
 mod keeping;
 mod observe;
+mod op_check;
 mod placement;
 mod prepared;
 mod probe;
@@ -26,6 +27,7 @@ use rustc_hash::FxHashSet;
 
 pub use feed::{Feed, FeedKey};
 pub use observe::Record;
+pub use op_check::{OpCheck, Summary};
 pub use probe::{Probe, StepReport};
 
 use crate::array::{DeviceId, Value};

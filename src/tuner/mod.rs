@@ -114,9 +114,9 @@ impl Tuner {
         if space.allows(row) {
             return Some(row);
         }
-        // An id covers many global sizes, and a local size need not divide them all.
-        let is_for_another_range = space.freedom == Freedom::Divisors
-            && Space { freedom: Freedom::Any, ..space.clone() }.allows(row);
+        // An id covers many shapes, and a local size need not divide them all, nor leave them all enough local memory.
+        let is_for_another_range = matches!(space.freedom, Freedom::Divisors | Freedom::Any)
+            && Space { freedom: Freedom::Any, listed: None, ..space.clone() }.allows(row);
         if row != DRIVER_CHOICE && !is_for_another_range {
             self.warn_of_row(id, row);
         }

@@ -257,6 +257,7 @@ mod tests {
                 freedom: Freedom::Any,
                 max_group_size: 256,
                 max_item_sizes: [256, 1],
+                listed: None,
             })
         }
 

@@ -60,6 +60,8 @@ pub struct Space {
     pub max_group_size: usize,
     /// As `CL_DEVICE_MAX_WORK_ITEM_SIZES`, along x and y.
     pub max_item_sizes: [usize; 2],
+    /// If there is such a list, which is never empty, no other size is allowed.
+    pub listed: Option<Vec<Lws>>,
 }
 
 /// A work-group that fills a GPU's schedulers, and still leaves room for many work-groups.
@@ -86,6 +88,7 @@ impl Space {
         let is_in_limits =
             (1..=max_x).contains(&x) && (1..=max_y).contains(&y) && z == 1 && x * y <= self.max_group_size;
         match self.freedom {
+            _ if self.listed.as_ref().is_some_and(|listed| !listed.contains(&lws)) => false,
             Freedom::Only(only) => lws == only,
             Freedom::Any | Freedom::Divisors if lws == DRIVER_CHOICE => true,
             Freedom::Any | Freedom::SharedAlong(_) => is_in_limits,
@@ -105,6 +108,12 @@ impl Space {
     }
 
     fn usual_size(&self) -> Lws {
+        let ideal = self.ideal_size();
+        let listed = self.listed.iter().flatten().copied();
+        listed.min_by(|&a, &b| distance(a, ideal).total_cmp(&distance(b, ideal))).unwrap_or(ideal)
+    }
+
+    fn ideal_size(&self) -> Lws {
         let [work_x, work_y] = self.work;
         let [max_x, max_y] = self.max_item_sizes;
         let group: usize = 1 << self.max_group_size.clamp(1, USUAL_GROUP_SIZE).ilog2();
@@ -144,10 +153,7 @@ impl Space {
         let mut candidates: Vec<Lws> = xs.iter().flat_map(|&x| ys.iter().map(move |&y| [x, y, 1])).collect();
         candidates
             .retain(|&lws| self.allows(lws) && lws[0] * lws[1] >= min_group_size && sums_accurately(lws));
-
-        let doublings = |size: usize, from: usize| (size as f64 / from as f64).log2().abs();
-        let distance = |lws: &Lws| doublings(lws[0], guess[0]) + doublings(lws[1], guess[1]);
-        candidates.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        candidates.sort_by(|&a, &b| distance(a, guess).total_cmp(&distance(b, guess)));
         if mode == Mode::Rapid {
             candidates.truncate(MAX_RAPID_CANDIDATES);
         }
@@ -175,6 +181,11 @@ impl Space {
     }
 }
 
+/// How many doublings along x and y lie between two sizes.
+fn distance(a: Lws, b: Lws) -> f64 {
+    (0..2).map(|axis| (a[axis] as f64 / b[axis] as f64).log2().abs()).sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,6 +198,7 @@ mod tests {
             freedom: Freedom::Any,
             max_group_size: 200,
             max_item_sizes: [128, 1],
+            listed: None,
         };
         let sizes = |mode| {
             let mut sizes: Vec<usize> = space.candidates(mode).iter().map(|lws| lws[0]).collect();

@@ -74,13 +74,85 @@ fn a_wrong_argument_list_is_an_error_before_any_launch() {
 }
 
 #[test]
-fn a_build_error_shows_the_drivers_log_at_the_users_line() {
-    let script = "// A script.\nregister_op(\"k\", #{kernel: `\n    kernel void k(global const float *x, global float *y) {\n\
-                  y[0] = nonsense;\n    }`});\ncall_op(\"k\", [ones([1])]).eval();";
+fn a_build_error_quotes_the_users_line_in_the_script_or_a_header() {
+    let script = "let helper = `float f() {\n  return first; }`;\n\
+                  register_op(\"k\", #{options: \"-I lib\", kernel: `${helper}\n#include <h.cl>\n\
+                  kernel void k(global const float *x, global float *y) {\n\ty[0] = third; }`});\n\
+                  call_op(\"k\", [ones([1])]).eval();";
     for device in opencl_devices() {
         let sandbox = Sandbox::on(device);
-        sandbox.write("broken.rhai", script);
-        sandbox.run(&["broken.rhai"]).fails_with(&["broken.rhai:4:", "nonsense"]);
+        sandbox.write("my ops/broken.rhai", script);
+        sandbox.write("my ops/lib/h.cl", "\u{feff}#include \"h.cl\"\r\nfloat g() { return second; }");
+        sandbox.run(&["my ops/broken.rhai"]).fails_with(&[
+            "my ops/broken.rhai:2:10: error:",
+            "my ops/lib/h.cl:2:20: error:",
+            "my ops/broken.rhai:6:9: error:",
+            "\n    y[0] = third; }\n           ^\n3 errors",
+        ]);
+    }
+}
+
+#[test]
+fn options_and_headers_are_part_of_what_identifies_a_kernel() {
+    let code = r#"let kernel = `#include "k.h"
+        kernel void k(T a, global T *y) { y[0] = A * B + a; }`;
+        [2, 3].map(|a| {
+            register_op("k", #{kernel: kernel, options: ["-DT=int\n", `-D A=${a}`], output: zeros([1], "int")});
+            call_op("k", [1]).to_a()[0]
+        })"#;
+    for device in opencl_devices() {
+        let sandbox = Sandbox::on(device);
+        for (header, expected) in [("#define B 10", "[21, 31]"), ("#define B 100", "[201, 301]")] {
+            sandbox.write("k.h", header);
+            assert_eq!(sandbox.run(&["--tune", "rapid", "-e", code]).text(), expected);
+        }
+        assert_eq!(
+            sandbox.read("config/tensorsh/lws.csv").lines().filter(|row| row.starts_with("k_")).count(),
+            4
+        );
+    }
+    for (options, cause) in
+        [(r#""-DA=\x00""#, "the character"), (r#"`-I "a`"#, "quote"), (r#""-w -D""#, "needs a value")]
+    {
+        let code = format!(
+            r#"register_op("k", #{{kernel: "kernel void k(global int *y) {{}}", options: {options}}})"#
+        );
+        Sandbox::on(NATIVE).eval(&code).fails_with(&["`options`", cause]);
+    }
+}
+
+/// Each element becomes the local size, by way of the ends of both arguments.
+const STAGED: &str = r#"fn staged(lengths) {
+    register_op("k", #{local_memory: lengths, output: zeros([256], "int"), kernel: `
+        kernel void k(local int4 *wide, global int *y, local char *narrow) {
+            wide[get_local_id(0)] = 1;
+            narrow[get_local_id(0)] = 1;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            int total = 0;
+            for (int i = 0; i < get_local_size(0); i++) total += wide[i].w * narrow[i];
+            y[get_global_id(0)] = total;
+        }`});
+    call_op("k", []).to_a()[255]
+}
+let room = query_device("/ts:opencl").local_mem_size;
+"#;
+
+#[test]
+fn local_memory_follows_the_local_size_and_keeps_the_tuner_to_what_fits() {
+    let code = "[staged([256, 256]), staged(|local| [local[0], local[0] * floor_div(room, 100)])]";
+    for device in opencl_devices() {
+        let staged = STAGED.replace("/ts:opencl", device);
+        assert_eq!(Sandbox::on(device).eval(&[&staged, code].concat()).text(), "[256, 64]");
+        let tuned = "staged(|local| [local[0], local[0] * floor_div(room, 100)]) in [32, 64] && stats().kernels_tuned == 1";
+        let output = Sandbox::on(device).run(&["--tune", "normal", "-e", &[&staged, tuned].concat()]);
+        assert_eq!((output.stderr.clone(), output.text()), (String::new(), "true".into()));
+        for (lengths, words) in [
+            ("[1 << 30, 1]", ["17179869185 for `local_memory`", "bytes of local memory"]),
+            ("[1]", ["one length for each of", "local char *narrow"]),
+            ("()", ["`local int4 *wide` needs a length", "local_memory"]),
+        ] {
+            Sandbox::on(device).eval(&format!("{staged} staged({lengths})")).fails_with(&words);
+        }
     }
 }
 

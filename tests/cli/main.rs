@@ -34,6 +34,7 @@ mod models;
 mod numpy_habits;
 mod onnx;
 mod onnx_layers;
+mod op_check;
 mod ops;
 mod picture_options;
 mod pictures;

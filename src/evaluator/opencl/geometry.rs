@@ -48,6 +48,7 @@ impl Geometry {
             freedom,
             max_group_size: max_group_size.min(MAX_GROUP_SIZE),
             max_item_sizes: [max_item_sizes[0], if has_y { max_item_sizes[1] } else { 1 }],
+            listed: None,
         }
     }
 

@@ -12,9 +12,9 @@ use opencl3::error_codes::ClError;
 use opencl3::program::Program;
 use rustc_hash::FxHashMap;
 
-use super::OpenCl;
 use super::build::{BuildError, Builder, Job, Priority};
 use super::codegen::{Argument, Dialect, Source};
+use super::{OpenCl, build_log};
 use crate::console::Progress;
 use crate::error::{Cause, Error, Result, Unfit};
 
@@ -38,6 +38,8 @@ pub struct Built {
     pub handle: opencl3::kernel::Kernel,
     /// The largest work-group that the driver promises to run it with.
     pub max_items: usize,
+    /// The local memory that a user's kernel takes apart from its arguments. A driver adds those once they are set.
+    pub declared_local_bytes: usize,
 }
 
 pub struct KernelTable {
@@ -244,8 +246,7 @@ impl OpenCl {
     fn create(&self, source: &Source, outcome: &Result<Arc<Program>, BuildError>) -> Result<Built, Unfit> {
         let user = if let Dialect::User(user) = &source.dialect { Some(user) } else { None };
         let program = outcome.as_ref().map_err(|BuildError { code, log }| {
-            // The log of a user's kernel names the user's file.
-            let log = user.map_or_else(|| log.clone(), |user| user.relabel(log));
+            let log = user.map_or_else(|| log.clone(), |user| build_log::explain(user, log));
             self.cannot_build(format!("{}\n{log}", ClError(*code)).trim_end())
         })?;
         let entry = user.map_or(&source.name, |user| &user.entry);
@@ -253,7 +254,9 @@ impl OpenCl {
             opencl3::kernel::Kernel::create(program, entry).map_err(|code| self.cannot_build(code))?;
         let max_items =
             handle.get_work_group_size(self.handle.id()).map_err(|code| self.cannot_build(code))?;
-        Ok(Built { handle, max_items })
+        let declared = if user.is_some() { handle.get_local_mem_size(self.handle.id()) } else { Ok(0) };
+        let declared_local_bytes = declared.map_err(|code| self.cannot_build(code))? as usize;
+        Ok(Built { handle, max_items, declared_local_bytes })
     }
 
     fn cannot_build(&self, detail: impl Display) -> Unfit {

@@ -107,7 +107,7 @@ impl Launch {
     pub fn space_as_built(&self, variant: usize) -> Result<Space> {
         let OpenCl { limits, handle: device, .. } = &*self.device;
         let form = self.specialised(variant);
-        let Built { handle, max_items } = self.device.wait_for(&form.kernel)?;
+        let Built { handle, max_items, declared_local_bytes } = self.device.wait_for(&form.kernel)?;
         let required = handle.get_compile_work_group_size(device.id()).map_err(failed("query a kernel"))?;
         let max_items = match self.step.task {
             Task::Custom(_) => *max_items,
@@ -127,7 +127,7 @@ impl Launch {
                 return Err(self.too_large(local, format!("extents {max_work_item_sizes:?}")));
             }
         }
-        Ok(space)
+        self.fit_local_memory(variant, *declared_local_bytes, space)
     }
 
     /// Names the cause, if the driver refused a user's kernel whose local size is past the kernel's own limit.
@@ -153,7 +153,13 @@ impl Launch {
     }
 
     /// Readies a form's kernel to be enqueued with these arguments.
-    fn bind<'a>(&self, form: &'a Form, buffers: &[cl_mem], params: &[u64]) -> Result<&'a Built> {
+    fn bind<'a>(
+        &self,
+        form: &'a Form,
+        config: Config,
+        buffers: &[cl_mem],
+        params: &[u64],
+    ) -> Result<&'a Built> {
         let built = self.device.wait_for(&form.kernel)?;
         let set_all = || -> Result<(), ClError> {
             let kernel = &built.handle;
@@ -163,6 +169,9 @@ impl Launch {
                     match *argument {
                         Argument::Buffer(position) => kernel.set_arg(index, &buffers[position])?,
                         Argument::FaultRecord => kernel.set_arg(index, &self.device.queue.fault_record())?,
+                        Argument::Local(position) => {
+                            kernel.set_arg_local_buffer(index, self.local_argument_bytes(config)[position])?
+                        }
                         Argument::Extents { .. } => {
                             let extents = form.extents.as_deref().unwrap_or_default();
                             set_kernel_arg(kernel.get(), index, extents.len(), extents.as_ptr().cast())?
@@ -248,7 +257,7 @@ impl Launch {
         params: &[u64],
         is_timed: bool,
     ) -> Result<Duration> {
-        let kernel = &self.bind(form, buffers, params)?.handle;
+        let kernel = &self.bind(form, config, buffers, params)?.handle;
         if let Some(items) = self.exceeded_limit(form, config.lws) {
             return Err(group_too_small(self, items));
         }

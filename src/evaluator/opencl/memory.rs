@@ -174,6 +174,12 @@ impl Memory {
         self.len
     }
 
+    /// A copy that is not counted as a download.
+    pub fn read(&self) -> Result<Block> {
+        let mut block = Block::new(self.len)?;
+        self.device.queue.read(self.handle(), block.bytes_mut()).map(|()| block)
+    }
+
     pub fn handle(&self) -> cl_mem {
         self.allocation.as_ref().expect("it is not being dropped").buffer.get()
     }

@@ -6,6 +6,7 @@
 mod attention_check;
 mod autotune;
 mod build;
+mod build_log;
 mod codegen;
 mod compile;
 mod discover;
@@ -16,12 +17,14 @@ mod geometry;
 mod hot_shapes;
 mod kernel_table;
 mod launch;
+mod local_memory;
 mod memory;
 mod pinned;
 mod queue;
 mod restore;
 mod sort;
 mod tensor_cores;
+mod test_bench;
 mod timer;
 mod trial;
 mod unbundled;
@@ -38,7 +41,9 @@ use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use rustc_hash::FxHashMap;
 
-use super::{Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources};
+use super::{
+    Assignment, Device, DeviceKind, Evaluator, Executable, Host, Limits, Registry, Resources, TestBench,
+};
 use crate::array::{Buffer, DType, DeviceId};
 use crate::error::{Cause, Error, Result, Unfit};
 use crate::graph::Linalg::{Cholesky, Determinant, Solve, SolveTriangular};
@@ -183,6 +188,10 @@ impl Evaluator for Rc<OpenCl> {
 
     fn restore_on_fault(&self, assignments: &[Assignment]) -> Result<()> {
         self.enqueue_restore(assignments)
+    }
+
+    fn test_bench(&self, step: &Step) -> Result<Box<dyn TestBench>> {
+        Ok(Box::new(test_bench::Bench::new(self, step)?))
     }
 }
 

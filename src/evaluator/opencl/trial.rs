@@ -64,10 +64,10 @@ impl<'a> DryRun<'a> {
         Ok(results.iter().zip(expected).zip(dtypes).all(|((got, expected), dtype)| match dtype {
             _ if got.bytes() == expected.bytes() => true,
             _ if self.is_exact => false,
-            DType::F16 => are_close::<f16>(got, expected, 4e-3),
-            DType::BF16 => are_close::<bf16>(got, expected, 2e-2),
-            DType::F32 => are_close::<f32>(got, expected, 1e-4),
-            DType::F64 => are_close::<f64>(got, expected, 1e-11),
+            DType::F16 => are_close::<f16>(got, expected, dtype.tolerance()),
+            DType::BF16 => are_close::<bf16>(got, expected, dtype.tolerance()),
+            DType::F32 => are_close::<f32>(got, expected, dtype.tolerance()),
+            DType::F64 => are_close::<f64>(got, expected, dtype.tolerance()),
             _ => false,
         }))
     }
@@ -94,11 +94,7 @@ impl<'a> DryRun<'a> {
     fn results(&mut self, config: Config) -> Result<Vec<Block>> {
         self.launch.fill_outputs(&self.buffers, POISON)?;
         self.time(config)?;
-        let read = |memory: &Memory| {
-            let mut block = Block::new(memory.len())?;
-            self.launch.device.queue.read(memory.handle(), block.bytes_mut()).map(|()| block)
-        };
-        self.scratch.iter().map(read).collect()
+        self.scratch.iter().map(Memory::read).collect()
     }
 }
 

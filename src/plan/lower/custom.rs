@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Lowering;
 use crate::array::{Scalar, Shape};
 use crate::error::{Result, bail};
-use crate::graph::{CustomCall, Parameter, Range};
+use crate::graph::{CustomCall, LocalMemory, Parameter, Range};
 use crate::plan::draft::WriteMode;
 use crate::plan::expr::Expr;
 use crate::plan::{BufferId, CustomTask, Param, ParamId, Task};
@@ -52,7 +52,11 @@ impl Lowering<'_> {
         if !op.is_padded {
             ranges.iter().try_for_each(check_local_size)?;
         }
-        let task = CustomTask { call: call.clone(), ranges, outputs: outputs.len(), params };
+        let settings = op.settings.iter().zip(&ranges);
+        let local_memory = settings
+            .map(|(setting, range)| LocalMemory::of(op, &arguments, setting, range))
+            .collect::<Result<_>>()?;
+        let task = CustomTask { call: call.clone(), ranges, local_memory, outputs: outputs.len(), params };
         self.add_draft(Task::Custom(Box::new(task)), WriteMode::Exclusive, &buffers);
         Ok(outputs)
     }

@@ -54,7 +54,7 @@ fn assert_close(c: &Call) -> Result<Dynamic> {
     if actual.dims().is_empty() {
         bail!("got {got}, but expected {want}");
     }
-    let index = unravel_index(first, actual.dims());
+    let index = actual.index_of(first);
     let count = 1 + mismatches.count();
     bail!("got {got} at {index:?}, but expected {want}; {count} of {} values differ", actual.len())
 }
@@ -74,9 +74,4 @@ fn is_close(actual: &Scalar, expected: &Scalar, rtol: f64, atol: f64) -> bool {
         _ if a.is_finite() && b.is_finite() => (a - b).abs() <= atol + rtol * b.abs(),
         _ => a == b || (a.is_nan() && b.is_nan()),
     }
-}
-
-fn unravel_index(position: usize, dims: &[usize]) -> Vec<usize> {
-    let stride = |axis: usize| dims[axis + 1..].iter().product::<usize>();
-    (0..dims.len()).map(|axis| position / stride(axis) % dims[axis]).collect()
 }

@@ -1,5 +1,6 @@
-//! A custom op's rules as a script gave them: values or closures for its outputs, launch sizes, scalar
-//! arguments and gradients. The graph and the planner ask for them through `Rules`, long after `register_op`.
+//! A custom op's rules as a script gave them: values or closures for its outputs, launch sizes, local memory,
+//! scalar arguments and gradients. The graph and the planner ask for them through `Rules`, long after
+//! `register_op`.
 
 use std::rc::{Rc, Weak};
 
@@ -12,7 +13,7 @@ use crate::graph::{Argument, CustomCall, Range, Rules, Setting, Tensor};
 use crate::runtime::Runtime;
 use crate::script::engine::call::Call;
 use crate::script::engine::closure::KeptClosure;
-use crate::script::engine::convert::{FromScript, OneOrMore, describe};
+use crate::script::engine::convert::{FromScript, OneOrMore, describe, integer};
 
 /// Calls a closure, and marks the nodes that it builds as internal.
 pub fn call_internally(runtime: &Runtime, closure: &KeptClosure, args: Vec<Dynamic>) -> Result<Dynamic> {
@@ -34,15 +35,25 @@ enum Rule {
 
 impl Rule {
     fn new(c: &Call, option: &str) -> Rule {
-        match c.raw(option).map(|value| value.clone().try_cast_result()) {
+        match c.raw(option).filter(|value| !value.is_unit()).map(|value| value.clone().try_cast_result()) {
             None => Rule::Absent,
             Some(Ok(closure)) => Rule::Computed(KeptClosure::new(c, closure)),
             Some(Err(value)) => Rule::Fixed(value),
         }
     }
 
-    /// The closure sees placeholders in the inputs' place, and then the setting if there is one.
     fn apply(&self, runtime: &Runtime, arguments: &[Argument], setting: &Setting) -> Result<Option<Dynamic>> {
+        self.apply_at(runtime, arguments, None, setting)
+    }
+
+    /// The closure sees placeholders in the inputs' place, and then the local size and the setting if there are any.
+    fn apply_at(
+        &self,
+        runtime: &Runtime,
+        arguments: &[Argument],
+        local: Option<[usize; 3]>,
+        setting: &Setting,
+    ) -> Result<Option<Dynamic>> {
         let closure = match self {
             Rule::Absent => return Ok(None),
             Rule::Fixed(value) => return Ok(Some(value.clone())),
@@ -53,6 +64,7 @@ impl Rule {
             None => Dynamic::from(runtime.graph.placeholder(argument.dtype, argument.shape.clone())),
         };
         let mut args: Vec<Dynamic> = arguments.iter().map(placeholder).collect();
+        args.extend(local.map(|local| Dynamic::from_array(local.map(integer).into())));
         if !setting.is_empty() {
             let macros: Map = setting.iter().map(|(name, value)| (name.into(), (*value).into())).collect();
             args.push(macros.into());
@@ -84,6 +96,7 @@ pub struct ScriptRules {
     global: Rule,
     local: Rule,
     args: Rule,
+    local_memory: Rule,
     gradient: Option<KeptClosure>,
 }
 
@@ -96,6 +109,7 @@ impl ScriptRules {
             global: Rule::new(c, "global"),
             local: Rule::new(c, "local"),
             args: Rule::new(c, "args"),
+            local_memory: Rule::new(c, "local_memory"),
             gradient: c.optional("gradient")?.map(|closure| KeptClosure::new(c, closure)),
         })
     }
@@ -149,6 +163,24 @@ impl Rules for ScriptRules {
             return Ok(Vec::new());
         };
         Ok(read_result::<OneOrMore<Scalar>>(runtime, "args", &value)?.0)
+    }
+
+    fn local_lengths(
+        &self,
+        arguments: &[Argument],
+        setting: &Setting,
+        local: Option<[usize; 3]>,
+    ) -> Result<Vec<usize>> {
+        let runtime = &*self.runtime();
+        let Some(value) = self.local_memory.apply_at(runtime, arguments, local, setting)? else {
+            return Ok(Vec::new());
+        };
+        Ok(read_result::<OneOrMore<usize>>(runtime, "local_memory", &value)?.0)
+    }
+
+    fn local_lengths_take_size(&self, arguments: &[Argument], setting: &Setting) -> bool {
+        let Rule::Computed(closure) = &self.local_memory else { return false };
+        closure.arity().is_none_or(|arity| arity > arguments.len() + usize::from(!setting.is_empty()))
     }
 
     fn gradients(

@@ -4,7 +4,7 @@
 use super::kernel_aliases::Aliases;
 use crate::array::DType;
 use crate::error::{Result, bail};
-use crate::graph::Parameter;
+use crate::graph::{LocalParameter, Parameter};
 
 /// The token that ends a line that starts with `#`.
 pub const END_OF_DIRECTIVE: &str = "\n";
@@ -56,6 +56,19 @@ fn literal_len(source: &str, quote: char) -> Option<usize> {
     source.lines().next()?[1..].find(is_end).map(|at| at + 2)
 }
 
+/// The offset of each `#` outside comments and literals.
+pub fn directive_offsets(source: &str) -> Vec<usize> {
+    let mut offsets = Vec::new();
+    let mut offset = 0;
+    while let Some(first) = source[offset..].chars().next() {
+        if first == '#' {
+            offsets.push(offset);
+        }
+        offset += token_len(&source[offset..], first);
+    }
+    offsets
+}
+
 /// Words and single signs, without comments and attributes. Continued lines must have been joined.
 fn tokens(mut source: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
@@ -83,8 +96,14 @@ fn tokens(mut source: &str) -> Vec<&str> {
     tokens
 }
 
-/// The kernel of this name, or else the only one: its name and parameters.
-pub fn parse(source: &str, wanted: &str) -> Result<(String, Vec<Parameter>)> {
+pub struct Signature {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    pub local_parameters: Vec<LocalParameter>,
+}
+
+/// That of the kernel of this name, or else of the only one.
+pub fn parse(source: &str, wanted: &str) -> Result<Signature> {
     let source = source.replace("\\\r\n", "").replace("\\\n", "");
     let tokens = tokens(&source);
     let kernel = |at: usize| match tokens[at..] {
@@ -102,42 +121,89 @@ pub fn parse(source: &str, wanted: &str) -> Result<(String, Vec<Parameter>)> {
     };
     let aliases = Aliases::of(&tokens[..*start]);
     let declarations = list.split(|token| *token == ",").filter(|words| !words.is_empty());
-    let parameters = declarations.map(|words| parameter(words, &aliases));
-    Ok((name.to_string(), parameters.collect::<Result<_>>()?))
-}
-
-fn parameter<'a>(words: &[&'a str], aliases: &Aliases<'a>) -> Result<Parameter> {
-    let text = words.join(" ").replace("* ", "*").replace("\n ", "");
-    // The last word is its name, or the star of one that has none.
-    let type_len = words.len() - usize::from(words.last() != Some(&"*"));
-    let words = aliases.expand(&words[..type_len]);
-    let star = words.iter().position(|word| *word == "*");
-    let is_pointer = star.is_some();
-    let specifiers = &words[..star.unwrap_or(words.len())];
-    let has = |wanted: &str| specifiers.iter().any(|word| word.trim_start_matches('_') == wanted);
-    let dtype = element_type(specifiers, is_pointer, has("unsigned"));
-    if is_pointer && !has("global") && !has("constant") {
-        bail!("`{text}` must point to __global memory; declare local memory inside the kernel");
-    }
-    if !is_pointer && dtype.is_none_or(|dtype| dtype == DType::F16) {
-        bail!("`{text}` cannot be passed by value; use a scalar type such as int or float");
-    }
-    Ok(Parameter { text, is_pointer, is_const: has("const") || has("constant"), dtype })
-}
-
-/// `None` for a type that is not built in, such as a struct.
-fn element_type(specifiers: &[&str], is_pointer: bool, is_unsigned: bool) -> Option<DType> {
-    for &word in specifiers {
-        // A pointer to vectors takes a tensor of their elements.
-        let of_vector = ["2", "3", "4", "8", "16"].into_iter().find_map(|width| word.strip_suffix(width));
-        let scalar = of_vector.filter(|_| is_pointer).unwrap_or(word);
-        let name = if is_unsigned { format!("u{scalar}") } else { scalar.to_owned() };
-        if let Some(dtype) = scalar_type(&name) {
-            return Some(dtype);
+    let mut signature =
+        Signature { name: name.to_string(), parameters: Vec::new(), local_parameters: Vec::new() };
+    for (position, words) in declarations.enumerate() {
+        let declaration = Declaration::new(words, &aliases);
+        if declaration.is_pointer && declaration.has("local") {
+            signature.local_parameters.push(declaration.local_parameter(position)?);
+        } else {
+            signature.parameters.push(declaration.parameter()?);
         }
     }
-    // `unsigned` alone is `uint`.
-    is_unsigned.then_some(DType::U32)
+    Ok(signature)
+}
+
+struct Declaration<'a> {
+    text: String,
+    /// The words before its star or its name, with aliases expanded.
+    specifiers: Vec<&'a str>,
+    is_pointer: bool,
+}
+
+impl<'a> Declaration<'a> {
+    fn new(words: &[&'a str], aliases: &Aliases<'a>) -> Declaration<'a> {
+        let text = words.join(" ").replace("* ", "*").replace("\n ", "");
+        // The last word is its name, or the star of one that has none.
+        let type_len = words.len() - usize::from(words.last() != Some(&"*"));
+        let mut specifiers = aliases.expand(&words[..type_len]);
+        let star = specifiers.iter().position(|word| *word == "*");
+        specifiers.truncate(star.unwrap_or(specifiers.len()));
+        Declaration { text, specifiers, is_pointer: star.is_some() }
+    }
+
+    fn has(&self, wanted: &str) -> bool {
+        self.specifiers.iter().any(|word| word.trim_start_matches('_') == wanted)
+    }
+
+    fn parameter(self) -> Result<Parameter> {
+        // A pointer to vectors takes a tensor of their elements.
+        let element = self.element_type().filter(|&(_, lanes)| self.is_pointer || lanes == 1);
+        let dtype = element.map(|(dtype, _)| dtype);
+        let text = &self.text;
+        if self.is_pointer && !self.has("global") && !self.has("constant") {
+            bail!("`{text}` must point to __global, __constant or __local memory");
+        }
+        if !self.is_pointer && dtype.is_none_or(|dtype| dtype == DType::F16) {
+            bail!("`{text}` cannot be passed by value; use a scalar type such as int or float");
+        }
+        let is_const = self.has("const") || self.has("constant");
+        Ok(Parameter { text: self.text, is_pointer: self.is_pointer, is_const, dtype })
+    }
+
+    fn local_parameter(self, position: usize) -> Result<LocalParameter> {
+        let Some((dtype, lanes)) = self.element_type() else {
+            bail!(
+                "the size of what `{}` points to is not known; give it a type such as float or uint4",
+                self.text
+            )
+        };
+        // A vector of three takes the room of four.
+        Ok(LocalParameter {
+            position,
+            text: self.text,
+            element_bytes: dtype.width() * lanes.next_power_of_two(),
+        })
+    }
+
+    /// A scalar type, and how many of it make a vector. `None` for a type that is not built in, such as a struct.
+    fn element_type(&self) -> Option<(DType, usize)> {
+        let is_unsigned = self.has("unsigned");
+        for &word in &self.specifiers {
+            let scalar = word.trim_end_matches(|c: char| c.is_ascii_digit());
+            let lanes = match &word[scalar.len()..] {
+                "" => 1,
+                digits @ ("2" | "3" | "4" | "8" | "16") => digits.parse().ok()?,
+                _ => continue,
+            };
+            let name = if is_unsigned { format!("u{scalar}") } else { scalar.to_owned() };
+            if let Some(dtype) = scalar_type(&name) {
+                return Some((dtype, lanes));
+            }
+        }
+        // `unsigned` alone is `uint`.
+        is_unsigned.then_some((DType::U32, 1))
+    }
 }
 
 #[cfg(test)]
@@ -148,7 +214,7 @@ mod tests {
     fn parameters_are_read_past_comments_and_attributes() {
         let source = "// kernel void old(int a)\nkernel __attribute__((reqd_work_group_size(8, 1, 1)))\n\
                       void k(global const float4 *restrict x, /* , */ __global T *const y, unsigned n) {}";
-        let (name, parameters) = parse(source, "other").unwrap();
+        let Signature { name, parameters, .. } = parse(source, "other").unwrap();
         let read: Vec<_> = parameters.iter().map(|p| (p.is_pointer, p.is_const, p.dtype)).collect();
         assert_eq!(name, "k");
         assert_eq!(
@@ -180,7 +246,8 @@ mod tests {
             ("#define T U\n#define U T\n", "global T *x", (true, false, None)),
         ];
         for (before, declaration, expected) in cases {
-            let (_, parameters) = parse(&format!("{before} kernel void k({declaration}) {{}}"), "k").unwrap();
+            let Signature { parameters, .. } =
+                parse(&format!("{before} kernel void k({declaration}) {{}}"), "k").unwrap();
             let Parameter { is_pointer, is_const, dtype, .. } = parameters[0];
             assert_eq!((is_pointer, is_const, dtype), expected, "{before} {declaration}");
         }

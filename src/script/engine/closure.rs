@@ -28,6 +28,14 @@ impl KeptClosure {
         KeptClosure { closure, functions, env: Rc::downgrade(call.env) }
     }
 
+    /// How many arguments it takes, if it was written in a script.
+    pub fn arity(&self) -> Option<usize> {
+        let function =
+            self.functions.iter_functions().find(|function| function.name == self.closure.fn_name())?;
+        // Captured variables are passed first.
+        Some(function.params.len() - self.closure.curry().len())
+    }
+
     pub fn call(&self, args: Vec<Dynamic>) -> Result<Dynamic> {
         let env = self.env.upgrade().expect("only a script keeps a closure");
         let engine = env.engine.borrow().upgrade().expect("its interpreter is alive");

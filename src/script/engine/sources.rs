@@ -134,14 +134,6 @@ impl Sources {
         Ref::filter_map(self.evaluated.borrow(), |scripts| scripts.get(&argument)).ok()
     }
 
-    /// The line on which some text starts in a script: the one nearest to `at`, if it occurs twice.
-    pub fn line_of(&self, text: &str, at: &Origin) -> Option<u32> {
-        let script = &self.script(&at.file)?.text;
-        let line_at = |offset: usize| script[..offset].matches('\n').count() as u32 + 1;
-        let lines = script.match_indices(text).map(|(offset, _)| line_at(offset));
-        lines.min_by_key(|line| line.abs_diff(at.line))
-    }
-
     /// Notes where a file has code.
     pub fn record_positions(&self, file: &str, ast: &AST) {
         self.misleading_sorts.record(file, ast);

@@ -10,6 +10,9 @@ use opencl3::program::Program;
 
 use crate::evaluator::opencl::codegen::{Dialect, Source, program_text};
 
+/// Some drivers print warnings.
+const NO_WARNINGS: &str = "-w";
+
 /// All that the compiler is given for one program.
 pub struct Unit {
     pub text: String,
@@ -34,11 +37,7 @@ impl Unit {
     pub fn of(sources: &[&Source], common_options: &str) -> Unit {
         let first = sources[0];
         Unit {
-            text: if let Dialect::User(user) = &first.dialect {
-                user.text.clone()
-            } else {
-                program_text(sources)
-            },
+            text: if let Dialect::User(user) = &first.dialect { user.text() } else { program_text(sources) },
             options: Unit::options_for(first, common_options),
             is_for_hopper: matches!(first.dialect, Dialect::Hopper | Dialect::Wgmma),
         }
@@ -46,7 +45,10 @@ impl Unit {
 
     pub fn options_for(source: &Source, common_options: &str) -> String {
         match &source.dialect {
-            Dialect::User(user) => format!("{common_options}{}", user.options),
+            Dialect::User(user) if user.options.contains("-Werror") => {
+                format!("{} {}", common_options.trim_start_matches(NO_WARNINGS), user.options)
+            }
+            Dialect::User(user) if !user.options.is_empty() => format!("{common_options} {}", user.options),
             _ => common_options.into(),
         }
     }
@@ -54,8 +56,7 @@ impl Unit {
 
 /// What every program for a device is built with.
 pub fn common_options(device: Device, is_nvidia: bool) -> Result<String, ClError> {
-    // Warnings are off since some drivers print them.
-    let mut options = String::from("-w");
+    let mut options = String::from(NO_WARNINGS);
     // Without this, `6 / 3` may be a little under 2.
     if device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
         options += " -cl-fp32-correctly-rounded-divide-sqrt";

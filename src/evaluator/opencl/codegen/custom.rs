@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Argument, Dialect, Source, Variant, kernel_name};
 use crate::evaluator::opencl::geometry::Geometry;
-use crate::graph::Setting;
+use crate::graph::{KernelText, LineOrigin, Setting};
 use crate::plan::{CustomTask, Step};
 
 pub fn variants(task: &CustomTask) -> Vec<Variant> {
@@ -15,8 +15,13 @@ pub fn variants(task: &CustomTask) -> Vec<Variant> {
 
 pub fn generate(step: &Step, task: &CustomTask, setting: &Setting) -> Source {
     let op = &task.call.op;
-    let mut text: String = setting.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
-    text.push_str(&op.source);
+    // This text is shown and names the kernel. The driver gets the `UserProgram`.
+    let mut text = String::new();
+    if !op.options.is_empty() {
+        text = format!("// Built with {}\n", op.options);
+    }
+    text.extend(setting.iter().map(|(name, value)| format!("#define {name} {value}\n")));
+    text.push_str(&op.source.code);
     Source {
         name: kernel_name(step, &text),
         text,
@@ -52,38 +57,40 @@ fn arguments(task: &CustomTask) -> Vec<Argument> {
             }
         }
     }
+    for (index, parameter) in task.call.op.local_parameters.iter().enumerate() {
+        arguments.insert(parameter.position, Argument::Local(index));
+    }
     arguments
 }
 
 /// A user's kernel as a program of its own.
 pub struct UserProgram {
     pub entry: String,
-    /// Each line has the number that it has in the user's file. Some drivers ignore `#line`.
-    pub text: String,
+    pub source: Arc<KernelText>,
+    /// The setting's macros, and then the user's options.
     pub options: String,
-    file: Arc<str>,
 }
 
 impl UserProgram {
     fn new(task: &CustomTask, setting: &Setting) -> UserProgram {
         let op = &task.call.op;
-        UserProgram {
-            entry: op.entry.clone(),
-            text: format!("{}{}\n", "\n".repeat(op.origin.line as usize - 1), op.source),
-            options: setting.iter().map(|(name, value)| format!(" -D{name}={value}")).collect(),
-            file: op.origin.file.clone(),
-        }
+        let macros: String = setting.iter().map(|(name, value)| format!("-D{name}={value} ")).collect();
+        let options = format!("{macros}{}", op.options).trim_end().into();
+        UserProgram { entry: op.entry.clone(), source: op.source.clone(), options }
     }
 
-    /// The driver's log, with the user's file in place of whatever the driver calls the source.
-    pub fn relabel(&self, log: &str) -> String {
-        let is_number = |text: &str| text.parse::<u32>().is_ok();
-        let relabel = |word: &str| match word.split(':').collect::<Vec<_>>()[..] {
-            [file, line, column, ..] if is_number(line) && is_number(column) && !file.ends_with(".h") => {
-                format!("{}{}", self.file, &word[file.len()..])
-            }
-            _ => word.into(),
-        };
-        log.split_inclusive([' ', '\n']).map(relabel).collect()
+    /// It starts at the line that it has in the user's file, for the sake of a debugger's messages.
+    pub fn text(&self) -> String {
+        format!("{}{}\n", "\n".repeat(self.blank_lines()), self.source.code)
+    }
+
+    fn blank_lines(&self) -> usize {
+        self.source.lines[0].origin.line as usize - 1
+    }
+
+    /// The line of [`UserProgram::text`] with this number, or past its end the last, and where it was typed.
+    pub fn line(&self, number: usize) -> Option<(&str, &LineOrigin)> {
+        let count = number.checked_sub(self.blank_lines())?;
+        self.source.code.lines().zip(&self.source.lines).take(count).last()
     }
 }

@@ -73,6 +73,7 @@ impl Signature {
             Argument::Param { .. } => format!("ulong {}", name(argument)),
             Argument::FaultRecord => format!("__global uint *{}", name(argument)),
             Argument::Extents { .. } => unreachable!("their type has the kernel's name"),
+            Argument::Local(_) => unreachable!("only a user's kernel has one"),
         };
         let mut code = Code::default();
         code.push_str(&self.arguments().map(declare).collect::<Vec<_>>().join(", "));
@@ -97,6 +98,7 @@ fn name(argument: Argument) -> String {
         Argument::Param { position, .. } => format!("p{position}"),
         Argument::FaultRecord => "fault".into(),
         Argument::Extents { .. } => "extents".into(),
+        Argument::Local(_) => unreachable!("only a user's kernel has one"),
     }
 }
 

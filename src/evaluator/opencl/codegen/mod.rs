@@ -33,6 +33,7 @@ mod tuning_key;
 mod variant;
 
 pub use bundle::{member_config, position_in};
+pub use custom::UserProgram;
 use extents::Form;
 use function::DeviceFunction;
 pub use matmul::{matmul_to_check, simplest_matmul};
@@ -80,7 +81,7 @@ pub enum Dialect {
     Wgmma,
     /// It has those and `kernels/hopper.cl`.
     Hopper,
-    User(custom::UserProgram),
+    User(UserProgram),
 }
 
 /// What a launch passes for one of the kernel's parameters. Positions are among the step's own.
@@ -92,6 +93,8 @@ pub enum Argument {
         bytes: usize,
     },
     FaultRecord,
+    /// One of the `__local` arguments of a user's kernel.
+    Local(usize),
     /// [`General::extents`].
     Extents {
         bytes: usize,

@@ -37,7 +37,7 @@ fn formula(step: &Step, variant_names: &[String]) -> String {
         Task::Bundle(members) | Task::Sequence(members) => {
             formula.extend(members.iter().map(|member| tuning_key(member, &[])))
         }
-        Task::Custom(task) => formula += &task.call.op.source,
+        Task::Custom(task) => formula.extend([&*task.call.op.source.code, &task.call.op.options]),
         _ => {}
     }
     formula
