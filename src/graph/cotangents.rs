@@ -7,7 +7,7 @@ use super::recompute::Twins;
 use super::split_vjp::{self, Chunk};
 use super::thin_products::ThinProduct;
 use super::vjp::vjp;
-use super::{Op, Tensor, iteration};
+use super::{Op, Softmax, Tensor, iteration};
 use crate::error::Result;
 
 /// A slice's cotangent is padded with zeros, which fuses well but takes a pass over the whole tensor. Past
@@ -144,6 +144,19 @@ impl Cotangents {
                 self.pass_on(node, index, Cotangent { value, branch })?;
             }
             Ok(())
+        })
+    }
+
+    /// The same for the logarithm of a softmax, in one step, since a share that has underflowed cannot be divided by.
+    pub fn backpropagate_log_softmax(
+        &mut self,
+        log: &Tensor,
+        softmax: &Softmax,
+        cotangent: Cotangent,
+    ) -> Result<()> {
+        colocate_with(log, || {
+            let value = softmax.log_vjp(&cotangent.value)?;
+            self.accumulate(softmax.partition.shifted, Cotangent { value, ..cotangent })
         })
     }
 

@@ -11,7 +11,7 @@ use super::branches::Branch;
 use super::cotangents::{Cotangent, Cotangents};
 use super::split_vjp::Chunk;
 use super::vjp::differentiable_inputs;
-use super::{Op, Tensor, attention, post_order};
+use super::{Op, Softmax, Tensor, attention, post_order};
 use crate::error::{Result, bail};
 
 /// The gradient of the sum of `y` for each of `xs`, or `None` where `y` does not depend on it.
@@ -114,6 +114,8 @@ pub(super) fn propagate<'a>(
             })
         {
             cotangents.accumulate(tensor.inputs.last().expect("it is the plain result"), cotangent)?;
+        } else if let Some(softmax) = Softmax::below_log(tensor, xs.iter().chain(stops)) {
+            cotangents.backpropagate_log_softmax(tensor, &softmax, cotangent)?;
         } else {
             cotangents.backpropagate(tensor, &cotangent, &needs_grad)?;
         }

@@ -38,6 +38,7 @@ mod promotion;
 mod real_functions;
 mod recompute;
 mod shape_rule;
+mod softmax;
 mod speculation;
 mod split_vjp;
 mod store;
@@ -80,6 +81,7 @@ pub use op::{
 };
 pub use promotion::{TensorLike, common_dtype, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};
+pub use softmax::{Partition, Softmax};
 pub use store::Graph;
 pub use streams::{Distribution, RandomState, RandomStream, Stream, StreamKind};
 pub use tensor::{Hook, State, Tensor, WeakTensor};

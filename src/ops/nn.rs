@@ -7,7 +7,7 @@ use super::random::Sampler;
 use super::reduce::Reducer;
 use crate::array::{DType, Kind, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Extent, Tensor, TensorLike, Unary, promote_pair};
+use crate::graph::{Extent, Partition, Softmax, Tensor, TensorLike, Unary, promote_pair};
 
 pub fn relu6(x: &Tensor) -> Result<Tensor> {
     x.greater_equal(6)?.select(&6.typed_like(x)?, x.unary(Unary::Relu)?)
@@ -62,9 +62,26 @@ pub fn log_softmax(x: &Tensor, reducer: &Reducer) -> Result<Tensor> {
     })
 }
 
-/// `log(sum(exp(shifted)))` for logits whose largest is 0. That one's term is left out of the sum, so the result
-/// keeps its digits where it is tiny.
-pub fn log_partition(shifted: &Tensor, reducer: &Reducer) -> Result<Tensor> {
+/// The natural logarithm. That of a softmax or of its denominator is taken from the logits, so it neither underflows
+/// nor loses the digits of a result near 0.
+pub fn log(x: &Tensor) -> Result<Tensor> {
+    let plain = x.unary(Unary::Log)?;
+    let precise = match (Softmax::of(x), Partition::of(x)) {
+        // Its breakpoint is called only if it is computed.
+        _ if x.hook().is_some() => return Ok(plain),
+        (Some(Softmax { partition, .. }), _) => {
+            partition.shifted.upcast()?.sub(log_partition(&partition)?)?
+        }
+        (_, Some(partition)) => log_partition(&partition)?,
+        _ => return Ok(plain),
+    };
+    precise.cast(plain.dtype)?.with_gradient_of(&plain)
+}
+
+/// The largest logit's term, which is 1, is left out of the sum.
+fn log_partition(partition: &Partition) -> Result<Tensor> {
+    let shifted = partition.shifted.upcast()?;
+    let reducer = Reducer { axes: partition.axes.clone(), keepdims: true };
     let is_largest = shifted.equal(0)?.cast(shifted.dtype)?;
     let others = reducer.sum(&shifted.exp()?.sub(&is_largest)?)?;
     let ties = reducer.sum(&is_largest)?.sub(1)?;

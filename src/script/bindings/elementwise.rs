@@ -4,8 +4,8 @@
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, Unary};
-use crate::ops::bits;
 use crate::ops::elementwise::{self, is_finite, is_inf};
+use crate::ops::{bits, nn};
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op};
 
@@ -30,7 +30,10 @@ pub const FUNCTIONS: &[Function] = &[
         "`exp(t) - 1`, accurate near 0.",
         "expm1([1e-10]) * 1e10 => [1.0]",
         |c| unary(c, Unary::Expm1)),
-    maths("log(t)", "The natural logarithm.", "log([10]) => [2.302585]", |c| unary(c, Unary::Log)),
+    maths("log(t)",
+        "The natural logarithm. That of a softmax is computed from its logits, so it does not underflow.",
+        "log([10]) => [2.302585]",
+        |c| nn::log(&c.tensor("t")?)),
     maths("log1p(t)",
         "`log(1 + t)`, accurate near 0.",
         "log1p([1e-10]) * 1e10 => [1.0]",

@@ -3,9 +3,8 @@
 use super::{Node, Operator, op};
 use crate::array::{DType, Kind};
 use crate::error::{Result, bail, invalid};
-use crate::graph::{Binary, Op, Reduction, Tensor, TensorLike, Unary};
+use crate::graph::{Binary, Tensor, TensorLike, Unary};
 use crate::ops::elementwise::{clip, is_inf, logical, power};
-use crate::ops::reduce::Reducer;
 use crate::ops::special::of_real_or_complex;
 use crate::ops::{bits, nn};
 
@@ -119,22 +118,9 @@ fn in_steps(n: &Node, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Resul
     of_real_or_complex(&x, function)?.cast(x.dtype)
 }
 
-/// A log-softmax that is written out gets the precision of the operator.
 fn log(n: &Node) -> Result<Tensor> {
     let x = n.input(0)?;
-    match shifted_logits(&x) {
-        Some((shifted, reducer)) => nn::log_partition(&shifted.upcast()?, &reducer)?.cast(x.dtype),
-        None => unary(n, Unary::Log),
-    }
-}
-
-/// The `x - max(x)` of `sum(exp(x - max(x)))`, and the axes of both reductions.
-fn shifted_logits(sum: &Tensor) -> Option<(&Tensor, Reducer)> {
-    let (Op::Reduce(Reduction::Sum, axes), [exps]) = (&sum.op, &sum.inputs[..]) else { return None };
-    let (Op::Unary(Unary::Exp), [shifted]) = (&exps.op, &exps.inputs[..]) else { return None };
-    let (Op::Binary(Binary::Sub), [logits, max]) = (&shifted.op, &shifted.inputs[..]) else { return None };
-    let is_shifted = max.op == Op::Reduce(Reduction::Max, axes.clone()) && max.inputs[0].id == logits.id;
-    is_shifted.then(|| (shifted, Reducer { axes: axes.clone(), keepdims: true }))
+    nn::log(&x)?.cast(x.dtype)
 }
 
 fn variadic(n: &Node, op: Binary) -> Result<Tensor> {
