@@ -136,7 +136,10 @@ def test_bulk_output_arrives_whole_past_a_stalled_and_a_vanished_client(own_kern
         while not stalled.poll(50):
             kernel.ask("kernel_info_request")
         with kernel.manager.connect_shell() as vanishing:
-            kernel.client.session.send(vanishing, "execute_request", {"code": "read_line()"})
+            request = kernel.client.session.send(vanishing, "execute_request", {"code": "read_line()"})
+            messages = kernel.published(request["msg_id"])
+            next(messages)
+        assert "not listening" in list(messages)[-1]["content"]["evalue"]
         result = kernel.run('let line = ""; line.pad(200, "x"); for i in 0..50000 { print(line + i); }')
     assert result.text() == "".join(f"{'x' * 200}{i}\n" for i in range(50000))
     assert len(result.of("stream")) < 1000
