@@ -211,7 +211,7 @@ impl CustomOp {
         if !outputs_fit || !scalars_fit {
             bail!(
                 "the kernel takes ({}), but would get {inputs} inputs, {outputs} outputs and {scalars} \
-                 from `args`",
+                 from `args`, in that order; a number that is an input stands before the outputs",
                 self.signature()
             );
         }

@@ -42,6 +42,20 @@ fn assert_reports(code: &str, expected: &[&[&str]]) {
 }
 
 #[test]
+fn an_overflow_that_the_fallback_shares_is_a_fault_and_a_wrong_closure_is_named() {
+    let code = r#"let huge = [constant([1.0, 1e20]), 0];
+        definition.fallback = |x, fault| x * x / 1e10;
+        definition.kernel.replace("x[i] * x[i];", "x[i] * x[i] / 1e10f;");
+        print(`=> ${verdict(definition, huge)}`);
+        definition.args = |x| [x.size];
+        print(`=> ${verdict(definition, huge)}`);"#;
+    assert_reports(
+        code,
+        &[&["is inf at [1], but the fallback gives 1"], &["`args`", "has 1, and is called with 2"]],
+    );
+}
+
+#[test]
 fn each_fault_of_a_kernel_is_named_with_its_element() {
     let code = r#"let x = with_device("/cpu:0", || (x / 64).eval());
         for fault in 0..8 { print(`=> ${verdict(definition, [x, fault])}`); }

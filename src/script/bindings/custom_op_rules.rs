@@ -15,9 +15,23 @@ use crate::script::engine::call::Call;
 use crate::script::engine::closure::KeptClosure;
 use crate::script::engine::convert::{FromScript, OneOrMore, describe, integer};
 
-/// Calls a closure, and marks the nodes that it builds as internal.
-pub fn call_internally(runtime: &Runtime, closure: &KeptClosure, args: Vec<Dynamic>) -> Result<Dynamic> {
-    runtime.graph.with_context(|context| context.is_internal = true, || closure.call(args))
+/// Calls the closure of an option, and marks the nodes that it builds as internal.
+pub fn call_internally(
+    runtime: &Runtime,
+    option: &str,
+    closure: &KeptClosure,
+    args: Vec<Dynamic>,
+) -> Result<Dynamic> {
+    let count = args.len();
+    let result = runtime.graph.with_context(|context| context.is_internal = true, || closure.call(args));
+    match closure.arity() {
+        Some(arity) if result.is_err() && arity != count => {
+            bail!(
+                "the closure `{option}` has the wrong number of parameters: it has {arity}, and is called with {count}"
+            )
+        }
+        _ => result,
+    }
 }
 
 /// Converts what a rule gave.
@@ -30,14 +44,15 @@ pub fn read_result<T: FromScript>(runtime: &Runtime, rule: &str, value: &Dynamic
 enum Rule {
     Absent,
     Fixed(Dynamic),
-    Computed(KeptClosure),
+    /// With the name of its option.
+    Computed(&'static str, KeptClosure),
 }
 
 impl Rule {
-    fn new(c: &Call, option: &str) -> Rule {
+    fn new(c: &Call, option: &'static str) -> Rule {
         match c.raw(option).filter(|value| !value.is_unit()).map(|value| value.clone().try_cast_result()) {
             None => Rule::Absent,
-            Some(Ok(closure)) => Rule::Computed(KeptClosure::new(c, closure)),
+            Some(Ok(closure)) => Rule::Computed(option, KeptClosure::new(c, closure)),
             Some(Err(value)) => Rule::Fixed(value),
         }
     }
@@ -54,10 +69,10 @@ impl Rule {
         local: Option<[usize; 3]>,
         setting: &Setting,
     ) -> Result<Option<Dynamic>> {
-        let closure = match self {
+        let (option, closure) = match self {
             Rule::Absent => return Ok(None),
             Rule::Fixed(value) => return Ok(Some(value.clone())),
-            Rule::Computed(closure) => closure,
+            Rule::Computed(option, closure) => (option, closure),
         };
         let placeholder = |argument: &Argument| match argument.integer {
             Some(integer) => integer.into(),
@@ -69,7 +84,7 @@ impl Rule {
             let macros: Map = setting.iter().map(|(name, value)| (name.into(), (*value).into())).collect();
             args.push(macros.into());
         }
-        call_internally(runtime, closure, args).map(Some)
+        call_internally(runtime, option, closure, args).map(Some)
     }
 
     fn work_size(
@@ -179,7 +194,7 @@ impl Rules for ScriptRules {
     }
 
     fn local_lengths_take_size(&self, arguments: &[Argument], setting: &Setting) -> bool {
-        let Rule::Computed(closure) = &self.local_memory else { return false };
+        let Rule::Computed(_, closure) = &self.local_memory else { return false };
         closure.arity().is_none_or(|arity| arity > arguments.len() + usize::from(!setting.is_empty()))
     }
 
@@ -198,7 +213,10 @@ impl Rules for ScriptRules {
         for (input, (_, integer)) in inputs.iter().zip(&call.inputs) {
             args.push(integer.map_or_else(|| Dynamic::from(input.clone()), Dynamic::from));
         }
-        Some(call_internally(runtime, closure, args).and_then(|result| read_gradients(runtime, &result)))
+        Some(
+            call_internally(runtime, "gradient", closure, args)
+                .and_then(|result| read_gradients(runtime, &result)),
+        )
     }
 }
 

@@ -145,7 +145,7 @@ fn registered(c: &Call) -> Result<Registered> {
 }
 
 fn call_fallback(c: &Call, fallback: &KeptClosure, args: Vec<Dynamic>) -> Result<Vec<Tensor>> {
-    let result = call_internally(c.runtime(), fallback, args)?;
+    let result = call_internally(c.runtime(), "fallback", fallback, args)?;
     Ok(read_result::<OneOrMore<Tensor>>(c.runtime(), "fallback", &result)?.0)
 }
 

@@ -17,6 +17,11 @@ pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {
     if first_word(&line[offset..]) == "var" && !line[offset..].starts_with("var ") {
         return Some("the function is `variance`".into());
     }
+    if line[offset..].starts_with(':') && line[..offset].trim().is_empty() {
+        return Some(
+            "a `:` command works at the prompt, in a notebook and in piped input, but not in a file".into(),
+        );
+    }
     if line.trim_start().starts_with("def ") {
         return Some("a function is written fn name(a, b) { … }".into());
     }

@@ -16,7 +16,7 @@ pub struct Reference {
 
 struct Expected {
     exact: Array,
-    /// What the fallback gives in the op's own dtypes. It may overflow or round as the kernel does.
+    /// What the fallback gives in the op's own dtypes. It may round as the kernel does.
     as_typed: Option<Array>,
     /// For each element.
     allowed: Vec<f64>,
@@ -54,6 +54,8 @@ impl Reference {
                     *allowed += atol + rtol * (magnitude(&value) + typical);
                 }
             }
+            // A tolerance that the user has chosen holds against float64 alone.
+            let as_typed = as_typed.filter(|_| check.rtol.is_none());
             outputs.push(Expected { exact, as_typed, allowed });
         }
         Ok(Reference {
@@ -64,10 +66,7 @@ impl Reference {
 
     pub fn first_mismatch(&self, results: &[Array]) -> Option<Mismatch> {
         self.outputs.iter().zip(results).enumerate().find_map(|(output, (expected, result))| {
-            let is_wrong = |&at: &usize| {
-                let error = expected.error_at(at, result);
-                error > expected.allowed[at] || error.is_infinite()
-            };
+            let is_wrong = |&at: &usize| !expected.accepts(at, result);
             let mut wrong = (0..result.len()).filter(is_wrong);
             let position = wrong.next()?;
             let description = format!(
@@ -98,10 +97,15 @@ impl Expected {
     }
 
     fn error_at(&self, position: usize, result: &Array) -> f64 {
-        let got = result.get(position);
-        let as_typed =
-            self.as_typed.as_ref().map_or(f64::INFINITY, |as_typed| distance(&got, &as_typed.get(position)));
-        distance(&got, &self.rounded(position, result.dtype())).min(as_typed)
+        distance(&result.get(position), &self.rounded(position, result.dtype()))
+    }
+
+    /// An overflow is a fault even if the fallback shares it.
+    fn accepts(&self, position: usize, result: &Array) -> bool {
+        let error = self.error_at(position, result);
+        let from_typed = |as_typed: &Array| distance(&result.get(position), &as_typed.get(position));
+        let least = self.as_typed.as_ref().map_or(error, |as_typed| from_typed(as_typed).min(error));
+        error.is_finite() && least <= self.allowed[position]
     }
 }
 
