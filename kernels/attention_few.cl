@@ -4,12 +4,12 @@
 INLINE int ${kernel}_row_of(uint tid, int i) { return i; }
 INLINE int ${kernel}_column_of(uint tid, int j) { return tid; }
 
-// Reduces four values over the items whose ids differ by multiples of `lane_stride`.
-INLINE void ${kernel}_reduce_lanes(const ${kernel}_Group group, float values[4], bool is_max, uint lane_stride) {
+INLINE void ${kernel}_all_reduce(const ${kernel}_Group group, float values[4], bool is_max) {
     __local ulong4 *const smem = group.smem;
     const uint tid = group.tid;
-    const uint lane = tid / lane_stride;
-    const uint lanes = $GROUP_SIZE / lane_stride;
+    const uint lane = tid;
+    const uint lanes = $GROUP_SIZE;
+    const uint lane_stride = 1;
     float4 four = (float4)(values[0], values[1], values[2], values[3]);
     #define COMBINE(a, b) (is_max ? fmax(a, b) : a + b)
     ALL_REDUCE_WARPS(float4, four, COMBINE)
@@ -18,10 +18,6 @@ INLINE void ${kernel}_reduce_lanes(const ${kernel}_Group group, float values[4],
     values[1] = four.y;
     values[2] = four.z;
     values[3] = four.w;
-}
-
-INLINE void ${kernel}_all_reduce(const ${kernel}_Group group, float values[4], bool is_max) {
-    ${kernel}_reduce_lanes(group, values, is_max, 1);
 }
 
 // They follow the memory of the reductions.

@@ -21,16 +21,17 @@ INLINE void ${kernel}_${SPACE}_dots(
     $parameters, const ${kernel}_Group group, int tile, const uint4 *held, float dots[4][1]
 ) {
     __local const float4 *const rows = (__local const float4 *)(group.smem + $ROWS_START);
-    const int line = min(tile + (int)group.tid, group.end - 1);
-    __global const $S *const column = ${kernel}_${SPACE}_column($arguments, group, line);
     float4 sums = 0;
-    #pragma unroll 16
-    for (int d = 0; d < $DEPTH; d += 4) {
-        const float4 four = $widen(${kernel}_${SPACE}_load4(column, d));
-        sums = fma(rows[d], (float4)four.x, sums);
-        sums = fma(rows[d + 1], (float4)four.y, sums);
-        sums = fma(rows[d + 2], (float4)four.z, sums);
-        sums = fma(rows[d + 3], (float4)four.w, sums);
+    if (tile + (int)group.tid < group.end) {
+        __global const $S *const column = ${kernel}_${SPACE}_column($arguments, group, tile + group.tid);
+        #pragma unroll 16
+        for (int d = 0; d < $DEPTH; d += 4) {
+            const float4 four = $widen(${kernel}_${SPACE}_load4(column, d));
+            sums = fma(rows[d], (float4)four.x, sums);
+            sums = fma(rows[d + 1], (float4)four.y, sums);
+            sums = fma(rows[d + 2], (float4)four.z, sums);
+            sums = fma(rows[d + 3], (float4)four.w, sums);
+        }
     }
     dots[0][0] = sums.x;
     dots[1][0] = sums.y;
@@ -45,9 +46,9 @@ INLINE void ${kernel}_${SPACE}_accumulate(
     barrier(CLK_LOCAL_MEM_FENCE);
     WEIGHTS[group.tid] = (float4)(weights[0][0], weights[1][0], weights[2][0], weights[3][0]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll 16
-    for (int n = 0; n < $SHARERS; n++) {
-        const int at = group.tid / $SHARERS + n * ($COLUMNS / $SHARERS);
+    enum { SETS = $COLUMNS / $SHARERS, IN_FLIGHT = $SHARERS < 8 ? $SHARERS : 8 };
+    for (int first = 0; first < $COLUMNS && tile + first < group.end; first += IN_FLIGHT * SETS) FOR_EACH(n, IN_FLIGHT) {
+        const int at = first + n * SETS + group.tid / $SHARERS;
         // A load that has no branch around it need not wait for the one before.
         __global const $S *const column = ${kernel}_${SPACE}_column($arguments, group, min(tile + at, group.end - 1));
         const float4 loaded = $widen(${kernel}_${SPACE}_load4(column, group.tid % $SHARERS * 4));
@@ -59,10 +60,24 @@ INLINE void ${kernel}_${SPACE}_accumulate(
     }
 }
 
+// The sets' sums take the place of all else in local memory.
 INLINE void ${kernel}_${SPACE}_store($parameters, const ${kernel}_Group group, float sums[4][4]) {
-    FOR_EACH(i, $STORED_ROWS) {
-        ${kernel}_reduce_lanes(group, sums[i], false, $SHARERS);
-        if (group.first_row + i < $rows && group.tid < $SHARERS)
-            ${kernel}_${SPACE}_store4(${kernel}_${SPACE}_result($arguments, group, i), 4 * group.tid, sums[i]);
+    __local float4 *const of_sets = (__local float4 *)group.smem;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_EACH(i, $STORED_ROWS) of_sets[i * $GROUP_SIZE + group.tid] = (float4)(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const int sharer = group.tid % $SHARERS;
+    for (int i = group.tid / $SHARERS; i < $STORED_ROWS && group.first_row + i < $rows; i += $GROUP_SIZE / $SHARERS) {
+        float4 total = 0;
+        #pragma unroll 16
+        for (int set = 0; set < $GROUP_SIZE / $SHARERS; set++) total += of_sets[i * $GROUP_SIZE + set * $SHARERS + sharer];
+        const float four[4] = {total.x, total.y, total.z, total.w};
+        ${kernel}_${SPACE}_store4(${kernel}_${SPACE}_result($arguments, group, i), 4 * sharer, four);
     }
+}
+
+INLINE void ${kernel}_${SPACE}_prefetch($parameters, const ${kernel}_Group group) {
+    #pragma unroll 1
+    for (int line = group.begin + group.tid; line < min(group.end, group.begin + 4 * $COLUMNS); line += $COLUMNS)
+        prefetch_to_l2(${kernel}_${SPACE}_column($arguments, group, line), $DEPTH * sizeof($S), 0, 1);
 }

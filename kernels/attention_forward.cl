@@ -2,12 +2,23 @@
 //! $maxima, $sums        the addresses of a line's statistics
 //! $ZEROES_EMPTY_ROWS    whether a row that sees nothing gives zeros, and not NaN
 //! $OVERLAPS_TILES       whether a tile's last product runs on into the next one's turn
+//! $STARTS_EARLY         whether, in a sequence, it finds its columns and asks for them before it waits
 //! $IS_LINEAR            whether a score is just a multiple of the product
 INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
     ${kernel}_Group group = ${kernel}_locate($arguments, item, smem);
     uint4 queries[${kernel}_qk_HELD];
+#if $STARTS_EARLY
+    group = ${kernel}_skip_hidden($arguments, group);
+    if (item.awaited > 0) {
+        ${kernel}_qk_prefetch($arguments, group);
+        ${kernel}_v_prefetch($arguments, group);
+    }
+    await_earlier_stage(item);
+    ${kernel}_qk_hold($arguments, group, queries);
+#else
     ${kernel}_qk_hold($arguments, group, queries);
     group = ${kernel}_skip_hidden($arguments, group);
+#endif
     PIPELINE(start, group.begin);
 
     // Beside tensor cores each instruction counts. So a positive scale waits to join the exponent's own, and the
@@ -80,7 +91,7 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
         const int line = ROW;
         if (line < $rows && ${kernel}_column_of(group.tid, 0) == 0) {
             *$maxima = maxima[i];
-            *$sums = shifts[i] < maxima[i] ? sums[i] * EXP(shifts[i] - maxima[i]) : sums[i];
+            *$sums = max_lag > 0 && shifts[i] < maxima[i] ? sums[i] * EXP(shifts[i] - maxima[i]) : sums[i];
         }
         const float reciprocal = 1 / sums[i];
         const bool is_zero = $ZEROES_EMPTY_ROWS && sums[i] == 0;

@@ -15,6 +15,7 @@
 //! $shared_elements       statements for the vectors at `col`
 //! $products              statements for the matrices there, which add to the accumulators
 //! $packed_products       matvec_packed.cl in place of those two, if the matrices are quantised
+//! $packed_parts          the parts of a row that it deals to the lanes, or else 0
 //! $to_partials, $to_heads, $to_totals   the three stages of reducing the accumulators across lanes
 //! $epilogue              statements that finish a `row` and store it
 INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *smem) {
@@ -65,9 +66,11 @@ INLINE void ${kernel}_work($parameters, const WorkItem item, __local ulong4 *sme
             $products
         END
     END
-    FOR_EACH_ROW
-        $to_partials
-    END
+    if (lane >= $packed_parts) {
+        FOR_EACH_ROW
+            $to_partials
+        END
+    }
     $packed_products
 
     // Sixteen items fold each row's lanes, and then one folds those.

@@ -1,6 +1,6 @@
-//! The products of matvec.cl with quantised matrices. It adds to the lanes' partial results in local memory.
+//! The products of matvec.cl with quantised matrices. It keeps the lanes' partial results in local memory.
 //!
-//! $Index, $row_len     as in matvec.cl
+//! $Index, $parts       the unsigned type of positions, and the parts of a row
 //! $ROWS                the rows of an item
 //! $WORDS               the words of nibbles that a lane takes from a row at a time
 //! $SPAN                the bytes whose low nibbles are one run of elements. Their high nibbles are the next run
@@ -8,8 +8,8 @@
 //! $shared_elements     statements that compute those, for the four elements from `col` on
 //! $row_values          statements for a `row` that come before its reductions
 //! $products            statements for the matrices at `col`, which add to the row's totals
-//! $to_partials         statements that add those to the partial results
-for ($Index part = lane; part < $row_len / (8 * $WORDS); part += lanes) {
+//! $to_partials         statements that add those to the partial results, which a lane's first part starts
+for ($Index part = lane; part < $parts; part += lanes) {
     const $Index nibble_byte = part * 4 * $WORDS;
     #define FOR_EACH_QUAD _Pragma("unroll") for (uint quad = 0; quad < 2 * $WORDS; quad++) { \
         const uint word = quad / 2, high = quad % 2; \

@@ -24,6 +24,8 @@ typedef struct {
     // In a sequence, a count of ended groups and the value to wait for. See sequence.cl.
     __global uint *ended;
     uint awaited;
+    // Whether an earlier stage may have written any of its inputs.
+    bool follows_writers;
 } WorkItem;
 
 INLINE WorkItem this_item() {
@@ -163,27 +165,25 @@ INLINE void report_fault(volatile __global uint *fault, int site, long value) {
     barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
 }
 
-// The same in another order, where `lanes` and `lane_stride` are constant powers of two that span whole warps of 32.
+// The same in another order, where the lanes are neighbours, and their count is a constant power of two from 32 up.
 // NVIDIA's warps exchange registers, which takes a fraction of the time.
 #ifdef IS_NVIDIA
 #define ALL_REDUCE_WARPS(T, acc, combine) {                                                             \
     _Pragma("unroll")                                                                                   \
-    for (uint step = 16; step >= lane_stride; step /= 2) {                                              \
+    for (uint step = 16; step > 0; step /= 2) {                                                         \
         union { T value; uint words[sizeof(T) / 4]; } other = {acc};                                    \
         _Pragma("unroll")                                                                               \
         for (uint word = 0; word < sizeof(T) / 4; word++)                                               \
             asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(other.words[word]) : "r"(step)); \
         acc = combine(acc, other.value);                                                                \
     }                                                                                                   \
-    const uint warp_lanes = max(32 / lane_stride, 1u);                                                  \
-    const uint span = lanes * lane_stride;                                                              \
-    if (lanes > warp_lanes) {                                                                           \
-        __local T *const partials = (__local T *)smem + (tid - tid % span) / warp_lanes + tid % lane_stride; \
-        if (lane % warp_lanes == 0) partials[lane / warp_lanes * lane_stride] = acc;                    \
+    if (lanes > 32) {                                                                                   \
+        __local T *const partials = (__local T *)smem + (tid - lane) / 32;                              \
+        if (lane % 32 == 0) partials[lane / 32] = acc;                                                  \
         barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
         acc = partials[0];                                                                              \
         _Pragma("unroll")                                                                               \
-        for (uint warp = 1; warp < lanes / warp_lanes; warp++) acc = combine(acc, partials[warp * lane_stride]); \
+        for (uint warp = 1; warp < lanes / 32; warp++) acc = combine(acc, partials[warp]);              \
         barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
     }                                                                                                   \
 }

@@ -12,6 +12,11 @@ INLINE WorkItem in_stage(WorkItem item, __global uint *fault, uint stage, uint g
     return item;
 }
 
+INLINE WorkItem after_writers(WorkItem item) {
+    item.follows_writers = true;
+    return item;
+}
+
 // An acquire empties the first-level cache, so only the last load is one. After many seconds, it fails the launch.
 INLINE void await_earlier_stage(const WorkItem item) {
     if (item.awaited == 0) return;
@@ -38,6 +43,13 @@ INLINE void end_sequence(__global uint *fault, uint last_stage, uint groups) {
         for (uint stage = 0; stage <= last_stage; stage++) *ended_groups(fault, stage) = 0;
 }
 
+// `sharers` items ask for these bytes together, while their group waits anyway. OpenCL's own `prefetch` does nothing here.
+INLINE void prefetch_to_l2(__global const void *start, uint bytes, uint sharer, uint sharers) {
+    for (uint offset = 64 * sharer; offset < bytes; offset += 64 * sharers)
+        asm volatile("prefetch.global.L2 [%0];" :: "l"((__global const uchar *)start + offset));
+}
+
 #else
 INLINE void await_earlier_stage(const WorkItem item) {}
+INLINE void prefetch_to_l2(__global const void *start, uint bytes, uint sharer, uint sharers) {}
 #endif

@@ -114,86 +114,100 @@ INLINE uint placed_nibbles(uint nibbles, uint high, uint bits) {
     return (high ? nibbles >> (bits - 3) : nibbles << (7 - bits)) & 0x0F0F0F0Fu << (7 - bits);
 }
 
-// `scale * quant - minimum`, for the low or high nibbles. NVIDIA's GPUs have few integer units. So there a mask makes two
-// nibbles subnormal float16s, which other units widen.
-INLINE float4 scaled_nibbles(uint nibbles, uint high, float scale, float minimum) {
+// Four elements of four bits, each of which is `scale * quant - minimum`. The quants are exact.
+typedef struct { float4 quants; float scale, minimum; } Nibbles;
+
+// The low or high ones of a word. NVIDIA's GPUs have few integer units. So there a mask makes two nibbles subnormal
+// float16s, which other units widen.
+INLINE Nibbles nibbles_in(uint word, uint high, float scale, float minimum) {
 #ifdef IS_NVIDIA
-    float quants[4];
+    float tiny[4];
     #pragma unroll
     for (uint odd = 0; odd < 2; odd++)
         asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
-            : "=f"(quants[odd]), "=f"(quants[2 + odd]) : "r"(nibbles >> 8 * odd & 0x000F000Fu << 4 * high));
-    const float4 tiny = (float4)(quants[0], quants[1], quants[2], quants[3]);
-    return fma(tiny, (float4)(scale * (high ? 0x1p20f : 0x1p24f)), (float4)(-minimum));
+            : "=f"(tiny[odd]), "=f"(tiny[2 + odd]) : "r"(word >> 8 * odd & 0x000F000Fu << 4 * high));
+    const Nibbles four = {(float4)(tiny[0], tiny[1], tiny[2], tiny[3]), scale * (high ? 0x1p20f : 0x1p24f), minimum};
 #else
-    return scaled_quants(placed_nibbles(nibbles, high, 4), 4, scale, 0, minimum);
+    const Nibbles four = {with_each_byte(0x40, 2, placed_nibbles(word, high, 4)) - 2, scale * 8, minimum};
 #endif
+    return four;
 }
+
+INLINE float4 scaled_nibbles(Nibbles four) { return fma(four.quants, (float4)(four.scale), (float4)(-four.minimum)); }
+
+// The words of a lane share a scale and a minimum, so those apply once, to these sums. All rows share the second.
+typedef struct { float products, factors; } NibbleSums;
+
+INLINE void add_nibble_products(NibbleSums *sums, Nibbles four, float4 factors) {
+    sums->products = fma(four.quants.x, factors.x, sums->products);
+    sums->products = fma(four.quants.y, factors.y, sums->products);
+    sums->products = fma(four.quants.z, factors.z, sums->products);
+    sums->products = fma(four.quants.w, factors.w, sums->products);
+    sums->factors += (factors.x + factors.y) + (factors.z + factors.w);
+}
+
+INLINE float add_scaled_sums(float total, NibbleSums sums, Nibbles four) {
+    return fma(sums.products, four.scale, fma(sums.factors, -four.minimum, total));
+}
+
+INLINE float streamed_half(__global const uchar *at) { return from_float16(STREAM(ushort, at)); }
 
 // From a block that is aligned to two bytes only.
 INLINE uint word_at(__global const uchar *block, uint offset) {
-    return upsample(FIELD(ushort, block + offset, 2), FIELD(ushort, block + offset, 0));
+    return upsample(STREAM(ushort, block + offset + 2), STREAM(ushort, block + offset));
 }
 
 // One of `words` that are loaded together.
 INLINE uint word_among(__global const uchar *start, uint words, uint word) {
-    const uint4 all = words == 4 ? FIELD(uint4, start, 0) : words == 2 ? FIELD(uint2, start, 0).xyxy : (uint4)(FIELD(uint, start, 0));
+    const uint4 all = words == 4 ? STREAM(uint4, start) : words == 2 ? STREAM(uint2, start).xyxy : (uint4)(STREAM(uint, start));
     return word == 0 ? all.x : word == 1 ? all.y : word == 2 ? all.z : all.w;
 }
 
 INLINE float4 quad_q8_0(QUAD_PARAMETERS) {
-    const float scale = half_at(block, 0);
+    const float scale = streamed_half(block);
     const float4 raised = with_each_byte(0x47, 1, word_at(block + first, 2 + 16 * high + 4 * word) ^ 0x80808080u);
     return fma(raised, (float4)(scale), (float4)(scale * -(0x1p15f + 128)));
 }
 
-INLINE float4 quad_q4_0(QUAD_PARAMETERS) {
-    return scaled_nibbles(word_at(block + first, 2 + 4 * word), high, half_at(block, 0), 8 * half_at(block, 0));
+INLINE Nibbles nibbles_q4_0(QUAD_PARAMETERS) {
+    return nibbles_in(word_at(block + first, 2 + 4 * word), high, streamed_half(block), 8 * streamed_half(block));
 }
 
-INLINE float4 quad_q4_1(QUAD_PARAMETERS) {
-    return scaled_nibbles(FIELD(uint, block + first, 4 + 4 * word), high, half_at(block, 0), -half_at(block, 2));
+INLINE Nibbles nibbles_q4_1(QUAD_PARAMETERS) {
+    return nibbles_in(STREAM(uint, block + first + 4 + 4 * word), high, streamed_half(block), -streamed_half(block + 2));
 }
 
 // In a block of 32, the nibbles follow the fifth bits.
 INLINE uint placed_five_bits(__global const uchar *fifth_bits, uint first, uint word, uint high) {
-    const uint four_bits = FIELD(ushort, fifth_bits, 2 * high) >> (first + 4 * word) & 15;
+    const uint four_bits = STREAM(ushort, fifth_bits + 2 * high) >> (first + 4 * word) & 15;
     // The product has a copy of the four bits for each byte.
     const uint spread = four_bits * (0x00204081u << 6) & 0x40404040u;
     return placed_nibbles(word_at(fifth_bits + first, 4 + 4 * word), high, 5) | spread;
 }
 
 INLINE float4 quad_q5_0(QUAD_PARAMETERS) {
-    return scaled_quants(placed_five_bits(block + 2, first, word, high), 5, half_at(block, 0), 16, 0);
+    return scaled_quants(placed_five_bits(block + 2, first, word, high), 5, streamed_half(block), 16, 0);
 }
 
 INLINE float4 quad_q5_1(QUAD_PARAMETERS) {
-    return scaled_quants(placed_five_bits(block + 4, first, word, high), 5, half_at(block, 0), 0, -half_at(block, 2));
+    return scaled_quants(placed_five_bits(block + 4, first, word, high), 5, streamed_half(block), 0, -streamed_half(block + 2));
 }
 
-INLINE float4 quad_q4_k(QUAD_PARAMETERS) {
-    const float2 scales = group_scales(FIELD(uint4, block, 0), first / 32, high);
-    return scaled_nibbles(word_among(block + 16 + first, words, word), high, scales.x, scales.y);
+INLINE Nibbles nibbles_q4_k(QUAD_PARAMETERS) {
+    const float2 scales = group_scales(STREAM(uint4, block), first / 32, high);
+    return nibbles_in(word_among(block + 16 + first, words, word), high, scales.x, scales.y);
 }
 
 INLINE float4 quad_q5_k(QUAD_PARAMETERS) {
-    const float2 scales = group_scales(FIELD(uint4, block, 0), first / 32, high);
+    const float2 scales = group_scales(STREAM(uint4, block), first / 32, high);
     const uint fifth_bits = word_among(block + 16 + first % 32, words, word) >> first / 32 * 2 << (6 - high) & 0x40404040u;
     const uint quants = placed_nibbles(word_among(block + 48 + first, words, word), high, 5) | fifth_bits;
     return scaled_quants(quants, 5, scales.x, 0, scales.y);
 }
 
 INLINE float4 quad_q6_k(QUAD_PARAMETERS) {
-    const float scale = half_at(block, 208) * (char)(block + first / 64 * 8 + first % 64 / 16)[192 + 4 * high];
+    const float scale = streamed_half(block + 208) * (char)(block + first / 64 * 8 + first % 64 / 16)[192 + 4 * high];
     const uint all_upper_bits = word_at(block + first / 64 * 32 + first % 32, 128 + 4 * word) >> first / 32 % 2 * 2;
     const uint upper_bits = all_upper_bits << (high ? 1 : 5) & 0x60606060u;
     return scaled_quants(placed_nibbles(word_at(block + first, 4 * word), high, 6) | upper_bits, 6, scale, 32, 0);
-}
-
-// `sharers` items ask for these bytes together. OpenCL's own `prefetch` does nothing on NVIDIA's GPUs.
-INLINE void prefetch_to_l2(__global const uchar *start, uint bytes, uint sharer, uint sharers) {
-#ifdef IS_NVIDIA
-    for (uint offset = 64 * sharer; offset < bytes; offset += 64 * sharers)
-        asm volatile("prefetch.global.L2 [%0];" :: "l"(start + offset));
-#endif
 }

@@ -8,6 +8,7 @@ use opencl3::device::{CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device};
 use opencl3::error_codes::ClError;
 use opencl3::program::Program;
 
+use crate::evaluator::Limits;
 use crate::evaluator::opencl::codegen::{Dialect, Source, program_text};
 
 /// Some drivers print warnings.
@@ -55,15 +56,18 @@ impl Unit {
 }
 
 /// What every program for a device is built with.
-pub fn common_options(device: Device, is_nvidia: bool) -> Result<String, ClError> {
+pub fn common_options(device: Device, limits: Option<&Limits>) -> Result<String, ClError> {
     let mut options = String::from(NO_WARNINGS);
     // Without this, `6 / 3` may be a little under 2.
     if device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
         options += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
     // One register more leaves room for one matmul group on each compute unit rather than two.
-    if is_nvidia {
+    if let Some(limits) = limits.filter(|limits| limits.is_nvidia) {
         options += " -cl-nv-maxrregcount=128 -DIS_NVIDIA";
+        if limits.has_mma {
+            options += " -DHAS_CACHE_HINTS";
+        }
     }
     Ok(options)
 }

@@ -129,7 +129,7 @@ impl Builder {
         };
         Ok(Builder(Arc::new(Shared {
             compiler: Compiler { context, device: handle },
-            options: compiler::common_options(handle, is_nvidia)?,
+            options: compiler::common_options(handle, device.limits.as_ref())?,
             position: helper::position_of(handle, &identity),
             identity,
             cache: BinaryCache::new(files::cache_folder()),

@@ -13,7 +13,7 @@ use super::template::{Code, template};
 use super::{Argument, GROUP_SIZE, Machine, Request, Variant};
 use crate::evaluator::Limits;
 use crate::evaluator::opencl::geometry::Geometry;
-use crate::plan::{Step, Task};
+use crate::plan::{BufferId, Step, Task};
 use crate::tuner::Lws;
 
 template! {
@@ -51,7 +51,7 @@ struct Call {
     /// The width of the member's range in groups, unless it is known to have no depth.
     groups_x: Option<Extent>,
     local_size: Lws,
-    /// Its function waits for the earlier stage itself, once it has asked for its matrices.
+    /// Its function waits for the earlier stage itself, once it has asked for its matrices or its keys.
     waits_itself: bool,
 }
 
@@ -86,6 +86,7 @@ impl Blueprint for Bundle<'_> {
                     item = waiting(&item);
                 } else if stage > 0 {
                     dispatch.push_str(&format!("await_earlier_stage({});\n    ", waiting("item")));
+                    item = format!("after_writers({item})");
                 }
                 dispatch.push_name();
                 dispatch.push_str(&format!(
@@ -178,11 +179,19 @@ fn with_most_rows(variant: Variant, member: &Step, limits: &Limits) -> Variant {
     Variant::MatVec(tilings.max_by_key(|tiling| tiling.rows).expect("the usual one is among them"))
 }
 
-/// Whether it is a product with matrices that the sequence does not write.
+/// Whether it has work to do before it waits, on buffers that the sequence does not write.
 fn can_start_early(member: &Step, variant: &Variant, sequence: &Step) -> bool {
-    let (Variant::MatVec(_), Task::Fused(kernel)) = (variant, &member.task) else { return false };
-    matvec::early_reads(kernel)
-        .all(|buffer| sequence.buffers[..sequence.reads].contains(&member.buffers[buffer]))
+    let is_unchanged =
+        |buffer: BufferId| sequence.buffers[..sequence.reads].contains(&member.buffers[buffer]);
+    match (variant, &member.task) {
+        (Variant::MatVec(_), Task::Fused(kernel)) => matvec::early_reads(kernel).all(is_unchanged),
+        (Variant::Attention(tiling), Task::Attention(attention)) if tiling.starts_early() => {
+            let ranges = attention.visible_ranges.iter();
+            let mut bounds = ranges.flat_map(|ranges| [&ranges.starts, &ranges.ends, &ranges.counts]);
+            bounds.all(|rows| is_unchanged(rows.buffer))
+        }
+        _ => false,
+    }
 }
 
 /// A member's first variant that can run in groups of the bundle's size, and the shape of those. Launched alone

@@ -32,6 +32,7 @@ pub fn program_text(sources: &[&Source]) -> String {
     let mut prelude = Code::default();
     prelude.push_str(kernel_file!("prelude.cl"));
     prelude.push_code(&Stages { COUNT_PITCH }.fill());
+    prelude.push_str(kernel_file!("streaming.cl"));
     prelude.push_code(&IntegerOps { T: "int", U: "uint", IS_SIGNED: true }.fill());
     prelude.push_code(&IntegerOps { T: "long", U: "ulong", IS_SIGNED: true }.fill());
     prelude.push_code(&IntegerOps { T: "ulong", U: "ulong", IS_SIGNED: false }.fill());

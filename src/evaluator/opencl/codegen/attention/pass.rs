@@ -14,6 +14,7 @@ const STATISTICS_BYTES: usize = 3 * size_of::<f32>();
 template! {
     struct Forward in "attention_forward.cl" with Shared {
         IS_LINEAR: bool,
+        STARTS_EARLY: bool,
         ZEROES_EMPTY_ROWS: bool,
         maxima: String,
         sums: String,
@@ -52,6 +53,7 @@ impl Pass {
         Pass(match &attention.pass {
             AttentionPass::Forward { maxima, sums, zeroes_empty_rows, .. } => Template::Forward(Forward {
                 IS_LINEAR: is_linear(attention),
+                STARTS_EARLY: tiling.starts_early(),
                 ZEROES_EMPTY_ROWS: *zeroes_empty_rows,
                 maxima: operands.address(maxima, extents),
                 sums: operands.address(sums, extents),

@@ -101,8 +101,13 @@ pub fn sharers(depth: usize) -> usize {
     depth.div_ceil(VECTOR).next_power_of_two()
 }
 
-/// For a few rows: a vector of each item for reductions and one for weights, and then the rows of these spaces.
+/// For a few rows. At the end, each item passes on a vector of sums for each of those.
 pub fn few_bytes(tiling: &Tiling, depths: &[usize]) -> usize {
+    end_of_rows(tiling, depths).max(tiling.rows * tiling.group_size() * VECTOR_BYTES)
+}
+
+/// A vector of each item for reductions and one for weights come first, and then the rows of these spaces.
+fn end_of_rows(tiling: &Tiling, depths: &[usize]) -> usize {
     let rows: usize = depths.iter().map(|depth| depth.next_multiple_of(VECTOR)).sum();
     (2 * tiling.group_size() + rows) * VECTOR_BYTES
 }
@@ -118,7 +123,7 @@ pub fn few(shared: &Shared, tiling: &Tiling, spaces: &[Space; 2]) -> Code {
         DEPTH: space.depth,
         SHARERS: sharers(space.depth),
         STORED_ROWS: stored_rows,
-        ROWS_START: few_bytes(tiling, &depths[..position]) / SMEM_UNIT_BYTES,
+        ROWS_START: end_of_rows(tiling, &depths[..position]) / SMEM_UNIT_BYTES,
     };
     Few { spaces: joined(spaces.iter().enumerate().map(|space| products(space).fill(shared))) }.fill(shared)
 }

@@ -197,6 +197,11 @@ impl Tiling {
         }
     }
 
+    /// Whether its forward pass waits for the earlier stages of a sequence itself, once it has read its visible ranges.
+    pub fn starts_early(&self) -> bool {
+        self.method == Method::Few
+    }
+
     pub(super) fn local_bytes(&self, operands: &Operands) -> usize {
         self.method_bytes(operands) + pass::local_bytes(operands, self)
     }

@@ -113,6 +113,17 @@ impl Emitter<'_> {
         format!("{is_vector} ? {whole} : ({vector})({})", scalars.join(","))
     }
 
+    /// The same for data that is read only once, if it is an aligned vector of four words.
+    pub fn streamed_vector(&self, reg: Reg, width: usize) -> Option<String> {
+        let buffer = self.loaded_buffer(reg);
+        let address = self.address(reg);
+        let bytes = buffer_dtype(self.step, buffer).width() * width;
+        (bytes == size_of::<[u32; 4]>() && matches!(address.is_vector, Flag::Always)).then(|| {
+            let vector = self.vector_type(buffer, width);
+            format!("as_{vector}(stream_unless_written(item, b{buffer} + {}))", self.offset(address, 0))
+        })
+    }
+
     /// Declares a load's variables, given such an expression.
     pub fn elements_of(&self, reg: Reg, width: usize, vector: &str) -> String {
         let dtype = buffer_dtype(self.step, self.loaded_buffer(reg));

@@ -55,6 +55,7 @@ template! {
         shared_elements: String,
         products: String,
         packed_products: Code,
+        packed_parts: String,
         to_partials: String,
         to_heads: String,
         to_totals: String,
@@ -112,7 +113,13 @@ impl Writer<'_> {
 
     fn loads(&self, shared: bool) -> String {
         let load = |&reg: &Reg| {
-            format!("{} = {};\n", self.held(reg), self.emitter.loaded_vector(reg, self.tiling.width))
+            let width = self.tiling.width;
+            let streamed = if shared { None } else { self.emitter.streamed_vector(reg, width) };
+            format!(
+                "{} = {};\n",
+                self.held(reg),
+                streamed.unwrap_or_else(|| self.emitter.loaded_vector(reg, width))
+            )
         };
         self.loads.iter().filter(|&&reg| self.is_shared[reg] == shared).map(load).collect()
     }
@@ -213,6 +220,7 @@ impl Blueprint for Writer<'_> {
             shared_elements: String::new(),
             products: String::new(),
             packed_products: Code::default(),
+            packed_parts: "0".into(),
             to_partials,
             to_heads,
             to_totals,
@@ -221,6 +229,7 @@ impl Blueprint for Writer<'_> {
         };
         if let Some(words) = self.tiling.words {
             template.packed_products = self.packed_products(words);
+            template.packed_parts = self.packed_parts(words);
         } else {
             template.shared_elements = self.elements(&self.products, true);
             template.products = self.elements(&self.products, false);

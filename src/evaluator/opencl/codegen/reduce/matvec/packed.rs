@@ -1,9 +1,9 @@
 //! Writes the products with the rows of quantised matrices, in which each lane unpacks whole words of a block.
 
 use super::Writer;
+use super::tiling::WORD_LEN;
 use crate::array::{BlockType, ComputeType};
 use crate::evaluator::opencl::codegen::addressing::VECTOR;
-use crate::evaluator::opencl::codegen::extents::Extent;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 use crate::graph::{Binary, Reduction};
 use crate::plan::{Kernel, Level, MatVec, Opcode, Pass, Reg};
@@ -11,7 +11,7 @@ use crate::plan::{Kernel, Level, MatVec, Opcode, Pass, Reg};
 template! {
     struct Loop in "matvec_packed.cl" {
         Index: &'static str,
-        row_len: Extent,
+        parts: String,
         ROWS: usize,
         WORDS: usize,
         SPAN: usize,
@@ -30,6 +30,12 @@ fn span_of(block_type: BlockType) -> usize {
         BlockType::Q4_K | BlockType::Q5_K => 32,
         BlockType::Q6_K => 64,
     }
+}
+
+/// Whether a product may leave the scale and the minimum to its sums. Wider quants are unpacked with a large offset, which
+/// would cancel in those.
+fn has_only_nibbles(block_type: BlockType) -> bool {
+    matches!(block_type, BlockType::Q4_0 | BlockType::Q4_1 | BlockType::Q4_K)
 }
 
 /// The registers that some reductions compute for each element.
@@ -92,12 +98,17 @@ impl Writer<'_> {
         code
     }
 
+    /// How many times a row holds what a lane takes at a time.
+    pub(super) fn packed_parts(&self, words: usize) -> String {
+        format!("{} / {}", self.row_len, WORD_LEN * words)
+    }
+
     fn packed_loop(&self, products: &[Reg], span: usize, words: usize) -> Loop {
         let emitter = &self.emitter;
         let work = element_work(emitter.kernel(), products);
         let mut template = Loop {
             Index: emitter.index_type(),
-            row_len: self.row_len,
+            parts: self.packed_parts(words),
             ROWS: self.tiling.rows,
             WORDS: words,
             SPAN: span,
@@ -124,8 +135,19 @@ impl Writer<'_> {
             let (_, combine, identity) = emitter.reduction(reg);
             let partial = self.own_partial(reg);
             template.row_values += &format!("float total{reg} = {identity};\n");
-            template.products += &self.quad_accumulation(reg);
-            template.to_partials += &format!("{partial} = {combine}({partial}, total{reg});\n");
+            if let Some([nibbles, factor]) = self.nibble_product(reg) {
+                template.row_values += &format!("NibbleSums sums{reg}[2] = {{{{0, 0}}, {{0, 0}}}};\n");
+                let factors = (0..VECTOR).map(|element| emitter.variable(factor, element));
+                template.products += &format!(
+                    "add_nibble_products(sums{reg} + high, nibbles{nibbles}, (float4)({}));\n\
+                     if (word == {words} - 1) total{reg} = add_scaled_sums(total{reg}, sums{reg}[high], nibbles{nibbles});\n",
+                    factors.collect::<Vec<_>>().join(", ")
+                );
+            } else {
+                template.products += &self.quad_accumulation(reg);
+            }
+            template.to_partials +=
+                &format!("{partial} = part < lanes ? total{reg} : {combine}({partial}, total{reg});\n");
         }
         template
     }
@@ -153,24 +175,46 @@ impl Writer<'_> {
         let nibble_bytes = block_type.len() / 2;
         let block = format!("{row} + (size_t)(nibble_byte / {nibble_bytes}) * {bytes}");
         let arguments = format!("{block}, nibble_byte % {nibble_bytes}, {words}, word, high");
-        format!("const float4 w{reg} = quad_{}({arguments});\n", block_type.name())
-            + self.emitter.define(reg, VECTOR, |element| format!("w{reg}.s{element}")).as_str()
+        let name = block_type.name();
+        let quad = if has_only_nibbles(block_type) {
+            format!(
+                "const Nibbles nibbles{reg} = nibbles_{name}({arguments});\n\
+                 const float4 w{reg} = scaled_nibbles(nibbles{reg});\n"
+            )
+        } else {
+            format!("const float4 w{reg} = quad_{name}({arguments});\n")
+        };
+        quad + self.emitter.define(reg, VECTOR, |element| format!("w{reg}.s{element}")).as_str()
+    }
+
+    /// The factors, if it is a sum of products.
+    fn factors(&self, reduction: Reg) -> Option<[Reg; 2]> {
+        let insts = self.emitter.kernel().insts();
+        let term = &insts[insts[reduction].args[0]];
+        let is_dot = insts[reduction].opcode == Opcode::Reduce(Reduction::Sum)
+            && term.opcode == Opcode::Binary(Binary::Mul);
+        is_dot.then(|| [term.args[0], term.args[1]])
+    }
+
+    /// The same, if one of them has only nibbles. That one comes first.
+    fn nibble_product(&self, reduction: Reg) -> Option<[Reg; 2]> {
+        let [left, right] = self.factors(reduction)?;
+        let is_nibbles =
+            |reg| self.packed_row(reg).is_some_and(|(_, block_type)| has_only_nibbles(block_type));
+        [[left, right], [right, left]].into_iter().find(|&[first, _]| is_nibbles(first))
     }
 
     /// Adds four elements to a reduction. A sum of products takes multiply-adds, as in a matmul.
     fn quad_accumulation(&self, reduction: Reg) -> String {
-        let insts = self.emitter.kernel().insts();
         let (operand, combine, _) = self.emitter.reduction(reduction);
-        let is_dot = insts[reduction].opcode == Opcode::Reduce(Reduction::Sum)
-            && insts[operand].opcode == Opcode::Binary(Binary::Mul);
         let total = format!("total{reduction}");
         let statement = |element| {
             let value = |reg| self.emitter.variable(reg, element);
-            match insts[operand].args[..] {
-                [left, right] if is_dot => {
+            match self.factors(reduction) {
+                Some([left, right]) => {
                     format!("{total} = fma({}, {}, {total});\n", value(left), value(right))
                 }
-                _ => format!("{total} = {combine}({total}, {});\n", value(operand)),
+                None => format!("{total} = {combine}({total}, {});\n", value(operand)),
             }
         };
         (0..VECTOR).map(statement).collect()

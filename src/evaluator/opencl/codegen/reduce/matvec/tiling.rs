@@ -21,7 +21,7 @@ const MAX_HELD_BYTES: usize = 352;
 /// Of an item, in all its quantised matrices.
 const MAX_PACKED_ROWS: usize = 32;
 /// The elements that a word of nibbles holds.
-const WORD_LEN: usize = 8;
+pub const WORD_LEN: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub struct Tiling {
