@@ -67,7 +67,12 @@ pub struct Runs {
 impl Runs {
     /// Without `merges_nan`, each NaN is a value of its own.
     pub fn of(x: &Tensor, merges_nan: bool) -> Result<Runs> {
-        let flat = flatten(&x.cast(x.dtype)?, 0)?;
+        Runs::by_keys(x, x, merges_nan)
+    }
+
+    /// The keys of strings are integers in the same order, and any other tensor is its own.
+    pub fn by_keys(x: &Tensor, keys: &Tensor, merges_nan: bool) -> Result<Runs> {
+        let flat = flatten(&keys.cast(keys.dtype)?, 0)?;
         let sorted = reduce::sort(&flat, 0, false)?;
         let previous = sorted.shift(0, 1, 0)?;
         let differs = if merges_nan { precedes(&previous, &sorted)? } else { sorted.not_equal(previous)? };
@@ -76,6 +81,9 @@ impl Runs {
     }
 
     pub fn values(&self) -> Result<Tensor> {
+        if self.x.dtype == DType::Text {
+            return flatten(&self.x, 0)?.gather(&self.first_positions()?, 0, false);
+        }
         self.sorted.gather(&self.starts, 0, false)
     }
 

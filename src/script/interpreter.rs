@@ -42,7 +42,7 @@ pub struct Interpreter {
     answer: Answer,
     importer: Importer,
     /// What typed input is called in reports, and how many lines of it came before.
-    pub input_name: &'static str,
+    input_name: &'static str,
     typed_lines: usize,
     pub transcript: Transcript,
 }
@@ -133,6 +133,12 @@ impl Interpreter {
             typed_lines: 0,
             transcript: Transcript::default(),
         }
+    }
+
+    /// Has the input that follows count as a new file.
+    pub fn start_input(&mut self, name: &'static str) {
+        self.input_name = name;
+        self.typed_lines = 0;
     }
 
     pub fn is_unfinished(&self, input: &str) -> bool {

@@ -144,7 +144,7 @@ impl Shell {
 
     /// Runs lines as the prompt would, but stops at the first error.
     pub fn run_piped(&mut self, lines: impl Iterator<Item = io::Result<String>>) -> Result<(), Failure> {
-        self.interpreter.input_name = "<stdin>";
+        self.interpreter.start_input("<stdin>");
         self.runtime.console.reserve_input_for_script();
         let mut pending: Vec<String> = Vec::new();
         for (number, line) in (1..).zip(lines) {

@@ -17,7 +17,7 @@ fn each_mistake_is_explained() {
         ("sofmax(eye(2))", &["`softmax`"]),
         ("eye(2).shpae", &["unknown property", "`shape`"]),
         ("eye(2)[2]", &["index 2", "extent 2"]),
-        ("if eye(2) > 0 { 1 }", &["any(t).eval()", "where"]),
+        ("if eye(2) > 0 { 1 }", &["any(t).item()", "where"]),
         ("[1, 2][argmax([1, 2])]", &["to_i"]),
         ("let x = 2; -x ** 2", &["-(x ** y)", "(-x) ** y"]),
         ("-eye(2).sum() ** 2", &["ambiguous"]),
@@ -62,4 +62,17 @@ fn a_shape_error_at_run_time_names_the_line_that_built_the_node() {
         "let x = placeholder(\"float32\", [-1]);\nlet y = x * [1, 2];\nrun(y, [[x, [1, 2, 3]]]);\n",
     );
     sandbox.run(&["late.rhai"]).fails_with(&["mul", "[3]", "built at late.rhai:2", "late.rhai:3"]);
+}
+
+#[test]
+fn piped_lines_are_counted_apart_from_the_code_before_them() {
+    let output = Sandbox::on(NATIVE).run_with_input(&["-i", "-e", "1"], "let a = 1;\nfoo(1)\n");
+    output.fails_with(&["<stdin>:2:1", "2 │ foo(1)\n  │ ^^^"]);
+}
+
+#[test]
+fn an_error_in_showing_a_value_names_only_the_line_that_built_it() {
+    let output = Sandbox::on(NATIVE).eval("cholesky([[1, 2], [2, 1]])");
+    output.fails_with(&["positive definite"]);
+    assert!(output.stderr.ends_with("(built at <input>:1)\n"), "{}", output.stderr);
 }

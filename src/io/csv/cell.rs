@@ -1,5 +1,7 @@
 //! Tells what the text of one cell means: a number, a boolean, a missing value or text.
 
+use crate::array::Scalar;
+
 const MISSING: [&str; 9] = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "NaN"];
 
 /// Spreadsheets take a cell that starts with this for text.
@@ -75,6 +77,12 @@ pub fn number(cell: &str, decimal: Option<u8>) -> Option<(Number, Mark)> {
         Some(decimal) => Some((plain_number(&without_grouping(cell, decimal.into())?)?, Mark::None)),
         None => Some((plain_number(&cell.replace(',', "."))?, Mark::Comma)),
     }
+}
+
+/// A cell outside its table, where nothing tells what a comma would mean.
+pub fn parse_number(cell: &str) -> Option<Scalar> {
+    let (number, _) = number(cell, None).filter(|(_, mark)| !matches!(mark, Mark::Comma))?;
+    Some(number.integer.map_or(Scalar::Float(number.value), Scalar::Int))
 }
 
 /// The number with a decimal point and no thousands separators, if those stand where they should.

@@ -16,6 +16,7 @@ mod numbers;
 mod rows;
 mod write;
 
+pub use cell::parse_number;
 pub use columns::TableColumn;
 use encoding_rs::Encoding;
 pub use write::{write_columns, write_matrix};

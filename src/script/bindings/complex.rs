@@ -3,6 +3,7 @@
 use num_complex::Complex64;
 use rhai::Dynamic;
 
+use super::strings;
 use crate::array::{Array, DType, Kind, Scalar};
 use crate::error::{Result, place_of};
 use crate::graph::Tensor;
@@ -55,9 +56,13 @@ fn pair_up(real: &Array, imaginary: &Array) -> Result<Option<Array>> {
     Array::from_scalars(DType::C128, dims, values).map(Some)
 }
 
-/// A cast that a script asks for by name. Only that may drop an imaginary part.
+/// A cast that a script asks for by name. Only that may drop an imaginary part, or parse strings.
 pub fn explicit_cast(c: &Call, t: &Tensor, dtype: DType) -> Result<Tensor> {
-    if !t.dtype.is_complex() || !matches!(dtype.kind(), Kind::Int | Kind::Float) {
+    let is_real = matches!(dtype.kind(), Kind::Int | Kind::Float);
+    if is_real && strings::is_fixed_text(t) {
+        return strings::parse(c.runtime(), t, dtype);
+    }
+    if !t.dtype.is_complex() || !is_real {
         return t.cast(dtype);
     }
     let place = place_of(c.graph().context().origin.as_ref());

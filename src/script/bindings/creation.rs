@@ -70,8 +70,8 @@ pub const FUNCTIONS: &[Function] = &[
         "meshgrid([1, 2], [7, 8]) => [[[1, 2], [1, 2]], [[7, 7], [8, 8]]]",
         meshgrid),
     op("cast|astype(t, dtype)",
-        "Converts to another dtype. Fractions are cut toward zero, 0 is false, and dropping an imaginary \
-         part warns.",
+        "Converts to another dtype. Fractions are cut toward zero, 0 is false, strings are parsed, and \
+         dropping an imaginary part warns.",
         r#"cast([1.9, -1.9], "int32") => [1, -1]"#,
         |c| explicit_cast(c, &c.tensor("t")?, c.get("dtype")?)),
     op("bitcast(t, dtype)",

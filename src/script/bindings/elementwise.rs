@@ -1,6 +1,7 @@
 //! Functions of each element, or of each pair under broadcasting. Those declared with `maths` give a plain
 //! number when all their arguments are plain numbers.
 
+use super::strings::sort_keys;
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Tensor, Unary};
@@ -129,19 +130,19 @@ pub const FUNCTIONS: &[Function] = &[
     maths("less(a, b)",
         "The same as `a < b`.",
         "less([1, 2], 2) => [true, false]",
-        |c| binary(c, Binary::Less)),
+        |c| ordering(c, |a, b| a.less(b))),
     maths("less_equal(a, b)",
         "The same as `a <= b`.",
         "less_equal([2, 3], 2) => [true, false]",
-        |c| binary(c, Binary::LessEqual)),
+        |c| ordering(c, |a, b| a.less_equal(b))),
     maths("greater(a, b)",
         "The same as `a > b`.",
         "greater([2, 3], 2) => [false, true]",
-        |c| c.tensor("a")?.greater(c.tensor("b")?)),
+        |c| ordering(c, |a, b| a.greater(b))),
     maths("greater_equal(a, b)",
         "The same as `a >= b`.",
         "greater_equal([1, 2], 2) => [false, true]",
-        |c| c.tensor("a")?.greater_equal(c.tensor("b")?)),
+        |c| ordering(c, |a, b| a.greater_equal(b))),
     maths("logical_and(a, b)",
         "Whether both are true. `a & b` is the same for booleans, and bitwise for integers.",
         "logical_and([true, false], true) => [true, false]",
@@ -192,6 +193,11 @@ pub fn unary(c: &Call, op: Unary) -> Result<Tensor> {
 
 fn binary(c: &Call, op: Binary) -> Result<Tensor> {
     c.tensor("a")?.binary(op, &c.tensor("b")?)
+}
+
+fn ordering(c: &Call, compare: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let [a, b] = sort_keys(c.runtime(), [&c.tensor("a")?, &c.tensor("b")?])?;
+    compare(&a, &b)
 }
 
 fn logical(c: &Call, op: Binary) -> Result<Tensor> {

@@ -51,6 +51,7 @@ mod sound;
 mod special;
 mod state;
 mod statistics;
+mod strings;
 mod subscripts;
 mod tables;
 mod text;

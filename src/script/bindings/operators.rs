@@ -7,7 +7,9 @@ use std::rc::Rc;
 use rhai::{Dynamic, FnNamespace, FuncRegistration, ImmutableString, Module, NativeCallContext, RhaiFunc};
 use smallvec::SmallVec;
 
-use crate::error::{Result, bail, invalid};
+use super::strings::sort_keys;
+use crate::array::DType;
+use crate::error::{Result, bail, invalid, place_of};
 use crate::graph::{Binary, Op, Tensor};
 use crate::ops::{bits, elementwise, linalg};
 use crate::runtime::Runtime;
@@ -45,6 +47,8 @@ const COMPARISONS: [Operator; 6] = [
     (">=", "greater_equal", |t| t[0].greater_equal(&t[1])),
 ];
 
+const ORDERINGS: [&str; 4] = ["<", "<=", ">", ">="];
+
 const PREFIX: [Operator; 2] = [("-", "negate", |t| t[0].neg()), ("!", "logical_not", |t| t[0].not())];
 
 pub fn operand(runtime: &Runtime, value: &Dynamic) -> Result<Tensor> {
@@ -53,13 +57,37 @@ pub fn operand(runtime: &Runtime, value: &Dynamic) -> Result<Tensor> {
 }
 
 /// Builds a user-level node from a call's arguments.
-fn apply(runtime: &Runtime, (_, function, build): Operator, args: &[&mut Dynamic]) -> Result<Tensor> {
+fn apply(runtime: &Runtime, (symbol, function, build): Operator, args: &[&mut Dynamic]) -> Result<Tensor> {
     let first_id = runtime.graph.next_id();
     let mut operands = SmallVec::<[Tensor; 2]>::new();
     for arg in args {
         operands.push(operand(runtime, arg)?);
     }
-    Ok(build(&operands)?.labelled(function, None, operands, first_id))
+    let result = match &operands[..] {
+        [a, b] if a.dtype == DType::Text && ORDERINGS.contains(&symbol) => {
+            build(&sort_keys(runtime, [a, b])?)?
+        }
+        operands => build(operands)?,
+    };
+    if result.dtype == DType::F32 {
+        args.iter()
+            .filter_map(|arg| arg.as_float().ok())
+            .for_each(|number| warn_if_beyond_float32(runtime, number));
+    }
+    Ok(result.labelled(function, None, operands, first_id))
+}
+
+/// Products of physical constants often are.
+fn warn_if_beyond_float32(runtime: &Runtime, number: f64) {
+    let narrow = number as f32;
+    if number.is_normal() && (narrow == 0.0 || narrow.is_infinite()) {
+        let place = place_of(runtime.graph.context().origin.as_ref());
+        let warning = format_args!(
+            "{place}{number:.3e} becomes {narrow} beside a float32 tensor; \
+             start with set_default_dtype(\"float64\")"
+        );
+        runtime.console.warn_once(&format!("{place}beyond float32"), warning);
+    }
 }
 
 pub fn refuse_variable(target: &Tensor, written: &str) -> Result<()> {
@@ -90,6 +118,25 @@ pub fn register(module: &mut Module, env: &Rc<Env>) {
     }
     for operator in PREFIX {
         register_for(module, env, operator, &[tensor]);
+    }
+    let list = "a plain array is never less or greater than a number; write array(list) to compare its items";
+    register_unordered(module, env, array, list);
+    let text = "a string is never less or greater than a number; write parse_float(text)";
+    register_unordered(module, env, TypeId::of::<ImmutableString>(), text);
+}
+
+/// Adds a warning to the `false` that Rhai gives for the order of a number and a value of this type.
+fn register_unordered(module: &mut Module, env: &Rc<Env>, other: TypeId, message: &'static str) {
+    let env = env.clone();
+    let native: Rc<Native> = Rc::new(move |context, _| {
+        env.warn_at(context, message);
+        Ok(false.into())
+    });
+    for symbol in ORDERINGS {
+        for number in [TypeId::of::<i64>(), TypeId::of::<f64>()] {
+            declaration::register(module, symbol, &[other, number], native.clone());
+            declaration::register(module, symbol, &[number, other], native.clone());
+        }
     }
 }
 

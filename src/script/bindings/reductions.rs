@@ -1,5 +1,6 @@
 //! Reductions, scans and sorting, with the readers of `axis` and `keepdims` that other groups share.
 
+use super::strings::sort_keys;
 use crate::array::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Reduction, Tensor, common_dtype};
@@ -89,16 +90,21 @@ pub const FUNCTIONS: &[Function] = &[
     op("sort(t, axis?, #{descending, stable})",
         "Sorts along an axis (the last), with NaN as the largest value.",
         "sort(constant([3, 1, 2])) => [1, 2, 3]",
-        |c| along_axis(c, -1, |t, axis| reduce::sort(t, axis, c.get_or("descending", false)?))),
+        |c| along_axis(c, -1, |t, axis| t.gather(&argsort(c, t, axis)?, axis, true))),
     op("argsort(t, axis?, #{descending, stable})",
         "The positions that would sort it. Equal elements keep their order, whatever `stable` is.",
         "argsort([3, 1, 2]) => [1, 2, 0]",
-        |c| along_axis(c, -1, |t, axis| t.argsort(axis, c.get_or("descending", false)?))),
+        |c| along_axis(c, -1, |t, axis| argsort(c, t, axis))),
     ops("top_k(t, k)",
         "`[values, indices]` of the `k` largest elements along the last axis.",
         "top_k([1, 9, 5], 2) => [[9, 5], [1, 2]]",
         |c| reduce::top_k(&c.tensor("t")?, c.get("k")?)),
 ];
+
+fn argsort(c: &Call, t: &Tensor, axis: isize) -> Result<Tensor> {
+    let [keys] = sort_keys(c.runtime(), [t])?;
+    keys.argsort(axis, c.get_or("descending", false)?)
+}
 
 pub fn axes(c: &Call) -> Result<Option<Vec<isize>>> {
     Ok(c.optional::<OneOrMore<isize>>("axis")?.map(|axes| axes.0))

@@ -15,16 +15,18 @@ use crate::script::engine::env::Env;
 use crate::script::engine::errors::ScriptError;
 use crate::script::engine::open_shapes::row_count;
 use crate::script::engine::rewrite::patterns::UNPACK;
+use crate::script::engine::rewrite::pitfalls::WARN;
 use crate::script::engine::rewrite::small_forms::{BARE_SHIFTS, COMMENTED, FORMAT, REWRITE};
 
 type Body = fn(&Env, &NativeCallContext, &mut [&mut Dynamic]) -> Result<Dynamic, ScriptError>;
 
 pub fn register(module: &mut Module, env: &Rc<Env>) {
-    let functions: [(&str, usize, Body); 6] = [
+    let functions: [(&str, usize, Body); 7] = [
         (UNPACK, 2, unpack),
         (REWRITE, 1, rewrite_for_eval),
         (FORMAT, 2, |_, context, args| context.call_native_fn_raw("format", false, args)),
         (COMMENTED, 2, warn_of_comment),
+        (WARN, 2, warn),
         (BARE_SHIFTS[0].1, 2, |_, context, args| bare_shift(BARE_SHIFTS[0].0, context, args)),
         (BARE_SHIFTS[1].1, 2, |_, context, args| bare_shift(BARE_SHIFTS[1].0, context, args)),
     ];
@@ -98,14 +100,13 @@ fn warn_of_comment(
     args: &mut [&mut Dynamic],
 ) -> Result<Dynamic, ScriptError> {
     if args[0].is::<Tensor>() && args[1].as_bool() == Ok(true) {
-        env.note_origin(context);
-        if let Some(origin) = env.runtime.graph.context().origin.clone() {
-            let warning = format_args!(
-                "{origin}: `//` starts a comment; to divide and round down, write floor_div(a, b)"
-            );
-            env.runtime.console.warn_once(&format!("// at {origin}"), warning);
-        }
+        env.warn_at(context, "`//` starts a comment; to divide and round down, write floor_div(a, b)");
     }
+    Ok(args[0].clone())
+}
+
+fn warn(env: &Env, context: &NativeCallContext, args: &mut [&mut Dynamic]) -> Result<Dynamic, ScriptError> {
+    env.warn_at(context, &args[1].to_string());
     Ok(args[0].clone())
 }
 

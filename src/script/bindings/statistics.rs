@@ -1,6 +1,7 @@
 //! Statistics beyond means and variances, searches, and sets.
 
 use super::reductions::over;
+use super::strings::sort_keys;
 use crate::array::{Array, DType, Scalar};
 use crate::error::{Result, bail};
 use crate::graph::{Reduction, Tensor};
@@ -67,11 +68,11 @@ pub const FUNCTIONS: &[Function] = &[
     op("unique(t)",
         "The distinct values in ascending order, with one NaN at most.",
         "unique([3, 1, 3]) => [1, 3]",
-        |c| Runs::of(&c.tensor("t")?, true)?.values()),
+        |c| runs(c, true)?.values()),
     op("unique_values(t)",
         "The same, but each NaN is a value of its own, as it is in the next three.",
         "unique_values([3, 1, 3]) => [1, 3]",
-        |c| Runs::of(&c.tensor("t")?, false)?.values()),
+        |c| runs(c, false)?.values()),
     ops("unique_counts(t)",
         "`[values, counts]`.",
         "unique_counts([3, 1, 3]) => [[1, 3], [1, 2]]",
@@ -86,8 +87,14 @@ pub const FUNCTIONS: &[Function] = &[
         |c| of_runs(c, &[Runs::values, Runs::first_positions, Runs::inverse, Runs::counts])),
 ];
 
+fn runs(c: &Call, merges_nan: bool) -> Result<Runs> {
+    let t = c.tensor("t")?;
+    let [keys] = sort_keys(c.runtime(), [&t])?;
+    Runs::by_keys(&t, &keys, merges_nan)
+}
+
 fn of_runs(c: &Call, results: &[fn(&Runs) -> Result<Tensor>]) -> Result<Vec<Tensor>> {
-    let runs = Runs::of(&c.tensor("t")?, false)?;
+    let runs = runs(c, false)?;
     results.iter().map(|result| result(&runs)).collect()
 }
 

@@ -10,6 +10,7 @@ use rhai::{Engine, NativeCallContext};
 use super::errors::Errors;
 use super::sources::Sources;
 use super::syntax::Parser;
+use crate::error::place_of;
 use crate::runtime::Runtime;
 
 pub struct Env {
@@ -48,6 +49,13 @@ impl Env {
 
     pub fn clear_states(&self) {
         self.states.take();
+    }
+
+    /// Warns about the calling line, once for each message.
+    pub fn warn_at(&self, context: &NativeCallContext, message: &str) {
+        self.note_origin(context);
+        let warning = format!("{}{message}", place_of(self.runtime.graph.context().origin.as_ref()));
+        self.runtime.console.warn_once(&warning, &warning);
     }
 
     /// Makes the calling line the origin of the nodes that are built next.

@@ -25,6 +25,9 @@ pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {
     if line.trim_start().starts_with("def ") {
         return Some("a function is written fn name(a, b) { … }".into());
     }
+    if let Some(hint) = word_hint(last_word(&line[..offset]), &line[offset..]) {
+        return Some(hint.into());
+    }
     let bracket = Bracket::around(line, offset);
     let is_tuple = match line[offset..].chars().next() {
         Some('(') => last_word(line[..offset].trim_end()) == "let",
@@ -48,6 +51,18 @@ pub fn syntax_hint(line: &str, offset: usize) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Takes the word that touches a syntax error from the left, and the text from the error on.
+fn word_hint(before: &str, rest: &str) -> Option<&'static str> {
+    Some(match first_word(rest) {
+        "" if before == "f" && rest.starts_with('"') => {
+            "an f-string is written in backticks: `x is ${x:.2f}`"
+        }
+        "j" if before.starts_with(|c: char| c.is_ascii_digit()) => "an imaginary number is `complex(0, 1)`",
+        "and" | "or" => "write `&&` and `||` for plain booleans, or `&` and `|` for tensors",
+        _ => return None,
+    })
 }
 
 /// A pair of brackets within a line.
@@ -151,7 +166,35 @@ pub fn call_hint(name: &str) -> Option<&'static str> {
         "lines" | "splitlines" | "readlines" => "write `text.split(\"\\n\")`",
         "range" => "a loop takes `0..n`, and `arange(n)` is a tensor",
         "print" => "it takes one value, such as the string `a is ${a}`",
-        "contains" => "for a tensor, write `any(t == value).eval()`",
+        "contains" => "for a tensor, write `any(t == value).item()`",
+        "where" => "`nonzero(mask)` gives the positions where a mask is true",
+        "append" | "push" => "to lengthen a vector, write `t = hstack([t, value])`",
+        "loadtxt" | "genfromtxt" | "read_csv" => {
+            "write `load(path)`, or `load_table(path)` for named columns"
+        }
+        "savetxt" | "savez" | "to_csv" => "write `save(path, value)`, which goes by the file's extension",
+        "nanstd" | "nanvar" | "nanmedian" | "nanquantile" | "nanpercentile" | "dropna" => {
+            "leave the NaNs out first, as in `median(t[!isnan(t)])`"
+        }
+        "average" => "write `mean(t)`, or `sum(t * weights) / sum(weights)`",
+        "digitize" => "write `searchsorted(edges, t, #{side: \"right\"})`",
+        "correlate" => "for real vectors, write `convolve(a, v[::-1], mode)`",
+        "gradient" => {
+            "`diff(y) / diff(x)` has the slopes between samples, and `gradients` differentiates a formula"
+        }
+        "trapz" => "write `trapezoid(y, x)`",
+        "hanning" => "write `hann_window(n, #{periodic: false})`",
+        "deg2rad" | "radians" => "write `t * pi / 180`",
+        "rad2deg" | "degrees" => "write `t * 180 / pi`",
+        "gamma" | "factorial" => "`exp(lgamma(n + 1))` is the factorial of n",
+        "curve_fit" | "least_squares" => "the example decay_fit.rhai fits a model, with standard errors",
+        "solve_ivp" | "odeint" => "the example pendulum_fit.rhai integrates an equation with `scan`",
+        "time" | "perf_counter" => "write `let start = timestamp();`, and later `start.elapsed`",
+        "type" => "write `type_of(x)`, or `t.dtype`",
+        "scatter" => "write `plot(x, y, #{points: true})`, or `scatter_add` to add at indices",
+        "figure" | "show" | "savefig" | "title" | "xlabel" | "ylabel" | "legend" => {
+            "one call draws a whole picture, as in `plot(x, y, #{xlabel: \"time\", file: \"a.png\"})`"
+        }
         _ if is_missing_from_numpy(name) => "this function of NumPy's is not in tensorsh yet",
         _ => return None,
     })
@@ -159,14 +202,18 @@ pub fn call_hint(name: &str) -> Option<&'static str> {
 
 /// A function that NumPy's users may look for. Its name is no misspelling, however near it is to one of ours.
 fn is_missing_from_numpy(name: &str) -> bool {
-    const NAMES: &str = "average mode correlate gamma exp2 cbrt fmod fmax fmin digitize";
+    const NAMES: &str = "mode exp2 cbrt fmod fmax fmin";
     NAMES.split(' ').any(|missing| missing == name)
 }
 
 /// For an operator that does not take these types.
-pub fn operand_hint(types: &str) -> &'static str {
-    if types.contains("()") {
-        "; `()` may be an unknown extent, which `shape_of(t)` gives at run time"
+pub fn operand_hint(symbol: &str, types: &str) -> &'static str {
+    if symbol.starts_with("..") && !types.contains("()") {
+        "; a range takes plain integers, which `to_i(x)` gives"
+    } else if symbol == "%" && types.starts_with("string") {
+        "; to format a value, write `x is ${x:.2f}`, in backticks"
+    } else if types.contains("()") {
+        "; `()` may be a missing key of a map, or an unknown extent, which `shape_of(t)` gives at run time"
     } else if types.contains("array") {
         "; for maths on an array, write `constant([…])`"
     } else {
@@ -187,7 +234,9 @@ pub fn name_hint(name: &str) -> Option<&'static str> {
         "e" => "Euler's number is `exp(1)`",
         _ if name.parse::<DType>().is_ok() => "a dtype is a string, such as \"float64\"",
         "newaxis" => "a new axis is `t[:, None]`",
-        "linalg" | "np" | "numpy" | "torch" | "tf" | "jnp" => "functions need no prefix: write `zeros(2, 3)`",
+        "linalg" | "np" | "numpy" | "plt" | "scipy" | "math" | "torch" | "tf" | "jnp" => {
+            "functions need no prefix: write `zeros(2, 3)`"
+        }
         _ => return None,
     })
 }

@@ -146,6 +146,10 @@ pub fn report(error: EvalAltResult, file: &str, env: &Env, library: Library, sco
     let message = message.unwrap_or_else(|| explain(error, library, scope));
     offset +=
         env.errors.blamed_item(&message).and_then(|item| item_offset(&line[offset..], item)).unwrap_or(0);
+    // Typed input has no file to name, and showing its value has no line.
+    if position.is_none() && evaluated.is_none() && file.starts_with('<') {
+        return Failure::Error(format!("error: {message}"));
+    }
     let origin = |line| env.sources.origin(file.as_str().into(), line);
     if position.is_none() || line.len() > MAX_QUOTED_LINE_LEN || line.is_empty() {
         let place = position.line().map_or(file.clone(), |line| origin(line).to_string());
@@ -216,9 +220,12 @@ fn explain(mut error: EvalAltResult, library: Library, scope: &Scope) -> String 
                 .into()
         }
         EvalAltResult::ErrorVariableNotFound(name, _) => missing_variable(name, scope),
-        EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call, library),
+        EvalAltResult::ErrorFunctionNotFound(call, _) => missing_function(call, library, scope),
         EvalAltResult::ErrorIndexingType(kind, _) if kind == "Tensor" => {
             "a tensor's properties cannot be changed".into()
+        }
+        EvalAltResult::ErrorArithmetic(message, _) if message.contains("negative power") => {
+            format!("{message}; make the base a float, as in 10.0 ** -3")
         }
         EvalAltResult::ErrorStackOverflow(_) => limits::too_deep(),
         EvalAltResult::ErrorParsing(ParseErrorType::ExprTooDeep, _) => {
@@ -234,11 +241,11 @@ fn explain(mut error: EvalAltResult, library: Library, scope: &Scope) -> String 
 
 fn misplaced_tensor(wanted: &str) -> String {
     if wanted == "bool" {
-        return "a tensor is no condition: write `t.eval()` for one boolean, `any(t).eval()` or \
-                `all(t).eval()` for several, `where(t, a, b)` to choose by element, or `cond` within a graph"
+        return "a tensor is no condition: write `t.item()` for one boolean, `any(t).item()` or \
+                `all(t).item()` for several, `where(t, a, b)` to choose by element, or `cond` within a graph"
             .into();
     }
-    format!("a plain {wanted} is needed here, not a tensor; `eval`, `to_i` and `to_a` give plain values")
+    format!("a plain {wanted} is needed here, not a tensor; `item`, `to_i` and `tolist` give plain values")
 }
 
 fn missing_variable(name: &str, scope: &Scope) -> String {
@@ -253,7 +260,7 @@ fn missing_variable(name: &str, scope: &Scope) -> String {
 }
 
 /// Rhai writes `call` as `name (type, type)`.
-fn missing_function(call: &str, library: Library) -> String {
+fn missing_function(call: &str, library: Library, scope: &Scope) -> String {
     // `types` keeps the closing bracket.
     let (name, types) = call.split_once(" (").unwrap_or((call, ")"));
     let name = &*without_rust_paths(name);
@@ -263,12 +270,15 @@ fn missing_function(call: &str, library: Library) -> String {
     }
     let named = library.functions().filter(|function| function.parse().names.contains(&name));
     let usages: Vec<String> = named.map(Function::usage).collect();
-    if !usages.is_empty() {
+    if scope.get(name).is_some_and(|value| value.is_fnptr()) {
+        format!("`{name}` is a closure, which is called as `{name}.call(…)`")
+    } else if !usages.is_empty() {
         let shown = if name == EVAL_METHOD { "eval" } else { name };
-        format!("`{shown}` cannot be called with ({types}; it is {}", usages.join(" or "))
+        let hint = call_hint(name).map_or(String::new(), |hint| format!("{NOTE}{hint}"));
+        format!("`{shown}` cannot be called with ({types}; it is {}{hint}", usages.join(" or "))
     } else if name.starts_with(char::is_alphabetic) {
         format!("there is no function {name}({types}{}", hint_or(call_hint(name), name, library.names()))
     } else {
-        format!("the operator `{name}` does not take ({types}{}", operand_hint(&types))
+        format!("the operator `{name}` does not take ({types}{}", operand_hint(name, &types))
     }
 }

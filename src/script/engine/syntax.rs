@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use rhai::{AST, Engine, LexError, ParseError, ParseErrorType, Token};
 
+use super::rewrite::pitfalls::WARN;
 use super::rewrite::small_forms::{BARE_SHIFTS, COMMENTED, FORMAT};
 use super::rewrite::{rewrite, slip_message};
 
@@ -18,6 +19,8 @@ pub const CLOSURE_PREFIX: &str = "anon$";
 const MATMUL_PRECEDENCE: u8 = 180;
 /// The same as `<<`.
 const SHIFT_PRECEDENCE: u8 = 210;
+/// The same as `<`.
+const COMPARISON_PRECEDENCE: u8 = 130;
 /// Below that of any other operator.
 const LOOSEST_PRECEDENCE: u8 = 2;
 
@@ -99,8 +102,12 @@ impl Parser {
     pub fn extend(&self, engine: &mut Engine) {
         let rewriter = self.0.clone();
         let shifts = BARE_SHIFTS.map(|(_, name)| (name, SHIFT_PRECEDENCE));
-        let others =
-            [("@", MATMUL_PRECEDENCE), (COMMENTED, LOOSEST_PRECEDENCE), (FORMAT, LOOSEST_PRECEDENCE)];
+        let others = [
+            ("@", MATMUL_PRECEDENCE),
+            (WARN, COMPARISON_PRECEDENCE),
+            (COMMENTED, LOOSEST_PRECEDENCE),
+            (FORMAT, LOOSEST_PRECEDENCE),
+        ];
         for (operator, precedence) in others.into_iter().chain(shifts) {
             engine.register_custom_operator(operator, precedence).expect("Rhai leaves it for custom use");
         }

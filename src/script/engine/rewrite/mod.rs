@@ -5,6 +5,7 @@
 
 mod edits;
 pub mod patterns;
+pub mod pitfalls;
 pub mod small_forms;
 pub mod statements;
 pub mod subscripts;
@@ -56,6 +57,7 @@ pub fn rewrite(script: &str) -> (String, SourceMap) {
     let tokens = tokens::scan(script);
     let mut edits = edits::Edits::default();
     small_forms::rewrite(&tokens, &mut edits);
+    pitfalls::rewrite(&tokens, &mut edits);
     subscripts::rewrite(script, &tokens, &mut edits);
     patterns::rewrite(&tokens, &mut edits);
     edits.apply(script)
@@ -70,7 +72,7 @@ mod tests {
         let pieces = [
             "u", "[", "[", "]", "]", ":", "::", ",", "...", "None", "1.", ".5", "(", ")", "{", "}", "let ",
             "for ", " in ", "=", ";", "`", "${", "\"", "//", "\n", "\n", "/*", "<<", "+", "eval", "help",
-            "?[", "#", "é", "\\",
+            "?[", "<", "^", "sort", "#", "é", "\\",
         ];
         let mut seed = 1u64;
         let mut piece = || {

@@ -3,7 +3,7 @@
 
 use super::edits::Edits;
 use super::quoted;
-use super::tokens::{Kind, Token, same_level, scan};
+use super::tokens::{Kind, Token, level_starts, same_level, scan};
 
 /// Rewrites the string that `eval` is about to run.
 pub const REWRITE: &str = "__rewrite";
@@ -14,7 +14,7 @@ pub const COMMENTED: &str = "__commented";
 /// `<<` and `>>` beside arithmetic, where Rhai and NumPy disagree on which goes first.
 pub const BARE_SHIFTS: [(&str, &str); 2] = [("<<", "__shift_left"), (">>", "__shift_right")];
 
-const ARITHMETIC: [&str; 7] = ["+", "-", "*", "/", "%", "**", "@"];
+pub const ARITHMETIC: [&str; 7] = ["+", "-", "*", "/", "%", "**", "@"];
 
 pub fn rewrite(tokens: &[Token], edits: &mut Edits) {
     let defines_help = tokens.windows(2).any(|pair| [pair[0].text, pair[1].text] == ["fn", "help"]);
@@ -30,8 +30,7 @@ pub fn rewrite(tokens: &[Token], edits: &mut Edits) {
         }
         mark_floor_division(tokens, at, edits);
     }
-    let firsts = (0..tokens.len()).filter(|&at| at == 0 || tokens[at - 1].kind == Kind::Open);
-    firsts.for_each(|first| mark_shifts(tokens, first, edits));
+    level_starts(tokens).for_each(|first| mark_shifts(tokens, first, edits));
 }
 
 /// Rhai wants a digit on each side of the point.

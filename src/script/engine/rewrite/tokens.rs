@@ -79,6 +79,11 @@ pub fn scan(script: &str) -> Vec<Token<'_>> {
     scanner.tokens
 }
 
+/// The position of the first token in the script, and in each bracket.
+pub fn level_starts<'a>(tokens: &'a [Token]) -> impl Iterator<Item = usize> + 'a {
+    (0..tokens.len()).filter(|&at| at == 0 || tokens[at - 1].kind == Kind::Open)
+}
+
 /// The positions of the tokens from `first` on that no further bracket encloses. It ends with the bracket that
 /// closes their own level, or with one that is never closed.
 pub fn same_level<'a>(tokens: &'a [Token], first: usize) -> impl Iterator<Item = usize> + 'a {
