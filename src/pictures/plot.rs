@@ -16,19 +16,23 @@ pub type Point = [f64; 2];
 
 pub struct Plot {
     pub(super) series: Vec<Series>,
-    pub(super) is_points: bool,
     pub(super) axes: [Axis; 2],
 }
 
 pub struct Series {
     pub name: Label,
     points: Vec<Point>,
+    pub(super) is_points: bool,
+    error_bars: Vec<[Point; 2]>,
 }
 
 pub struct PlotOptions {
     pub legend: Option<Vec<String>>,
     pub classes: Option<Array>,
-    pub is_points: bool,
+    /// One for all series, or one for each.
+    pub is_points: Option<Vec<bool>>,
+    /// Of the first series: one for all its points, or one for each.
+    pub y_errors: Option<Array>,
     pub axes: [AxisOptions; 2],
 }
 
@@ -37,6 +41,12 @@ pub struct PlotOptions {
 pub struct Marks {
     pub lines: Vec<Vec<Point>>,
     pub dots: Vec<Point>,
+}
+
+impl Series {
+    fn new(name: Label, points: Vec<Point>) -> Series {
+        Series { name, points, is_points: false, error_bars: Vec::new() }
+    }
 }
 
 impl Plot {
@@ -54,23 +64,44 @@ impl Plot {
                 *point = [f64::NAN; 2];
             }
         }
+        let bars = match (&options.y_errors, lists.first()) {
+            (Some(_), _) if options.classes.is_some() => bail!("`yerr` cannot be combined with `classes`"),
+            (Some(errors), Some(first)) => error_bars(first, errors)?,
+            _ => Vec::new(),
+        };
         let axes = [0, 1].map(|axis| {
-            let values = || lists.iter().flatten().filter(|point| is_finite(point)).map(|point| point[axis]);
+            let points =
+                || lists.iter().flatten().chain(bars.iter().flatten()).filter(|point| is_finite(point));
+            let values = || points().map(|point| point[axis]).filter(|&at| options.axes[axis].can_show(at));
             let range = finite_range(values());
             let is_integer = range.is_some() && values().all(|value| value.fract() == 0.0);
             Axis::scaled(range, options.axes[axis]).integer(is_integer).padded().limited(options.axes[axis])
         });
-        let series = match &options.classes {
+        let mut series = match &options.classes {
             Some(classes) => by_class(&lists, classes, options.legend)?,
             None => named(lists, options.legend)?,
         };
+        let count = series.len();
+        for (index, one) in series.iter_mut().enumerate() {
+            one.is_points = match options.is_points.as_deref() {
+                None => options.classes.is_some() || index == 0 && options.y_errors.is_some(),
+                Some(&[all]) => all,
+                Some(each) if each.len() == count => each[index],
+                Some(each) => bail!("`points` has {} values for {count} series", each.len()),
+            };
+        }
+        if let Some(first) = series.first_mut() {
+            // On a log axis, a bar that reaches 0 runs off the frame.
+            let shown = |[x, y]: Point| [x, if options.axes[1].can_show(y) { y } else { f64::MIN_POSITIVE }];
+            first.error_bars = bars.into_iter().map(|bar| bar.map(shown)).collect();
+        }
         warn_of_non_finite(console, non_finite, total);
         if non_positive > 0 {
             console.warn(format_args!(
                 "a log axis has no place for 0 or less: {non_positive} of {total} points are not drawn"
             ));
         }
-        Ok(Plot { series, is_points: options.is_points, axes })
+        Ok(Plot { series, axes })
     }
 
     pub(super) fn marks(&self, series: &Series, [width, height]: [f64; 2]) -> Marks {
@@ -82,7 +113,7 @@ impl Plot {
         let mut dotted_pixels = FxHashSet::default();
         for run in series.points.split(|point| !is_finite(point)) {
             let points = run.iter().map(fractions);
-            if self.is_points || run.len() == 1 {
+            if series.is_points || run.len() == 1 {
                 let is_first_in_pixel = |dot: &Point| dotted_pixels.insert(dot.map(|at| at as u32));
                 marks.dots.extend(points.filter(is_in_frame).map(place).filter(is_first_in_pixel));
             } else {
@@ -91,8 +122,24 @@ impl Plot {
                 }
             }
         }
+        let bars = series.error_bars.iter().filter_map(|bar| clip(bar.each_ref().map(fractions)));
+        marks.lines.extend(bars.map(|bar| bar.map(place).to_vec()));
         marks
     }
+}
+
+/// The lower and upper end of each bar that can be drawn.
+fn error_bars(points: &[Point], errors: &Array) -> Result<Vec<[Point; 2]>> {
+    if errors.dims().len() > 1 || errors.len() != 1 && errors.len() != points.len() {
+        bail!("`yerr` must be a number or a vector of {}, not of shape {:?}", points.len(), errors.dims());
+    }
+    let errors = numbers(errors)?;
+    if let Some(negative) = errors.iter().find(|error| **error < 0.0) {
+        bail!("`yerr` must not be negative, as {negative} is");
+    }
+    let bars =
+        points.iter().zip(errors.iter().cycle()).map(|(&[x, y], error)| [[x, y - error], [x, y + error]]);
+    Ok(bars.filter(|bar| bar.iter().all(is_finite)).collect())
 }
 
 fn is_in_frame(fractions: &Point) -> bool {
@@ -195,7 +242,7 @@ fn named(lists: Vec<Vec<Point>>, legend: Option<Vec<String>>) -> Result<Vec<Seri
     if names.len() != lists.len() {
         bail!("`legend` has {} names for {} series", names.len(), lists.len());
     }
-    let series = |(points, name): (_, String)| Series { name: Label::new(&name), points };
+    let series = |(points, name): (_, String)| Series::new(Label::new(&name), points);
     Ok(lists.into_iter().zip(names).map(series).collect())
 }
 
@@ -219,7 +266,7 @@ fn by_class(lists: &[Vec<Point>], classes: &Array, legend: Option<Vec<String>>) 
         Scalar::Text(text) => (0, Some(text.clone())),
         number => (number.as_int(), None),
     });
-    let series = |(class, points)| Ok(Series { name: class_name(&class, legend.as_deref())?, points });
+    let series = |(class, points)| Ok(Series::new(class_name(&class, legend.as_deref())?, points));
     groups.into_iter().map(series).collect()
 }
 

@@ -28,6 +28,29 @@ fn lines(arguments: &str, options: &str) -> Vec<Vec<[i32; 2]>> {
 }
 
 #[test]
+fn measurements_are_drawn_with_error_bars_beside_a_line() {
+    let options = "yerr: [1, 3], points: false, xlim: [0, 4], ylim: [0, 10]";
+    let expected = [[[25, 20], [75, 80]], [[25, 10], [25, 30]], [[75, 50], [75, 100]]];
+    assert_eq!(lines("[1, 3], [2, 8]", options), expected);
+    let on_log_axis = "yerr: 90, points: false, logy: true, xlim: [0, 2], ylim: [1, 1e4]";
+    let picture =
+        |options: &str| svg(&format!(r#"plot([[1, 2, 3], [2, 3, 4]], #{{{options}, file: "p.svg"}})"#));
+    assert_eq!(lines("[1, 3], [10, 10]", on_log_axis)[1], [[50, 0], [50, 50]]);
+    for (options, dots) in [("yerr: 0.5", 3), ("points: [false, true]", 3), ("points: true", 6)] {
+        assert_eq!(picture(options).matches("<circle").count(), dots, "{options}");
+    }
+    assert!(texts(&picture("yerr: 100")).contains(&"100"));
+    for (options, cause) in [
+        ("yerr: [1, 2]", "a vector of 3"),
+        ("yerr: -1", "negative"),
+        ("yerr: 1, classes: [0, 1, 0]", "`classes`"),
+        ("points: [true, false]", "2 values for 1 series"),
+    ] {
+        sandbox().eval(&format!("plot([1, 2, 3], #{{{options}}})")).fails_with(&[cause]);
+    }
+}
+
+#[test]
 fn a_power_law_is_straight_on_log_axes() {
     let options = "logx: true, logy: true, xlim: [1, 100], ylim: [1, 1e4]";
     assert_eq!(lines("[1, 10, 100], [1, 100, 1e4]", options), [[[0, 0], [50, 50], [100, 100]]]);

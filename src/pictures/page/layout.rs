@@ -78,7 +78,7 @@ pub fn of_panel(panel: &Panel, frame: [usize; 2]) -> Layout {
         Content::Plot(plot) => {
             layout.grid(&x_ticks, &y_ticks);
             layout.plot(plot);
-            layout.legend(panel.legend(), plot.is_points)
+            layout.legend(panel.legend(), plot)
         }
         Content::Histogram(histogram) => {
             layout.grid(&[], &y_ticks);
@@ -186,7 +186,7 @@ impl Layout {
     }
 
     /// Beside the frame, where it hides no data. Gives the width that it takes.
-    fn legend(&mut self, entries: Vec<(&str, usize)>, is_points: bool) -> f64 {
+    fn legend(&mut self, entries: Vec<(&str, usize)>, plot: &Plot) -> f64 {
         let [right, top] = self.at(1.0, 1.0);
         let mut taken = 0.0;
         for column in entries.chunks((self.size[1] / LEGEND_ROW) as usize) {
@@ -194,7 +194,7 @@ impl Layout {
             for (row, &(name, index)) in column.iter().enumerate() {
                 let y = top + (row as f64 + 0.5) * LEGEND_ROW;
                 let colour = colours::of_series(index);
-                self.shapes.push(if is_points {
+                self.shapes.push(if plot.series[index].is_points {
                     Shape::Dots { centres: vec![[x + 9.0, y]], colour, radius: 4.0 }
                 } else {
                     Shape::Line { points: vec![[x, y], [x + 18.0, y]], colour, width: 2.5 }

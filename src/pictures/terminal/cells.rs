@@ -22,7 +22,7 @@ const BRAILLE_BITS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [
 
 /// The character that draws a series, unless it is drawn in the finer dots of Braille.
 pub fn marker(plot: &Plot, index: usize, screen: Screen) -> Option<char> {
-    let needs_one = plot.series.len() > 1 && (plot.is_points || !screen.has_colour());
+    let needs_one = plot.series.len() > 1 && (plot.series[index].is_points || !screen.has_colour());
     needs_one.then(|| MARKERS[index % PALETTE_LEN])
 }
 

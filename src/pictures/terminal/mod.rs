@@ -120,7 +120,11 @@ fn legend(entries: Vec<(&str, usize)>, plot: &Plot, margin: usize, screen: Scree
     let mut free = 0;
     let room = screen.columns.saturating_sub(margin);
     for (name, index) in entries {
-        let glyph = cells::marker(plot, index, screen).unwrap_or(if plot.is_points { '•' } else { '─' });
+        let glyph = cells::marker(plot, index, screen).unwrap_or(if plot.series[index].is_points {
+            '•'
+        } else {
+            '─'
+        });
         let name = elide(name, |name| name.width() + 2 <= room);
         let sample = screen.text_of(&[Cell::coloured(glyph, colours::of_series(index))]);
         let entry = format!("{sample} {name}   ");

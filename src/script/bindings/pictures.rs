@@ -21,11 +21,12 @@ const MAX_GRID_SIDE: usize = 16;
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    plain("plot(x, y?, #{legend, points, classes, logx, logy, xlim, ylim, title, xlabel, ylabel, file})",
+    plain("plot(x, y?, #{legend, points, yerr, classes, logx, logy, xlim, ylim, title, xlabel, ylabel, file})",
         "Draws `y` against `x`, or one argument against 0, 1, 2 and so on, in the terminal or to a .png or \
          .svg `file`. An array of vectors, or a matrix's columns, are several series, which `legend` names. \
-         `points: true` draws no lines, and `classes` colours each point by its class. `logx` and `logy` \
-         make an axis logarithmic. `xlim` and `ylim` are `[start, end]`, where `()` leaves an end to the data.",
+         `points: true` draws no lines, or an array says that for each series. `yerr` gives the first series \
+         error bars, and `classes` colours each point by its class. `logx` and `logy` make an axis \
+         logarithmic. `xlim` and `ylim` are `[start, end]`, where `()` leaves an end to the data.",
         r#"plot([[3, 2, 1], [4, 3, 3]], #{legend: ["train", "test"], file: "loss.svg"}) => ()"#,
         plot),
     plain("hist(t, #{bins, logy, title, xlabel, ylabel, file})",
@@ -62,10 +63,12 @@ fn plot(c: &Call) -> Result<Dynamic> {
     let mut values = c.runtime().evaluate_all(&[&x, &y, classes.as_slice()].concat())?;
     let classes = if classes.is_some() { values.pop() } else { None };
     let (x, y) = values.split_at(x.len());
-    let is_points = c.get_or("points", classes.is_some())?;
+    let is_points = c.optional::<OneOrMore<bool>>("points")?.map(|flags| flags.0);
+    let y_errors = c.optional::<Tensor>("yerr")?.map(|errors| c.runtime().evaluate(&errors)).transpose()?;
     let legend = c.optional::<OneOrMore<String>>("legend")?.map(|names| names.0);
     let axes = [axis_options(c, "logx", "xlim")?, axis_options(c, "logy", "ylim")?];
-    let plot = Plot::new(x, y, PlotOptions { legend, classes, is_points, axes }, &c.runtime().console)?;
+    let plot =
+        Plot::new(x, y, PlotOptions { legend, classes, is_points, y_errors, axes }, &c.runtime().console)?;
     draw(c, Content::Plot(plot))
 }
 

@@ -191,6 +191,7 @@ pub fn call_hint(name: &str) -> Option<&'static str> {
         "solve_ivp" | "odeint" => "the example pendulum_fit.rhai integrates an equation with `scan`",
         "time" | "perf_counter" => "write `let start = timestamp();`, and later `start.elapsed`",
         "type" => "write `type_of(x)`, or `t.dtype`",
+        "errorbar" => "write `plot(x, y, #{yerr: errors})`",
         "scatter" => "write `plot(x, y, #{points: true})`, or `scatter_add` to add at indices",
         "figure" | "show" | "savefig" | "title" | "xlabel" | "ylabel" | "legend" => {
             "one call draws a whole picture, as in `plot(x, y, #{xlabel: \"time\", file: \"a.png\"})`"
