@@ -81,7 +81,9 @@ fn declared_functions(sandbox: &Sandbox) -> Vec<String> {
 fn no_function_panics_on_odd_arguments() {
     let sandbox = Sandbox::on(NATIVE);
     let script = project_file("tests/scripts/misuse.rhai");
-    let functions = declared_functions(&sandbox);
+    let mut functions = declared_functions(&sandbox);
+    // It would end the script, which no `try` can catch.
+    functions.retain(|declared| !declared.starts_with("exit:"));
     let seed = Random::new().0.to_string();
     assert!(
         functions.len() > 200
