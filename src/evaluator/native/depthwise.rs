@@ -8,6 +8,7 @@ use pulp::Arch;
 
 use super::activation::{Activation, MAX_ROWS, View, combine, in_vectors, load};
 use super::cache_hints::prefetch_for_now;
+use super::fused::MAX_PIECE_LEN;
 use super::launch::{Address, HostTask};
 use super::simd::vectorised;
 use crate::array::DType;
@@ -19,8 +20,6 @@ use crate::plan::{Kernel, Opcode, Reg};
 /// As many sums as hide the latency of an addition.
 const PIXELS: usize = 4;
 const MIN_CHANNELS: usize = 8;
-/// A longer sum needs more digits.
-const MAX_TAPS: usize = 64;
 
 pub struct Depthwise {
     pixels: usize,
@@ -43,7 +42,7 @@ impl Depthwise {
         let term = &insts[insts[sums].args[0]];
         let channel_axis = kernel.axes(false).last()?;
         let channels = kernel.dims[channel_axis];
-        let fits = channels >= MIN_CHANNELS && kernel.row_len() <= MAX_TAPS && kernel.segment.is_none();
+        let fits = channels >= MIN_CHANNELS && kernel.row_len() <= MAX_PIECE_LEN && kernel.segment.is_none();
         if !fits || kernel.rows() < PIXELS * channels || term.opcode != Opcode::Binary(Binary::Mul) {
             return None;
         }
@@ -69,23 +68,20 @@ impl Depthwise {
         if !weights.is_same_in_all_rows() || has_other_windows || !stores_results {
             return None;
         }
+        let offsets_of = |tap| [image_taps.offset_of(tap), weight_taps.offset_of(tap)];
+        let taps: Vec<[isize; 2]> = (0..kernel.row_len()).map(offsets_of).collect();
+        let in_images = || taps.iter().map(|&[tap, _]| tap);
         let steps = images.steps();
-        let is_new = |&tap: &isize| {
-            let is_of_earlier =
-                |step: &isize| (0..kernel.row_len()).any(|own| image_taps.offset_of(own) == tap + step);
-            !steps.iter().any(is_of_earlier)
-        };
-        let new_taps = (0..kernel.row_len()).map(|tap| image_taps.offset_of(tap)).filter(is_new);
+        let is_new = |&tap: &isize| !steps.iter().any(|step| in_images().any(|own| own == tap + step));
         let to_next_group = PIXELS as isize * steps.last()?;
+        let ahead = in_images().filter(is_new).map(|tap| tap + to_next_group).collect();
         Some(Depthwise {
-            ahead: new_taps.map(|tap| tap + to_next_group).collect(),
+            ahead,
             pixels: by_pixels.rows(),
             channels,
             images,
             weights,
-            taps: (0..kernel.row_len())
-                .map(|tap| [image_taps.offset_of(tap), weight_taps.offset_of(tap)])
-                .collect(),
+            taps,
             activation: Activation::recognise(&by_pixels, dtypes, sums)?,
             arch: Arch::new(),
         })

@@ -28,6 +28,7 @@ use regalloc::Allocation;
 pub use registers::RegisterPool;
 use strided::TileStrides;
 use tiling::Tiling;
+pub use windows::MAX_PIECE_LEN;
 pub use worker::Worker;
 
 use super::launch::{Address, HostTask};

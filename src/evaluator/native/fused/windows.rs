@@ -17,7 +17,7 @@ use crate::plan::{BufferId, FirstExtreme, Kernel, Layout, Opcode, Reg, StridedAx
 const WIDE: usize = 32;
 const NARROW: usize = 8;
 /// More taps than this are reduced in pieces, whose results are summed with more digits.
-const MAX_PIECE_LEN: usize = 64;
+pub const MAX_PIECE_LEN: usize = 64;
 /// More streams from memory than this outrun the processor's prefetcher.
 const MAX_UNCACHED_TAPS: usize = 16;
 
