@@ -91,11 +91,14 @@ fn steps_that_build_new_nodes_keep_memory_flat() {
         for step in 0..=40000 {
             let part = check_numerics(variable(data[step..step + 2]) * step, `step ${step}`);
             total = (total + part[`${step % 2}:`][0] + sum(ones([1 + step % 3000]))).eval();
-            if step % 20000 == 0 { marks.push(resident.call()); }
+            if step >= 8000 && step % 4000 == 0 { marks.push(resident.call()); }
         }
-        marks[2] - marks[1]"#;
-    let growth: i64 = Sandbox::on(NATIVE).eval(code).text().parse().unwrap();
-    assert!(growth < 2 << 20, "{growth}");
+        median(diff(constant(marks, "float64"))).to_f() / 4000"#;
+    // A leak grows between all marks, whereas the allocator takes a megabyte or two now and then. Huge pages
+    // would hide a small leak from most of them.
+    let sandbox = Sandbox::on(NATIVE).with("MIMALLOC_ALLOW_THP", "0");
+    let bytes_per_step: f64 = sandbox.eval(code).text().parse().unwrap();
+    assert!(bytes_per_step < 100.0, "{bytes_per_step}");
 }
 
 #[test]
