@@ -5,6 +5,7 @@
 use std::iter::once;
 
 use super::Reader;
+use crate::array::Dims;
 use crate::plan::code::Code;
 use crate::plan::draft::WriteMode;
 use crate::plan::unroll::with_axis_unrolled;
@@ -66,28 +67,40 @@ pub(super) fn inlined(
     product: &Kernel,
     add_result: impl Fn(usize, &Layout, &mut Code) -> Option<Reg>,
 ) -> Option<Kernel> {
-    let reduced_dims = || product.axes(true).map(|axis| product.dims[axis]);
-    let along_rows = |layout: &Layout| {
-        layout.with_strides(layout.strides.iter().copied().chain(reduced_dims().map(|_| 0)))
-    };
-    let mut code = Code::default();
-    let values = reader.code.copy_into(&mut code, &reader.stored_values(), |code, mut inst| {
-        if let Some(store) = store_read_by(&inst, product) {
-            return add_result(store, inst.load_layout()?, code);
+    let row: Dims = product.axes(true).map(|axis| product.dims[axis]).collect();
+    let is_result = |inst: &Inst| store_read_by(inst, product).is_some();
+    with_reduced_axes(reader, &row, Code::default(), is_result, |load, code| {
+        add_result(store_read_by(load, product)?, load.load_layout()?, code)
+    })
+}
+
+/// An elementwise kernel, with further axes of the extents `row` that it reduces. Its instructions follow `code`, and
+/// `add_reduction` adds what replaces those that are `is_result`.
+pub(super) fn with_reduced_axes(
+    kernel: &Kernel,
+    row: &[usize],
+    mut code: Code,
+    is_result: impl Fn(&Inst) -> bool,
+    add_reduction: impl Fn(&Inst, &mut Code) -> Option<Reg>,
+) -> Option<Kernel> {
+    let along_rows = |layout: &Layout| layout.with_strides(layout.strides.iter().copied().chain(row.iter().map(|_| 0)));
+    let values = kernel.code.copy_into(&mut code, &kernel.stored_values(), |code, mut inst| {
+        if is_result(&inst) {
+            return add_reduction(&inst, code);
         }
         if let Some(layout) = inst.layout_mut() {
             *layout = along_rows(layout);
         }
         Some(code.push(inst))
     })?;
-    let mut stores = reader.stores.clone();
+    let mut stores = kernel.stores.clone();
     for (store, value) in stores.iter_mut().zip(values) {
         store.layout = along_rows(&store.layout);
         store.value = value;
     }
     Some(Kernel {
-        dims: reader.dims.iter().copied().chain(reduced_dims()).collect(),
-        reduced: reader.reduced.iter().copied().chain(reduced_dims().map(|_| true)).collect(),
+        dims: kernel.dims.iter().chain(row).copied().collect(),
+        reduced: kernel.reduced.iter().copied().chain(row.iter().map(|_| true)).collect(),
         code,
         stores,
         segment: None,

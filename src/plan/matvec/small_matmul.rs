@@ -4,11 +4,11 @@
 //! The matmul becomes a reduction for each part. That reads the operands more often, but takes less than a launch.
 
 use super::Reader;
-use super::epilogue::{inlined, rows_read};
+use super::epilogue::{inlined, rows_read, with_reduced_axes};
 use crate::graph::{Binary, Reduction};
 use crate::plan::code::Code;
 use crate::plan::draft::Draft;
-use crate::plan::{Inst, Kernel, Layout, Matmul, Opcode, Reg, Store, Target, Task};
+use crate::plan::{Inst, Kernel, Layout, Matmul, Opcode, Reg, Target, Task};
 
 const MAX_MULTIPLY_ADDS: usize = 1 << 23;
 
@@ -55,23 +55,7 @@ fn as_reduction(matmul: &Matmul, epilogue: &Kernel) -> Option<Kernel> {
     });
     let term = code.push(Inst::new(Opcode::Binary(Binary::Mul), compute_type, &factors));
     let sum = code.push(Inst::new(Opcode::Reduce(Reduction::Sum), compute_type, &[term]));
-
-    let along_rows = |layout: &Layout| layout.with_strides([layout.strides[0], layout.strides[1], 0]);
-    let values = epilogue.code.copy_into(&mut code, &epilogue.stored_values(), |code, mut inst| {
-        if let Some(layout) = inst.layout_mut() {
-            *layout = along_rows(layout);
-        }
-        Some(if inst.opcode == Opcode::Accumulator { sum } else { code.push(inst) })
-    })?;
-    let stores = epilogue.stores.iter().zip(values);
-    let stores = stores.map(|(store, value)| Store { value, layout: along_rows(&store.layout), ..*store });
-    Some(Kernel {
-        dims: [m, n, k][..].into(),
-        reduced: [false, false, true][..].into(),
-        code,
-        stores: stores.collect(),
-        segment: None,
-    })
+    with_reduced_axes(epilogue, &[k], code, |inst| inst.opcode == Opcode::Accumulator, |_, _| Some(sum))
 }
 
 /// Adds the code for one of the product's stores, if `part` reads neighbouring columns of it.
