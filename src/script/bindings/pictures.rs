@@ -60,11 +60,12 @@ fn plot(c: &Call) -> Result<Dynamic> {
         None => (Vec::new(), first),
     };
     let classes = c.optional::<Tensor>("classes")?;
-    let mut values = c.runtime().evaluate_all(&[&x, &y, classes.as_slice()].concat())?;
-    let classes = if classes.is_some() { values.pop() } else { None };
+    let y_errors = c.optional::<Tensor>("yerr")?;
+    let mut values = c.runtime().evaluate_all(&[&x, &y, classes.as_slice(), y_errors.as_slice()].concat())?;
+    let y_errors = y_errors.and_then(|_| values.pop());
+    let classes = classes.and_then(|_| values.pop());
     let (x, y) = values.split_at(x.len());
     let is_points = c.optional::<OneOrMore<bool>>("points")?.map(|flags| flags.0);
-    let y_errors = c.optional::<Tensor>("yerr")?.map(|errors| c.runtime().evaluate(&errors)).transpose()?;
     let legend = c.optional::<OneOrMore<String>>("legend")?.map(|names| names.0);
     let axes = [axis_options(c, "logx", "xlim")?, axis_options(c, "logy", "ylim")?];
     let plot =
