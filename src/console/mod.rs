@@ -202,6 +202,13 @@ impl Console {
     }
 }
 
+/// A sink that drops everything.
+pub struct Silence;
+
+impl Sink for Silence {
+    fn write(&self, _: Stream, _: &str) {}
+}
+
 /// A sink for tests, which keeps both streams in the order of writing.
 #[cfg(test)]
 #[derive(Clone, Default)]

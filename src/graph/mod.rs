@@ -32,6 +32,7 @@ mod local_memory;
 mod loops;
 mod names;
 mod norm;
+mod normalisation;
 mod op;
 mod op_traits;
 mod promotion;
@@ -41,6 +42,7 @@ mod shape_rule;
 mod softmax;
 mod speculation;
 mod split_vjp;
+mod squares;
 mod store;
 mod streams;
 mod substitution;
@@ -74,7 +76,8 @@ pub use leaves::remarks_behind;
 pub use linalg::{Linalg, SingularVectors};
 pub use local_memory::{LocalMemory, LocalParameter};
 pub use loops::{MIN_DEPTH, NEVER};
-pub use norm::{Along, NormRule, Polar, SquareScales, with_norm_gradient, with_variance_gradient};
+pub use norm::{Along, NormRule, Polar, with_norm_gradient, with_variance_gradient};
+pub use normalisation::{Normalisation, PolarPart};
 pub use op::{
     Binary, Extent, HostOp, Op, Permutation, Reduction, Span, THREEFRY_PARITY, THREEFRY_ROTATIONS, Unary,
     Window,
@@ -82,6 +85,7 @@ pub use op::{
 pub use promotion::{TensorLike, common_dtype, promote, promote_pair};
 pub use shape_rule::{infer_shape, resolve_range};
 pub use softmax::{Partition, Softmax};
+pub use squares::{Deviations, SquareScales, SumOfSquares, has_wide_range, scale_for, shrink_for};
 pub use store::Graph;
 pub use streams::{Distribution, RandomState, RandomStream, Stream, StreamKind};
 pub use tensor::{Hook, State, Tensor, WeakTensor};

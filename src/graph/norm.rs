@@ -1,5 +1,4 @@
-//! Gives norms and normalisations their gradients in closed form, and holds the scales that keep their sums
-//! of squares in range.
+//! Gives norms and normalisations their gradients in closed form.
 //!
 //! The chain rule would pass through powers of the norm, which leave the dtype's range long before the
 //! gradient does. The rules here use only the results, and so hold to any order.
@@ -7,34 +6,10 @@
 use std::rc::Rc;
 
 use super::{Op, Reduction, Tensor, TensorLike, Unary};
-use crate::array::ComputeType;
 use crate::error::Result;
 
 /// Past this order, a power of `x / norm` would magnify the norm's rounding.
 const MAX_WELL_CONDITIONED_ORD: f64 = 32.0;
-
-/// Blue's scaling: values whose sum of squares is below `small` are multiplied by `up`, and those whose sum
-/// is not below `big` by `down`. Both are powers of two, and so add no rounding.
-pub struct SquareScales {
-    pub small: f64,
-    pub up: f64,
-    pub big: f64,
-    pub down: f64,
-    /// The least magnitude whose square is a normal number after scaling down.
-    pub least_scaled_down: f64,
-}
-
-impl SquareScales {
-    /// The thresholds leave room for the squared differences of neighbouring values, and for adding sums.
-    pub fn of(compute_type: ComputeType) -> SquareScales {
-        let exponents = match compute_type {
-            ComputeType::F64 => [-200, 563, 980, -544, 33],
-            _ => [-60, 86, 110, -80, 17],
-        };
-        let [small, up, big, down, least_scaled_down] = exponents.map(|exponent| libm::scalbn(1.0, exponent));
-        SquareScales { small, up, big, down, least_scaled_down }
-    }
-}
 
 /// Which result an [`Op::Norm`] stands for. Its first inputs are that result's value, and `x`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +89,10 @@ pub(super) fn vjp(rule: &NormRule, y: &Tensor, g: &Tensor) -> Result<Tensor> {
             let polar = polar(along, 0, 2);
             g.mul(&polar.weight)?.mul(polar.direction()?)
         }
-        NormRule::Direction(along) => direction_vjp(&polar(along, 2, 0), g),
+        NormRule::Direction(along) => {
+            let polar = polar(along, 2, 0);
+            direction_vjp(along, [&polar.direction()?, &polar.length()?, &polar.weight], g)
+        }
         NormRule::Power(along, ord) => g.mul(power_slope(y, along, f64::from_bits(*ord))?),
         NormRule::Variance(along) => variance_vjp(y, along, g),
     }
@@ -130,16 +108,18 @@ fn variance_vjp(y: &Tensor, along: &Along, g: &Tensor) -> Result<Tensor> {
 }
 
 /// The part of `g` that is across the direction, divided by the length.
-fn direction_vjp(polar: &Polar, g: &Tensor) -> Result<Tensor> {
-    let axes = polar.along.axes.as_deref();
-    let direction = polar.direction()?;
-    let projection = g.mul(&direction)?.reduce(Reduction::Sum, axes)?.mul(&polar.weight)?;
+pub(super) fn direction_vjp(
+    along: &Along,
+    [direction, length, weight]: [&Tensor; 3],
+    g: &Tensor,
+) -> Result<Tensor> {
+    let axes = along.axes.as_deref();
+    let projection = g.mul(direction)?.reduce(Reduction::Sum, axes)?.mul(weight)?;
     let mut across = g.sub(direction.mul(projection)?)?;
-    if polar.along.is_centred {
+    if along.is_centred {
         across = across.sub(g.reduce(Reduction::Sum, axes)?.div(g.count(axes)?)?)?;
     }
-    let length = polar.length()?;
-    across.mul(length.not_equal(0)?.select(&length, f64::INFINITY)?.reciprocal()?)
+    across.mul(length.not_equal(0)?.select(length, f64::INFINITY)?.reciprocal()?)
 }
 
 /// `sign(x) * (|x| / norm) ** (ord - 1)`.

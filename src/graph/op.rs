@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{
     AttentionPart, AttentionRule, ConvKind, Convolution, CustomCall, Exchange, Fourier, Linalg, Loop,
-    LoopResult, NormRule, Part,
+    LoopResult, NormRule, Normalisation, Part, PolarPart,
 };
 use crate::array::{BlockType, resolve_axis};
 use crate::error::{Result, bail};
@@ -192,6 +192,8 @@ pub enum Op {
     /// Keeps the reduced axes, with extent 1. `None` reduces all.
     Reduce(Reduction, Option<Vec<isize>>),
     Scan(Reduction, isize),
+    /// One result of a layer norm or an RMS norm, before its scale and bias.
+    Normalise(Rc<Normalisation>, PolarPart),
     /// Stable in both directions. NaN counts as the largest value.
     ArgSort {
         axis: isize,
@@ -286,6 +288,7 @@ impl Op {
             Op::Reduce(op, _) => op.name(),
             Op::Scan(Reduction::Prod, _) => "cumprod",
             Op::Scan(..) => "cumsum",
+            Op::Normalise(..) => "normalise",
             Op::ArgSort { .. } => "argsort",
             Op::TopK(_) => "top_k",
             Op::Matmul => "matmul",

@@ -32,7 +32,12 @@ impl Op {
             Op::Reduce(..) | Op::SumTo(_) | Op::Fold(_) | Op::Scan(..) | Op::ArgSort { .. } | Op::TopK(_)
         ) || matches!(
             self,
-            Op::Matmul | Op::Convolve(..) | Op::Attention(..) | Op::Linalg(_) | Op::Fourier(_)
+            Op::Normalise(..)
+                | Op::Matmul
+                | Op::Convolve(..)
+                | Op::Attention(..)
+                | Op::Linalg(_)
+                | Op::Fourier(_)
         ) || matches!(
             self,
             Op::ScatterAdd { .. } | Op::Transfer | Op::Host(_) | Op::Custom(..) | Op::LoopResult(_)

@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::convolution::window_count;
-use super::{ConvKind, Extent, Op, Permutation, Reduction, Span, Window};
+use super::{ConvKind, Extent, Op, Permutation, PolarPart, Reduction, Span, Window};
 use crate::array::{Shape, element_count, resolve_axes, resolve_axis};
 use crate::error::{Result, bail, invalid};
 
@@ -64,6 +64,10 @@ fn apply_rule(op: &Op, inputs: &[&Shape]) -> Result<Shape> {
         Op::Fold(_) => Ok(inputs[1].clone()),
         Op::Reduce(op, axes) => reduce(*op, inputs[0], axes.as_deref()),
         Op::Scan(_, axis) | Op::ArgSort { axis, .. } => inputs[0].extent(*axis).map(|_| inputs[0].clone()),
+        Op::Normalise(normalisation, part) => {
+            let rows = reduce(Reduction::Sum, inputs[0], normalisation.along.axes.as_deref())?;
+            Ok(if *part == PolarPart::Length { rows } else { inputs[0].clone() })
+        }
         Op::Matmul => matmul(inputs[0], inputs[1]),
         Op::Convolve(conv, ConvKind::Forward) => conv.output_shape(inputs[0], inputs[1]),
         Op::Convolve(conv, ConvKind::BackwardData) => conv.images_shape(inputs[2], inputs[0], inputs[1]),

@@ -123,7 +123,7 @@ fn is_harmless(node: &Tensor, max_size: usize) -> bool {
     let is_cheap = match node.op {
         Op::Slice(_) => return node.op.host_scalars().iter().all(is_checked_offset) && is_small(node),
         Op::UpdateSlice(_) => node.op.host_scalars().iter().all(is_checked_offset),
-        Op::Reduce(..) | Op::SumTo(_) | Op::Concat(_) | Op::Surrogate => true,
+        Op::Reduce(..) | Op::SumTo(_) | Op::Normalise(..) | Op::Concat(_) | Op::Surrogate => true,
         _ => node.op.is_elementwise() || node.op.is_view() || node.is_speculative(),
     };
     let is_placed_alike = node.device == node.graph.context().device;

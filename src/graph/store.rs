@@ -18,7 +18,7 @@ use super::streams::Seeds;
 use super::tensor::Node;
 use super::{Checks, Hook, Tensor, WeakTensor};
 use crate::array::{DefaultDTypes, Shape};
-use crate::console::Console;
+use crate::console::{Console, Silence};
 
 #[derive(Clone)]
 pub struct Graph(Rc<Shared>);
@@ -68,6 +68,11 @@ impl Graph {
             values: WeakList::default(),
             random_keys: WeakList::default(),
         }))
+    }
+
+    /// For nodes that are traced, but never run.
+    pub fn scratch() -> Graph {
+        Graph::new(Console::new(Silence))
     }
 
     /// The id that the next node will get.

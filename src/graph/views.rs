@@ -104,13 +104,17 @@ impl Tensor {
 
     /// How many elements lie along `axes`, or along all, as an int64 scalar.
     pub fn count(&self, axes: Option<&[isize]>) -> Result<Tensor> {
-        let known = match axes {
-            None => self.shape.size(),
-            Some(axes) => axes.iter().map(|&axis| self.shape.extent(axis)).product::<Result<_>>()?,
-        };
-        match known {
+        match self.known_count(axes)? {
             Some(count) => self.graph.size(DType::I64, Scalar::Int(count as i128)),
             None => self.graph.build(Op::Count(axes.map(<[_]>::to_vec)), DType::I64, [self.clone()]),
+        }
+    }
+
+    /// The same, if it is known before a run.
+    pub fn known_count(&self, axes: Option<&[isize]>) -> Result<Option<usize>> {
+        match axes {
+            None => Ok(self.shape.size()),
+            Some(axes) => axes.iter().map(|&axis| self.shape.extent(axis)).product(),
         }
     }
 

@@ -86,6 +86,7 @@ fn input_vjp(y: &Tensor, g: &Tensor, index: usize) -> Result<Tensor> {
         Op::Reduce(op, axes) => reduce_vjp(*op, axes.as_deref(), x, y, g),
         Op::Scan(Reduction::Prod, axis) => cumprod_vjp(x, g, *axis),
         Op::Scan(_, axis) => reverse_cumsum(g, *axis),
+        Op::Normalise(normalisation, part) => normalisation.vjp(*part, y, g),
         Op::Matmul => matmul_vjp(y, g, index)?.sum_to(x),
         Op::Convolve(conv, kind) => convolution::vjp(conv, *kind, y, g, index),
         Op::Gather { axis, along: false } => x.full_like(0)?.scatter_add(&y.inputs[1], g, *axis, false),

@@ -4,11 +4,10 @@ use std::rc::Rc;
 
 use super::in_full_precision;
 use super::moments::ScaledMoments;
-use super::norms::SumOfSquares;
 use super::reduce::Reducer;
 use super::state::{assign, group};
 use crate::error::{Result, bail};
-use crate::graph::{Along, Binary, Extent, Op, Polar, Reduction, Tensor, TensorLike, promote_pair};
+use crate::graph::{Along, Binary, Extent, Op, Reduction, Tensor, TensorLike, promote_pair};
 
 fn affine(mut x: Tensor, scale: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
     if let Some(scale) = scale {
@@ -40,20 +39,8 @@ pub fn layer_norm(
 pub fn rms_norm(x: &Tensor, scale: Option<&Tensor>, epsilon: f64) -> Result<Tensor> {
     check_epsilon(epsilon)?;
     let source = x.dtype;
-    in_full_precision(x, |x| {
-        let count = x.count(Some(&[-1]))?.cast(x.dtype)?;
-        let squares = SumOfSquares::in_one_pass(x, source, &Reducer::along(&[-1]), epsilon)?;
-        let unit = &squares.scale;
-        let mean_square = squares.total.div(&count)?.add(unit.mul(epsilon)?.mul(unit)?)?;
-        let polar = Polar {
-            x: x.clone(),
-            along: Rc::new(Along { axes: Some(vec![-1]), is_centred: false }),
-            length: mean_square.sqrt()?.div(unit)?,
-            direction: x.stop_gradient()?.mul(mean_square.rsqrt()?.mul(unit)?)?,
-            weight: count.reciprocal()?,
-        };
-        affine(polar.direction()?, scale, None)
-    })
+    let rows = Rc::new(Along { axes: Some(vec![-1]), is_centred: false });
+    in_full_precision(x, |x| affine(x.normalise(source, rows, epsilon)?, scale, None))
 }
 
 /// By the given statistics.

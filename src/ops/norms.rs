@@ -8,7 +8,9 @@ use super::in_full_precision;
 use super::reduce::Reducer;
 use crate::array::{DType, Scalar};
 use crate::error::{Result, bail};
-use crate::graph::{Along, Polar, Reduction, SquareScales, Tensor, TensorLike, with_norm_gradient};
+use crate::graph::{
+    Along, Polar, Reduction, SumOfSquares, Tensor, TensorLike, has_wide_range, scale_for, with_norm_gradient,
+};
 
 /// What `torch.nn.functional.normalize` divides a zero vector by, which sets the gradient there.
 const LENGTH_OF_ZERO: f64 = 1e-12;
@@ -16,64 +18,24 @@ const LENGTH_OF_ZERO: f64 = 1e-12;
 /// A row this short stays in registers or the cache, where a second pass is cheaper than two more sums.
 const MAX_TWO_PASS_COUNT: usize = 256;
 
-/// Whether a sum of this dtype's squares can leave the range of the float that it is computed in.
-pub(super) fn has_wide_range(dtype: DType) -> bool {
-    matches!(dtype, DType::BF16 | DType::F32 | DType::F64 | DType::I64 | DType::U64)
-}
-
-/// The power of two that brings some values into range, given the plain sum of their squares. Small values
-/// need none if they will be lost beside an `epsilon` that is added to their squares.
-pub(super) fn scale_for(squares: &Tensor, epsilon: f64) -> Result<Tensor> {
-    let SquareScales { small, up, big, down, .. } = SquareScales::of(squares.dtype.compute_type());
-    let unless_small = squares.less(big)?.select(&1.typed_like(squares)?, down)?;
-    if epsilon.abs() >= small {
-        return Ok(unless_small);
+/// The scaled sum of the squares of `x`, which was cast from `source`, and `sqrt(Σx²)`. Both keep the reduced axes, and
+/// have no gradient.
+fn squares_and_norm(x: &Tensor, source: DType, reducer: &Reducer) -> Result<(SumOfSquares, Tensor)> {
+    let axes = reducer.axes.as_deref();
+    let is_short = x.known_count(axes)?.is_some_and(|count| count <= MAX_TWO_PASS_COUNT);
+    if is_short && has_wide_range(source) {
+        let squares = SumOfSquares::in_two_passes(x, axes)?;
+        let norm = squares.total.sqrt()?.div(&squares.scale)?;
+        return Ok((squares, norm));
     }
-    squares.less(small)?.select(&up.typed_like(squares)?, unless_small)
-}
-
-/// `total = Σ(x * scale)²`, with the reduced axes kept. Neither has a gradient.
-pub(super) struct SumOfSquares {
-    pub total: Tensor,
-    pub scale: Tensor,
-    /// `sqrt(Σx²)`.
-    norm: Tensor,
-}
-
-impl SumOfSquares {
-    /// `x` was cast from `source`.
-    fn new(x: &Tensor, source: DType, reducer: &Reducer) -> Result<SumOfSquares> {
-        let is_short = reducer.known_count(x)?.is_some_and(|count| count <= MAX_TWO_PASS_COUNT);
-        if !(is_short && has_wide_range(source)) {
-            return SumOfSquares::in_one_pass(x, source, reducer, 0.0);
-        }
-        let x = x.stop_gradient()?;
-        let sum_of_squares = |x: &Tensor| reducer.keepdims().sum(&x.square()?);
-        let scale = scale_for(&sum_of_squares(&x)?, 0.0)?;
-        let total = sum_of_squares(&x.mul(&scale)?)?;
-        Ok(SumOfSquares { norm: total.sqrt()?.div(&scale)?, total, scale })
-    }
-
-    /// By Blue's algorithm, which sums at each scale that may be needed. `epsilon` will be added to the squares.
-    pub fn in_one_pass(x: &Tensor, source: DType, reducer: &Reducer, epsilon: f64) -> Result<SumOfSquares> {
-        let x = x.stop_gradient()?;
-        let sum_of_squares = |x: &Tensor| reducer.keepdims().sum(&x.square()?);
-        let mut total = sum_of_squares(&x)?;
-        if !has_wide_range(source) {
-            return Ok(SumOfSquares { norm: total.sqrt()?, total, scale: 1.typed_like(&x)? });
-        }
-        let scale = scale_for(&total, epsilon)?;
-        let SquareScales { small, up, down, least_scaled_down, .. } =
-            SquareScales::of(x.dtype.compute_type());
-        if epsilon < small {
-            total = scale.greater(1)?.select(&sum_of_squares(&x.mul(up)?)?, total)?;
-        }
-        // The floor is negligible where this sum is used. It avoids subnormals, which are slow on a CPU.
-        let scaled_down = sum_of_squares(&x.abs()?.maximum(least_scaled_down)?.mul(down)?)?;
-        total = scale.less(1)?.select(&scaled_down, total)?;
+    let squares = SumOfSquares::in_one_pass(x, source, axes, 0.0)?;
+    let norm = if has_wide_range(source) {
         // `safe_sqrt` uses the total twice, so the planner stores it and joins its sums in one kernel.
-        Ok(SumOfSquares { norm: safe_sqrt(&total)?.div(&scale)?, total, scale })
-    }
+        safe_sqrt(&squares.total)?.div(&squares.scale)?
+    } else {
+        squares.total.sqrt()?
+    };
+    Ok((squares, norm))
 }
 
 fn along(reducer: &Reducer) -> Rc<Along> {
@@ -98,11 +60,11 @@ pub fn norm(x: &Tensor, ord: f64, reducer: &Reducer) -> Result<Tensor> {
 }
 
 fn euclidean_norm(x: &Tensor, source: DType, reducer: &Reducer) -> Result<Tensor> {
-    let squares = SumOfSquares::new(x, source, reducer)?;
+    let (squares, norm) = squares_and_norm(x, source, reducer)?;
     let factor = squares.total.not_equal(0)?.select(&squares.total.rsqrt()?, 0)?;
     let direction = x.stop_gradient()?.mul(&squares.scale)?.mul(factor)?;
     let weight = 1.typed_like(x)?;
-    Polar { x: x.clone(), along: along(reducer), length: squares.norm, direction, weight }.length()
+    Polar { x: x.clone(), along: along(reducer), length: norm, direction, weight }.length()
 }
 
 /// The value of `(Σ|x| ** ord) ** (1 / ord)`, with the reduced axes kept.
@@ -124,15 +86,15 @@ fn power_norm(x: &Tensor, ord: f64, reducer: &Reducer) -> Result<Tensor> {
 pub fn l2_normalize(x: &Tensor, reducer: &Reducer, epsilon: Option<f64>) -> Result<Tensor> {
     let source = x.dtype;
     in_full_precision(x, |x| {
-        let squares = SumOfSquares::new(x, source, reducer)?;
-        let is_floored = squares.norm.less_equal(epsilon.map_or(0.0, f64::sqrt))?;
+        let (squares, norm) = squares_and_norm(x, source, reducer)?;
+        let is_floored = norm.less_equal(epsilon.map_or(0.0, f64::sqrt))?;
         let floor = epsilon.map_or(LENGTH_OF_ZERO, f64::sqrt).typed_like(x)?;
         let scale = is_floored.select(&1.typed_like(x)?, &squares.scale)?;
         let factor = is_floored.select(&floor.reciprocal()?, squares.total.rsqrt()?)?;
         let polar = Polar {
             x: x.clone(),
             along: along(reducer),
-            length: is_floored.select(&floor, squares.norm)?,
+            length: is_floored.select(&floor, norm)?,
             direction: x.stop_gradient()?.mul(scale)?.mul(factor)?,
             weight: is_floored.not()?.cast(x.dtype)?,
         };
@@ -168,8 +130,8 @@ pub fn clip_by_global_norm(tensors: &[Tensor], limit: &Tensor) -> Result<(Vec<Te
     let mut parts = Vec::new();
     let mut largest_norm = zero.clone();
     for x in tensors {
-        let part = SumOfSquares::new(&x.cast(dtype)?, x.dtype, &Reducer::default())?;
-        largest_norm = largest_norm.maximum(part.norm.reshape(&[])?)?;
+        let (part, norm) = squares_and_norm(&x.cast(dtype)?, x.dtype, &Reducer::default())?;
+        largest_norm = largest_norm.maximum(norm.reshape(&[])?)?;
         parts.push(part);
     }
     let scale = scale_for(&largest_norm.square()?, 0.0)?;

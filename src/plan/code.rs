@@ -139,6 +139,13 @@ impl Inst {
         }
     }
 
+    pub(super) fn rename_buffer(&mut self, new_name: impl FnOnce(BufferId) -> BufferId) {
+        if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) | Opcode::Unpack(buffer, _) = &mut self.opcode
+        {
+            *buffer = new_name(*buffer);
+        }
+    }
+
     pub(super) fn is_reduction(&self) -> bool {
         matches!(self.opcode, Opcode::Reduce(_))
     }

@@ -15,6 +15,7 @@ use crate::graph::{Binary, Reduction};
 const INITIAL_CAPACITY: usize = 6;
 
 /// Its methods take it by value and change it in place, so that a chain of ops copies no code.
+#[derive(PartialEq, Eq, Hash)]
 pub struct Expr {
     pub dims: Dims,
     pub code: Code,
@@ -186,6 +187,11 @@ impl Expr {
     /// In a shape that differs only in axes of extent 1.
     pub fn with_unit_axes(mut self, dims: &[usize]) -> Expr {
         assert!(self.try_reshape(dims), "axes of extent 1 can always come and go");
+        self
+    }
+
+    pub fn with_buffers_renamed(mut self, mut new_name: impl FnMut(BufferId) -> BufferId) -> Expr {
+        self.code.0.iter_mut().for_each(|inst| inst.rename_buffer(&mut new_name));
         self
     }
 

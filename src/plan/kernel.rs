@@ -106,6 +106,11 @@ impl Kernel {
         self.code.0.iter_mut().filter_map(Inst::layout_mut).chain(stores)
     }
 
+    pub(super) fn rename_buffers(&mut self, new_name: impl Fn(BufferId) -> BufferId) {
+        self.code.0.iter_mut().for_each(|inst| inst.rename_buffer(&new_name));
+        self.stores.iter_mut().for_each(|store| store.buffer = new_name(store.buffer));
+    }
+
     pub fn insts(&self) -> &[Inst] {
         &self.code.0
     }

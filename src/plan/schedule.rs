@@ -111,24 +111,13 @@ fn renumber_buffers(task: &mut Task, buffers: &[BufferId]) {
             operand.buffer = local(operand.buffer);
         }
     }
-    let renumber_loads = |insts: &mut [Inst]| {
-        for inst in insts {
-            if let Opcode::Load(buffer, _) | Opcode::Gather(buffer) | Opcode::Unpack(buffer, _) =
-                &mut inst.opcode
-            {
-                *buffer = local(*buffer);
-            }
-        }
-    };
     if let Task::Attention(attention) = task {
         let (all_rows, insts) = attention.parts_mut();
         all_rows.into_iter().for_each(|rows| rows.buffer = local(rows.buffer));
-        renumber_loads(insts);
+        insts.iter_mut().for_each(|inst| inst.rename_buffer(local));
     }
-    let Some(kernel) = task.kernel_mut() else { return };
-    renumber_loads(&mut kernel.code.0);
-    for store in &mut kernel.stores {
-        store.buffer = local(store.buffer);
+    if let Some(kernel) = task.kernel_mut() {
+        kernel.rename_buffers(local);
     }
 }
 

@@ -19,6 +19,7 @@ const LARGE_WORK: usize = 1 << 24;
 /// Multiply-adds that a matmul does in the time of one elementwise step.
 const MATMUL_ADVANTAGE: usize = 16;
 const STEPS_PER_FOURIER_POINT: usize = 8;
+const STEPS_PER_NORMALISED_ELEMENT: usize = 12;
 const STEPS_PER_SMALL_MATRIX: usize = 2048;
 
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ fn work(id: NodeId, node: &TraceNode, dims: &[Dims]) -> usize {
         Op::Reduce(..) | Op::SumTo(_) | Op::StackRow(_) => size(node.inputs[0]),
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) | Op::Slice(_) => 0,
         Op::Unpack(_) | Op::Factor(..) | Op::Part(_) | Op::Complex | Op::Fence => 0,
+        Op::Normalise(..) => size(id).saturating_mul(STEPS_PER_NORMALISED_ELEMENT),
         Op::Fourier(_) => size(id).saturating_mul(STEPS_PER_FOURIER_POINT),
         // A large matrix is factorised on the host anyway, so only the batch counts.
         Op::Linalg(_) => {

@@ -205,6 +205,16 @@ def host_decoders(g):
     g.first("rope(d, 100000)")
     g.second("rms_norm(d)")
     g.values("rms_norm(h); rope(h, [1, 300])")
+    # The norms of one plan share a template, unless they differ in kind, epsilon, axis or layout.
+    g.draw("left", [4, 4])
+    g.draw("right", [4, 4])
+    norms = (
+        "layer_norm(layer_norm(left) * right) + layer_norm(left, #{epsilon: 0.5})"
+        " + rms_norm(rms_norm(right) + left)"
+        " + layer_norm(right, #{axis: 0}) * layer_norm(transpose(left)) + layer_norm(right)"
+    )
+    g.values(norms)
+    g.first(norms)
 
 
 def images(g):

@@ -6,7 +6,7 @@ use super::Mapped;
 use super::rewrite::{Rewrite, shifted};
 use crate::error::{Result, bail};
 use crate::graph::custom_gradient::RuleParts;
-use crate::graph::{Along, Extent, Fourier, NormRule, Op, Permutation, Tensor, Window};
+use crate::graph::{Along, Extent, Fourier, NormRule, Normalisation, Op, Permutation, Tensor, Window};
 
 impl Rewrite<'_> {
     pub fn apply_rule(self) -> Result<Mapped> {
@@ -73,6 +73,11 @@ impl Rewrite<'_> {
 
             Op::Reduce(op, axes) => on_first(Op::Reduce(*op, Some(self.axes(axes.as_deref(), 0)?)))?,
             Op::Scan(op, axis) => on_first(Op::Scan(*op, shifted(*axis)))?,
+            Op::Normalise(normalisation, part) => {
+                let mut batched = Normalisation::clone(normalisation);
+                batched.along = self.along(&normalisation.along, 0)?;
+                on_first(Op::Normalise(Rc::new(batched), *part))?
+            }
             Op::ArgSort { axis, descending } => x.argsort(shifted(*axis), *descending)?,
             Op::Fourier(transform) => {
                 on_first(Op::Fourier(Fourier { axis: shifted(transform.axis), ..*transform }))?
@@ -148,13 +153,18 @@ impl Rewrite<'_> {
         self.rebuild(inputs)
     }
 
+    /// The same axes of the input at `position`, behind the batch's.
+    fn along(&self, along: &Along, position: usize) -> Result<Rc<Along>> {
+        Ok(Rc::new(Along { axes: Some(self.axes(along.axes.as_deref(), position)?), ..*along }))
+    }
+
     fn norm(&self, rule: &NormRule) -> Result<Tensor> {
         let mut rule = rule.clone();
         let (NormRule::Length(along)
         | NormRule::Direction(along)
         | NormRule::Power(along, _)
         | NormRule::Variance(along)) = &mut rule;
-        *along = Rc::new(Along { axes: Some(self.axes(along.axes.as_deref(), 1)?), ..**along });
+        *along = self.along(along, 1)?;
         let mut inputs = self.all_aligned()?;
         // The value and `x` give the node and its gradient their shapes.
         inputs[0] = self.stacked(0)?;

@@ -232,6 +232,8 @@ fn adds_to_any(node: &Tensor, stored: &FxHashSet<u64>) -> bool {
 fn is_worth_storing(node: &Tensor) -> bool {
     match node.op {
         Op::Loop(_) => false,
+        // Its gradient goes over the operand again anyway.
+        Op::Normalise(..) => false,
         // It reads a variable as an assignment left it, or is there to have that run.
         Op::After => node.inputs[0].inputs.is_empty() && node.volatility.assigns(),
         _ => node.op.is_costly() || node.op.has_effects(),

@@ -39,14 +39,9 @@ fn is_costly_to_repeat(expr: &Expr, points: usize) -> bool {
 
 impl Lowering<'_> {
     /// Notes the value of the node being lowered, and gives its buffer if it gets one.
-    pub(super) fn inline_or_materialise(
-        &mut self,
-        expr: Expr,
-        is_result: bool,
-        fuse: bool,
-    ) -> Option<BufferId> {
+    pub(super) fn inline_or_materialise(&mut self, expr: Expr, is_result: bool) -> Option<BufferId> {
         let node = self.node;
-        let may_inline = fuse && can_inline(&expr);
+        let may_inline = self.fuses && can_inline(&expr);
         let is_inlined =
             expr.is_always_inlined() || (may_inline && is_worth_inlining(&expr, self.uses_left[node]));
         let is_recomputable = !is_inlined && may_inline && self.suits_recomputing(node, &expr);
@@ -70,7 +65,7 @@ impl Lowering<'_> {
 
     /// Whether a value reads any buffer but the plan's inputs.
     pub(super) fn reads_computed(&self, expr: &Expr) -> bool {
-        let is_computed = |buffer: BufferId| buffer >= self.trace.inputs.len();
+        let is_computed = |buffer: BufferId| buffer >= self.first_computed_buffer;
         expr.insts().iter().any(|inst| inst.buffer().is_some_and(is_computed))
     }
 

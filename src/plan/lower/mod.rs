@@ -16,6 +16,7 @@ mod loops;
 mod materialise;
 mod matmul;
 mod nodes;
+mod normalisation;
 mod packed;
 mod phases;
 mod recompute;
@@ -58,15 +59,20 @@ struct Lowering<'a> {
     dims: &'a [Dims],
     devices: &'a [DeviceId],
     targets: Targets<'a>,
+    /// If not, only views and literals are inlined.
+    fuses: bool,
     /// Each node's value, until its last consumer has been lowered.
     values: Vec<Option<Expr>>,
     /// For each node, its consumers that are still to be lowered, and one more for a result.
     uses_left: Vec<usize>,
     plan: Plan,
+    /// The buffers before it are inputs.
+    first_computed_buffer: BufferId,
     drafts: Vec<Draft>,
     /// The results of each call of a user's op so far, by its inputs.
     custom_outputs: FxHashMap<(Rc<CustomCall>, Vec<NodeId>), Vec<BufferId>>,
     attention: attention::Shared,
+    normalisations: normalisation::Shared,
     chains: Chains,
     sharing: Sharing,
     /// One for each node.
@@ -101,24 +107,7 @@ pub fn lower(
     sharing: Sharing,
 ) -> Result<Lowered, NodeError> {
     let stored_dims = complex::stored_dims(trace, dims);
-    let mut lowering = Lowering {
-        trace,
-        dims: &stored_dims,
-        devices,
-        targets,
-        values: vec![None; trace.nodes.len()],
-        uses_left: Vec::new(),
-        plan: Plan::default(),
-        drafts: Vec::with_capacity(trace.nodes.len() / 2),
-        custom_outputs: FxHashMap::default(),
-        attention: attention::Shared::default(),
-        chains: Chains::default(),
-        sharing,
-        demands: Vec::new(),
-        recomputable: Vec::new(),
-        lone_argsorts: FxHashMap::default(),
-        node: 0,
-    };
+    let mut lowering = Lowering::new(trace, &stored_dims, devices, targets, fuse, sharing);
     let mut buffers: Vec<Option<BufferId>> = vec![None; trace.nodes.len()];
     for (input, &node) in inputs.iter().zip(&trace.inputs) {
         buffers[node] = Some(lowering.add_input(input, node));
@@ -127,7 +116,7 @@ pub fn lower(
     let mut results: Vec<NodeId> = trace.outputs.iter().flatten().copied().collect();
     results.extend(&trace.kept);
     results.extend(trace.updates.iter().map(|&(_, value)| value));
-    lowering.lower_all(&results, &mut buffers, fuse)?;
+    lowering.lower_all(&results, &[], &mut buffers)?;
 
     let Lowering { mut plan, drafts, recomputable, .. } = lowering;
     let buffer_of = |node: NodeId| buffers[node].expect("every result is materialised");
@@ -143,6 +132,37 @@ pub fn lower(
 }
 
 impl<'a> Lowering<'a> {
+    fn new(
+        trace: &'a Trace,
+        dims: &'a [Dims],
+        devices: &'a [DeviceId],
+        targets: Targets<'a>,
+        fuses: bool,
+        sharing: Sharing,
+    ) -> Lowering<'a> {
+        Lowering {
+            trace,
+            dims,
+            devices,
+            targets,
+            fuses,
+            values: vec![None; trace.nodes.len()],
+            uses_left: Vec::new(),
+            plan: Plan::default(),
+            first_computed_buffer: trace.inputs.len(),
+            drafts: Vec::with_capacity(trace.nodes.len() / 2),
+            custom_outputs: FxHashMap::default(),
+            attention: attention::Shared::default(),
+            normalisations: normalisation::Shared::new(trace),
+            chains: Chains::default(),
+            sharing,
+            demands: Vec::new(),
+            recomputable: Vec::new(),
+            lone_argsorts: FxHashMap::default(),
+            node: 0,
+        }
+    }
+
     fn add_input(&mut self, input: &Input, node: NodeId) -> BufferId {
         let dtype = self.dtype_of(node);
         let dims = &self.dims[node];
@@ -157,12 +177,13 @@ impl<'a> Lowering<'a> {
         buffer
     }
 
-    /// Lowers each node that `results` need, and notes in `buffers` where each result is.
+    /// Lowers each node that `results` or `inlined` need, and notes in `buffers` where each result is. The values of
+    /// `inlined` are left for the caller to consume.
     fn lower_all(
         &mut self,
         results: &[NodeId],
+        inlined: &[NodeId],
         buffers: &mut [Option<BufferId>],
-        fuse: bool,
     ) -> Result<(), NodeError> {
         let node_count = self.trace.nodes.len();
         let mut is_result = vec![false; node_count];
@@ -171,16 +192,17 @@ impl<'a> Lowering<'a> {
             is_result[node] = true;
             uses_left[node] += 1;
         }
+        inlined.iter().for_each(|&node| uses_left[node] += 1);
         let mut counter = OncePerConsumer::new(node_count);
         for node in (0..node_count).rev() {
             if uses_left[node] > 0 {
                 for &input in self.data_inputs(node) {
-                    uses_left[input] += counter.count(input, node);
+                    uses_left[input] += counter.count(input, node) * self.uses_of_each_input(node);
                 }
             }
         }
 
-        if fuse {
+        if self.fuses {
             self.find_chains(&uses_left, &is_result);
         }
         self.uses_left = uses_left;
@@ -197,9 +219,9 @@ impl<'a> Lowering<'a> {
                 is_lowered[node] = true;
                 self.node = node;
                 let expr = self.lower_node().map_err(|error| (node, error))?;
-                buffers[node] = self.inline_or_materialise(expr, is_result[node], fuse);
+                buffers[node] = self.inline_or_materialise(expr, is_result[node]);
                 for &input in self.data_inputs(node) {
-                    self.uses_left[input] -= counter.count(input, node);
+                    self.uses_left[input] -= counter.count(input, node) * self.uses_of_each_input(node);
                     if self.uses_left[input] == 0 {
                         self.values[input] = None;
                     }
@@ -207,6 +229,11 @@ impl<'a> Lowering<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A normalisation counts as several consumers, since its formula has them.
+    fn uses_of_each_input(&self, consumer: NodeId) -> usize {
+        if let Op::Normalise(..) = self.trace.nodes[consumer].op { 2 } else { 1 }
     }
 
     /// The nodes whose data this one reads. One may come several times.

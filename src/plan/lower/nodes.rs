@@ -65,6 +65,7 @@ impl Lowering<'_> {
                 self.reduce(*op, operand, &reduced, dtype)
             }
             Op::SumTo(_) => self.sum_to(),
+            Op::Normalise(normalisation, part) => self.normalise(normalisation, *part)?,
             Op::Matmul => self.matmul(),
             Op::Convolve(conv, sought) => self.convolution(conv, *sought),
             Op::Attention(rule, part) => self.attention(rule, *part)?,

@@ -41,7 +41,7 @@ impl Lowering<'_> {
         for node in (0..demands.len()).rev().filter(|&node| self.uses_left[node] > 0) {
             let demand = match self.trace.nodes[node].op {
                 Op::Unary(_) | Op::Binary(_) | Op::Assign(_) | Op::Select | Op::Cast => continue,
-                Op::Reduce(..) | Op::SumTo(_) => continue,
+                Op::Reduce(..) | Op::SumTo(_) | Op::Normalise(..) => continue,
                 Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Broadcast(_) => {
                     demands[node].min(Demand::Buffer)
                 }

@@ -10,6 +10,8 @@ let speeds = constant([0.54,0.87], #{shape: [2], dtype: "float32"});
 let at = constant([0,7,3], #{shape: [3], dtype: "int32"});
 let each = constant([5,9], #{shape: [2, 1], dtype: "int64"});
 let zero = constant([0,0,0.0001,-0.0002], #{shape: [2, 2], dtype: "float32"});
+let left = constant([1.17,-1.45,-0.67,1.74,-1.91,0.38,0.51,-0.72,0.67,1.88,-0.04,-1.09,-0.29,-1.76,0.64,0.61], #{shape: [4, 4], dtype: "float32"});
+let right = constant([1.15,0.69,-0.09,0.78,-1.73,-1.11,-0.95,-0.02,1.87,1.67,-0.11,1.84,-0.1,-0.17,-0.48,1.54], #{shape: [4, 4], dtype: "float32"});
 
 oracle::check("host_decoders", [
   ["rms_norm(x, scale)", || oracle::first_order(rms_norm(x, scale), [2, 3, 4], [x, scale]),
@@ -46,4 +48,10 @@ oracle::check("host_decoders", [
     ["bfloat16", [2, 4], [1.1629,-0.13063,-1.0529,1.2336,0.98099,-1.4026,-1.0154,0.19792]]],
   ["rope(h, [1, 300])", || rope(h, [1, 300]),
     ["bfloat16", [2, 4], [1.5056,-0.14214,0.40732,1.2252,-0.94133,1.2353,-0.87004,-0.3576]]],
+  ["layer_norm(layer_norm(left) * right) + layer_norm(left, #{epsilon: 0.5}) + rms_norm(rms_norm(right) + left) + layer_norm(right, #{axis: 0}) * layer_norm(transpose(left)) + layer_norm(right)", || layer_norm(layer_norm(left) * right) + layer_norm(left, #{epsilon: 0.5}) + rms_norm(rms_norm(right) + left) + layer_norm(right, #{axis: 0}) * layer_norm(transpose(left)) + layer_norm(right),
+    ["float32", [4, 4], [4.665001,-3.433537,-2.248142,3.757685,-1.518202,-1.253058,-2.398356,2.259585,0.4939268,5.645578,-2.387023,-0.7917922,-1.570892,-2.684694,-1.028991,5.824418]]],
+  ["layer_norm(layer_norm(left) * right) + layer_norm(left, #{epsilon: 0.5}) + rms_norm(rms_norm(right) + left) + layer_norm(right, #{axis: 0}) * layer_norm(transpose(left)) + layer_norm(right)", || oracle::first_order(layer_norm(layer_norm(left) * right) + layer_norm(left, #{epsilon: 0.5}) + rms_norm(rms_norm(right) + left) + layer_norm(right, #{axis: 0}) * layer_norm(transpose(left)) + layer_norm(right), [4, 4], [left, right]),
+    ["float32", [4, 4], [4.665001,-3.433537,-2.248142,3.757685,-1.518202,-1.253058,-2.398356,2.259585,0.4939268,5.645578,-2.387023,-0.7917922,-1.570892,-2.684694,-1.028991,5.824418]],
+    ["float32", [4, 4], [-0.9886533,-1.180812,0.3009666,0.7877338,0.6426901,0.8916712,1.397453,-2.029638,-2.153014,1.30272,2.033863,0.004330528,-0.793038,0.1472378,-3.087007,1.660453]],
+    ["float32", [4, 4], [-1.379107,-1.537319,1.5984,1.137768,-1.896536,-0.6411353,4.172738,-1.142912,-1.039315,1.387587,-1.611896,0.3366993,-0.02958395,2.631085,-0.3325625,0.6269376]]],
 ], [[open, constant([0.05,-0.52,-0.16,-0.74,0.15,-1.07,0.32,-0.77,-1.89,1.54,-1.09,-1.56], #{shape: [3, 4], dtype: "float32"})]]);

@@ -11,7 +11,7 @@ use super::translate::Translator;
 use super::wire::Wire;
 use crate::array::{DType, resolve_axis};
 use crate::error::{Result, bail};
-use crate::graph::{HostOp, Linalg, Op, Tensor, Window};
+use crate::graph::{HostOp, Linalg, Normalisation, Op, PolarPart, Tensor, Window};
 
 impl<'a> Translator<'a> {
     pub fn rule(&self, node: &Tensor) -> Result<Wire<'a>> {
@@ -78,6 +78,7 @@ impl<'a> Translator<'a> {
             Op::Gather { axis, along } => self.gather(node, *axis, *along)?,
             Op::ScatterAdd { axis, along } => self.scatter_add(node, *axis, *along)?,
 
+            Op::Normalise(normalisation, part) => self.normalise(node, normalisation, *part)?,
             Op::Reduce(op, axes) => reductions::reduce(*op, wire(0), &resolved_axes(axes.as_deref(), rank)?),
             Op::Scan(op, axis) => reductions::scan(*op, wire(0), resolve_axis(*axis, rank)?)?,
             Op::ArgSort { axis, descending } => {
@@ -119,6 +120,17 @@ impl<'a> Translator<'a> {
             }
             Op::Host(HostOp::Download) => unreachable!("only traces have it"),
         })
+    }
+
+    /// ONNX's own normalisations overflow where ours do not, so it is written out.
+    fn normalise(&self, node: &Tensor, normalisation: &Normalisation, part: PolarPart) -> Result<Wire<'a>> {
+        let x = node.inputs[0].stand_in();
+        let parts = node.graph.detached(|| normalisation.decompose(&x))?;
+        let result = &parts[part as usize];
+        let mut inner = Translator::new(self.builder);
+        inner.bind(&x, self.get(&node.inputs[0]).clone());
+        inner.translate(std::slice::from_ref(result))?;
+        Ok(inner.wire(result))
     }
 
     fn known_dims(&self, node: &Tensor) -> Vec<Wire<'a>> {

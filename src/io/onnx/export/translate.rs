@@ -254,7 +254,7 @@ impl<'a> Translator<'a> {
                 permutation.order(first.len())?.iter().map(|&axis| first[axis]).collect()
             }
             // The reduced extents are known.
-            Op::Reduce(..) => first.to_vec(),
+            Op::Reduce(..) | Op::Normalise(..) => first.to_vec(),
             Op::Slice(spans) => {
                 let mut dims = first.to_vec();
                 for (axis, _) in spans {
