@@ -82,6 +82,14 @@ for pair in [[y, 288, 9 * 32], [gradients(y, [w])[0], 14 * 14, 9 * 32]] {
     assert(sum(pair[0] == inf).item() == pair[2] && sum(pair[0] == pair[1]).item() == pair[0].size - pair[2]);
 }
 
+// Columns of many wide matrices, whose rows are not a whole number of tiles.
+for dtype in ["float32", "bfloat16"] {
+    for shape in [[17, 35, 301], [3, 6, 33, 513]] {
+        check(`middle axis of ${shape}`, [data(shape, dtype)],
+            |p| sum(p[0], -2) * sum(p[0] * p[0], -2), |p| add_n(unstack(p[0], -2)) * add_n(unstack(p[0] * p[0], -2)));
+    }
+}
+
 // Epilogues of blocks whose last rows and columns are ragged, and a few long dot products.
 fn plain_product(a, b) { sum(a["..., None"] * b["..., None, :, :"], -2) }
 for dtype in ["float32", "float16"] {

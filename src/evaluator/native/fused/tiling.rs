@@ -32,6 +32,8 @@ const MIN_GATHERED_ROW: usize = SHORT_ROW / 4;
 const MIN_SLICED_ROW: usize = TILE / 4;
 /// How many columns a plain column reduction takes in one tile.
 const WHOLE_WIDTH_COLUMNS: std::ops::RangeInclusive<usize> = 256..=8 * TILE;
+/// With fewer matrices to reduce, threads need narrower tiles to share them.
+const MIN_WHOLE_WIDTH_TASKS: usize = 16;
 /// An axis is cut at multiples of this.
 const SPLIT_ALIGNMENT: usize = 64;
 
@@ -175,6 +177,14 @@ fn reduction_tiling(kernel: &Kernel) -> Tiling {
         if only_reduces && kernel.segment.is_some() && WHOLE_WIDTH_COLUMNS.contains(&rows) {
             return Tiling::column_major(rows, UNROLLED_LEN);
         }
+        // Along a middle axis, a tile of whole lines is one piece of memory. Any other would be copied together.
+        let max_width = if only_reduces { *WHOLE_WIDTH_COLUMNS.end() } else { 2 * TILE };
+        if let Some(width) = width_of_matrices(kernel)
+            && (*WHOLE_WIDTH_COLUMNS.start()..=max_width).contains(&width)
+            && rows / width * kernel.segments() >= MIN_WHOLE_WIDTH_TASKS
+        {
+            return Tiling::column_major(width, UNROLLED_LEN);
+        }
         // A tile that has several elements of each row visits the wide totals less often.
         if tile == TILE && rows > TILE / UNROLLED_LEN && row_len >= UNROLLED_LEN {
             return Tiling::column_major(split_evenly(rows, TILE / 2), UNROLLED_LEN);
@@ -226,6 +236,15 @@ fn inst_count(kernel: &Kernel, level: Level) -> usize {
 
 fn layouts(kernel: &Kernel) -> impl Iterator<Item = &Layout> {
     kernel.insts().iter().filter_map(Inst::layout)
+}
+
+/// The width of the dense matrices whose columns a kernel reduces, if it loads a stack of those.
+fn width_of_matrices(kernel: &Kernel) -> Option<usize> {
+    layouts(kernel).find_map(|layout| {
+        let [.., _, (width, 1)] = kernel.strided_axes(layout, false).0[..] else { return None };
+        let [(_, pitch)] = kernel.strided_axes(layout, true).0[..] else { return None };
+        (pitch == width as isize).then_some(width)
+    })
 }
 
 /// Whether a row goes along two axes that cannot be merged, as the taps of a pool or a depthwise convolution do.
