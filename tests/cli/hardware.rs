@@ -146,6 +146,19 @@ fn shared_memory_never_shows_the_host_a_later_value() {
     }
 }
 
+#[test]
+fn changing_shapes_reuse_the_buffers_of_larger_ones() {
+    let Some(sandbox) = mock("gpu discrete allocations=allocations") else { return };
+    let code = r#"
+        let check = |len| assert(run(arange(len) * 2).to_device("/cpu:0")[-1].eval() == 2 * len - 2);
+        let allocations = || read_text("allocations").split("\n").len();
+        check.call(20000);
+        let before = allocations.call();
+        for len in range(19000, 10000, -500) { check.call(len); }
+        allocations.call() - before"#;
+    assert_eq!(sandbox.run(&["--device", "/gpu:0", "-e", code]).text(), "0");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_device_that_shares_memory_holds_each_tensor_once() {

@@ -24,6 +24,7 @@
 //   crash=TEXT          its build kills the process
 //   delay=N             each build from source takes this many milliseconds more
 //   log=FILE            gets a line `PID build` for each of those, and `PID launch X` with each local size
+//   allocations=FILE    gets a line `PID N` for each new buffer of N bytes; the first device's setting serves all
 //   replace=OLD>NEW     programs are built with NEW for each OLD; the first device's setting serves all
 //   timer=HOW           profiling gives `zero`, `backwards`, `huge` or `tiny` times, or an `error`
 
@@ -203,9 +204,19 @@ Handle clCreateCommandQueue(Handle context, Handle device, uint64_t properties, 
     return NULL;
 }
 
+static void log_event(Handle device, const char *file, const char *format, size_t value) {
+    const char *path = setting(device, file);
+    FILE *log = path ? fopen(path, "a") : NULL;
+    if (!log) return;
+    fprintf(log, "%d ", getpid());
+    fprintf(log, format, value);
+    fclose(log);
+}
+
 Handle clCreateBuffer(Handle context, uint64_t flags, size_t size, void *host, int *status) {
     Handle buffer = REAL(clCreateBuffer)(context, flags, size, host, status);
     if (buffer) allocated += size;
+    log_event(devices[0], "allocations", "%zu\n", size);
     return buffer;
 }
 
@@ -261,15 +272,6 @@ Handle clCreateProgramWithSource(Handle context, uint32_t count, const char **te
     return program;
 }
 
-static void log_event(Handle device, const char *format, size_t value) {
-    const char *path = setting(device, "log");
-    FILE *log = path ? fopen(path, "a") : NULL;
-    if (!log) return;
-    fprintf(log, "%d ", getpid());
-    fprintf(log, format, value);
-    fclose(log);
-}
-
 // Whether a setting that names a text applies to this program.
 static int applies(Handle device, const char *name, const char *text) {
     const char *wanted = setting(device, name);
@@ -278,7 +280,7 @@ static int applies(Handle device, const char *name, const char *text) {
 
 // Plays the flaws of a build from source, and tells whether it fails.
 static int is_rejected(const char *text, Handle device) {
-    log_event(device, "build\n", 0);
+    log_event(device, "log", "build\n", 0);
     usleep(1000 * number(device, "delay", 0));
     if (applies(device, "crash", text)) raise(SIGKILL);
     while (applies(device, "stall", text)) sleep(1);
@@ -324,7 +326,7 @@ int clEnqueueNDRangeKernel(Handle queue, Handle kernel, uint32_t rank, const siz
     if (items > number(device, "kernel_group", SIZE_MAX) && !setting(device, "lenient"))
         return INVALID_WORK_GROUP_SIZE;
     if (allocated > number(device, "free", SIZE_MAX)) return MEM_OBJECT_ALLOCATION_FAILURE;
-    log_event(device, "launch %zu\n", local ? local[0] : 0);
+    log_event(device, "log", "launch %zu\n", local ? local[0] : 0);
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, global, local, waits, wait_list, event);
 }
 

@@ -7,12 +7,13 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
 use opencl3::memory::{Buffer as ClBuffer, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
 use opencl3::types::cl_mem;
-use rustc_hash::FxHashMap;
 
 use super::OpenCl;
 use crate::array::{Block, Buffer, DeviceId, DeviceMemory};
@@ -20,6 +21,9 @@ use crate::error::{Cause, Result};
 
 /// Free buffers up to this total are always kept.
 const MIN_KEPT_BYTES: usize = 1 << 30;
+/// A free buffer also serves a size that is up to half less, if it wastes no more than this. Work whose shapes change
+/// then seldom calls the driver's allocator.
+const MAX_SPARE_BYTES: usize = 1 << 20;
 
 struct Allocation {
     buffer: ClBuffer<u8>,
@@ -30,7 +34,7 @@ struct Allocation {
 #[derive(Default)]
 pub struct Pool {
     /// By capacity. The queue runs in order, so a freed buffer can be handed out before its last reader ran.
-    free: RefCell<FxHashMap<usize, Vec<Allocation>>>,
+    free: RefCell<BTreeMap<usize, Vec<Allocation>>>,
     free_bytes: Cell<usize>,
     used_bytes: Cell<usize>,
     peak_bytes: Cell<usize>,
@@ -52,10 +56,13 @@ fn capacity_for(len: usize) -> usize {
 }
 
 impl Pool {
-    fn take_free(&self, capacity: usize) -> Option<Allocation> {
-        let allocation = self.free.borrow_mut().get_mut(&capacity)?.pop()?;
+    /// The smallest free buffer with one of these capacities, and its own.
+    fn take_free(&self, capacities: RangeInclusive<usize>) -> Option<(Allocation, usize)> {
+        let mut free = self.free.borrow_mut();
+        let (allocation, capacity) =
+            free.range_mut(capacities).find_map(|(&capacity, list)| Some((list.pop()?, capacity)))?;
         self.free_bytes.update(|bytes| bytes - capacity);
-        Some(allocation)
+        Some((allocation, capacity))
     }
 }
 
@@ -63,12 +70,14 @@ impl OpenCl {
     pub(super) fn take_memory(self: &Rc<Self>, len: usize) -> Result<Memory> {
         self.check_size(len)?;
         let capacity = capacity_for(len).min(self.limits.max_buffer_size);
-        let mut allocation = match self.pool.take_free(capacity) {
-            Some(allocation) => allocation,
+        // Memory that the host shares is cheap to allocate.
+        let spare = if self.limits.shares_host_memory { 0 } else { capacity.min(MAX_SPARE_BYTES) };
+        let (mut allocation, capacity) = match self.pool.take_free(capacity..=capacity + spare) {
+            Some(free) => free,
             None => {
                 self.make_room(capacity)?;
                 let block = self.shares(capacity).then(|| self.resources.host_pool.take(capacity));
-                self.allocate_in(block.transpose()?.map(Rc::new), capacity)?
+                (self.allocate_in(block.transpose()?.map(Rc::new), capacity)?, capacity)
             }
         };
         if let Some(block) = &mut allocation.block {
