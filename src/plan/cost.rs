@@ -5,7 +5,7 @@ use super::{Kernel, Level, Opcode, Scatter, ScatterPass, Step, Task};
 impl Step {
     /// Bytes read and written, with each element counted once.
     pub fn bytes_moved(&self) -> usize {
-        match &self.task {
+        match &*self.task {
             Task::Fused(kernel) => self.bytes_moved_by(kernel),
             Task::Bundle(members) | Task::Sequence(members) => members.iter().map(Step::bytes_moved).sum(),
             Task::Scatter(Scatter { pass: ScatterPass::ChunkSums { .. }, .. }) => {
@@ -36,7 +36,7 @@ impl Step {
 
     /// Operations on floats, with each function counted as one. `None` if they cannot be counted.
     pub fn flops(&self) -> Option<usize> {
-        match &self.task {
+        match &*self.task {
             Task::Fused(kernel) => Some(flops(kernel)),
             Task::Matmul(matmul, epilogue) => Some(2 * matmul.multiply_adds() + flops(epilogue)),
             Task::Attention(attention) => Some(attention.multiply_adds().saturating_mul(2)),

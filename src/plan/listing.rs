@@ -34,7 +34,7 @@ impl fmt::Display for Step {
         }
         writeln!(f, "{}({})", self.task.kind(), buffers.join(", "))?;
 
-        if let Task::Attention(attention) = &self.task {
+        if let Task::Attention(attention) = &*self.task {
             return attention.fmt(f);
         }
         let Some(kernel) = self.task.kernel() else { return Ok(()) };

@@ -19,7 +19,7 @@ pub fn mark_overwrites(plan: &mut Plan, input_count: usize, targets: Targets) {
 
 /// The positions of an output and of the input whose memory it can take.
 fn find_pair(step: &Step, input_count: usize) -> Option<(BufferId, BufferId)> {
-    let Task::Fused(kernel) = &step.task else { return None };
+    let Task::Fused(kernel) = &*step.task else { return None };
     stores_after_all_loads(kernel).into_iter().find_map(|store| {
         let store = &kernel.stores[store];
         let spec = step.buffers[store.buffer].1;

@@ -1,6 +1,8 @@
 //! Turns drafts into steps, as the last pass. It numbers each task's arguments, and finds by liveness
 //! analysis when each buffer can be freed or donated.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use super::draft::{Draft, WriteMode};
@@ -43,7 +45,7 @@ pub fn step_of(mut draft: Draft, specs: &[BufferSpec]) -> Step {
     }
     Step {
         device: draft.device,
-        task: draft.task,
+        task: Rc::new(draft.task),
         buffers: buffers.into_iter().map(|buffer| (buffer, specs[buffer])).collect(),
         reads,
         params,
@@ -86,7 +88,7 @@ pub fn step_of_members(members: Vec<Step>, task: fn(Vec<Step>) -> Task) -> Step 
     buffers.extend(outputs);
     let params = distinct(members.iter().flat_map(|member| &member.params).copied());
     let Step { device, node, .. } = members[0];
-    let task = task(members);
+    let task = Rc::new(task(members));
     Step {
         device,
         task,

@@ -70,7 +70,7 @@ fn runs_of_small_steps(steps: &[Step], targets: Targets) -> Vec<Range<usize>> {
 }
 
 fn can_join(step: &Step) -> bool {
-    let is_small = |leaf: &Step| match &leaf.task {
+    let is_small = |leaf: &Step| match &*leaf.task {
         Task::Fused(kernel) => kernel.size() <= MAX_OTHER_POINTS || leaf.has_matvec(),
         // Tensor cores take narrower operands, in kernels of their own.
         Task::Attention(attention) => {

@@ -12,7 +12,8 @@ use crate::graph::{CustomCall, Fourier, Linalg, LocalMemory, Range, Reduction};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     pub device: DeviceId,
-    pub task: Task,
+    /// Steps that do the same work share it.
+    pub task: Rc<Task>,
     /// The task's buffers: first its inputs, then its outputs.
     pub buffers: Vec<(BufferId, BufferSpec)>,
     /// How many of the buffers are inputs.
@@ -135,7 +136,7 @@ pub struct CustomTask {
 impl Step {
     /// Whether it reads or writes its device's record of failed checks.
     pub fn uses_fault_record(&self) -> bool {
-        match &self.task {
+        match &*self.task {
             Task::Bundle(members) => members.iter().any(Step::uses_fault_record),
             // It counts its work-groups there.
             Task::Sequence(_) => true,
@@ -143,8 +144,12 @@ impl Step {
         }
     }
 
+    pub(super) fn task_mut(&mut self) -> &mut Task {
+        Rc::make_mut(&mut self.task)
+    }
+
     pub fn has_guard(&self) -> bool {
-        match &self.task {
+        match &*self.task {
             Task::Bundle(members) => members.iter().any(Step::has_guard),
             task => task.has_guard(),
         }
@@ -152,18 +157,18 @@ impl Step {
 
     /// A bundle's members, or else the step itself.
     pub fn leaves(&self) -> &[Step] {
-        if let Task::Bundle(members) = &self.task { members } else { std::slice::from_ref(self) }
+        if let Task::Bundle(members) = &*self.task { members } else { std::slice::from_ref(self) }
     }
 
     /// A sequence's members, or else the step itself.
     pub fn stages(&self) -> &[Step] {
-        if let Task::Sequence(stages) = &self.task { stages } else { std::slice::from_ref(self) }
+        if let Task::Sequence(stages) = &*self.task { stages } else { std::slice::from_ref(self) }
     }
 
     /// Whether it or one of its members is a matrix-vector product.
     pub fn has_matvec(&self) -> bool {
         let is_matvec =
-            |leaf: &Step| matches!(&leaf.task, Task::Fused(kernel) if kernel.as_matvec().is_some());
+            |leaf: &Step| matches!(&*leaf.task, Task::Fused(kernel) if kernel.as_matvec().is_some());
         self.stages().iter().flat_map(Step::leaves).any(is_matvec)
     }
 

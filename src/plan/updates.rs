@@ -110,7 +110,7 @@ pub fn mark_restoring_stores(plan: &mut Plan, olds: &FxHashMap<BufferId, BufferI
     let mut restored = FxHashSet::default();
     let after_checks = plan.steps.iter().rposition(Step::has_guard).map_or(0, |last| last + 1);
     for step in plan.steps[after_checks..].iter_mut().filter(|step| targets(step.device).has_late_faults) {
-        let members = match &mut step.task {
+        let members = match step.task_mut() {
             Task::Bundle(members) => &mut members[..],
             _ => std::slice::from_mut(step),
         };
@@ -144,7 +144,7 @@ fn source(copy: &Step) -> BufferId {
 
 fn mark_writers(step: &mut Step, may_be_variable: &[bool]) {
     step.updates_in_place = step.outputs().iter().any(|&(buffer, _)| may_be_variable[buffer]);
-    if let Task::Bundle(members) = &mut step.task {
+    if let Task::Bundle(members) = step.task_mut() {
         for member in members {
             mark_writers(member, may_be_variable);
         }
@@ -184,7 +184,7 @@ fn first_safe_donation(plan: &Plan, is_assigned: &[bool], targets: Targets) -> O
 fn may_fail(step: &Step) -> bool {
     /// A longer sort takes scratch memory that counts.
     const MAX_SORT_BYTES: usize = 1 << 20;
-    match &step.task {
+    match &*step.task {
         Task::Sort(_) => step.bytes_moved() > MAX_SORT_BYTES,
         task => may_fail_unchecked(task) || step.has_guard(),
     }

@@ -32,7 +32,7 @@ struct Member<'a> {
 
 impl Work<'_> {
     fn of(step: &Step) -> Work<'_> {
-        let (task, members) = match &step.task {
+        let (task, members) = match &*step.task {
             Task::Bundle(members) | Task::Sequence(members) => {
                 (None, members.iter().map(|member| Member::of(member, step)).collect())
             }
@@ -61,7 +61,7 @@ impl Member<'_> {
     }
 }
 
-/// Counts each step's repeats, and gives the position of the first step that does the same work.
+/// Counts each step's repeats, and gives the position of the first step that does the same work, whose task it now shares.
 pub fn find_equal_steps(steps: &mut [Step]) -> Vec<usize> {
     let mut known = FxHashMap::default();
     let first_equal = |(position, step)| *known.entry(Work::of(step)).or_insert(position);
@@ -74,11 +74,28 @@ pub fn find_equal_steps(steps: &mut [Step]) -> Vec<usize> {
     }
     for (step, &first) in steps.iter_mut().zip(&firsts) {
         step.repeats = counts[first];
-        if let Task::Bundle(members) | Task::Sequence(members) = &mut step.task {
+        if let Task::Bundle(members) | Task::Sequence(members) = step.task_mut() {
             members.iter_mut().for_each(|member| member.repeats = counts[first]);
         }
     }
+    for (position, &first) in firsts.iter().enumerate() {
+        if let Ok([step, first]) = steps.get_disjoint_mut([position, first]) {
+            share_task(step, first);
+        }
+    }
     firsts
+}
+
+/// Tasks are most of a plan's memory, and the cache keeps many plans.
+fn share_task(step: &mut Step, equal: &Step) {
+    // Members name the plan's buffers, so only their own tasks are equal.
+    if let Task::Bundle(equal_members) | Task::Sequence(equal_members) = &*equal.task
+        && let Task::Bundle(members) | Task::Sequence(members) = step.task_mut()
+    {
+        members.iter_mut().zip(equal_members).for_each(|(member, equal)| share_task(member, equal));
+    } else {
+        step.task = equal.task.clone();
+    }
 }
 
 #[cfg(test)]
@@ -100,6 +117,17 @@ mod tests {
     #[test]
     fn steps_are_equal_on_other_buffers_of_the_same_size() {
         assert_eq!(first_equal_steps(&[&[[0, 1]], &[[8, 2]], &[[2, 3]]]), [0, 1, 0]);
+    }
+
+    #[test]
+    fn equal_steps_share_their_tasks_and_keep_their_buffers() {
+        let bundle =
+            |input: BufferId| vec![plus_one(&[8], input, input + 1), plus_one(&[8], input, input + 2)];
+        let mut steps = schedule(vec![bundle(0), bundle(2)], &float_buffers(&[8; 5]), &[]);
+        find_equal_steps(&mut steps);
+        let [first, second] = [&steps[0].leaves()[1], &steps[1].leaves()[1]];
+        assert!(std::rc::Rc::ptr_eq(&first.task, &second.task));
+        assert_eq!([first.outputs()[0].0, second.outputs()[0].0], [2, 4]);
     }
 
     #[test]

@@ -130,7 +130,7 @@ impl<'a> Run<'a> {
         let plan = &self.compiled.plan;
         for (position, (step, executable)) in plan.steps.iter().zip(&self.compiled.executables).enumerate() {
             devices.resources.console.interrupt.check()?;
-            if matches!(step.task, Task::SumOverRanks(_)) && !self.has_exchanged {
+            if matches!(*step.task, Task::SumOverRanks(_)) && !self.has_exchanged {
                 self.prepare_steps(position)?;
             }
             if plan.first_in_place_update == Some(position) && self.effects == Effects::Apply {
@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
                 Some(buffer) => self.donate(step, buffer),
                 None => self.launch(step, executable.as_ref()).map_err(|error| self.blame(step, error))?,
             }
-            self.has_exchanged |= matches!(step.task, Task::SumOverRanks(_));
+            self.has_exchanged |= matches!(*step.task, Task::SumOverRanks(_));
             for &id in &step.frees {
                 self.buffers[id] = None;
             }

@@ -123,7 +123,7 @@ impl Session {
 }
 
 fn fingerprint(step: &Step) -> u64 {
-    match &step.task {
+    match &*step.task {
         Task::Bundle(members) | Task::Sequence(members) => {
             FxBuildHasher.hash_one(members.iter().map(fingerprint).collect::<Vec<_>>())
         }

@@ -110,7 +110,7 @@ impl Evaluator for Native {
 fn prepare(host: Host, step: &Step, native: &Native) -> Box<dyn Executable> {
     let dtypes: Vec<DType> = step.buffers.iter().map(|(_, spec)| spec.dtype).collect();
     let compute_type = dtypes[0].compute_type();
-    match &step.task {
+    match &*step.task {
         Task::Fused(kernel) if kernel.size() == 1 => {
             checked(step, ScalarKernel { kernel: kernel.clone(), dtypes })
         }

@@ -24,7 +24,7 @@ impl AttentionCheck {
     /// Starts to build its kernels.
     pub fn start(device: &Rc<OpenCl>, dtype: DType, method: Method, is_backward: bool) -> AttentionCheck {
         let step = Rc::new(Step::plain_attention(device.id, dtype, SIZE, is_backward));
-        let Task::Attention(attention) = &step.task else { unreachable!("it was just made") };
+        let Task::Attention(attention) = &*step.task else { unreachable!("it was just made") };
         let limits = Rc::new(device.limits.clone());
         // The smallest is the quickest to build.
         let portable = tilings(&step, attention, Method::Tiles, &limits).pop();

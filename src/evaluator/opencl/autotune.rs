@@ -108,7 +108,7 @@ impl Launch {
         }
         let variant = self.chosen_variant();
         let space = &self.space(variant)?;
-        let row = match (&self.step.task, space.freedom) {
+        let row = match (&*self.step.task, space.freedom) {
             // The shapes that share a scan's row, or a matmul's, may be written for groups of different sizes.
             (Task::Scan { .. } | Task::Matmul(..), Freedom::Only(own)) => {
                 self.tuner().table().get(&state.id.text).map(|_| own)
@@ -119,7 +119,7 @@ impl Launch {
         let has_variant = self.tuner().variant(&state.id.text).is_some() || state.variant_names.len() == 1;
         // Unless the user asked for tuning, it must not change the order of a sum.
         let may_reorder = self.tuner().is_eager;
-        let is_tiled = matches!(self.step.task, Task::Matmul(..) | Task::Attention(_));
+        let is_tiled = matches!(*self.step.task, Task::Matmul(..) | Task::Attention(_));
         // A tiled kernel's variant fixes its size. A row would hand a borrowed variant on to yet other shapes.
         let row_may_reorder = self.sums_floats() || (is_tiled && variant > 0);
         let is_wasteful =
@@ -143,7 +143,7 @@ impl Launch {
 
     /// Its local size then decides how the terms are dealt among the work-items.
     fn sums_floats(&self) -> bool {
-        let Task::Fused(kernel) = &self.step.task else { return false };
+        let Task::Fused(kernel) = &*self.step.task else { return false };
         let rounds = |inst: &Inst| {
             matches!(inst.opcode, Opcode::Reduce(Reduction::Sum | Reduction::Prod))
                 && inst.compute_type.is_float()
@@ -153,7 +153,7 @@ impl Launch {
 
     /// Whether running it again on other outputs gives the same results, and its author allows that.
     fn is_tunable(&self) -> bool {
-        match &self.step.task {
+        match &*self.step.task {
             _ if self.tuning.fixed.is_some() => false,
             Task::Scatter(_) | Task::Sort(_) | Task::TopK(_) | Task::FftPass(_) | Task::Linalg(_) => false,
             // It reads some of its outputs.

@@ -83,7 +83,7 @@ fn narrowed(limits: &Limits, items: usize) -> Rc<Limits> {
 
 impl Attempt {
     fn new(device: &Rc<OpenCl>, step: &Rc<Step>, limits: Rc<Limits>) -> Result<Attempt> {
-        let compiled: Box<dyn Compiled> = match &step.task {
+        let compiled: Box<dyn Compiled> = match &*step.task {
             &Task::Sort(sort) => Box::new(SortLaunches::new(device, step, sort, &limits)),
             Task::Bundle(members) | Task::Sequence(members) if limits.max_work_group_size < GROUP_SIZE => {
                 Box::new(Unbundled::new(device, step, members, &limits))

@@ -73,7 +73,7 @@ fn is_mostly_matvecs(launches: &[&Launch], work: usize) -> bool {
 
 fn general_to_run(launch: &Launch) -> Result<Option<Rc<Form>>> {
     // Its configuration is known only once it is built.
-    if let Task::Custom(_) = launch.step.task {
+    if let Task::Custom(_) = *launch.step.task {
         return Ok(None);
     }
     Ok(cheapest(&launch.general(launch.config()?)).cloned())

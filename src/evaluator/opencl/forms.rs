@@ -107,7 +107,7 @@ impl Launch {
     pub fn exceeded_limit(&self, form: &Form, lws: Lws) -> Option<usize> {
         // NVIDIA's driver reports 256 items for kernels that it runs with 1,024. A user's kernel has the size that
         // its author gave it.
-        if self.limits.is_nvidia || matches!(self.step.task, Task::Custom(_)) {
+        if self.limits.is_nvidia || matches!(*self.step.task, Task::Custom(_)) {
             return None;
         }
         let max_items = self.device.poll(&form.kernel)?.ok()?.max_items;

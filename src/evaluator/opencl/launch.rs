@@ -96,7 +96,7 @@ impl Launch {
 
     /// The local sizes that a variant can have. Only for a user's kernel does that take a build.
     pub fn space(&self, variant: usize) -> Result<Space> {
-        if let Task::Custom(_) = self.step.task {
+        if let Task::Custom(_) = *self.step.task {
             return self.space_as_built(variant);
         }
         let geometry = codegen::geometry(&self.step, &self.variants[variant], &self.limits);
@@ -109,7 +109,7 @@ impl Launch {
         let form = self.specialised(variant);
         let Built { handle, max_items, declared_local_bytes } = self.device.wait_for(&form.kernel)?;
         let required = handle.get_compile_work_group_size(device.id()).map_err(failed("query a kernel"))?;
-        let max_items = match self.step.task {
+        let max_items = match *self.step.task {
             Task::Custom(_) => *max_items,
             _ => self.limits.max_work_group_size.min(*max_items),
         };
@@ -118,7 +118,7 @@ impl Launch {
             space.freedom = Freedom::Only([x, y, z]);
         }
         // Up to the device's own limits, the driver judges the size of a user's kernel.
-        if let (Task::Custom(_), Freedom::Only(local)) = (&self.step.task, space.freedom) {
+        if let (Task::Custom(_), Freedom::Only(local)) = (&*self.step.task, space.freedom) {
             let Limits { max_work_group_size, max_work_item_sizes, .. } = limits;
             if item_count(local) > *max_work_group_size {
                 return Err(self.too_large(local, format!("{max_work_group_size} items")));
@@ -133,7 +133,7 @@ impl Launch {
     /// Names the cause, if the driver refused a user's kernel whose local size is past the kernel's own limit.
     pub fn explain(&self, refusal: Error, Config { variant, lws }: Config) -> Error {
         let Error::Unfit(Unfit { cause: Cause::Launch, .. }) = &refusal else { return refusal };
-        let Task::Custom(_) = self.step.task else { return refusal };
+        let Task::Custom(_) = *self.step.task else { return refusal };
         match self.device.poll(&self.specialised(variant).kernel) {
             Some(Ok(Built { max_items, .. })) if item_count(lws) > *max_items => {
                 self.too_large(lws, format!("{max_items} items"))
@@ -191,7 +191,7 @@ impl Launch {
         if self.has_guard {
             self.device.queue.expect_fault();
         }
-        if matches!(&self.step.task, Task::Custom(custom) if custom.call.op.is_zeroed) {
+        if matches!(&*self.step.task, Task::Custom(custom) if custom.call.op.is_zeroed) {
             self.fill_outputs(buffers, 0)?;
         }
         Ok(built)
@@ -233,7 +233,7 @@ impl Launch {
         chosen: Config,
         enqueue: impl Fn(Config) -> Result<Duration>,
     ) -> Option<Duration> {
-        let is_custom = matches!(self.step.task, Task::Custom(_));
+        let is_custom = matches!(*self.step.task, Task::Custom(_));
         // The other form comes first, since it gives the same bits.
         if self.forms.only.get().is_none() && !is_custom {
             let other = if refused.is_general() { KernelForm::Specialised } else { KernelForm::General };
@@ -281,7 +281,7 @@ fn item_count(local: Lws) -> usize {
 fn work_of(step: &Step) -> usize {
     /// Operations that take as long as moving one byte.
     const PER_BYTE: usize = 8;
-    if let Task::Custom(_) = step.task {
+    if let Task::Custom(_) = *step.task {
         return UNKNOWN_WORK;
     }
     step.flops().unwrap_or(0).saturating_add(step.bytes_moved().saturating_mul(PER_BYTE))

@@ -8,7 +8,7 @@ use crate::tuner::{Config, Freedom, Space};
 
 impl Launch {
     fn local_memory(&self, variant: usize) -> Option<&LocalMemory> {
-        let Task::Custom(custom) = &self.step.task else { return None };
+        let Task::Custom(custom) = &*self.step.task else { return None };
         Some(&custom.local_memory[variant])
     }
 

@@ -52,7 +52,7 @@ impl OpenCl {
     /// short formula waits for a build, each of its matmuls has a spare launch of the other kind.
     pub(super) fn spare_matmuls(self: &Rc<Self>, launches: &[&Launch]) -> Vec<Launch> {
         let spare = |launch: &&Launch| {
-            let Task::Matmul(matmul, _) = &launch.step.task else { return None };
+            let Task::Matmul(matmul, _) = &*launch.step.task else { return None };
             let is_on_cores = !matches!(launch.variants[launch.chosen_variant()], Variant::Matmul(_));
             let variant = codegen::simplest_matmul(&launch.step, &launch.limits, !is_on_cores)?;
             let dtype = launch.step.buffers[matmul.operands[0].buffer].1.dtype;

@@ -42,7 +42,7 @@ impl<'a> DryRun<'a> {
             outputs.iter().map(|(_, spec)| device.take_memory(spec.byte_len())).collect::<Result<_>>()?;
         let mut buffers = buffers[..step.reads].to_vec();
         let mut copies = Vec::new();
-        if let Task::Custom(custom) = &step.task {
+        if let Task::Custom(custom) = &*step.task {
             let pointers = custom.call.op.parameters.iter().filter(|parameter| parameter.is_pointer);
             for ((handle, (_, spec)), pointer) in buffers.iter_mut().zip(inputs).zip(pointers) {
                 if !pointer.is_const {
@@ -118,7 +118,7 @@ impl Trial for DryRun<'_> {
         self.reference = Some(expected);
         // Nothing is known of what a user's kernel does with its macros, or with its local size.
         let may_differ = self.is_exact || config.variant != reference.variant;
-        let needs_other_data = may_differ && matches!(self.launch.step.task, Task::Custom(_));
+        let needs_other_data = may_differ && matches!(*self.launch.step.task, Task::Custom(_));
         Ok(agree? && (!needs_other_data || self.agree_on_other_data(config, reference)?))
     }
 }

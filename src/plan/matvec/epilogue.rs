@@ -83,7 +83,8 @@ pub(super) fn with_reduced_axes(
     is_result: impl Fn(&Inst) -> bool,
     add_reduction: impl Fn(&Inst, &mut Code) -> Option<Reg>,
 ) -> Option<Kernel> {
-    let along_rows = |layout: &Layout| layout.with_strides(layout.strides.iter().copied().chain(row.iter().map(|_| 0)));
+    let along_rows =
+        |layout: &Layout| layout.with_strides(layout.strides.iter().copied().chain(row.iter().map(|_| 0)));
     let values = kernel.code.copy_into(&mut code, &kernel.stored_values(), |code, mut inst| {
         if is_result(&inst) {
             return add_reduction(&inst, code);

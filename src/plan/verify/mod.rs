@@ -154,7 +154,7 @@ impl Verifier<'_> {
     /// Gives what the stores of the step's kernels write.
     fn verify(&self) -> Verdict<Vec<Written>> {
         self.arguments()?;
-        match &self.step.task {
+        match &*self.step.task {
             Task::Fused(kernel) => return self.kernel(kernel, None),
             Task::Matmul(matmul, epilogue) => return self.matmul(matmul, epilogue),
             Task::Attention(attention) => return self.attention(attention),

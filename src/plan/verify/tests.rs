@@ -21,7 +21,7 @@ fn rejects(valid: &Step, fault: &str, damage: impl FnOnce(&mut Step)) {
 }
 
 fn kernel(step: &mut Step) -> &mut Kernel {
-    step.task.kernel_mut().unwrap()
+    step.task_mut().kernel_mut().unwrap()
 }
 
 fn first_load(step: &mut Step) -> &mut Layout {
@@ -29,7 +29,7 @@ fn first_load(step: &mut Step) -> &mut Layout {
 }
 
 fn matmul(step: &mut Step) -> &mut Matmul {
-    let Task::Matmul(matmul, _) = &mut step.task else { panic!("it is no matmul") };
+    let Task::Matmul(matmul, _) = step.task_mut() else { panic!("it is no matmul") };
     matmul
 }
 
@@ -149,7 +149,9 @@ fn the_tasks_along_lines_get_buffers_of_the_right_sizes() {
             rejects(step, "needs the buffers", |step| step.buffers[buffer].1.dtype = F16);
         }
     }
-    rejects(&steps[2], "has no 51 positions", |step| step.task = Task::TopK(TopK { count: 51, ..top_k }));
+    rejects(&steps[2], "has no 51 positions", |step| {
+        *step.task_mut() = Task::TopK(TopK { count: 51, ..top_k })
+    });
 }
 
 #[test]
@@ -163,7 +165,7 @@ fn the_members_of_a_bundle_are_independent() {
     let step =
         schedule(vec![vec![columns(0, 0), columns(1, 2)]], &float_buffers(&[6, 6, 12]), &[2]).remove(0);
     fn member(step: &mut Step) -> &mut Step {
-        let Task::Bundle(members) = &mut step.task else { panic!("it is no bundle") };
+        let Task::Bundle(members) = step.task_mut() else { panic!("it is no bundle") };
         &mut members[1]
     }
     rejects(&step, "two stores", |step| kernel(member(step)).stores[0].layout.offset = 1);

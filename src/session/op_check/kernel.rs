@@ -71,7 +71,7 @@ impl<'a> GuardedKernel<'a> {
         let prepared = session.prepare(nodes, session.trace(nodes, &fed, &mut Staged::default())?);
         let values = fed.values_of(&prepared.inputs, &session.devices.resources.console)?;
         let (plan, _) = session.plan(&prepared, &session.plan_key(&prepared, &values))?;
-        let Some(step) = plan.steps.iter().find(|step| matches!(step.task, Task::Custom(_))) else {
+        let Some(step) = plan.steps.iter().find(|step| matches!(*step.task, Task::Custom(_))) else {
             bail!("these inputs need no launch of the kernel, which leaves nothing to check")
         };
         let plan_params = params_of(&plan, &values, &prepared)?;

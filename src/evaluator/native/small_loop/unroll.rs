@@ -134,7 +134,7 @@ impl Unroller {
         }
         let mut frame = Frame { round, places };
         for step in &plan.steps {
-            match &step.task {
+            match &*step.task {
                 Task::Fused(kernel) => self.kernel(&mut frame, step, kernel, &[])?,
                 Task::Matmul(matmul, epilogue) => {
                     let products = self.matmul(&frame, step, matmul)?;

@@ -147,7 +147,7 @@ pub fn generate<'a>(step: &'a Step, limits: &Limits, form: Form) -> DeviceFuncti
             let key = function.key();
             let known = bundle.functions.iter().position(|Keyed(own, _)| *own == key);
             let number = known.unwrap_or(bundle.functions.len());
-            let may_have_depth = matches!(&member.task, Task::Fused(kernel) if kernel.reduces());
+            let may_have_depth = matches!(&*member.task, Task::Fused(kernel) if kernel.reduces());
             calls.push(Call {
                 function: number,
                 arguments: arguments(step, member),
@@ -170,7 +170,8 @@ pub fn generate<'a>(step: &'a Step, limits: &Limits, form: Form) -> DeviceFuncti
 /// A sequence has the registers of its greediest member, so few groups fit a compute unit, and each should load much.
 /// Quantised rows are bound by arithmetic instead, and need all their groups.
 fn with_most_rows(variant: Variant, member: &Step, limits: &Limits) -> Variant {
-    let (Variant::MatVec(usual @ Tiling { words: None, .. }), Task::Fused(kernel)) = (&variant, &member.task)
+    let (Variant::MatVec(usual @ Tiling { words: None, .. }), Task::Fused(kernel)) =
+        (&variant, &*member.task)
     else {
         return variant;
     };
@@ -183,7 +184,7 @@ fn with_most_rows(variant: Variant, member: &Step, limits: &Limits) -> Variant {
 fn can_start_early(member: &Step, variant: &Variant, sequence: &Step) -> bool {
     let is_unchanged =
         |buffer: BufferId| sequence.buffers[..sequence.reads].contains(&member.buffers[buffer]);
-    match (variant, &member.task) {
+    match (variant, &*member.task) {
         (Variant::MatVec(_), Task::Fused(kernel)) => matvec::early_reads(kernel).all(is_unchanged),
         (Variant::Attention(tiling), Task::Attention(attention)) if tiling.starts_early() => {
             let ranges = attention.visible_ranges.iter();

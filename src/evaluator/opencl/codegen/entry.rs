@@ -33,7 +33,7 @@ impl Signature {
             buffers: (0..step.buffers.len()).map(|buffer| buffer_dtype(step, buffer)).collect(),
             reads: step.reads,
             params: step.params.len(),
-            may_alias: step.overwrites.is_some() || matches!(step.task, Task::Sequence(_)),
+            may_alias: step.overwrites.is_some() || matches!(*step.task, Task::Sequence(_)),
             has_fault_record: step.uses_fault_record(),
             has_extents: form == Form::General,
         }

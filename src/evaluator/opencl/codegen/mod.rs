@@ -138,7 +138,7 @@ pub struct General {
 
 /// The ways to write a step's kernel, with the one that is likely to be fastest first.
 pub fn variants(step: &Step, machine: Machine) -> Vec<Variant> {
-    match &step.task {
+    match &*step.task {
         Task::Fused(kernel) if kernel.reduces() => reduce::variants(step, kernel, machine.limits),
         Task::Fused(kernel) => elementwise::variants(step, kernel, machine.limits),
         Task::Matmul(matmul, _) => matmul::variants(step, matmul, machine),
@@ -150,7 +150,7 @@ pub fn variants(step: &Step, machine: Machine) -> Vec<Variant> {
 
 /// The specialised kernel, which has the step's extents as constants.
 pub fn generate(step: &Step, variant: &Variant, limits: &Limits) -> Source {
-    if let (Task::Custom(task), Variant::Custom(setting)) = (&step.task, variant) {
+    if let (Task::Custom(task), Variant::Custom(setting)) = (&*step.task, variant) {
         return custom::generate(step, task, setting);
     }
     source(step, variant, &specialised_function(step, variant, limits))
@@ -158,7 +158,7 @@ pub fn generate(step: &Step, variant: &Variant, limits: &Limits) -> Source {
 
 /// The geometry of the specialised kernel.
 pub fn geometry(step: &Step, variant: &Variant, limits: &Limits) -> Geometry {
-    match (&step.task, variant) {
+    match (&*step.task, variant) {
         (Task::Custom(task), Variant::Custom(setting)) => custom::geometry(task, setting),
         (Task::Fused(kernel), &Variant::Elementwise { width, unroll }) => {
             Geometry::Items(elementwise::items(kernel, width, unroll))
@@ -188,7 +188,7 @@ pub fn general_source(request: Request, choice: usize) -> Source {
 }
 
 fn source(step: &Step, variant: &Variant, function: &DeviceFunction) -> Source {
-    let signature = match step.task {
+    let signature = match *step.task {
         Task::Sort(_) => sort::signature(step, variant, function.extents.form),
         _ => entry::Signature::of(step, function.extents.form),
     };
@@ -209,7 +209,7 @@ fn source(step: &Step, variant: &Variant, function: &DeviceFunction) -> Source {
 
 fn specialised_function<'a>(step: &'a Step, variant: &Variant, limits: &Limits) -> DeviceFunction<'a> {
     const FORM: Form = Form::Specialised;
-    match (&step.task, variant) {
+    match (&*step.task, variant) {
         (Task::Fused(kernel), &Variant::Elementwise { width, unroll }) => {
             elementwise::specialised(step, kernel, width, unroll)
         }
@@ -231,7 +231,7 @@ fn specialised_function<'a>(step: &'a Step, variant: &Variant, limits: &Limits) 
 
 fn general_function<'a>(request: Request<'a, '_>, choice: usize) -> Option<DeviceFunction<'a>> {
     let Request { step, variant, lws, limits } = request;
-    match (&step.task, variant) {
+    match (&*step.task, variant) {
         (Task::Custom(_), _) => None,
         (Task::Fused(kernel), &Variant::Reduce { width, schedule }) => reduce::general(
             step,
@@ -262,7 +262,7 @@ fn function_in_form<'a>(
     limits: &Limits,
     form: Form,
 ) -> DeviceFunction<'a> {
-    match (&step.task, variant) {
+    match (&*step.task, variant) {
         (Task::Fused(kernel), &Variant::MatVec(tiling)) => {
             reduce::matvec::generate(step, kernel, tiling, form)
         }
@@ -304,14 +304,14 @@ fn insts_of(task: &Task) -> &[Inst] {
 
 /// Whether it reads a quantised tensor.
 fn unpacks(step: &Step) -> bool {
-    match &step.task {
+    match &*step.task {
         Task::Bundle(members) | Task::Sequence(members) => members.iter().any(unpacks),
         task => insts_of(task).iter().any(|inst| matches!(inst.opcode, Opcode::Unpack(..))),
     }
 }
 
 fn uses_float64(step: &Step) -> bool {
-    match &step.task {
+    match &*step.task {
         Task::Bundle(members) | Task::Sequence(members) => members.iter().any(uses_float64),
         Task::Linalg(task) => task.working_type == ComputeType::F64,
         task => {

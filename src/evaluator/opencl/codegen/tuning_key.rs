@@ -4,6 +4,7 @@
 //! nor its spelling.
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -23,8 +24,8 @@ fn formula(step: &Step, variant_names: &[String]) -> String {
     // Shapes that have other variants to choose from get another row.
     let sorted_names: BTreeSet<&str> = variant_names.iter().map(String::as_str).collect();
     formula.extend(sorted_names);
-    formula.extend(insts_of(&step.task).iter().map(describe));
-    match &step.task {
+    insts_of(&step.task).iter().for_each(|inst| describe(inst, &mut formula));
+    match &*step.task {
         Task::Fused(kernel) if kernel.reduces() => formula += &format!("{:?}", kernel.reduced),
         Task::Matmul(matmul, _) => {
             for operand in &matmul.operands {
@@ -44,12 +45,12 @@ fn formula(step: &Step, variant_names: &[String]) -> String {
 }
 
 /// Of each stride, it tells only whether that is broadcast (0), dense (1) or neither (2).
-fn describe(inst: &Inst) -> String {
-    let mut text = format!("{}{:?}", inst.opcode.name(), &inst.args[..]);
+fn describe(inst: &Inst, text: &mut String) {
+    text.push_str(inst.opcode.name());
+    write!(text, "{:?}", &inst.args[..]).expect("a string takes any text");
     if let Some(layout) = inst.layout() {
-        text.extend(layout.strides.iter().map(|stride| stride.abs().min(2).to_string()));
+        text.extend(layout.strides.iter().map(|stride| ['0', '1', '2'][stride.unsigned_abs().min(2)]));
     }
-    text
 }
 
 fn sizes(task: &Task) -> Vec<usize> {

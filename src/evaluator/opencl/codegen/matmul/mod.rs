@@ -100,7 +100,7 @@ pub fn variants(step: &Step, matmul: &Matmul, machine: Machine) -> Vec<Variant> 
 
 /// The likeliest variant on tensor cores, or off them. `None` if the step is no matmul that could run there.
 pub fn simplest_matmul(step: &Step, limits: &Limits, on_tensor_cores: bool) -> Option<Variant> {
-    let Task::Matmul(matmul, _) = &step.task else { return None };
+    let Task::Matmul(matmul, _) = &*step.task else { return None };
     let estimates = if on_tensor_cores {
         tensor_core_estimates(step, matmul, limits)
     } else {
@@ -112,7 +112,7 @@ pub fn simplest_matmul(step: &Step, limits: &Limits, on_tensor_cores: bool) -> O
 /// The variant on which a use of the tensor cores is checked. Before Hopper, it is the one that takes most shared
 /// memory, since a driver may allow less than the hardware has.
 pub fn matmul_to_check(step: &Step, core_use: CoreUse, limits: &Limits) -> Option<Variant> {
-    let Task::Matmul(matmul, _) = &step.task else { return None };
+    let Task::Matmul(matmul, _) = &*step.task else { return None };
     let largest_first = match core_use {
         CoreUse::PersistentMatmul { uses_tma, .. } => persistent::estimates(step, matmul, limits, uses_tma),
         _ if limits.is_hopper => return simplest_matmul(step, limits, true),

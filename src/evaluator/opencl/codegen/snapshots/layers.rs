@@ -14,7 +14,7 @@ use crate::plan::{Matmul, Task};
 fn only_matmul(device: Device, fetch: &Tensor) -> (Matmul, Variant) {
     let mut found = Vec::new();
     device.for_each_request(fetch, |request| {
-        if let Task::Matmul(matmul, _) = &request.step.task {
+        if let Task::Matmul(matmul, _) = &*request.step.task {
             found.push(((**matmul).clone(), request.variant.clone()));
         }
     });

@@ -83,7 +83,7 @@ impl Device {
 
     /// Each kernel that the step launches, as the variants that the tuner may choose among.
     fn kernels(self, step: &Step) -> Vec<Vec<Variant>> {
-        if let Task::Sort(sort) = &step.task {
+        if let Task::Sort(sort) = &*step.task {
             return super::sort::kernels(step, sort, &self.limits())
                 .into_iter()
                 .map(|only| vec![only])
@@ -153,7 +153,7 @@ fn assert_snapshot(name: String, text: &str) {
 
 /// A step's listing, with what that leaves out: a bundle's members, and the sizes of other tasks.
 fn listing(step: &Step) -> String {
-    let details = match &step.task {
+    let details = match &*step.task {
         Task::Bundle(members) | Task::Sequence(members) => members.iter().map(listing).collect(),
         Task::Matmul(matmul, _) => format!(
             "batch {}, m {}, n {}, k {} in {} slices",

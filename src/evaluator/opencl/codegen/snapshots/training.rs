@@ -48,7 +48,7 @@ fn peak_bytes(plan: &Plan) -> usize {
 }
 
 fn bytes_moved_outside_matmuls(plan: &Plan) -> usize {
-    plan.steps.iter().filter(|step| !matches!(step.task, Task::Matmul(..))).map(Step::bytes_moved).sum()
+    plan.steps.iter().filter(|step| !matches!(*step.task, Task::Matmul(..))).map(Step::bytes_moved).sum()
 }
 
 /// The activations that one more layer holds, and its passes over them outside matmuls.
