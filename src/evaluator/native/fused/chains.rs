@@ -188,7 +188,7 @@ impl Builder<'_> {
             let store = &program.kernel.stores[position];
             store.value == reg
                 && program.dtypes[store.buffer] == DType::F32
-                && !program.stores[position].is_non_temporal
+                && !program.stores[position].outgrows_cache
         })
     }
 

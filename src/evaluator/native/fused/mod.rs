@@ -4,11 +4,12 @@
 //! A [`Program`] is all that can be worked out beforehand: `tiling` picks the tile, `passes` orders the work on
 //! it, `chains` joins simple instructions, and `regalloc` gives each value a register that holds a tile. At a launch,
 //! each thread's `worker` goes through its share of the tiles. The inner loops are in `strided`, `elementwise`,
-//! `strips`, `reduce` and `windows`.
+//! `strips`, `reduce` and `windows`. `read_ahead` keeps memory busy meanwhile.
 
 mod chains;
 mod elementwise;
 mod passes;
+mod read_ahead;
 mod reduce;
 mod regalloc;
 mod registers;
@@ -76,7 +77,8 @@ struct Access {
     strides: TileStrides,
     /// Tiles this many positions apart are equal.
     period: Option<usize>,
-    is_non_temporal: bool,
+    /// A load is then prefetched, and a store goes past the cache.
+    outgrows_cache: bool,
 }
 
 /// What one launch of a program works on.
@@ -120,7 +122,7 @@ impl Access {
             layout: layout.clone(),
             period: strides.period(),
             strides,
-            is_non_temporal: layout.footprint(&kernel.dims) >= MIN_NON_TEMPORAL_LEN,
+            outgrows_cache: layout.footprint(&kernel.dims) >= MIN_NON_TEMPORAL_LEN,
         }
     }
 }

@@ -47,12 +47,17 @@ impl Worker<'_> {
         let mut in_buffers: SmallVec<[Option<Matrix>; 32]> = SmallVec::new();
         for &value in &chain.values {
             let in_buffer = self.in_buffer(value, &walk);
-            if let (Value::Load(reg), None) = (value, in_buffer) {
+            match (value, in_buffer) {
                 // SAFETY: the caller's promise.
-                unsafe { self.compute(reg, region) };
+                (Value::Load(reg), None) => unsafe { self.compute(reg, region) },
+                (Value::Load(reg), Some(tile)) if self.access(reg).outgrows_cache => {
+                    self.read_ahead.follow(reg, tile.start, region.len() * size_of::<f32>())
+                }
+                _ => {}
             }
             in_buffers.push(in_buffer);
         }
+        self.read_ahead.advance();
         let registers = self.registers.as_matrix();
         let mut places: SmallVec<[Place; 32]> = SmallVec::new();
         for (&value, in_buffer) in chain.values.iter().zip(&in_buffers) {

@@ -61,6 +61,7 @@ impl<'a> Worker<'a> {
     pub(super) unsafe fn compute(&mut self, reg: Reg, region: &Region) {
         let program = self.program;
         let inst = &program.kernel.insts()[reg];
+        self.read_ahead.advance();
         if inst.layout().is_some() && self.repeats_last_tile(reg, region) {
             return;
         }
@@ -188,15 +189,17 @@ impl<'a> Worker<'a> {
     unsafe fn load(&mut self, reg: Reg, buffer: BufferId, region: &Region) {
         let access = self.access(reg);
         let origin = self.origin(access, buffer);
-        if let Some(runs) = access.strides.as_runs(region)
-            && runs.count == 1
-            && origin.dtype == self.compute_type(reg).dtype()
-        {
-            // SAFETY: the run is the region of a load, from a buffer that the step does not write.
-            let bytes =
-                unsafe { origin.offset(runs.offset).address.slice(0, runs.len * origin.dtype.width()) };
-            self.tiles[reg] = Tile::InPlace(bytes);
-            return;
+        if let Some(run) = access.strides.as_runs(region).filter(|runs| runs.count == 1) {
+            let start = origin.offset(run.offset).address;
+            let bytes = run.len * origin.dtype.width();
+            if access.outgrows_cache {
+                self.read_ahead.follow(reg, start, bytes);
+            }
+            if origin.dtype == self.compute_type(reg).dtype() {
+                // SAFETY: the run is the region of a load, from a buffer that the step does not write.
+                self.tiles[reg] = Tile::InPlace(unsafe { start.slice(0, bytes) });
+                return;
+            }
         }
         let out = self.registers.write(self.slot(reg));
         // SAFETY: the load's layout stays inside a buffer that the step does not write.
@@ -261,7 +264,7 @@ impl<'a> Worker<'a> {
         let loads = loads.filter(|(_, access)| {
             access.period.is_none() && program.kernel.level_of(&access.layout) == Level::Element
         });
-        let stores = stores.filter(|(_, access)| !access.is_non_temporal);
+        let stores = stores.filter(|(_, access)| !access.outgrows_cache);
         for (buffer, access) in loads.chain(stores) {
             let Some(runs) = access.strides.as_runs(&region) else { continue };
             let origin = self.origin(access, buffer);
@@ -282,7 +285,7 @@ impl<'a> Worker<'a> {
         let access = &self.program.stores[position];
         let tile = self.registers.read(self.tile(store.value, level));
         let to = self.origin(access, store.buffer).offset(offset as isize);
-        if access.is_non_temporal
+        if access.outgrows_cache
             && to.dtype == self.compute_type(store.value).dtype()
             && let Some(runs) = access.strides.as_runs(region)
             && runs.len * to.dtype.width() >= MIN_NON_TEMPORAL_RUN_BYTES

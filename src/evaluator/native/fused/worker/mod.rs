@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use super::chains::{InnerLoop, Stage};
 use super::passes::ConditionalPass;
+use super::read_ahead::ReadAhead;
 use super::reduce::{Reduce, is_widened};
 use super::registers::{Registers, Tile, elements, elements_mut};
 use super::strided::Region;
@@ -41,6 +42,7 @@ pub struct Worker<'a> {
     /// In an epilogue, the sums for the current tile.
     accumulator: Option<Matrix>,
     tables: [Tables; 2],
+    read_ahead: ReadAhead,
 }
 
 impl Program {
@@ -53,6 +55,7 @@ impl Program {
                 tiles: SmallVec::from_elem(Tile::Register(0), self.levels.len()),
                 phases: SmallVec::from_elem(Region::default(), self.levels.len()),
                 accumulator: None,
+                read_ahead: ReadAhead::default(),
                 tables: Default::default(),
                 program: self,
                 arguments,
@@ -280,6 +283,7 @@ impl<'a> Worker<'a> {
     }
 
     fn accumulate(&mut self, reg: Reg, rows: usize, len: usize) {
+        self.read_ahead.advance();
         let program = self.program;
         let inst = &program.kernel.insts()[reg];
         let op = self.reduction(reg);
