@@ -6,7 +6,6 @@ use super::super::matmul::portable::{self, Tiling};
 use super::super::{Request, Source, Variant, general_source, generate, program_text};
 use super::{Device, formulas};
 use crate::array::DType;
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::evaluator::Limits;
 use crate::graph::{Graph, Tensor};
@@ -58,7 +57,7 @@ fn assert_no_spills(fetch: &Tensor, is_wanted: impl Fn(&Tiling) -> bool) {
 
 #[test]
 fn the_largest_tiles_do_not_spill() -> Result<()> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     assert_no_spills(&unaligned_product(graph, DType::F32)?, |tiling| tiling.n == 128);
     assert_no_spills(&unaligned_product(graph, DType::F64)?, |tiling| tiling.m == 256 && tiling.n == 32);
     Ok(())
@@ -67,7 +66,7 @@ fn the_largest_tiles_do_not_spill() -> Result<()> {
 #[test]
 #[ignore = "it takes two minutes"]
 fn no_tile_spills() -> Result<()> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     for dtype in [DType::F32, DType::F64] {
         assert_no_spills(&unaligned_product(graph, dtype)?, |_| true);
     }

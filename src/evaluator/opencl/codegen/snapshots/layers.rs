@@ -3,7 +3,6 @@
 use super::formulas::input;
 use super::{Device, Variant};
 use crate::array::DType;
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::graph::{Convolution, Graph, Padding, Tensor, Unary, gradients};
 use crate::ops::convolutions::conv2d;
@@ -32,7 +31,7 @@ fn strided_convolution(graph: &Graph, images: [usize; 4], filter: [usize; 4]) ->
 
 #[test]
 fn a_large_stem_is_padded_for_tensor_cores() -> Result<()> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     for (device, batch, channels) in [(Device::Hopper, 32, 8), (Device::Hopper, 1, 3), (Device::Gpu, 32, 3)] {
         let [_, y] = strided_convolution(graph, [batch, 224, 224, 3], [7, 7, 3, 64])?;
         let (matmul, variant) = only_matmul(device, &y);
@@ -44,7 +43,7 @@ fn a_large_stem_is_padded_for_tensor_cores() -> Result<()> {
 
 #[test]
 fn the_gradient_of_a_strided_projection_does_no_more_work_than_that() -> Result<()> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     let [x, y] = strided_convolution(graph, [32, 56, 56, 256], [1, 1, 256, 512])?;
     let gradient = gradients(&y, &[x])?.remove(0).expect("y depends on x");
     let [forward, backward] = [y, gradient].map(|fetch| only_matmul(Device::Hopper, &fetch).0);
@@ -54,7 +53,7 @@ fn the_gradient_of_a_strided_projection_does_no_more_work_than_that() -> Result<
 
 #[test]
 fn persistent_tiles_suit_the_waves_and_the_epilogue_and_leave_small_products_alone() -> Result<()> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     let product = |m, k, n| input(graph, DType::BF16, &[m, k]).matmul(&input(graph, DType::BF16, &[k, n]));
     let dense = |m, k, n| product(m, k, n)?.add(input(graph, DType::BF16, &[n]));
     let residual = |m, k, n| dense(m, k, n)?.add(input(graph, DType::BF16, &[m, n]))?.unary(Unary::Relu);

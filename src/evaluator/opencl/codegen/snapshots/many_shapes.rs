@@ -5,7 +5,6 @@ use rustc_hash::FxHashMap;
 use super::Device;
 use super::formulas::{causal_attention, float_input, input};
 use crate::array::DType;
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::evaluator::opencl::codegen::{general, general_source};
 use crate::graph::{Binary, Convolution, Graph, Padding, Reduction, Tensor, Unary};
@@ -78,7 +77,7 @@ fn a_few_kernels_serve_all_shapes_of_a_formula() {
     for (name, formula, max_kernels) in FORMULAS {
         let mut keys = Vec::new();
         for shape in shapes(200, 500) {
-            let fetch = formula(&Graph::new(Console::new(Capture::default())), shape).unwrap();
+            let fetch = formula(&Graph::scratch(), shape).unwrap();
             Device::Gpu.for_each_request(&fetch, |request| keys.push(general(request, 0).unwrap().key));
         }
         keys.sort();
@@ -94,7 +93,7 @@ fn equal_keys_have_equal_text() {
     let mut texts = FxHashMap::default();
     for (name, formula, _) in FORMULAS {
         for shape in [shapes(8, 5), shapes(8, 200), shapes(8, 100_000)].concat() {
-            let fetch = formula(&Graph::new(Console::new(Capture::default())), shape).unwrap();
+            let fetch = formula(&Graph::scratch(), shape).unwrap();
             Device::Hopper.for_each_request(&fetch, |request| {
                 for (choice, launch) in (0..).map_while(|choice| general(request, choice)).enumerate() {
                     let text = general_source(request, choice).text;

@@ -14,7 +14,6 @@ use std::fmt::Write;
 
 use super::{Machine, Request, Variant};
 use crate::array::{DType, DeviceId};
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::evaluator::{DeviceKind, Limits, opencl};
 use crate::graph::{Graph, Op, Tensor};
@@ -173,7 +172,7 @@ fn listing(step: &Step) -> String {
 #[test]
 fn launch_counts() {
     for case in cases() {
-        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
+        let fetch = (case.formula)(&Graph::scratch()).unwrap();
         let launches = DEVICES.map(|device| device.plan(&fetch).steps.len());
         assert_eq!(launches, case.launches, "{}", case.name);
     }
@@ -182,7 +181,7 @@ fn launch_counts() {
 #[test]
 fn plans() {
     for case in cases() {
-        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
+        let fetch = (case.formula)(&Graph::scratch()).unwrap();
         let mut text = String::new();
         let mut previous = String::new();
         for device in DEVICES {
@@ -198,7 +197,7 @@ fn plans() {
 #[test]
 fn kernel_text() {
     for case in cases() {
-        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
+        let fetch = (case.formula)(&Graph::scratch()).unwrap();
         for &device in case.kernels_on {
             let mut text = String::new();
             for step in &device.plan(&fetch).steps {
@@ -218,7 +217,7 @@ fn kernel_text() {
 fn general_kernel_text() {
     let names = ["elementwise_chain", "softmax", "dense_float32"];
     for case in cases().iter().filter(|case| names.contains(&case.name)) {
-        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
+        let fetch = (case.formula)(&Graph::scratch()).unwrap();
         let mut text = String::new();
         Device::Gpu.for_each_request(&fetch, |request| {
             let last_choice = (0..).map_while(|choice| super::general(request, choice)).count() - 1;
@@ -235,7 +234,7 @@ fn general_kernel_text() {
 fn tuner_ids_and_variant_names_never_change() {
     let mut rows = Vec::new();
     for case in cases() {
-        let fetch = (case.formula)(&Graph::new(Console::new(Capture::default()))).unwrap();
+        let fetch = (case.formula)(&Graph::scratch()).unwrap();
         for device in [Device::Gpu, Device::Hopper] {
             for step in &device.plan(&fetch).steps {
                 for variants in device.kernels(step) {

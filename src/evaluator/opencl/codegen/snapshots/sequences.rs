@@ -2,7 +2,6 @@
 
 use super::formulas::{float_input, variable};
 use super::{Device, Variant, assert_snapshot};
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::evaluator::opencl::codegen::generate;
 use crate::graph::{Graph, Tensor, Unary};
@@ -10,7 +9,7 @@ use crate::plan::Plan;
 
 /// A vector that passes through layers of this width, one after another.
 fn layers(count: usize, width: usize) -> Result<Tensor> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     let layer = |x: Tensor, _| float_input(graph, &[width, width]).matmul(&x)?.unary(Unary::Tanh);
     (0..count).try_fold(variable(graph, &[width, 1])?, layer)
 }

@@ -3,7 +3,6 @@
 use super::Device;
 use super::formulas::{float_input, input, variable};
 use crate::array::DType;
-use crate::console::{Capture, Console};
 use crate::error::Result;
 use crate::graph::{Graph, Tensor, Unary};
 use crate::ops::optimizer::{Algorithm, Optimizer, StepOptions, compute_gradients};
@@ -20,7 +19,7 @@ const UNIT: f64 = (ROWS * WIDTH * 2) as f64;
 type Activation = fn(&Tensor) -> Result<Tensor>;
 
 fn training_step(activation: Activation, layers: usize) -> Result<Plan> {
-    let graph = &Graph::new(Console::new(Capture::default()));
+    let graph = &Graph::scratch();
     let mut x = input(graph, DType::BF16, &[ROWS, WIDTH]);
     for _ in 0..layers {
         let product = x.matmul(&variable(graph, &[WIDTH, WIDTH])?.cast(DType::BF16)?)?;
