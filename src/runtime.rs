@@ -2,6 +2,7 @@
 //! and hands it to the interpreter. Two runtimes in one process share nothing that a script can see.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -9,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::array::{Array, DType, DefaultDTypes, DeviceId, HostPool, PrintOptions, Value};
 use crate::console::Console;
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, place_of};
 use crate::evaluator::opencl::HelperCommand;
 use crate::evaluator::{Devices, KernelForm, Resources, Stats};
 use crate::graph::{Graph, Op, Tensor};
@@ -89,6 +90,12 @@ impl Runtime {
 
     pub fn tuner(&self) -> RefMut<'_, Tuner> {
         self.devices.resources.tuner.borrow_mut()
+    }
+
+    /// Warns about the script's line that is running, once for each subject.
+    pub fn warn_of_line(&self, subject: &str, message: impl Display) {
+        let place = place_of(self.graph.context().origin.as_ref());
+        self.console.warn_once(&format!("{place}{subject}"), format_args!("{place}{message}"));
     }
 
     pub fn stats(&self) -> Stats {

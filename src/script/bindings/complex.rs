@@ -5,7 +5,7 @@ use rhai::Dynamic;
 
 use super::strings;
 use crate::array::{Array, DType, Kind, Scalar};
-use crate::error::{Result, place_of};
+use crate::error::Result;
 use crate::graph::Tensor;
 use crate::script::engine::call::Call;
 use crate::script::engine::declaration::{Function, maths, op, plain};
@@ -65,11 +65,10 @@ pub fn explicit_cast(c: &Call, t: &Tensor, dtype: DType) -> Result<Tensor> {
     if !t.dtype.is_complex() || !is_real {
         return t.cast(dtype);
     }
-    let place = place_of(c.graph().context().origin.as_ref());
     let warning = format!(
-        "{place}a cast of {} to {dtype} drops the imaginary part; write `real(t)` if that is meant",
+        "a cast of {} to {dtype} drops the imaginary part; write `real(t)` if that is meant",
         t.dtype
     );
-    c.runtime().console.warn_once(&warning, &warning);
+    c.runtime().warn_of_line(&warning, &warning);
     t.real()?.cast(dtype)
 }

@@ -5,7 +5,7 @@ use rhai::Dynamic;
 use super::elementwise::unary;
 use super::random::seed;
 use super::reductions::{along_axis, axes};
-use crate::error::{Result, bail, place_of};
+use crate::error::{Result, bail};
 use crate::graph::{Tensor, Unary};
 use crate::ops::embedding::{self, Partition};
 use crate::ops::normalisation::{self, Batch};
@@ -150,11 +150,10 @@ fn warn_of_shards(c: &Call) -> Result<()> {
     let members = c.raw("table").and_then(Dynamic::read_lock::<rhai::Array>);
     let Some(first) = members.as_ref().and_then(|members| members.first()) else { return Ok(()) };
     if c.read::<Tensor>(first)?.is_some_and(|first| first.shape.rank() >= Some(2)) {
-        let place = place_of(c.graph().context().origin.as_ref());
-        c.runtime().console.warn_once(
-            &format!("{place}shards"),
+        c.runtime().warn_of_line(
+            "shards",
             format_args!(
-                "{place}embedding_lookup: an array of matrices is one table, whose rows are those matrices; give a \
+                "embedding_lookup: an array of matrices is one table, whose rows are those matrices; give a \
                  `partition_strategy` if they are shards, or else `stack` them"
             ),
         );

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::strings::sort_keys;
 use crate::array::DType;
-use crate::error::{Result, bail, invalid, place_of};
+use crate::error::{Result, bail, invalid};
 use crate::graph::{Binary, Op, Tensor};
 use crate::ops::{bits, elementwise, linalg};
 use crate::runtime::Runtime;
@@ -81,12 +81,11 @@ fn apply(runtime: &Runtime, (symbol, function, build): Operator, args: &[&mut Dy
 fn warn_if_beyond_float32(runtime: &Runtime, number: f64) {
     let narrow = number as f32;
     if number.is_normal() && (narrow == 0.0 || narrow.is_infinite()) {
-        let place = place_of(runtime.graph.context().origin.as_ref());
         let warning = format_args!(
-            "{place}{number:.3e} becomes {narrow} beside a float32 tensor; \
+            "{number:.3e} becomes {narrow} beside a float32 tensor; \
              start with set_default_dtype(\"float64\")"
         );
-        runtime.console.warn_once(&format!("{place}beyond float32"), warning);
+        runtime.warn_of_line("beyond float32", warning);
     }
 }
 

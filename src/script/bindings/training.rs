@@ -10,7 +10,7 @@ use super::checkpoints::PendingSlots;
 use super::creation::new_variable;
 use super::distributed::broadcast_variables;
 use crate::array::{DType, Scalar};
-use crate::error::{Result, bail, place_of};
+use crate::error::{Result, bail};
 use crate::graph::{Op, Tensor};
 use crate::ops::collectives::average_gradients;
 use crate::ops::norms;
@@ -241,12 +241,9 @@ fn warn_of_stuck_schedule(c: &Call, optimizer: &Optimizer, counter: Option<&Tens
         return;
     }
     if optimizer.step_of_schedule().is_some_and(|step| !counters.0.borrow().contains(&step.id)) {
-        let place = place_of(c.graph().context().origin.as_ref());
-        let warning = format!(
-            "{place}the learning rate follows `global_step`, which this step does not advance; pass \
-             #{{global_step: step}}, or #{{global_step: ()}} if something else advances it"
-        );
-        c.runtime().console.warn_once(&warning, &warning);
+        let warning = "the learning rate follows `global_step`, which this step does not advance; pass \
+             #{global_step: step}, or #{global_step: ()} if something else advances it";
+        c.runtime().warn_of_line(warning, warning);
     }
 }
 

@@ -3,7 +3,7 @@
 use rhai::Dynamic;
 
 use crate::array::{Shape, resolve_axis};
-use crate::error::{Result, bail, place_of};
+use crate::error::{Result, bail};
 use crate::graph::{self, Batch, Extent, Mapped, Tensor};
 use crate::ops::products::move_axes;
 use crate::script::engine::call::Call;
@@ -119,11 +119,10 @@ fn warn_if_none(c: &Call, function: &str, sources: &str, y: &Tensor, results: &[
     if results.is_empty() || results.iter().any(Option::is_some) {
         return;
     }
-    let place = place_of(c.graph().context().origin.as_ref());
-    c.runtime().console.warn_once(
-        &format!("{place}no gradient"),
+    c.runtime().warn_of_line(
+        "no gradient",
         format_args!(
-            "{place}{function}: `{}` depends on none of `{sources}`, so they are all zeros; a result of `eval` has \
+            "{function}: `{}` depends on none of `{sources}`, so they are all zeros; a result of `eval` has \
              no history, and a name that is rebound stands for a new tensor",
             y.name()
         ),

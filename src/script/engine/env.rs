@@ -10,7 +10,6 @@ use rhai::{Engine, NativeCallContext};
 use super::errors::Errors;
 use super::sources::Sources;
 use super::syntax::Parser;
-use crate::error::place_of;
 use crate::runtime::Runtime;
 
 pub struct Env {
@@ -54,8 +53,7 @@ impl Env {
     /// Warns about the calling line, once for each message.
     pub fn warn_at(&self, context: &NativeCallContext, message: &str) {
         self.note_origin(context);
-        let warning = format!("{}{message}", place_of(self.runtime.graph.context().origin.as_ref()));
-        self.runtime.console.warn_once(&warning, &warning);
+        self.runtime.warn_of_line(message, message);
     }
 
     /// Makes the calling line the origin of the nodes that are built next.
