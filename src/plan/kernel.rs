@@ -8,6 +8,7 @@ use super::code::{Code, Results};
 use super::expr::Expr;
 use super::{BufferId, Inst, Layout, Opcode, Reg, StridedAxes, Target};
 use crate::array::Dims;
+use crate::graph::{Binary, Reduction};
 
 /// A transposed load with a shorter side does well enough through the cache, in any order.
 const MIN_TRANSPOSED_SIDE: usize = 16;
@@ -113,6 +114,13 @@ impl Kernel {
 
     pub fn insts(&self) -> &[Inst] {
         &self.code.0
+    }
+
+    /// The factors, if a register is a sum of products.
+    pub fn factors(&self, reg: Reg) -> Option<[Reg; 2]> {
+        let sum = Some(&self.insts()[reg]).filter(|inst| inst.opcode == Opcode::Reduce(Reduction::Sum))?;
+        let term = &self.insts()[sum.args[0]];
+        (term.opcode == Opcode::Binary(Binary::Mul)).then(|| [term.args[0], term.args[1]])
     }
 
     pub fn stored_values(&self) -> Results {

@@ -67,6 +67,7 @@ mod variance;
 mod verify;
 mod work;
 
+pub use args::Args;
 pub use attention::{Attention, AttentionPass, Rows, Scores, VisibleRanges};
 pub use code::{Code, Inst, Opcode, Reg};
 pub use fallback::Condition;

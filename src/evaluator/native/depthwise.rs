@@ -15,7 +15,7 @@ use crate::array::DType;
 use crate::error::Result;
 use crate::evaluator::Host;
 use crate::graph::{Binary, Reduction};
-use crate::plan::{Kernel, Opcode, Reg};
+use crate::plan::{Kernel, Level, Opcode, Reg};
 
 /// As many sums as hide the latency of an addition.
 const PIXELS: usize = 4;
@@ -39,11 +39,11 @@ impl Depthwise {
     pub fn recognise(kernel: &Kernel, dtypes: &[DType]) -> Option<Depthwise> {
         let insts = kernel.insts();
         let sums = insts.iter().position(|inst| inst.opcode == Opcode::Reduce(Reduction::Sum))?;
-        let term = &insts[insts[sums].args[0]];
+        let loads = kernel.factors(sums)?;
         let channel_axis = kernel.axes(false).last()?;
         let channels = kernel.dims[channel_axis];
         let fits = channels >= MIN_CHANNELS && kernel.row_len() <= MAX_PIECE_LEN && kernel.segment.is_none();
-        if !fits || kernel.rows() < PIXELS * channels || term.opcode != Opcode::Binary(Binary::Mul) {
+        if !fits || kernel.rows() < PIXELS * channels {
             return None;
         }
 
@@ -57,13 +57,12 @@ impl Depthwise {
             let Opcode::Load(buffer, layout) = &insts[reg].opcode else { return None };
             Some((View::new(&by_pixels, dtypes, *buffer, layout)?, kernel.strided_axes(layout, true)))
         };
-        let mut factors = [factor(term.args[0])?, factor(term.args[1])?];
+        let mut factors = [factor(loads[0])?, factor(loads[1])?];
         factors.sort_by_key(|(view, _)| view.is_same_in_all_rows());
         let [(images, image_taps), (weights, weight_taps)] = factors;
-        let moves_with_taps = |reg: Reg| {
-            insts[reg].layout().is_some_and(|layout| kernel.axes(true).any(|axis| layout.strides[axis] != 0))
-        };
-        let has_other_windows = (0..insts.len()).any(|reg| !term.args.contains(&reg) && moves_with_taps(reg));
+        let moves_with_taps =
+            |reg: Reg| insts[reg].layout().is_some_and(|layout| kernel.level_of(layout) == Level::Element);
+        let has_other_windows = (0..insts.len()).any(|reg| !loads.contains(&reg) && moves_with_taps(reg));
         let stores_results = kernel.row_stores().count() == kernel.stores.len();
         if !weights.is_same_in_all_rows() || has_other_windows || !stores_results {
             return None;

@@ -36,8 +36,8 @@ use super::launch::{Address, HostTask};
 use crate::array::DType;
 use crate::error::Result;
 use crate::evaluator::Host;
-use crate::graph::{Binary, Reduction};
-use crate::plan::{Inst, Kernel, Layout, Level, Opcode, Reg, StridedAxes};
+use crate::graph::Binary;
+use crate::plan::{Args, Inst, Kernel, Layout, Level, Opcode, Reg, StridedAxes};
 
 /// A result of this many elements, 24 MB of float32, would leave the cache before it is read again.
 pub const MIN_NON_TEMPORAL_LEN: usize = 6 << 20;
@@ -143,13 +143,11 @@ fn rewrite_row_gathers(kernel: &mut Kernel, levels: &[Level]) -> Vec<Option<Layo
 /// Gives each sum of products both operands of the product, which then needs no register.
 fn rewrite_dot_products(kernel: &mut Kernel) {
     for reg in 0..kernel.insts().len() {
-        let inst = &kernel.insts()[reg];
-        if inst.opcode == Opcode::Reduce(Reduction::Sum)
-            && inst.compute_type.is_float()
+        if let Some(factors) = kernel.factors(reg)
+            && kernel.insts()[reg].compute_type.is_float()
             && kernel.row_len() >= MIN_DOT_LEN
-            && let Inst { opcode: Opcode::Binary(Binary::Mul), args, .. } = &kernel.insts()[inst.args[0]]
         {
-            kernel.code.0[reg].args = *args;
+            kernel.code.0[reg].args = Args::new(&factors);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::array::{ComputeType, DType};
 use crate::evaluator::native::launch::Address;
 use crate::evaluator::native::scalar_ops::{Number, Stored};
 use crate::evaluator::native::simd::vectorised;
-use crate::graph::{Binary, Reduction};
+use crate::graph::Reduction;
 use crate::plan::{BufferId, FirstExtreme, Kernel, Layout, Opcode, Reg, StridedAxes};
 
 /// Rows that are reduced together: as many as hide the latency of an addition, or else one vector.
@@ -111,9 +111,8 @@ impl WindowReduction {
         else {
             return None;
         };
-        let term = &insts[insts[reg].args[0]];
-        let is_product = op == Reduction::Sum && term.opcode == Opcode::Binary(Binary::Mul);
-        let factors = if is_product { &term.args[..] } else { &insts[reg].args[..] };
+        let product = kernel.factors(reg);
+        let factors = product.as_ref().map_or(&insts[reg].args[..], |factors| factors);
         let as_load = |&reg: &Reg| match &insts[reg].opcode {
             Opcode::Load(buffer, layout) => Some((*buffer, layout)),
             _ => None,

@@ -187,18 +187,9 @@ impl Writer<'_> {
         quad + self.emitter.define(reg, VECTOR, |element| format!("w{reg}.s{element}")).as_str()
     }
 
-    /// The factors, if it is a sum of products.
-    fn factors(&self, reduction: Reg) -> Option<[Reg; 2]> {
-        let insts = self.emitter.kernel().insts();
-        let term = &insts[insts[reduction].args[0]];
-        let is_dot = insts[reduction].opcode == Opcode::Reduce(Reduction::Sum)
-            && term.opcode == Opcode::Binary(Binary::Mul);
-        is_dot.then(|| [term.args[0], term.args[1]])
-    }
-
-    /// The same, if one of them has only nibbles. That one comes first.
+    /// The factors of a sum of products, if one of them has only nibbles. That one comes first.
     fn nibble_product(&self, reduction: Reg) -> Option<[Reg; 2]> {
-        let [left, right] = self.factors(reduction)?;
+        let [left, right] = self.emitter.kernel().factors(reduction)?;
         let is_nibbles =
             |reg| self.packed_row(reg).is_some_and(|(_, block_type)| has_only_nibbles(block_type));
         [[left, right], [right, left]].into_iter().find(|&[first, _]| is_nibbles(first))
@@ -210,7 +201,7 @@ impl Writer<'_> {
         let total = format!("total{reduction}");
         let statement = |element| {
             let value = |reg| self.emitter.variable(reg, element);
-            match self.factors(reduction) {
+            match self.emitter.kernel().factors(reduction) {
                 Some([left, right]) => {
                     format!("{total} = fma({}, {}, {total});\n", value(left), value(right))
                 }
