@@ -156,7 +156,7 @@ pub fn generate(step: &Step, variant: &Variant, limits: &Limits) -> Source {
     source(step, variant, &specialised_function(step, variant, limits))
 }
 
-/// The geometry of the specialised kernel.
+/// The geometry of the specialised kernel. Each new shape asks for it, so the usual kernels tell it without a blueprint.
 pub fn geometry(step: &Step, variant: &Variant, limits: &Limits) -> Geometry {
     match (&*step.task, variant) {
         (Task::Custom(task), Variant::Custom(setting)) => custom::geometry(task, setting),
@@ -170,6 +170,10 @@ pub fn geometry(step: &Step, variant: &Variant, limits: &Limits) -> Geometry {
             reduce::adjacent::geometry(kernel, width)
         }
         (Task::Fused(kernel), Variant::MatVec(tiling)) => tiling.geometry(kernel),
+        (Task::Matmul(matmul, _), Variant::Matmul(tiling)) => tiling.geometry(matmul),
+        (Task::Matmul(matmul, _), Variant::MmaMatmul(tiling)) => tiling.geometry(matmul),
+        (Task::Matmul(matmul, _), Variant::HopperMatmul(tiling)) => tiling.geometry(step, matmul),
+        (Task::Attention(task), Variant::Attention(tiling)) => attention::geometry(step, task, tiling),
         _ => specialised_function(step, variant, limits).geometry,
     }
 }

@@ -148,9 +148,12 @@ pub fn generate(step: &Step, attention: &Attention, tiling: &Tiling, form: Form)
         shared_memory: tiling.method.is_on_tensor_cores().then(|| SharedMemory::new(tiling, &operands)),
         pass: Pass::new(&operands, tiling, &mut extents),
     };
-    let geometry = Geometry::groups(tiling.groups(&operands), tiling.group_size());
-    DeviceFunction::new(parts, extents, geometry, tiling.local_bytes(&operands))
+    DeviceFunction::new(parts, extents, geometry(step, attention, tiling), tiling.local_bytes(&operands))
         .with_register_cap(tiling.caps_registers)
+}
+
+pub fn geometry(step: &Step, attention: &Attention, tiling: &Tiling) -> Geometry {
+    Geometry::groups(tiling.groups(&Operands::new(step, attention)), tiling.group_size())
 }
 
 /// Tilings that differ only in their rows add in one order, so they can stand in for the step's own. That comes

@@ -51,5 +51,5 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling) -> DeviceF
         halvings: builder.extents.integer("halvings", (widest.m / tiling.m).ilog2() as isize, false),
         pitch: builder.extents.integer("pitch", (tiling.m + tiling.padding()) as isize, false),
     };
-    builder.finish(main_loop, GROUP_SIZE, local_bytes(matmul.dtype))
+    builder.finish(main_loop, tiling.geometry(matmul), local_bytes(matmul.dtype))
 }

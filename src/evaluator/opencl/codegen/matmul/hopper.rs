@@ -14,6 +14,7 @@ use crate::evaluator::opencl::codegen::c::ptx_type;
 use crate::evaluator::opencl::codegen::extents::Form;
 use crate::evaluator::opencl::codegen::function::DeviceFunction;
 use crate::evaluator::opencl::codegen::template::{Code, template};
+use crate::evaluator::opencl::geometry::Geometry;
 use crate::plan::{Matmul, Step};
 
 pub(super) const WARPGROUP: usize = 128;
@@ -80,6 +81,14 @@ fn tile(dtype: DType, m: usize, n: usize) -> Tile {
     }
 }
 
+impl Tiling {
+    pub fn geometry(&self, step: &Step, matmul: &Matmul) -> Geometry {
+        let dtype = operand_dtype(step, matmul);
+        let group_size = if dtype == DType::F64 { FLOAT64_GROUP_SIZE } else { WGMMA_GROUP_SIZE };
+        tile(dtype, self.m, self.n).geometry(matmul, group_size)
+    }
+}
+
 /// How many 16-bit numbers stand for one element.
 fn terms(dtype: DType) -> usize {
     if dtype == DType::F32 { 3 } else { 1 }
@@ -114,7 +123,13 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, form: Form
     let dtype = operand_dtype(step, matmul);
     let tile = tile(dtype, tiling.m, tiling.n);
     let builder = Builder::new(step, matmul, tile, form);
-    if dtype == DType::F64 { float64(builder, tile) } else { wgmma(builder, dtype, tile, tiling.stages) }
+    let geometry = tiling.geometry(step, matmul);
+    if dtype == DType::F64 {
+        builder.finish(Float64MainLoop { PAD: FLOAT64_PAD }, geometry, float64_local_bytes(tile))
+    } else {
+        let main_loop = Wgmma { dtype, producers: tile.loaders, stages: tiling.stages };
+        builder.finish(main_loop, geometry, wgmma_local_bytes(dtype, tile, tiling.stages))
+    }
 }
 
 template! {
@@ -129,10 +144,9 @@ impl MainLoop for Float64MainLoop {
     }
 }
 
-fn float64(builder: Builder<'_>, Tile { m, n, k, .. }: Tile) -> DeviceFunction<'_> {
+fn float64_local_bytes(Tile { m, n, k, .. }: Tile) -> usize {
     let stage_len = (m + n + 2 * FLOAT64_PAD) * (k + FLOAT64_PAD);
-    let local_bytes = FLOAT64_STAGES * stage_len * size_of::<f64>();
-    builder.finish(Float64MainLoop { PAD: FLOAT64_PAD }, FLOAT64_GROUP_SIZE, local_bytes)
+    FLOAT64_STAGES * stage_len * size_of::<f64>()
 }
 
 template! {
@@ -201,9 +215,8 @@ impl MainLoop for Wgmma {
     }
 }
 
-fn wgmma(builder: Builder<'_>, dtype: DType, tile: Tile, stages: usize) -> DeviceFunction<'_> {
-    let main_loop = Wgmma { dtype, producers: tile.loaders, stages };
+fn wgmma_local_bytes(dtype: DType, tile: Tile, stages: usize) -> usize {
     let pipeline_bytes = stages * stage_bytes(dtype, tile);
     let results_bytes = tile.m * (tile.n + ACC_PAD) * size_of::<f32>();
-    builder.finish(main_loop, WGMMA_GROUP_SIZE, BARRIER_BYTES + pipeline_bytes.max(results_bytes))
+    BARRIER_BYTES + pipeline_bytes.max(results_bytes)
 }

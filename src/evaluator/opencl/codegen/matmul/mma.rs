@@ -11,6 +11,7 @@ use crate::evaluator::opencl::codegen::extents::Form;
 use crate::evaluator::opencl::codegen::function::DeviceFunction;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 use crate::evaluator::opencl::codegen::{GROUP_SIZE, Variant};
+use crate::evaluator::opencl::geometry::Geometry;
 use crate::plan::{Matmul, Step};
 
 const WARPS: usize = GROUP_SIZE / 32;
@@ -75,6 +76,10 @@ impl Tiling {
         Tile { m: self.m, n: self.n, k: self.k, loaders: GROUP_SIZE, load_width: CP_ASYNC_WIDTH, panel: None }
     }
 
+    pub fn geometry(&self, matmul: &Matmul) -> Geometry {
+        self.tile().geometry(matmul, GROUP_SIZE)
+    }
+
     fn pipeline_bytes(&self) -> usize {
         self.stages * (self.m + self.n) * self.k * size_of::<u16>()
     }
@@ -124,5 +129,5 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, form: Form
     };
     let results_bytes = tiling.m / warps_m * (tiling.n + ACC_PAD) * size_of::<f32>();
     let local_bytes = tiling.pipeline_bytes().max(results_bytes);
-    Builder::new(step, matmul, tiling.tile(), form).finish(main_loop, GROUP_SIZE, local_bytes)
+    Builder::new(step, matmul, tiling.tile(), form).finish(main_loop, tiling.geometry(matmul), local_bytes)
 }

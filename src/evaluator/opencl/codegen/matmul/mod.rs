@@ -54,6 +54,11 @@ impl Tile {
         matmul.products() * matmul.m.div_ceil(self.m) * matmul.n.div_ceil(self.n)
     }
 
+    /// A group for each tile.
+    fn geometry(&self, matmul: &Matmul, group_size: usize) -> Geometry {
+        Geometry::groups(self.count(matmul), group_size)
+    }
+
     fn tiles_per_unit(&self, matmul: &Matmul, limits: &Limits) -> usize {
         self.count(matmul).div_ceil(limits.compute_units.max(1))
     }
@@ -247,7 +252,6 @@ impl<L: MainLoop> Blueprint for (Parts<'_>, L) {
 struct Builder<'a> {
     parts: Parts<'a>,
     extents: Extents,
-    groups: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -285,16 +289,15 @@ impl<'a> Builder<'a> {
             epilogue,
             has_vectors: extents.flag("has_vectors", has_vectors),
         };
-        Builder { parts, extents, groups: tile.count(matmul) }
+        Builder { parts, extents }
     }
 
     fn finish(
         self,
         main_loop: impl MainLoop + 'a,
-        group_size: usize,
+        geometry: Geometry,
         local_bytes: usize,
     ) -> DeviceFunction<'a> {
-        let geometry = Geometry::groups(self.groups, group_size);
         DeviceFunction::new((self.parts, main_loop), self.extents, geometry, local_bytes)
     }
 }

@@ -13,6 +13,7 @@ use crate::evaluator::opencl::codegen::extents::Form;
 use crate::evaluator::opencl::codegen::function::DeviceFunction;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 use crate::evaluator::opencl::codegen::{CoreUse, Machine, Variant, c};
+use crate::evaluator::opencl::geometry::Geometry;
 use crate::graph::{Binary, Unary};
 use crate::plan::{Inst, Kernel, Level, Matmul, Opcode, Step};
 
@@ -229,9 +230,9 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, limits: &L
     let epilogue = step.task.kernel().expect("a matmul has an epilogue");
     let results = results_dtype(epilogue, dtype);
     let is_packed = results != DType::F32;
-    let mut builder = Builder::new(step, matmul, tiling.tile(), Form::Specialised);
-    let tile_count = builder.groups;
-    builder.groups = tile_count.min(limits.compute_units);
+    let builder = Builder::new(step, matmul, tiling.tile(), Form::Specialised);
+    let tile_count = tiling.tile().count(matmul);
+    let groups = tile_count.min(limits.compute_units);
     let wgmma = WgmmaOperands::of(&builder.parts.gemm);
     let main_loop = PersistentMainLoop {
         STAGES: tiling.stages,
@@ -239,7 +240,7 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, limits: &L
         EPILOGUE_WARPS: tiling.epilogue_warps(),
         USES_TMA: tiling.uses_tma.into(),
         tile_count,
-        groups: builder.groups,
+        groups,
         Result: c::storage_type(results),
         Pair: if is_packed { "uint" } else { "float2" },
         pack: if is_packed { format!("pack_{}", c::ptx_type(dtype)) } else { "(float2)".into() },
@@ -251,5 +252,9 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, limits: &L
         wgmma_operands: wgmma.numbers,
         wgmma_transposes: wgmma.transposes,
     };
-    builder.finish(main_loop, tiling.warps() * WARP_SIZE, tiling.local_bytes(results))
+    builder.finish(
+        main_loop,
+        Geometry::groups(groups, tiling.warps() * WARP_SIZE),
+        tiling.local_bytes(results),
+    )
 }

@@ -9,6 +9,7 @@ use crate::evaluator::opencl::codegen::extents::Form;
 use crate::evaluator::opencl::codegen::function::DeviceFunction;
 use crate::evaluator::opencl::codegen::template::{Code, template};
 use crate::evaluator::opencl::codegen::{GROUP_SIZE, Variant};
+use crate::evaluator::opencl::geometry::Geometry;
 use crate::plan::{Matmul, Step};
 
 /// An item's accumulators may take half of the 128 registers that it can count on.
@@ -77,6 +78,10 @@ impl Tiling {
 
     pub(super) fn tile(&self) -> Tile {
         Tile { m: self.m, n: self.n, k: self.k, loaders: self.group_size(), load_width: VECTOR, panel: None }
+    }
+
+    pub fn geometry(&self, matmul: &Matmul) -> Geometry {
+        self.tile().geometry(matmul, self.group_size())
     }
 
     /// The elements that follow every fourth line of a local tile, against bank conflicts.
@@ -164,7 +169,7 @@ pub fn generate<'a>(step: &'a Step, matmul: &Matmul, tiling: &Tiling, form: Form
         widen: widen(step, matmul),
     };
     let builder = Builder::new(step, matmul, tiling.tile(), form);
-    builder.finish(main_loop, tiling.group_size(), tiling.local_bytes(matmul.dtype))
+    builder.finish(main_loop, tiling.geometry(matmul), tiling.local_bytes(matmul.dtype))
 }
 
 /// Each result is one sum along k for each slice, whatever the tile's sides. So a square tiling with as many
