@@ -8,9 +8,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::{Rc, Weak};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::placement::Place;
@@ -62,6 +63,19 @@ pub struct Structure {
     ruled_out: RefCell<FxHashMap<Vec<Input>, Vec<DeviceId>>>,
 }
 
+/// A trace with its hash, which takes a pass over all its nodes.
+#[derive(PartialEq, Eq)]
+struct TraceKey {
+    hash: u64,
+    trace: Rc<Trace>,
+}
+
+impl Hash for TraceKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
 struct Entry {
     compiled: Rc<Compiled>,
     last_use: u64,
@@ -94,7 +108,7 @@ pub struct Cache {
     paths: FxHashMap<SmallVec<[u64; 4]>, Rc<Paths>>,
     /// The nodes of their first traces.
     path_nodes: usize,
-    structures: FxHashMap<Rc<Trace>, Rc<Structure>>,
+    structures: FxHashMap<TraceKey, Rc<Structure>>,
     weight: usize,
     heaviest: usize,
     clock: Clock,
@@ -146,7 +160,8 @@ impl Cache {
     }
 
     pub fn structure(&mut self, trace: Rc<Trace>) -> Rc<Structure> {
-        if let Some(structure) = self.structures.get(&trace) {
+        let key = TraceKey { hash: FxBuildHasher.hash_one(&trace), trace: trace.clone() };
+        if let Some(structure) = self.structures.get(&key) {
             return structure.clone();
         }
         self.make_room(weight_of(&trace));
@@ -156,7 +171,7 @@ impl Cache {
             clock: self.clock.clone(),
             ruled_out: RefCell::default(),
         });
-        self.structures.insert(structure.trace.clone(), structure.clone());
+        self.structures.insert(key, structure.clone());
         structure
     }
 
