@@ -57,4 +57,13 @@ for channels in [16, 27, 80] {
 // Colours, from planes to pixels.
 let planes = variable(arange(2 * 3 * 40).reshape([2, 3, 40]));
 assert_same("planes", run(planes.transpose([0, 2, 1])), arange(2)[:, None, None] * 120 + arange(40)[:, None] + arange(3) * 40);
+
+// Transposes whose tiles end in part of a block.
+for shape in [[2, 130], [67, 129], [130, 203]] {
+    for dtype in ["float32", "int64"] {
+        let matrix = variable(arange(shape[0] * shape[1]).reshape(shape).cast(dtype));
+        let expected = arange(shape[1])[:, None] + arange(shape[0]) * shape[1];
+        assert_same(`transpose of ${shape}, ${dtype}`, run(transpose(matrix)), expected.cast(dtype));
+    }
+}
 print("host layers: ok");

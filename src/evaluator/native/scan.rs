@@ -3,6 +3,7 @@
 
 use super::launch::{Address, HostTask};
 use super::scalar_ops::{Number, with_compute_type};
+use super::simd::specialised;
 use crate::array::ComputeType;
 use crate::error::Result;
 use crate::evaluator::Host;
@@ -25,9 +26,10 @@ impl Scan {
     ///
     /// # Safety
     /// Those lines lie in both buffers, and no other thread uses them in `result`.
-    unsafe fn scan_block<T: Number>(&self, source: Address, result: Address, start: usize, width: usize) {
+    #[inline(always)]
+    unsafe fn scan_block<T: Number>(&self, op: Reduction, buffers: &[Address], start: usize, width: usize) {
         let AxisView { len, inner, .. } = self.lines;
-        let op = self.op;
+        let [source, result] = [buffers[0], buffers[1]];
         let advance = |total: &mut T::Wide, column: usize, position: usize| {
             let offset = (start + column + position * inner) as isize;
             // SAFETY: the loops below keep to the caller's lines.
@@ -63,9 +65,9 @@ impl HostTask for Scan {
                 let start = task / blocks * len * inner + left;
                 let width = BLOCK_WIDTH.min(inner - left);
                 // SAFETY: both buffers have the shape of `lines`, and each task has lines of its own.
-                with_compute_type!(self.compute_type, T => unsafe {
-                    self.scan_block::<T>(buffers[0], buffers[1], start, width)
-                });
+                with_compute_type!(self.compute_type, T => specialised!(self.op, OP: Reduction => unsafe {
+                    self.scan_block::<T>(OP, buffers, start, width)
+                }; Sum Prod Max Min));
             }
         });
         Ok(())

@@ -256,33 +256,40 @@ fn fill_run_of_pairs<T>(
     }
 }
 
-/// Reads down the tile's columns, a few at a time, so that each cache line is used up at once.
+/// Reads down the tile's columns, a few at a time, so that each cache line is used up at once. It moves square blocks,
+/// since the compiler would read a single row with a gather, which is slower than scalar loads.
 ///
 /// # Safety
 /// Each of the `width` columns, `stride` apart, has a readable element for each row of the tile.
 #[inline(always)]
 unsafe fn load_transposed<T: Stored>(from: *const T, stride: isize, width: usize, tile: &mut [T::Compute]) {
-    const GROUP: usize = 4;
-    const PREFETCH_DISTANCE: usize = 2 * GROUP;
-    // SAFETY: the loops below keep to the caller's rows and columns.
-    let read =
-        |row: usize, column: usize| unsafe { from.offset(column as isize * stride).add(row).read().load() };
-    let grouped = width - width % GROUP;
-    for left in (0..grouped).step_by(GROUP) {
+    const SIDE: usize = 4;
+    const PREFETCH_DISTANCE: usize = 2 * SIDE;
+    let height = tile.len() / width;
+    let start_of = |column: usize| from.wrapping_offset(column as isize * stride);
+    let [block_height, block_width] = [height - height % SIDE, width - width % SIDE];
+    for left in (0..block_width).step_by(SIDE) {
         let ahead = left + PREFETCH_DISTANCE;
-        for column in ahead..ahead + GROUP {
-            let start = from.wrapping_offset(column as isize * stride).cast::<u8>();
-            for byte in (0..tile.len() / width * size_of::<T>()).step_by(CACHE_LINE) {
-                prefetch(start.wrapping_add(byte));
+        for column in ahead..ahead + SIDE {
+            for byte in (0..height * size_of::<T>()).step_by(CACHE_LINE) {
+                prefetch(start_of(column).cast::<u8>().wrapping_add(byte));
             }
         }
-        for (row, values) in tile.chunks_exact_mut(width).enumerate() {
-            values[left..left + GROUP].copy_from_slice(&[0, 1, 2, 3].map(|column| read(row, left + column)));
+        for (top, rows) in (0..).step_by(SIDE).zip(tile.chunks_exact_mut(SIDE * width)) {
+            // SAFETY: the block lies within the caller's rows and columns.
+            let read = |column: usize| unsafe { start_of(left + column).add(top).cast::<[T; SIDE]>().read() };
+            let [a, b, c, d] = [read(0), read(1), read(2), read(3)];
+            for row in 0..SIDE {
+                let values = [a[row].load(), b[row].load(), c[row].load(), d[row].load()];
+                rows[row * width + left..][..SIDE].copy_from_slice(&values);
+            }
         }
     }
-    for column in grouped..width {
-        for (row, values) in tile.chunks_exact_mut(width).enumerate() {
-            values[column] = read(row, column);
+    for column in 0..width {
+        let first_row = if column < block_width { block_height } else { 0 };
+        for row in first_row..height {
+            // SAFETY: it is one of the caller's rows and columns.
+            tile[row * width + column] = unsafe { start_of(column).add(row).read() }.load();
         }
     }
 }
