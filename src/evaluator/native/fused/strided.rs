@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use crate::evaluator::native::cache_hints::{CACHE_LINE, prefetch};
+use crate::evaluator::native::cache_hints::{prefetch, prefetch_lines};
 use crate::evaluator::native::scalar_ops::Stored;
 use crate::plan::StridedAxes;
 
@@ -271,9 +271,7 @@ unsafe fn load_transposed<T: Stored>(from: *const T, stride: isize, width: usize
     for left in (0..block_width).step_by(SIDE) {
         let ahead = left + PREFETCH_DISTANCE;
         for column in ahead..ahead + SIDE {
-            for byte in (0..height * size_of::<T>()).step_by(CACHE_LINE) {
-                prefetch(start_of(column).cast::<u8>().wrapping_add(byte));
-            }
+            prefetch_lines(prefetch, start_of(column), height);
         }
         for (top, rows) in (0..).step_by(SIDE).zip(tile.chunks_exact_mut(SIDE * width)) {
             // SAFETY: the block lies within the caller's rows and columns.
